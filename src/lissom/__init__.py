@@ -1,0 +1,1 @@
+"""Lissom: an inference compiler for CPUs."""

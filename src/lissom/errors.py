@@ -1,0 +1,17 @@
+"""The errors that users see."""
+
+
+class LissomError(Exception):
+    """Base of every error that Lissom raises on purpose."""
+
+
+class ModelError(LissomError):
+    """The model is unreadable, damaged or contradicts itself."""
+
+
+class UnsupportedError(LissomError):
+    """The model is valid, but uses something that Lissom does not handle."""
+
+
+class InputError(LissomError):
+    """The feeds or options do not fit the model."""

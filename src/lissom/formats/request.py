@@ -1,0 +1,66 @@
+"""What the caller asks of a reader, whatever the format."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lissom.errors import InputError
+from lissom.graph import Graph, Value
+from lissom.ir import dims, dtypes
+from lissom.ir.dtypes import Array, DType
+
+# A dimension in a file: a number, a name, or neither.
+Declared = int | str | None
+
+
+@dataclass(frozen=True)
+class Request:
+    # Sizes to fix; None keeps what the file says about that axis.
+    shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    # Inputs to turn into constants.
+    values: Mapping[str, ArrayLike] = field(default_factory=dict)
+    # Tensors to return in place of the file's outputs.
+    outputs: Sequence[str] | None = None
+
+    def check_inputs(self, names: Collection[str]) -> None:
+        for name in (*self.shapes, *self.values):
+            if name not in names:
+                raise InputError(f"the model has no input {name!r}; its inputs are {', '.join(map(repr, names))}")
+
+    def declare(self, graph: Graph, name: str, dtype: DType, shape: Sequence[Declared]) -> Value:
+        """Add a file's input to the graph, as a constant or with fixed sizes if that was asked for."""
+        if name in self.values:
+            array = _converted(name, self.values[name], dtype)
+            if array.size == 1 and all(dim == 1 for dim in shape):
+                array = array.reshape((1,) * len(shape))
+            _narrowed(name, shape, array.shape)
+            return graph.constant(array)
+        return graph.input(name, dtype, _narrowed(name, shape, self.shapes[name]) if name in self.shapes else shape)
+
+
+def _narrowed(name: str, declared: Sequence[Declared], asked: Sequence[int | None]) -> list[Declared]:
+    def fits(old: Declared, new: int | None) -> bool:
+        return new is None or (
+            isinstance(new, int | np.integer) and new >= 0 and (old == new or not isinstance(old, int))
+        )
+
+    if len(asked) != len(declared) or not all(map(fits, declared, asked)):
+        expected = dims.show("?" if dim is None else dim for dim in declared)
+        raise InputError(f"input {name!r} has shape {expected}, which {dims.show(asked)} does not fit")
+    return [old if new is None else int(new) for old, new in zip(declared, asked, strict=True)]
+
+
+def _converted(name: str, value: ArrayLike, dtype: DType) -> Array:
+    try:
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype)
+        if dtypes.is_float(dtype) or np.array_equal(array, given):
+            return array
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"input {name!r} is {dtype}, which cannot hold {value!r}")

@@ -1,0 +1,126 @@
+"""Operators as users and file formats think of them, spelled in core operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from lissom import ops
+from lissom.graph.value import Operand, Value, pointwise
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.padding import Padding, PaddingMode, Widths, no_widths
+from lissom.ir.types import replace_at
+from lissom.ops.reduce import Reduction
+
+# Exporters write the largest int32 or int64 for "to the end".
+_ENDLESS = 2**31 - 1
+
+
+def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    return pointwise("where", condition, if_true, if_false)
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else parts[0].graph.add(ops.Concat(parts[0].axis(axis)), *parts)
+
+
+def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: int = 1) -> Value:
+    """Python's slicing on one axis: negative bounds count from the end, and all are clamped."""
+    checks, length = x.graph.checks, x.shape[x.axis(axis)]
+    checks.require(step != 0, "a slice's step cannot be 0")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(bound: Dim | None, default: Dim) -> Dim:
+        if bound is None:
+            return default
+        if isinstance(bound, int) and abs(bound) >= _ENDLESS:
+            return high if bound > 0 else low
+        if checks.decide(bound, 0, likely=not dims.at_least(0, bound)):
+            return dims.minimum(bound, high)
+        return dims.maximum(bound + length, low)
+
+    first, last = clamped(start, low if step > 0 else high), clamped(stop, high if step > 0 else low)
+    reach = last - first if step > 0 else first - last
+    return x.narrow(axis, first, dims.maximum(dims.ceildiv(reach, abs(step)), 0), step)
+
+
+def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
+    x.graph.checks.equal(sum(sizes), x.shape[x.axis(axis)], "parts that add up to {} cannot split an axis of length {}")
+    return [x.narrow(axis, sum(sizes[:part]), size) for part, size in enumerate(sizes)]
+
+
+def pad(x: Value, widths: Widths, mode: PaddingMode = PaddingMode.CONSTANT, value: float = 0) -> Value:
+    """Pad every axis. A negative width crops, before any padding."""
+    x.graph.checks.require(len(widths) == x.rank, f"{len(widths)} pairs of pads for {x.rank} axes")
+    for axis, (before, after) in enumerate(widths):
+        front, back = dims.maximum(-before, 0), dims.maximum(-after, 0)
+        x = x.narrow(axis, front, x.shape[axis] - front - back)
+    widths = tuple((dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in widths)
+    return x if widths == no_widths(x.rank) else x.graph.add(ops.Pad(Padding(widths, mode, value)), x)
+
+
+def tile(x: Value, repeats: Sequence[Dim]) -> Value:
+    x.graph.checks.require(len(repeats) == x.rank, f"{len(repeats)} repeats for {x.rank} axes")
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spread = x.reshape([dim for length in x.shape for dim in (1, length)]).expand(
+        [dim for pair in pairs for dim in pair]
+    )
+    return spread.reshape([times * length for times, length in pairs])
+
+
+def iota(like: Value, axis: int) -> Value:
+    """The index along one axis of `like`, in a shape that broadcasts against it."""
+    length = like.shape[axis]
+    return like.graph.add(ops.Iota(length)).reshape(replace_at([1] * like.rank, like.axis(axis), length))
+
+
+def gather(data: Value, indices: Value, axis: int) -> Value:
+    return data.graph.add(ops.Gather(data.axis(axis)), data, indices)
+
+
+def element_indices(indices: Value, axis: int) -> list[Value]:
+    """Index operands for `Gather(0)` or `Scatter` that follow `indices` along one axis only."""
+    return [indices if other == indices.axis(axis) else iota(indices, other) for other in range(indices.rank)]
+
+
+def tuple_indices(indices: Value, batch_axes: int = 0) -> list[Value]:
+    """Index operands for `Gather(0)` or `Scatter` from a tensor whose last axis holds coordinates."""
+    count = indices.shape[-1] if indices.rank else 0
+    indices.graph.checks.require(isinstance(count, int) and count > 0, f"{indices.type} does not hold coordinates")
+    coordinates = [indices.narrow(-1, i, 1).squeeze(-1) for i in range(dims.static(count))]
+    return [iota(coordinates[0], axis) for axis in range(batch_axes)] + coordinates
+
+
+def reduce(kind: Reduction, x: Value, axes: Iterable[int], keep_axes: bool = True) -> Value:
+    axes = tuple(sorted(set(x.axes(axes))))
+    if not axes:
+        return x
+    reduced = x.graph.add(ops.Reduce(kind, axes), x)
+    return reduced if keep_axes else reduced.squeeze(*axes)
+
+
+def spatial_size(x: Value, channels_last: bool) -> tuple[Dim, ...]:
+    return x.shape[1:-1] if channels_last else x.shape[2:]
+
+
+def per_channel(vector: Value, image: Value, channels_last: bool) -> Value:
+    """A vector with one element for each channel, shaped to broadcast against an image."""
+    axis = image.axis(-1 if channels_last else 1)
+    length = image.graph.checks.equal(vector.type.size, image.shape[axis], "{} values do not fit {} channels")
+    return vector.reshape(replace_at([1] * image.rank, axis, length))
+
+
+def global_pool(kind: Literal["max", "mean"], x: Value, channels_last: bool) -> Value:
+    window = ops.Window.plain(spatial_size(x, channels_last))
+    return x.graph.add(ops.Pool(window, kind, channels_last=channels_last), x)
+
+
+def ceil_mode(window: ops.Window, size: Sequence[Dim]) -> ops.Window:
+    """Add the padding that lets a last, partial window in, unless it would start beyond the image."""
+    pads = []
+    for length, span, stride, (before, after) in zip(size, window.spans, window.strides, window.pads, strict=True):
+        steps = dims.minimum(dims.ceildiv(before + length + after - span, stride), (before + length - 1) // stride)
+        pads.append((before, dims.maximum(steps * stride + span - before - length, 0)))
+    return replace(window, pads=tuple(pads))

@@ -1,0 +1,184 @@
+"""The graph: nodes in an order in which they can run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lissom import ops
+from lissom.errors import ModelError
+from lissom.graph import folding
+from lissom.graph.value import Node, Value
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Expr
+from lissom.ir.dtypes import I64, Array, DType
+from lissom.ir.guards import Checks, OpError
+from lissom.ir.types import TensorType
+
+# A rule gives what should replace a node's results, or None to leave the node alone.
+Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.inputs: dict[str, Value] = {}
+        self.outputs: dict[str, Value] = {}
+        self.nodes: list[Node] = []
+        self.checks = Checks()
+        # The inputs as callers see them: each dimension is a number or a symbol that stands nowhere else here.
+        self.signature: dict[str, TensorType] = {}
+        # What the model's file calls each symbol, where it has a name there.
+        self.symbols: dict[str, str | None] = {}
+        self.metadata: dict[str, str] = {}
+        self._origin: tuple[str, ...] = ()
+
+    def symbol(self, declared: str | None = None) -> Expr:
+        """A fresh symbol. Even two that were declared under one name may differ."""
+        name = stem = re.sub(r"\W+", "_", declared or "", flags=re.ASCII).lstrip("_0123456789")[:24] or "n"
+        suffix = len(self.symbols)
+        while name in self.symbols:
+            name, suffix = f"{stem}_{suffix}", suffix + 1
+        self.symbols[name] = declared
+        return dims.symbol(name)
+
+    def input(self, name: str, dtype: DType, shape: Iterable[int | str | None]) -> Value:
+        """Declare an input. Each dimension that is not a number becomes a fresh symbol."""
+        if name in self.inputs:
+            raise ModelError(f"two inputs are named {name!r}")
+        self.signature[name] = TensorType(dtype, tuple(d if isinstance(d, int) else self.symbol(d) for d in shape))
+        self.inputs[name] = Value(self, self.signature[name], name=name)
+        return self.inputs[name]
+
+    def output(self, name: str, value: Value) -> None:
+        previous = self.outputs.get(name)
+        self.outputs[name] = value
+        value.uses[None] = None
+        if previous is not None and previous not in self.outputs.values():
+            del previous.uses[None]
+
+    def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
+        """A constant. Its array may be shared, so nobody writes to it."""
+        array = np.asarray(data, dtype)
+        return Value(self, TensorType(array.dtype, array.shape), constant=array)
+
+    def sizes(self, elements: Sequence[Dim] | Array, dtype: DType = I64) -> Value:
+        """A tensor of dimensions; a constant if they are all numbers."""
+        array = np.array(elements, object)
+        return self.add(ops.Sizes(tuple(array.flat), array.shape, dtype))
+
+    @contextmanager
+    def at(self, *origin: str) -> Iterator[None]:
+        """Credit new nodes and guards to these source nodes, and name the first in any error."""
+        outer = self._origin, self.checks.origin
+        self._origin, self.checks.origin = origin, origin[0] if origin else ""
+        try:
+            yield
+        except OpError as error:
+            raise ModelError(f"{origin[0]}: {error}" if origin else str(error)) from None
+        finally:
+            self._origin, self.checks.origin = outer
+
+    def add(self, op: ops.Op, *inputs: Value) -> Value:
+        (result,) = self.add_many(op, *inputs)
+        return result
+
+    def add_many(self, op: ops.Op, *inputs: Value) -> tuple[Value, ...]:
+        """Append a node and give its results. What can be computed now is, and leaves no node."""
+        inferred = op.infer(self.checks, *(x.type for x in inputs))
+        types = inferred if isinstance(inferred, tuple) else (inferred,)
+        folded = folding.fold(self, op, inputs, types)
+        if folded is not None:
+            return folded
+        node = Node(op, inputs, self._origin)
+        node.outputs = tuple(Value(self, result, node) for result in types)
+        for x in inputs:
+            x.uses[node] = None
+        self.nodes.append(node)
+        return node.outputs
+
+    def rewrite(self, rule: Rule) -> bool:
+        """Offer each node to `rule`, in order; say whether any was replaced. New nodes wait for the next sweep."""
+        pending, self.nodes, changed = self.nodes, [], False
+        for position, node in enumerate(pending):
+            # A replaced node must not stay alive through this list: it may hold the last reference to a weight.
+            pending[position] = None  # type: ignore[call-overload]
+            if not _is_live(node):
+                self._release(node)
+                continue
+            first_new = len(self.nodes)
+            with self.at(*node.origin):
+                result = rule(node)
+            if result is None:
+                self.nodes.append(node)
+                continue
+            changed = True
+            for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
+                self._replace(old, new)
+            absorbed = self._release(node)
+            for new_node in self.nodes[first_new:]:
+                new_node.origin = tuple(dict.fromkeys(name for old in reversed(absorbed) for name in old.origin))
+        self.prune()
+        return changed
+
+    def prune(self) -> None:
+        """Drop the nodes that nothing needs."""
+        for node in reversed(self.nodes):
+            if not _is_live(node):
+                self._release(node)
+        self.nodes = [node for node in self.nodes if _is_live(node)]
+
+    def copy(self, sizes: Mapping[str, Dim] | None = None) -> Graph:
+        """A graph that shares only arrays with this one. `sizes` replaces symbols, except in signature and guards."""
+        copy = Graph()
+        copy.signature, copy.symbols, copy.metadata = dict(self.signature), dict(self.symbols), dict(self.metadata)
+        copy.checks.guards = dict(self.checks.guards)
+        twins: dict[Value, Value] = {}
+        for name, value in self.inputs.items():
+            shape = [dims.substitute(dim, sizes or {}) for dim in value.shape]
+            copy.inputs[name] = twins[value] = Value(copy, value.type.with_shape(shape), name=name)
+
+        def twin(value: Value) -> Value:
+            if value not in twins:
+                twins[value] = Value(copy, value.type, constant=value.constant, name=value.name)
+            return twins[value]
+
+        for node in self.nodes:
+            with copy.at(*node.origin):
+                results = copy.add_many(node.op.bound(sizes) if sizes else node.op, *map(twin, node.inputs))
+            for old, new in zip(node.outputs, results, strict=True):
+                twins[old], new.name = new, old.name
+        for name, value in self.outputs.items():
+            copy.output(name, twin(value))
+        copy.prune()
+        return copy
+
+    def _replace(self, old: Value, new: Value) -> None:
+        assert (old.dtype, old.rank) == (new.dtype, new.rank), f"{new} cannot stand for {old}"
+        new.name = new.name or old.name
+        for user in old.uses:
+            if user is None:
+                self.outputs = {name: new if value is old else value for name, value in self.outputs.items()}
+            else:
+                user.inputs = tuple(new if x is old else x for x in user.inputs)
+        new.uses.update(old.uses)
+        old.uses.clear()
+
+    def _release(self, node: Node) -> list[Node]:
+        """Detach a dead node, and those that only it needed; give them all, consumers first."""
+        released = [node]
+        for dead in released:
+            operands, dead.inputs = dead.inputs, ()
+            for x in dict.fromkeys(operands):
+                del x.uses[dead]
+                if x.producer and not _is_live(x.producer):
+                    released.append(x.producer)
+        return released
+
+
+def _is_live(node: Node) -> bool:
+    return any(value.uses for value in node.outputs) or bool(node.op.defines)

@@ -1,0 +1,1 @@
+"""The words that models are described in: dimensions, types, padding and guards."""

@@ -1,0 +1,40 @@
+"""Element types. They are NumPy's, with those of ml_dtypes for the narrow formats."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
+
+BOOL = np.dtype(np.bool_)
+I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
+U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
+F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or "float" in dtype.type.__name__
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu" or dtype.type.__name__.startswith(("int", "uint"))
+
+
+def is_signed(dtype: DType) -> bool:
+    return is_float(dtype) or (is_integer(dtype) and not dtype.type.__name__.startswith("u"))
+
+
+def widened(array: Array) -> Array:
+    """The array in a type that is fit for long sums: floats narrower than float32 are widened."""
+    return array.astype(F32) if is_float(array.dtype) and array.dtype.itemsize < 4 else array
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The values that no other is below, and above."""
+    if dtype == BOOL:
+        return False, True
+    return (-np.inf, np.inf) if is_float(dtype) else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

@@ -1,0 +1,105 @@
+"""Conditions on sizes: settled while a graph is built where possible, else checked on every call."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Shape
+
+
+class OpError(Exception):
+    """An operator cannot take these operands. Whoever knows the node turns this into a user's error."""
+
+
+class Relation(enum.Enum):
+    EQUAL = "=="
+    AT_LEAST = ">="
+    # Compiled as equal. If one side turns out to be 1 the call is still valid, but needs other code.
+    BROADCASTS = "~"
+    # Compiled as left >= right. If that turns out false the call is still valid, but needs other code.
+    ASSUMED = ">=?"
+
+    def holds(self, left: int, right: int) -> bool:
+        return left == right if self in (Relation.EQUAL, Relation.BROADCASTS) else left >= right
+
+    def can_recompile(self, left: int, right: int) -> bool:
+        return self is Relation.ASSUMED or (self is Relation.BROADCASTS and 1 in (left, right))
+
+
+@dataclass(frozen=True)
+class Guard:
+    relation: Relation
+    left: Dim
+    right: Dim
+    # What is wrong when the guard fails, with a `{}` for each side.
+    complaint: str = field(compare=False)
+    origin: str = field(compare=False)
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return dims.symbols((self.left, self.right))
+
+    def sides(self, sizes: Mapping[str, int]) -> tuple[int, int]:
+        return dims.static(dims.substitute(self.left, sizes)), dims.static(dims.substitute(self.right, sizes))
+
+
+class Checks:
+    """What type rules and importers state their conditions to."""
+
+    def __init__(self) -> None:
+        self.guards: dict[Guard, None] = {}
+        self.origin = ""
+
+    def require(self, condition: bool, complaint: str) -> None:
+        if not condition:
+            raise OpError(complaint)
+
+    def equal(self, left: Dim, right: Dim, complaint: str) -> Dim:
+        """Require two sizes to be equal, and return the simpler."""
+        if left != right:
+            if dims.at_least(left, right + 1) or dims.at_least(right, left + 1):
+                raise OpError(complaint.format(left, right))
+            self._guard(Relation.EQUAL, left, right, complaint)
+        return _simpler(left, right)
+
+    def at_least(self, left: Dim, right: Dim, complaint: str) -> None:
+        if not dims.at_least(left, right):
+            if dims.at_least(right, left + 1):
+                raise OpError(complaint.format(left, right))
+            self._guard(Relation.AT_LEAST, left, right, complaint)
+
+    def decide(self, left: Dim, right: Dim, likely: bool) -> bool:
+        """Whether left >= right. If that is open, go on as is `likely`; a call that differs is compiled anew."""
+        if dims.at_least(left, right):
+            return True
+        if dims.at_least(right, left + 1):
+            return False
+        larger, smaller = (left, right) if likely else (right, left + 1)
+        self._guard(Relation.ASSUMED, larger, smaller, "a size of {} was assumed to be at least {}")
+        return likely
+
+    def broadcast(self, *shapes: Sequence[Dim]) -> Shape:
+        """NumPy's broadcasting, where only a literal 1 stretches."""
+        rank = max(map(len, shapes))
+        result: list[Dim] = [1] * rank
+        for shape in shapes:
+            for axis, dim in enumerate(shape, rank - len(shape)):
+                if result[axis] == 1:
+                    result[axis] = dim
+                elif dim not in (1, result[axis]):
+                    if dims.is_static((dim, result[axis])):
+                        raise OpError(f"shapes {' and '.join(map(dims.show, shapes))} do not broadcast")
+                    complaint = "sizes {} and {} do not broadcast"
+                    self._guard(Relation.BROADCASTS, result[axis], dim, complaint)
+                    result[axis] = _simpler(result[axis], dim)
+        return tuple(result)
+
+    def _guard(self, relation: Relation, left: Dim, right: Dim, complaint: str) -> None:
+        self.guards.setdefault(Guard(relation, left, right, complaint, self.origin))
+
+
+def _simpler(a: Dim, b: Dim) -> Dim:
+    return min(a, b, key=lambda dim: (not isinstance(dim, int), len(str(dim))))

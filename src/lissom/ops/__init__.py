@@ -1,0 +1,38 @@
+"""The core operators. Each is one class: its type rule, its NumPy meaning, and how it takes a permutation."""
+
+from lissom.ops.base import Op
+from lissom.ops.conv import Conv, ConvTranspose, Pool, Window
+from lissom.ops.indexing import Gather, Scatter
+from lissom.ops.matmul import MatMul
+from lissom.ops.movement import Concat, Expand, Pad, Reshape, Slice, Transpose
+from lissom.ops.pointwise import Pointwise
+from lissom.ops.reduce import ArgReduce, Norm, Reduce, Softmax
+from lissom.ops.resize import Resize, Sampling
+from lissom.ops.sizes import Iota, Measure, Sizes
+
+__all__ = [
+    "ArgReduce",
+    "Concat",
+    "Conv",
+    "ConvTranspose",
+    "Expand",
+    "Gather",
+    "Iota",
+    "MatMul",
+    "Measure",
+    "Norm",
+    "Op",
+    "Pad",
+    "Pointwise",
+    "Pool",
+    "Reduce",
+    "Reshape",
+    "Resize",
+    "Sampling",
+    "Scatter",
+    "Sizes",
+    "Slice",
+    "Softmax",
+    "Transpose",
+    "Window",
+]

@@ -1,0 +1,96 @@
+"""What every operator has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, ClassVar, Self
+
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Expr
+from lissom.ir.dtypes import Array
+from lissom.ir.guards import Checks
+from lissom.ir.types import Perm, TensorType
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operator with its attributes: an immutable value that knows nothing of graphs.
+
+    A subclass defines `infer(checks, *types)`, which validates operands and attributes and gives the result's
+    type, and `evaluate(*arrays)`, which computes the result once every symbol is bound. Both give a tuple when
+    there are several results. Axes in attributes are never negative.
+    """
+
+    # False where computing the result at load would be wrong (random numbers) or wasteful (dequantising).
+    foldable: ClassVar[bool] = True
+
+    infer: ClassVar[Callable[..., TensorType | tuple[TensorType, ...]]]
+    evaluate: ClassVar[Callable[..., Array | tuple[Array, ...]]]
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def defines(self) -> tuple[Expr, ...]:
+        """Symbols that get their values from the shapes of this operator's results."""
+        return ()
+
+    def evaluate_sizes(self, *arrays: Array) -> Array | None:
+        """The result for object arrays of dimensions, if it can be written in dimensions."""
+        return None
+
+    def permuted(self, perm: Perm) -> Op | None:
+        """The operator that turns operands transposed by `perm` into the result transposed by `perm`."""
+        return None
+
+    def is_channels_last(self, rank: int) -> bool | None:
+        """The image format that this operator takes its operand to be in, or None if it implies none."""
+        return None
+
+    def bound(self, sizes: Mapping[str, Dim]) -> Self:
+        """This operator with symbols replaced throughout its attributes."""
+        bound: Self = _substituted(self, sizes)
+        return bound
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return dims.symbols(_expressions(self))
+
+    def describe(self) -> str:
+        """The attributes that differ from their defaults."""
+        shown = ((f.name, getattr(self, f.name)) for f in fields(self) if f.repr and getattr(self, f.name) != f.default)
+        return " ".join(f"{name}={dims.show(value) if isinstance(value, tuple) else value}" for name, value in shown)
+
+
+def check_axes(checks: Checks, axes: Sequence[int], rank: int) -> None:
+    checks.require(all(0 <= axis < rank for axis in axes), f"axes {list(axes)} do not fit rank {rank}")
+    checks.require(len(set(axes)) == len(axes), f"axes {list(axes)} repeat")
+
+
+def check_same_dtype(checks: Checks, *types: TensorType) -> None:
+    if any(t.dtype != types[0].dtype for t in types):
+        checks.require(False, f"operands must share a dtype, but are {', '.join(map(str, types))}")
+
+
+def _substituted(thing: Any, sizes: Mapping[str, Dim]) -> Any:
+    if isinstance(thing, Expr):
+        return dims.substitute(thing, sizes)
+    if isinstance(thing, tuple):
+        return tuple(_substituted(item, sizes) for item in thing)
+    if is_dataclass(thing) and not isinstance(thing, type) and any(True for _ in _expressions(thing)):
+        return replace(thing, **{f.name: _substituted(getattr(thing, f.name), sizes) for f in fields(thing)})
+    return thing
+
+
+def _expressions(thing: Any) -> Iterator[Expr]:
+    if isinstance(thing, Expr):
+        yield thing
+    elif isinstance(thing, tuple):
+        for item in thing:
+            if not isinstance(item, int):
+                yield from _expressions(item)
+    elif is_dataclass(thing):
+        for attribute in fields(thing):
+            yield from _expressions(getattr(thing, attribute.name))

@@ -1,0 +1,217 @@
+"""Operators that slide a window over an image with any number of spatial axes.
+
+Images are [batch, channels, *space], or [batch, *space, channels] if `channels_last`. Weights follow suit:
+[outputs, inputs per group, *kernel] or [outputs, *kernel, inputs per group]. A bias is a separate addition.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from lissom.ir import dims, dtypes
+from lissom.ir.dims import Dim, Shape
+from lissom.ir.dtypes import Array, DType, widened
+from lissom.ir.guards import Checks
+from lissom.ir.padding import Padding, Widths, grown, no_widths, show_widths
+from lissom.ir.types import Perm, TensorType, to_channels_first, to_channels_last
+from lissom.ops.base import Op, check_same_dtype
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a window stands, on each spatial axis.
+
+    The image is first extended by `border`, whose cells count like its own, and then by `pads`, whose cells
+    add nothing: they are zeros to a sum and absent to a maximum.
+    """
+
+    kernel: Shape
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: Widths
+    border: Padding | None = None
+
+    @classmethod
+    def plain(cls, kernel: Sequence[Dim]) -> Window:
+        ones = (1,) * len(kernel)
+        return cls(tuple(kernel), ones, ones, no_widths(len(kernel)))
+
+    @property
+    def rank(self) -> int:
+        return len(self.kernel)
+
+    @property
+    def spans(self) -> Shape:
+        return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(self.kernel, self.dilations, strict=True))
+
+    def validate(self, checks: Checks) -> None:
+        lengths = {len(self.strides), len(self.dilations), len(self.pads)}
+        checks.require(lengths == {self.rank}, f"strides, dilations and pads must cover {self.rank} spatial axes")
+        checks.require(min((*self.strides, *self.dilations, 1)) == 1, "strides and dilations must be positive")
+        for taps in self.kernel:
+            checks.at_least(taps, 1, "a kernel size of {} is below {}")
+
+    def output_size(self, checks: Checks, dtype: DType, size: Shape) -> Shape:
+        self.validate(checks)
+        if self.border:
+            size = self.border.padded_shape(checks, dtype, size)
+        padded = Padding(self.pads).padded_shape(checks, dtype, size)
+        for length, span in zip(padded, self.spans, strict=True):
+            checks.at_least(length, span, "an axis of {} cells, padding included, is smaller than the window of {}")
+        return tuple((n - span) // stride + 1 for n, span, stride in zip(padded, self.spans, self.strides, strict=True))
+
+    def taps(self, image: Array, neutral: float) -> Iterator[tuple[Any, Array]]:
+        """Each position in the kernel, with the cells of a channels-last image that it meets."""
+        space = range(1, self.rank + 1)
+        if self.border:
+            image = self.border.apply(image, space)
+        image = Padding(self.pads, value=neutral).apply(image, space)
+        reach = [image.shape[axis] - span + 1 for axis, span in zip(space, dims.static_shape(self.spans), strict=True)]
+        for tap in np.ndindex(dims.static_shape(self.kernel)):
+            cuts = zip(tap, self.dilations, reach, self.strides, strict=True)
+            yield tap, image[:, *(slice(i * d, i * d + n, stride) for i, d, n, stride in cuts)]
+
+    def __str__(self) -> str:
+        parts = {"kernel": self.kernel, "strides": self.strides}
+        if set(self.dilations) != {1}:
+            parts["dilations"] = self.dilations
+        text = " ".join(f"{name}={'x'.join(map(str, sizes))}" for name, sizes in parts.items())
+        return f"{text} padding={show_widths(self.pads)}" + (f" border={self.border}" if self.border else "")
+
+
+@dataclass(frozen=True)
+class Windowed(Op):
+    window: Window
+    channels_last: bool = field(kw_only=True)
+
+    def is_channels_last(self, rank: int) -> bool:
+        return self.channels_last
+
+    def permuted(self, perm: Perm) -> Op | None:
+        flip = to_channels_first if self.channels_last else to_channels_last
+        return replace(self, channels_last=not self.channels_last) if perm == flip(len(perm)) else None
+
+    def split(self, checks: Checks, x: TensorType) -> tuple[Dim, Shape, Dim]:
+        """The first axis, the spatial axes and the channel axis of an image or of weights."""
+        checks.require(x.rank == self.window.rank + 2 > 2, f"{x} does not fit a {self.window.rank}-D window")
+        return (x.shape[0], x.shape[1:-1], x.shape[-1]) if self.channels_last else (x.shape[0], x.shape[2:], x.shape[1])
+
+    def join(self, batch: Dim, space: Shape, channels: Dim) -> Shape:
+        return (batch, *space, channels) if self.channels_last else (batch, channels, *space)
+
+    def to_last(self, x: Array) -> Array:
+        return x if self.channels_last else np.moveaxis(x, 1, -1)
+
+    def from_last(self, x: Array) -> Array:
+        return x if self.channels_last else np.moveaxis(x, -1, 1)
+
+    def describe(self) -> str:
+        text = super().describe().removeprefix("window=")
+        return text.replace(
+            f"channels_last={self.channels_last}", "channels_" + ("last" if self.channels_last else "first")
+        )
+
+
+@dataclass(frozen=True)
+class Convolution(Windowed):
+    groups: int = 1
+
+    def check_weights(self, checks: Checks, x: TensorType, w: TensorType) -> Dim:
+        """Give the number of output channels."""
+        check_same_dtype(checks, x, w)
+        checks.require(self.groups >= 1, f"there cannot be {self.groups} groups")
+        outputs, kernel, inputs = self.split(checks, w)
+        checks.equal(self.split(checks, x)[2], inputs * self.groups, "the input has {} channels, the weights need {}")
+        checks.equal(outputs % self.groups, 0, f"{outputs} outputs in {self.groups} groups leave {{}}, not {{}}")
+        for given, declared in zip(kernel, self.window.kernel, strict=True):
+            checks.equal(given, declared, "the weights have a kernel size of {}, the window of {}")
+        return outputs
+
+    def mix(self, pixels: Array, weights: Array) -> Array:
+        """Pixels [..., inputs] times one tap's weights [outputs, inputs per group]."""
+        outputs, inputs = weights.shape
+        rows = pixels.reshape(math.prod(pixels.shape[:-1]), self.groups, inputs).swapaxes(0, 1)
+        mixed: Array = rows @ weights.reshape(self.groups, outputs // self.groups, inputs).swapaxes(1, 2)
+        return mixed.swapaxes(0, 1).reshape(*pixels.shape[:-1], outputs)
+
+
+@dataclass(frozen=True)
+class Conv(Convolution):
+    def infer(self, checks: Checks, x: TensorType, w: TensorType) -> TensorType:
+        batch, size, _ = self.split(checks, x)
+        outputs = self.check_weights(checks, x, w)
+        return x.with_shape(self.join(batch, self.window.output_size(checks, x.dtype, size), outputs))
+
+    def evaluate(self, x: Array, w: Array) -> Array:
+        image, weights = self.to_last(widened(x)), self.to_last(widened(w))
+        total = reduce(np.add, (self.mix(cells, weights[:, *tap]) for tap, cells in self.window.taps(image, 0)))
+        return self.from_last(total).astype(x.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Convolution):
+    """Each input cell adds a copy of the kernel to the output, which loses `window.pads` (gains, if negative)."""
+
+    def infer(self, checks: Checks, x: TensorType, w: TensorType) -> TensorType:
+        batch, size, _ = self.split(checks, x)
+        self.window.validate(checks)
+        checks.require(self.window.border is None, "a transposed convolution takes no border")
+        outputs = self.check_weights(checks, x, w)
+        cropped = grown(self._full_size(size), tuple((-before, -after) for before, after in self.window.pads))
+        for length in (*size, *cropped):
+            checks.at_least(length, 1, "a spatial size of {} is below {}")
+        return x.with_shape(self.join(batch, cropped, outputs))
+
+    def evaluate(self, x: Array, w: Array) -> Array:
+        image, weights, window = self.to_last(widened(x)), self.to_last(widened(w)), self.window
+        size = image.shape[1:-1]
+        full = np.zeros((len(image), *dims.static_shape(self._full_size(size)), len(weights)), image.dtype)
+        for tap in np.ndindex(weights.shape[1:-1]):
+            cuts = zip(tap, window.dilations, size, window.strides, strict=True)
+            full[:, *(slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, n, s in cuts)] += self.mix(
+                image, weights[:, *tap]
+            )
+        pads = [dims.static_shape(pair) for pair in window.pads]
+        full = np.pad(full, [(0, 0), *((max(-a, 0), max(-b, 0)) for a, b in pads), (0, 0)])
+        kept = (slice(max(a, 0), n - max(b, 0)) for n, (a, b) in zip(full.shape[1:-1], pads, strict=True))
+        return self.from_last(full[:, *kept]).astype(x.dtype, copy=False)
+
+    def _full_size(self, size: Shape) -> Shape:
+        return tuple(
+            (n - 1) * s + span for n, s, span in zip(size, self.window.strides, self.window.spans, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Pool(Windowed):
+    """The maximum or mean of each window. A mean also divides by the cells of `window.pads` that are `counted`."""
+
+    kind: Literal["max", "mean"]
+    counted: Widths | None = None
+
+    def infer(self, checks: Checks, x: TensorType) -> TensorType:
+        batch, size, channels = self.split(checks, x)
+        checks.require(self.kind == "max" or dtypes.is_float(x.dtype), f"cannot average {x.dtype}")
+        return x.with_shape(self.join(batch, self.window.output_size(checks, x.dtype, size), channels))
+
+    def evaluate(self, x: Array) -> Array:
+        image = self.to_last(widened(x))
+        if self.kind == "max":
+            pooled = reduce(np.maximum, (cells for _, cells in self.window.taps(image, dtypes.limits(x.dtype)[0])))
+        else:
+            total = reduce(np.add, (cells.astype(np.float64) for _, cells in self.window.taps(image, 0)))
+            pooled = total / self._divisors(image.shape[1:-1])
+        return self.from_last(pooled).astype(x.dtype, copy=False)
+
+    def _divisors(self, size: Shape) -> Array:
+        window, counted = self.window, self.counted or no_widths(self.window.rank)
+        present = grown(grown(size, window.border.widths) if window.border else size, counted)
+        absent = tuple((a - c, b - d) for (a, b), (c, d) in zip(window.pads, counted, strict=True))
+        ones = np.ones((1, *dims.static_shape(present), 1))
+        return reduce(np.add, (cells for _, cells in replace(window, pads=absent, border=None).taps(ones, 0)))
