@@ -1,0 +1,117 @@
+"""Arrays from ONNX tensors: dense, sparse, or mapped from a file beside the model."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from lissom.errors import ModelError, UnsupportedError
+from lissom.formats.sniff import is_lfs_pointer
+from lissom.ir import dims
+from lissom.ir.dtypes import I64, U8, Array, DType
+from lissom.ir.guards import OpError
+
+# A sparse tensor names its own dense size, so a tiny file could otherwise ask for any amount of memory.
+MOST_DENSIFIED_BYTES = 1 << 30
+
+
+def dtype_of(code: int) -> DType:
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        raise OpError(f"{code} is not an element type")
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+class TensorReader:
+    """Reads the tensors of one model. `folder` holds its external data; a model that has no file has none."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._mapped: dict[str, Array] = {}
+
+    def dense(self, tensor: TensorProto) -> Array:
+        dtype, shape = dtype_of(tensor.data_type), _shape(tensor)
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        if not is_external and not tensor.HasField("raw_data"):
+            return _decoded(tensor)
+        bits = _bits(tensor.data_type, dtype)
+        expected = (math.prod(shape) * bits + 7) // 8
+        raw = self._external(tensor, expected) if is_external else np.frombuffer(tensor.raw_data, U8)
+        if raw.size != expected or dtype.hasobject:
+            raise OpError(f"{raw.size} bytes do not hold a tensor of {dtype}{dims.show(shape)}")
+        if bits < 8:
+            return _decoded(TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw.tobytes()))
+        return np.require(raw.view(dtype), requirements="A").reshape(shape)
+
+    def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        shape, values, indices = _shape(tensor), self.dense(tensor.values), self.dense(tensor.indices)
+        if math.prod(shape) * values.itemsize > MOST_DENSIFIED_BYTES:
+            raise UnsupportedError(f"a sparse tensor of {dims.show(shape)} exceeds {MOST_DENSIFIED_BYTES} bytes")
+        if indices.dtype != I64 or values.ndim != 1 or indices.shape not in (values.shape, (values.size, len(shape))):
+            raise OpError(f"{indices.dtype}{list(indices.shape)} cannot index sparse values of {list(values.shape)}")
+        if ((indices < 0) | (indices >= (math.prod(shape) if indices.ndim == 1 else shape))).any():
+            raise OpError(f"a sparse index lies outside the shape {dims.show(shape)}")
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+        if np.unique(flat).size != flat.size:
+            raise OpError("a sparse index repeats")
+        dense = np.full(shape, "", object) if values.dtype.hasobject else np.zeros(shape, values.dtype)
+        dense.reshape(-1)[flat] = values
+        return dense
+
+    def _external(self, tensor: TensorProto, expected: int) -> Array:
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        location, span = fields.get("location", ""), (fields.get("offset", "0"), fields.get("length", str(expected)))
+        if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in span):
+            raise OpError(f"external data has offset {span[0]!r} and length {span[1]!r}")
+        if location not in self._mapped:
+            self._mapped[location] = self._map(location)
+        contents, (offset, length) = self._mapped[location], map(int, span)
+        if offset + length > contents.size:
+            what = "a Git LFS pointer" if is_lfs_pointer(contents[:64].tobytes()) else "cut short"
+            raise ModelError(
+                f"the data file {location!r} is {what}: it has {contents.size} bytes, "
+                f"but tensor {tensor.name!r} ends at byte {offset + length}"
+            )
+        return contents[offset : offset + length]
+
+    def _map(self, location: str) -> Array:
+        if self._folder is None:
+            raise ModelError(f"the weights are in the separate file {location!r}, so load the model by its path")
+        # The name is judged, not where its links lead: a Hugging Face cache links each file out of the folder.
+        if not isinstance(location, str) or "\0" in location or Path(location).anchor or ".." in Path(location).parts:
+            raise ModelError(f"the data file {location!r} lies outside the model's folder")
+        path = self._folder / location
+        try:
+            if not path.is_file():
+                raise ModelError(f"the data file {location!r} is missing: it must be in {self._folder}, with the model")
+            with path.open("rb") as file:
+                is_empty = os.fstat(file.fileno()).st_size == 0
+                return np.frombuffer(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), U8)
+        except OSError as error:
+            raise ModelError(f"cannot read the data file {location!r}: {error.strerror}") from None
+
+
+def _shape(tensor: TensorProto | onnx.SparseTensorProto) -> tuple[int, ...]:
+    shape = tuple(tensor.dims)
+    if len(shape) > 64 or min(shape, default=0) < 0 or math.prod(max(dim, 1) for dim in shape) >= 1 << 56:
+        raise OpError(f"a tensor cannot have the shape {dims.show(shape)}")
+    return shape
+
+
+def _bits(code: int, dtype: DType) -> int:
+    """The width of an element in a file, where the narrowest types are packed."""
+    name = TensorProto.DataType.Name(code).removeprefix("U").removeprefix("INT").removeprefix("FLOAT")
+    return int(name[0]) if name.partition("E")[0] in ("2", "4", "6") else 8 * dtype.itemsize
+
+
+def _decoded(tensor: TensorProto) -> Array:
+    try:
+        array = onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise OpError(f"the data do not fill a tensor of {dims.show(tensor.dims)}: {error}") from None
+    return array.astype(dtype_of(tensor.data_type), copy=False)

@@ -1,0 +1,49 @@
+"""Telling a file's format from its first bytes."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from lissom.errors import ModelError
+
+# Enough of a file for `sniff`.
+HEAD_BYTES = 4096
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    return head.startswith(b"version https://git-lfs")
+
+
+def sniff(head: bytes, what: str) -> Literal["onnx", "tflite"]:
+    """ONNX has no magic number, so it is whatever is nothing else."""
+    if head[4:8] == b"TFL3":
+        return "tflite"
+    if mistake := _mistaken_for_a_model(head):
+        raise ModelError(f"{what} is {mistake}")
+    return "onnx"
+
+
+def _mistaken_for_a_model(head: bytes) -> str | None:
+    expected = "expected an ONNX or TFLite model"
+    if not head:
+        return f"empty; {expected}"
+    if is_lfs_pointer(head):
+        return "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
+    if head[4:8] == b"ORTM":
+        return "in ONNX Runtime's own .ort format; load the .onnx file that it was made from"
+    is_zip = head.startswith(b"PK\x03\x04")
+    if (is_zip and (b"data.pkl" in head or b"/data/" in head)) or head.startswith(b"\x80\x02\x8a\x0a"):
+        return "a PyTorch file (.pt); export the model with torch.onnx.export first"
+    if head[8:10] == b'{"' and head[4:8] == bytes(4):
+        return f"a safetensors file, which holds weights but no graph; {expected}"
+    others = {
+        b"PK\x03\x04": "a zip archive",
+        b"\x1f\x8b": "a gzip archive",
+        b"GGUF": "a GGUF file",
+        b"\x89HDF": "an HDF5 (Keras) file",
+        b"\x93NUMPY": "a NumPy array",
+        b"<!DOCTYPE": "a web page",
+        b"<!doctype": "a web page",
+        b"<html": "a web page",
+    }
+    return next((f"{name}; {expected}" for magic, name in others.items() if head.startswith(magic)), None)
