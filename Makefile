@@ -1,0 +1,45 @@
+# Every target sets up what it needs in $(VENV). ARGS reaches the program that the target runs:
+#     make test ARGS="-k conv"        make bench ARGS="resnet18 --threads 1"
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint conformance zoo bench
+.PRECIOUS: $(VENV)/installed-%
+
+demo: $(VENV)/installed-demo
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/installed-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+conformance: $(VENV)/installed-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/conformance $(ARGS)
+
+zoo: $(VENV)/installed-zoo
+	$(BIN)/pytest -v benchmarks $(ARGS)
+
+bench: $(VENV)/installed-zoo $(VENV)/installed-openvino
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra in pyproject.toml.
+$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+# Without its dependencies, which are NumPy and a telemetry package.
+$(VENV)/installed-openvino: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps openvino
+	@touch $@
