@@ -5,26 +5,40 @@ from lissom.ops.conv import Conv, ConvTranspose, Pool, Window
 from lissom.ops.indexing import Gather, Scatter
 from lissom.ops.matmul import MatMul
 from lissom.ops.movement import Concat, Expand, Pad, Reshape, Slice, Transpose
+from lissom.ops.order import Cumulative, TopK
 from lissom.ops.pointwise import Pointwise
+from lissom.ops.quantize import Blocks, Dequantize, Quantize
+from lissom.ops.random import Random
+from lissom.ops.recurrent import Activation, Recurrent
 from lissom.ops.reduce import ArgReduce, Norm, Reduce, Softmax
 from lissom.ops.resize import Resize, Sampling
+from lissom.ops.selection import NonMaxSuppression, NonZero, Unique
 from lissom.ops.sizes import Iota, Measure, Sizes
 
 __all__ = [
+    "Activation",
     "ArgReduce",
+    "Blocks",
     "Concat",
     "Conv",
     "ConvTranspose",
+    "Cumulative",
+    "Dequantize",
     "Expand",
     "Gather",
     "Iota",
     "MatMul",
     "Measure",
+    "NonMaxSuppression",
+    "NonZero",
     "Norm",
     "Op",
     "Pad",
     "Pointwise",
     "Pool",
+    "Quantize",
+    "Random",
+    "Recurrent",
     "Reduce",
     "Reshape",
     "Resize",
@@ -33,6 +47,8 @@ __all__ = [
     "Sizes",
     "Slice",
     "Softmax",
+    "TopK",
     "Transpose",
+    "Unique",
     "Window",
 ]

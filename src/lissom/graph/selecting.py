@@ -1,0 +1,24 @@
+"""Picking elements out by their values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lissom import ops
+from lissom.graph.build import gather
+from lissom.graph.value import Value
+from lissom.ir.dtypes import BOOL, I64
+
+
+def nonzero(x: Value) -> Value:
+    """The coordinates [rank, count] of the elements that are not zero."""
+    mask = x.cast(BOOL)
+    if mask.constant is not None:
+        return x.graph.constant(np.argwhere(mask.constant).T, I64)
+    return x.graph.add(ops.NonZero(x.graph.symbol()), mask)
+
+
+def unique(x: Value, axis: int, ascending: bool) -> tuple[Value, Value, Value, Value]:
+    """The distinct slices along an axis, where each first occurs, which of them each slice is, and their counts."""
+    firsts, groups, counts = x.graph.add_many(ops.Unique(x.graph.symbol(), ascending), x.move_axis(axis, 0))
+    return gather(x, firsts, axis), firsts, groups, counts
