@@ -35,6 +35,8 @@ class Graph:
         # What the model's file calls each symbol, where it has a name there.
         self.symbols: dict[str, str | None] = {}
         self.metadata: dict[str, str] = {}
+        # Initial values of the inputs that are fed, on each call, by the previous call's output of the same name.
+        self.state: dict[str, Array] = {}
         self._origin: tuple[str, ...] = ()
 
     def symbol(self, declared: str | None = None) -> Expr:
@@ -136,7 +138,7 @@ class Graph:
         """A graph that shares only arrays with this one. `sizes` replaces symbols, except in signature and guards."""
         copy = Graph()
         copy.signature, copy.symbols, copy.metadata = dict(self.signature), dict(self.symbols), dict(self.metadata)
-        copy.checks.guards = dict(self.checks.guards)
+        copy.checks.guards, copy.state = dict(self.checks.guards), dict(self.state)
         twins: dict[Value, Value] = {}
         for name, value in self.inputs.items():
             shape = [dims.substitute(dim, sizes or {}) for dim in value.shape]

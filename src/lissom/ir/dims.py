@@ -189,6 +189,12 @@ def at_least(a: Dim, b: Dim, effort: int = 3) -> bool:
             others = gap - c * _bare(atom)
             cases = (at_least(others + c * arg, 0, effort - 1) for arg in atom.args)
             return any(cases) if (atom.kind == "max") == (c > 0) else all(cases)
+    for monomial, c in _terms(gap) if effort else ():
+        if len(monomial) == 1 and (atom := monomial[0]).kind == "floordiv" and isinstance(m := atom.args[1], int):
+            # m * (x // m) lies between x - m + 1 and x.
+            least = c * (atom.args[0] - (m - 1) * (c > 0))
+            if at_least(m * (gap - c * _bare(atom)) + least, 1 - m, effort - 1):
+                return True
     return False
 
 

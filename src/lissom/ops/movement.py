@@ -132,13 +132,17 @@ class Concat(Movement):
 
 @dataclass(frozen=True)
 class Pad(Op):
+    """A second operand, of the first's rank and one element, takes the place of a CONSTANT padding's value."""
+
     padding: Padding
 
-    def infer(self, checks: Checks, x: TensorType) -> TensorType:
+    def infer(self, checks: Checks, x: TensorType, fill: TensorType | None = None) -> TensorType:
+        checks.require(fill in (None, x.with_shape([1] * x.rank)), f"cannot pad {x} with {fill}")
         return x.with_shape(self.padding.padded_shape(checks, x.dtype, x.shape))
 
-    def evaluate(self, x: Array) -> Array:
-        return self.padding.apply(x, range(x.ndim))
+    def evaluate(self, x: Array, fill: Array | None = None) -> Array:
+        padding = self.padding if fill is None else replace(self.padding, value=fill.item())
+        return padding.apply(x, range(x.ndim))
 
     def permuted(self, perm: Perm) -> Op:
         return Pad(replace(self.padding, widths=permute(self.padding.widths, perm)))

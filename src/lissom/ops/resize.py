@@ -79,7 +79,7 @@ class Resize(Op):
         divisor, last = max(divisor, 1), x.shape[-1] - 1
         floor, remainder = np.divmod(np.arange(size) * step + offset, divisor)
         if self.kind == "nearest":
-            return np.take(x, np.clip(floor, 0, last), -1)
+            return np.asarray(x[..., np.clip(floor, 0, last)])
         stretch = max(step / divisor, 1) if self.antialias else 1
         reach = int(np.ceil((1 if self.kind == "linear" else 2) * stretch))
         taps = np.arange(1 - reach, reach + 1)
