@@ -1,0 +1,93 @@
+"""The contents of constant tensors: plain, packed in nibbles, or sparse."""
+
+from __future__ import annotations
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from lissom.errors import ModelError
+from lissom.formats.tflite.schema import Sparsity, Tensor
+from lissom.ir.dtypes import BOOL, I8, I64, U8, Array
+
+# Zeros cost a file nothing. A tensor may take this much memory, and this many times its share of the file.
+_FREE_BYTES = 1 << 26
+_MOST_EXPANSION = 1000
+
+
+def is_constant(tensor: Tensor) -> bool:
+    return len(tensor.data) > 0 or tensor.sparsity is not None or 0 in tensor.shape
+
+
+def contents(tensor: Tensor) -> Array:
+    """A constant's array, which shares the file's memory where it can."""
+    _check_size(tensor)
+    if tensor.sparsity is None:
+        return _elements(tensor, math.prod(tensor.shape)).reshape(tensor.shape)
+    positions = _positions(tensor, tensor.sparsity)
+    dense = np.zeros(tensor.shape, tensor.dtype)
+    dense.reshape(-1)[positions] = _elements(tensor, len(positions))
+    return dense
+
+
+def zeros(tensor: Tensor) -> Array:
+    """An array of the tensor's type that stands for 0."""
+    _check_size(tensor)
+    return np.full(tensor.shape, tensor.quantization.zero_point[0] if tensor.quantization else 0).astype(tensor.dtype)
+
+
+def _check_size(tensor: Tensor) -> None:
+    # NumPy cannot even describe an empty array whose other axes overflow.
+    size = math.prod(filter(None, tensor.shape)) * tensor.dtype.itemsize
+    if min(tensor.shape, default=0) < 0 or size > _FREE_BYTES + _MOST_EXPANSION * len(tensor.data):
+        raise ModelError(f"tensor {tensor.name!r} has {len(tensor.data)} bytes for a shape of {list(tensor.shape)}")
+
+
+def _elements(tensor: Tensor, count: int) -> Array:
+    in_nibbles = tensor.dtype == ml_dtypes.int4
+    needed = (count + 1) // 2 if in_nibbles else count * tensor.dtype.itemsize
+    if len(tensor.data) < needed:
+        raise ModelError(f"tensor {tensor.name!r} needs {needed} bytes, but its buffer has {len(tensor.data)}")
+    raw = np.frombuffer(tensor.data, U8, needed)
+    if in_nibbles:
+        signed: Array = np.stack([raw << 4, raw], -1).view(I8) >> 4
+        return signed.reshape(-1)[:count].astype(tensor.dtype)
+    return raw.astype(BOOL) if tensor.dtype == BOOL else np.require(raw.view(tensor.dtype), requirements="A")
+
+
+def _positions(tensor: Tensor, sparsity: Sparsity) -> Array:
+    """Where each stored element of a sparse tensor stands in the flattened dense one."""
+
+    def require(condition: object, fault: str) -> None:
+        if not condition:
+            raise ModelError(f"sparse tensor {tensor.name!r} has {fault}")
+
+    shape, order, rank = tensor.shape, sparsity.traversal_order, len(tensor.shape)
+    require(sorted(order) == list(range(rank + len(sparsity.block_map))), f"the traversal order {list(order)}")
+    require(len(sparsity.levels) == len(order), f"{len(sparsity.levels)} levels for {len(order)} axes")
+    levels = dict(zip(order, sparsity.levels, strict=True))
+
+    extents, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    for inner, axis in enumerate(sparsity.block_map, rank):
+        block = levels[inner].size
+        require(0 <= axis < rank and block > 0 and extents[axis] % block == 0, "blocks that do not tile it")
+        extents.append(block)
+        strides.append(strides[axis])
+        extents[axis] //= block
+        strides[axis] *= block
+
+    positions = np.zeros(1, I64)
+    for axis, level in levels.items():
+        segments, indices = level.segments, level.indices
+        if segments is None or indices is None:
+            require(level.size == extents[axis], f"a level of {level.size} for an axis of {extents[axis]}")
+            require(len(positions) * level.size <= math.prod(shape), "more elements than its shape")
+            positions = np.add.outer(positions, np.arange(level.size) * strides[axis]).reshape(-1)
+        else:
+            counts = np.diff(segments)
+            require(len(segments) == len(positions) + 1, f"{len(counts)} segments for {len(positions)} rows")
+            require(segments[0] == 0 and segments[-1] == len(indices) and (counts >= 0).all(), "disordered segments")
+            require(((indices >= 0) & (indices < extents[axis])).all(), f"an index outside an axis of {extents[axis]}")
+            positions = np.repeat(positions, counts) + indices * strides[axis]
+    return positions

@@ -1,0 +1,86 @@
+"""Changing how numbers are stored."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lissom import ops
+from lissom.formats.tflite import quantized
+from lissom.formats.tflite.registry import Context, importer
+from lissom.formats.tflite.schema import COMPLEX64
+from lissom.graph import Value, build, pointwise, quantization
+from lissom.ir import dtypes
+from lissom.ir.dtypes import F32, I32, DType
+
+
+@importer("CAST", stored=True)
+def cast(x: Value, *, node: Context) -> Value:
+    if x.dtype == COMPLEX64 != node.output().dtype:
+        x = complex_parts(x)[0]
+    if x.dtype != COMPLEX64 == node.output().dtype:
+        return to_complex(x.cast(F32), node.graph.constant(0, F32).expand(x.shape))
+    return x.cast(node.output().dtype)
+
+
+@importer("BITCAST", stored=True)
+def bitcast(x: Value, *, node: Context) -> Value:
+    return reinterpreted(x, node.output().dtype)
+
+
+@importer("DENSIFY", stored=True)
+def densify(x: Value) -> Value:
+    """Sparse constants are already dense in the graph."""
+    return x
+
+
+@importer("DEQUANTIZE", "QUANTIZE")
+def requantize(x: Value, *, node: Context) -> Value:
+    """What happens around every importer is all that these two do, but for wide integers and narrow floats."""
+    (source, *_) = node.operator.inputs
+    if not dtypes.is_float(x.dtype):
+        assert source
+        node.require(quantized.is_quantized(source), f"tensor {source.name!r} has no scale")
+        x = quantized.dequantize(x, source)
+    return x.cast(F32)
+
+
+@importer("FAKE_QUANT")
+def fake_quant(x: Value, *, node: Context, min: float, max: float, num_bits: int) -> Value:
+    node.require(2 <= num_bits <= 16 and 0 < max - min < math.inf, f"cannot cut [{min}, {max}] into {num_bits} bits")
+    steps = (1 << num_bits) - 1
+    scale = np.float32(max - min) / np.float32(steps)
+    # The range is nudged until zero is one of its steps.
+    below = int(np.clip(np.floor(np.float32(-min) / scale + 0.5), 0, steps))
+    low, high = float(-below * scale), float((steps - below) * scale)
+    step, zero = node.graph.constant(scale), node.graph.constant(0, I32)
+    stored = quantization.quantize(pointwise("clip", x, low, high) - low, step, zero, "half_away")
+    return quantization.dequantize(stored, step) + low
+
+
+def reinterpreted(x: Value, dtype: DType) -> Value:
+    """The same bytes as another type. The narrower type has one more axis, least significant part first."""
+    old, new = x.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return x if x.dtype == dtype else x.graph.add(ops.Pointwise("bitcast", dtype), x)
+    narrow, wide = sorted((old, new))
+    word, shifts = reinterpreted(x, _unsigned(old)), np.arange(0, 8 * wide, 8 * narrow)
+    if old > new:
+        return reinterpreted(pointwise("shift_right", word.unsqueeze(-1), shifts).cast(_unsigned(new)), dtype)
+    x.graph.checks.equal(x.shape[x.axis(-1)], len(shifts), f"{{}} elements do not make one {dtype}: it takes {{}}")
+    parts = pointwise("shift_left", word.cast(_unsigned(new)), shifts)
+    return reinterpreted(build.reduce("sum", parts, [-1], keep_axes=False), dtype)
+
+
+def to_complex(real: Value, imaginary: Value) -> Value:
+    return reinterpreted(build.concat([real.unsqueeze(-1), imaginary.unsqueeze(-1)], -1), COMPLEX64)
+
+
+def complex_parts(x: Value) -> list[Value]:
+    x.graph.checks.require(x.dtype == COMPLEX64, f"complex numbers are needed, not {x.dtype}")
+    return [part.squeeze(-1) for part in build.split(reinterpreted(x, F32), -1, [1, 1])]
+
+
+def _unsigned(size: int) -> DType:
+    return np.dtype(f"u{size}")

@@ -1,0 +1,65 @@
+"""Reading the operands that TFLite uses where other formats have attributes."""
+
+from __future__ import annotations
+
+from lissom import ops
+from lissom.graph import Value
+from lissom.graph.structure import can_be_pinned, dims_of, ints_of, is_known, measure
+from lissom.ir import dtypes
+from lissom.ir.dims import Dim, Shape
+from lissom.ir.guards import OpError
+from lissom.ir.padding import Widths
+
+# The longest lists of sizes are those of SPLIT_V, with one for each output.
+_MOST_SIZES = 1 << 16
+
+
+def static(like: Value, dim: Dim) -> int:
+    """A dimension that must be a number to build the graph."""
+    return dim if isinstance(dim, int) else ints_of(like.graph.sizes([dim]))[0]
+
+
+def integers(value: Value) -> tuple[int, ...]:
+    """Axes and the like, which must be numbers to build the graph."""
+    return ints_of(_short_integers(value))
+
+
+def integer(value: Value) -> int:
+    return integers(single(value))[0]
+
+
+def sizes(value: Value, count: int | None = None) -> Shape:
+    """Shapes, bounds and the like. Those that are data become fresh symbols, and must not be negative."""
+    if is_known(_short_integers(value)) or can_be_pinned(value):
+        found = dims_of(value)
+    elif isinstance(value.op, ops.Concat) and value.rank == 1:
+        found = tuple(dim for part in value.operands for dim in sizes(part))
+    else:
+        found = measure(value)
+    if count not in (None, len(found)):
+        raise OpError(f"{value.name or 'an operand'!r} must hold {count} numbers, not {len(found)}")
+    return found
+
+
+def size(value: Value) -> Dim:
+    return sizes(value, 1)[0]
+
+
+def widths(value: Value, axes: int) -> Widths:
+    """A [before, after] row for each of some axes."""
+    flat = sizes(value, 2 * axes)
+    for cells in flat:
+        value.graph.checks.at_least(cells, 0, "a pad or crop of {} is below {}")
+    return tuple(zip(flat[::2], flat[1::2], strict=True))
+
+
+def single(value: Value) -> Value:
+    """An operand with one element, as a scalar."""
+    value.graph.checks.equal(value.type.size, 1, "an operand has {} elements where {} is needed")
+    return value.reshape([])
+
+
+def _short_integers(value: Value) -> Value:
+    if not dtypes.is_integer(value.dtype) or static(value, value.type.size) > _MOST_SIZES:
+        raise OpError(f"{value.name or 'an operand'!r} must be a short list of integers, not {value.type}")
+    return value

@@ -1,0 +1,104 @@
+"""From a file to a graph: the interface, and what is refused up front."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from lissom.errors import InputError, UnsupportedError
+from lissom.formats.request import Request
+from lissom.formats.tflite.parse import parse
+from lissom.formats.tflite.registry import find_importer
+from lissom.formats.tflite.schema import File, Operator, Tensor
+from lissom.formats.tflite.scope import Scope
+from lissom.formats.tflite.variables import Variables
+from lissom.graph import Graph
+from lissom.graph.structure import Unpinned
+from lissom.ir.types import TensorType
+
+
+def read(data: bytes, request: Request) -> Graph:
+    """The graph of the first signature, or of the first subgraph if the file has no signatures."""
+    file = parse(data)
+    _check_supported(file)
+    inputs = _by_name(file.main.inputs)
+    outputs = _by_name(file.main.outputs) if request.outputs is None else _find(file.main.tensors, request.outputs)
+    request.check_inputs(inputs)
+
+    graph = Graph()
+    if file.signatures:
+        graph.metadata["tflite.signatures"] = _describe_signatures(file)
+    scope = Scope(file, graph, Variables(graph, reserved={*inputs, *outputs}))
+    arguments = [request.declare(graph, name, tensor.dtype, tensor.signature) for name, tensor in inputs.items()]
+    try:
+        scope.run(file.main, dict(zip(inputs.values(), arguments, strict=True)))
+    except Unpinned as unpinned:
+        unpinned.outputs = {name: _declared_type(graph, tensor) for name, tensor in outputs.items()}
+        unpinned.signature = {name: type_ for name, type_ in graph.signature.items() if name not in graph.state}
+        raise
+    with graph.at():
+        for name, tensor in outputs.items():
+            graph.output(name, scope.stored(tensor))
+        scope.variables.carry_over()
+    graph.prune()
+    return graph
+
+
+def _check_supported(file: File) -> None:
+    """Refuse at once every operator without an importer. Subgraphs that are never called may hold anything."""
+    reached, missing = [file.main], Counter[str]()
+    for subgraph in reached:
+        for operator in subgraph.operators:
+            if find_importer(operator) is None:
+                missing[_describe_kind(operator)] += 1
+            reached += {file.subgraphs[index] for index in operator.subgraphs}.difference(reached)
+    if missing:
+        listed = ", ".join(f"{kind} x{count}" if count > 1 else kind for kind, count in sorted(missing.items()))
+        raise UnsupportedError(f"the model uses unsupported operators: {listed}")
+
+
+def _describe_kind(operator: Operator) -> str:
+    if not operator.is_custom:
+        return operator.kind
+    return f"{operator.kind!r} ({'TensorFlow' if operator.kind.startswith('Flex') else 'custom'})"
+
+
+def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    """Nothing makes a file's names unique, so a later namesake gets its position appended."""
+    named: dict[str, Tensor] = {}
+    for position, tensor in enumerate(dict.fromkeys(tensors)):
+        name = tensor.name
+        while name in named:
+            name += f"_{position}"
+        named[name] = tensor
+    return named
+
+
+def _find(tensors: Sequence[Tensor], names: Sequence[str]) -> dict[str, Tensor]:
+    named = _by_name(tensors)
+    for name in names:
+        if name not in named:
+            similar = difflib.get_close_matches(name, named)
+            hint = f"; similar names are {', '.join(map(repr, similar))}" if similar else ""
+            raise InputError(f"the model has no tensor {name!r}{hint}")
+    return {name: named[name] for name in names}
+
+
+def _declared_type(graph: Graph, tensor: Tensor) -> TensorType:
+    return TensorType(tensor.dtype, tuple(graph.symbol() if dim is None else dim for dim in tensor.signature))
+
+
+def _describe_signatures(file: File) -> str:
+    """For each signature, the tensor that each of its inputs and outputs stands for."""
+    return json.dumps(
+        {
+            signature.key: {
+                "subgraph": signature.subgraph,
+                "inputs": {alias: tensor.name for alias, tensor in signature.inputs.items()},
+                "outputs": {alias: tensor.name for alias, tensor in signature.outputs.items()},
+            }
+            for signature in file.signatures
+        }
+    )

@@ -1,0 +1,132 @@
+"""A TFLite file as plain data. Indices between these records have been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from lissom.errors import UnsupportedError
+from lissom.ir import dtypes
+from lissom.ir.dtypes import Array, DType
+
+COMPLEX64 = np.dtype(np.complex64)
+
+# By the number that the file uses for each.
+TENSOR_TYPES: dict[int, DType] = {
+    0: dtypes.F32,
+    1: dtypes.F16,
+    2: dtypes.I32,
+    3: dtypes.U8,
+    4: dtypes.I64,
+    6: dtypes.BOOL,
+    7: dtypes.I16,
+    8: COMPLEX64,
+    9: dtypes.I8,
+    10: dtypes.F64,
+    12: dtypes.U64,
+    13: dtypes.I32,  # RESOURCE: the number of a variable
+    15: dtypes.U32,
+    16: dtypes.U16,
+    17: np.dtype(ml_dtypes.int4),
+    18: np.dtype(ml_dtypes.bfloat16),
+}
+_REFUSED_TYPES = {5: "STRING", 11: "COMPLEX128", 14: "VARIANT"}
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair for the tensor or one for each index along `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One level of a sparse tensor: every index below `size`, or for each parent the `indices` in its segment."""
+
+    size: int
+    segments: Array | None = None
+    indices: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sparsity:
+    # The axis that each level walks. Axes beyond the tensor's rank lie within a block.
+    traversal_order: tuple[int, ...]
+    # The tensor's axis that each axis of a block subdivides.
+    block_map: tuple[int, ...]
+    levels: tuple[Level, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    type: int
+    shape: tuple[int, ...]
+    # The shape with None for each dimension that the caller may choose.
+    signature: tuple[int | None, ...]
+    data: memoryview
+    quantization: Quantization | None
+    sparsity: Sparsity | None
+    is_variable: bool
+
+    @property
+    def dtype(self) -> DType:
+        if self.type not in TENSOR_TYPES:
+            kind = _REFUSED_TYPES.get(self.type, f"number {self.type}")
+            raise UnsupportedError(f"tensor {self.name!r} has type {kind}, which is not supported")
+        return TENSOR_TYPES[self.type]
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    # A builtin's name, such as "CONV_2D", or a custom operator's own.
+    kind: str
+    is_custom: bool
+    # None stands for an optional input that is left out.
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    # The fields of the options table, under the schema's names.
+    options: Mapping[str, Any]
+    custom_options: bytes
+    intermediates: tuple[Tensor, ...]
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.outputs[0].name!r}" if self.outputs else self.kind
+
+    @property
+    def subgraphs(self) -> list[int]:
+        return [index for field, index in self.options.items() if field.endswith("subgraph_index")]
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    tensors: tuple[Tensor, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    key: str
+    subgraph: int
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: tuple[Signature, ...]
+
+    @property
+    def main(self) -> Subgraph:
+        return self.subgraphs[self.signatures[0].subgraph if self.signatures else 0]

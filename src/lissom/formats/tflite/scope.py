@@ -1,0 +1,104 @@
+"""Importing one subgraph, operator by operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from lissom.errors import ModelError, UnsupportedError
+from lissom.formats.tflite import constants, quantized
+from lissom.formats.tflite.registry import Context, find_importer
+from lissom.formats.tflite.schema import COMPLEX64, File, Operator, Subgraph, Tensor
+from lissom.formats.tflite.variables import Variables
+from lissom.graph import Graph, Value
+from lissom.ir import dtypes
+from lissom.ir.guards import OpError
+
+MOST_NESTING = 32
+# Subgraphs are inlined, so a few that each call the next twice would otherwise never end.
+MOST_CALLS = 100_000
+
+
+@dataclass(eq=False)
+class Scope:
+    """The values of one subgraph's tensors, for one call of it."""
+
+    file: File
+    graph: Graph
+    variables: Variables
+    depth: int = 0
+    calls: Iterator[int] = field(default_factory=count)
+    _stored: dict[Tensor, Value] = field(default_factory=dict, init=False)
+    _real: dict[tuple[Tensor, Value], Value] = field(default_factory=dict, init=False)
+
+    def run(self, subgraph: Subgraph, arguments: Mapping[Tensor, Value]) -> None:
+        for tensor, value in arguments.items():
+            self._stored[tensor] = _checked(tensor, value)
+        for operator in subgraph.operators:
+            with self.graph.at(operator.label):
+                self._import(operator)
+
+    def call(
+        self, index: int, arguments: Sequence[Value], graph: Graph | None = None, variables: Variables | None = None
+    ) -> list[Value]:
+        """Import a subgraph, into this scope's graph unless another is given, and give its outputs."""
+        subgraph = self.file.subgraphs[index]
+        if self.depth >= MOST_NESTING or next(self.calls) >= MOST_CALLS:
+            raise ModelError(f"subgraphs call each other more than {MOST_NESTING} deep or {MOST_CALLS} times")
+        if len(arguments) != len(subgraph.inputs):
+            raise OpError(f"subgraph {index} takes {len(subgraph.inputs)} inputs, not {len(arguments)}")
+        inner = Scope(self.file, graph or self.graph, variables or self.variables, self.depth + 1, self.calls)
+        inner.run(subgraph, dict(zip(subgraph.inputs, arguments, strict=True)))
+        return [inner.stored(tensor) for tensor in subgraph.outputs]
+
+    def stored(self, tensor: Tensor) -> Value:
+        """A tensor as the file types it."""
+        if tensor in self._stored:
+            return self._stored[tensor]
+        if tensor.is_variable:
+            return self.variables.read(tensor)
+        if not constants.is_constant(tensor):
+            raise OpError(f"tensor {tensor.name!r} has no data, and no earlier operator computes it")
+        value = self._stored[tensor] = self.graph.constant(constants.contents(tensor))
+        value.name = tensor.name
+        return value
+
+    def real(self, tensor: Tensor) -> Value:
+        """The numbers that a tensor stands for. Wide integers stay: what they mean depends on the operator."""
+        value = self.stored(tensor)
+        if value.dtype == COMPLEX64:
+            raise UnsupportedError(f"{self.graph.checks.origin}: arithmetic on complex numbers is not supported")
+        if not quantized.is_quantized(tensor) or value.dtype.itemsize > 2:
+            return value
+        if (tensor, value) not in self._real:
+            self._real[tensor, value] = quantized.dequantize(value, tensor)
+        return self._real[tensor, value]
+
+    def assign(self, tensor: Tensor, value: Value) -> None:
+        """Give a tensor its value, which is quantised first if it must be."""
+        if quantized.is_quantized(tensor) and dtypes.is_float(value.dtype):
+            value = quantized.quantize(value, tensor)
+        value = _checked(tensor, value)
+        value.name = value.name or tensor.name
+        if tensor.is_variable and tensor not in self._stored:
+            self.variables.write(tensor, value)
+        else:
+            self._stored[tensor] = value
+
+    def _import(self, operator: Operator) -> None:
+        importer = find_importer(operator)
+        assert importer, "unsupported operators are refused up front"
+        fetch = self.stored if importer.stored else self.real
+        inputs = [fetch(tensor) if tensor else None for tensor in operator.inputs]
+        results = importer(Context(self.graph, operator, self), inputs)
+        if len(results) != len(operator.outputs):
+            raise OpError(f"expected {len(results)} outputs, not {len(operator.outputs)}")
+        for tensor, value in zip(operator.outputs, results, strict=True):
+            self.assign(tensor, value)
+
+
+def _checked(tensor: Tensor, value: Value) -> Value:
+    if value.dtype != tensor.dtype:
+        raise OpError(f"tensor {tensor.name!r} is declared as {tensor.dtype}, but would be {value.dtype}")
+    return value
