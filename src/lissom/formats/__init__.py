@@ -1,1 +1,50 @@
-"""Readers for model files."""
+"""Readers for model files. Each is imported on first use, since its parser takes long to load."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from lissom.errors import InputError
+from lissom.formats.request import Request
+from lissom.formats.sniff import HEAD_BYTES, contents, sniff
+from lissom.graph import Graph
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["Request", "Source", "read"]
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
+
+
+def read(source: Source, request: Request = Request()) -> Graph:  # noqa: B008 (a Request is immutable)
+    """The graph of an ONNX or TFLite model. The format is told from the content."""
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source), request)
+    if isinstance(source, bytes | bytearray | memoryview):
+        source = bytes(source)
+        if sniff(source[:HEAD_BYTES], "the model") == "tflite":
+            return _read_tflite(source, request)
+    elif "onnx" not in sys.modules or not isinstance(source, sys.modules["onnx"].ModelProto):
+        raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    return _read_onnx(source, request)
+
+
+def _read_file(path: Path, request: Request) -> Graph:
+    is_tflite = sniff(contents(path, HEAD_BYTES), str(path)) == "tflite"
+    return _read_tflite(contents(path), request) if is_tflite else _read_onnx(path, request)
+
+
+def _read_onnx(source: Path | bytes | ModelProto, request: Request) -> Graph:
+    from lissom.formats.onnx import reader
+
+    return reader.read(source, request)
+
+
+def _read_tflite(data: bytes, request: Request) -> Graph:
+    from lissom.formats.tflite import read
+
+    return read(data, request)

@@ -1,13 +1,22 @@
-"""Telling a file's format from its first bytes."""
+"""Opening a file, and telling its format from its first bytes."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Literal
 
 from lissom.errors import ModelError
 
 # Enough of a file for `sniff`.
 HEAD_BYTES = 4096
+
+
+def contents(path: Path, limit: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(limit)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def is_lfs_pointer(head: bytes) -> bool:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lissom import ops
+from lissom.graph import ratios
+from lissom.graph.ratios import MOST_SIZES
 from lissom.graph.value import Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import BOOL, Array
@@ -18,11 +20,11 @@ if TYPE_CHECKING:
 
 # A folded result may be this large, or twice its operands, so that a tiny file cannot fill the memory.
 FOLDED_BYTES = 1 << 20
-# Tensors of dimensions are shapes, pads and the like, so they are short.
-MOST_SIZES = 64
 
 
 def fold(graph: Graph, op: ops.Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:
+    if isinstance(op, ops.Pointwise) and (sizes := ratios.rounded(op, inputs[0])) is not None:
+        return (graph.sizes(sizes, op.dtype),)
     if not op.foldable or any(x.constant is None and not isinstance(x.op, ops.Sizes) for x in inputs):
         return None
     arrays = [x.constant for x in inputs if x.constant is not None]

@@ -5,14 +5,20 @@ from __future__ import annotations
 from lissom import ops
 from lissom.errors import UnsupportedError
 from lissom.graph.folding import as_sizes
+from lissom.graph.graph import Graph
+from lissom.graph.ratios import MOST_SIZES
 from lissom.graph.value import Value
 from lissom.ir import dims
 from lissom.ir.dims import Shape
-from lissom.ir.dtypes import I64, Array
+from lissom.ir.dtypes import I64, Array, is_float
 from lissom.ir.types import TensorType
 
 # An input larger than this is data: compiling once for each of its values would never end.
 MOST_PINNED_ELEMENTS = 64
+
+
+class BodyGraph(Graph):
+    """The body of a branch or loop. Its inputs are no caller's, and may change from turn to turn."""
 
 
 class Unpinned(UnsupportedError):  # noqa: N818
@@ -37,6 +43,14 @@ def constant_of(value: Value) -> Array:
     )
 
 
+def pin(*values: Value) -> None:
+    """Ask for all of these to be constants at once, which saves reading the model again for each."""
+    reasons = [reason for x in values if x.constant is None and (reason := _why_unknown(x))]
+    if reasons:
+        pinned = set[str]().union(*(reason.values for reason in reasons))
+        raise Unpinned(values[0], pinned, set[str]().union(*(reason.shapes for reason in reasons)) - pinned)
+
+
 def ints_of(value: Value) -> tuple[int, ...]:
     return tuple(int(element) for element in constant_of(value).flat)
 
@@ -57,13 +71,53 @@ def can_be_pinned(value: Value) -> bool:
     return value.constant is not None or _why_unknown(value) is not None
 
 
+def is_input(value: Value) -> bool:
+    """Whether the caller hands in this very tensor, and it is small enough to specialise on."""
+    return (
+        value.producer is None
+        and value.constant is None
+        and not isinstance(value.graph, BodyGraph)
+        and can_be_pinned(value)
+    )
+
+
+def is_switch(condition: Value) -> bool:
+    """Whether a condition follows from shapes and from small inputs that are not floats, and so rarely changes."""
+    if condition.constant is not None:
+        return True
+    reason, graph = _why_unknown(condition), condition.graph
+    if reason is None or isinstance(graph, BodyGraph):
+        return False
+    return not any(is_float(graph.inputs[name].dtype) for name in reason.values)
+
+
+def elements_of(vector: Value) -> list[Value]:
+    """A short tensor as vectors of one element. Those that are known stay so, even if others are data."""
+    if isinstance(vector.op, ops.Concat) and vector.rank == 1:
+        return [element for part in vector.operands for element in elements_of(part)]
+    (count,) = ints_of(vector.graph.sizes([vector.type.size]))
+    vector.graph.checks.require(count <= 2 * MOST_SIZES, f"{count} elements are too many for a shape")
+    return [vector.reshape([count]).narrow(0, position, 1) for position in range(count)]
+
+
+def shape_from(value: Value) -> Shape:
+    """The sizes in an operand. If it is an input they are specialised on, since a 1 among them may broadcast."""
+    return dims_of(value) if is_input(value) else measure(value)
+
+
 def measure(value: Value) -> Shape:
     """The elements of an operand that holds sizes, none negative. Those that are data become fresh symbols."""
     if is_known(value):
         return dims_of(value)
-    count = value.type.size
-    if not isinstance(count, int):
-        (count,) = ints_of(value.graph.sizes([count]))
+    if isinstance(value.op, ops.Concat) and value.rank == 1:
+        return tuple(size for part in value.operands for size in measure(part))
+    if isinstance(value.op, ops.Reshape):
+        return measure(value.operands[0])
+    for user in value.uses:
+        if user and isinstance(user.op, ops.Measure):
+            return user.op.sizes
+    (count,) = ints_of(value.graph.sizes([value.type.size]))
+    value.graph.checks.require(count <= MOST_SIZES, f"{count} elements are too many for a shape")
     sizes = tuple(value.graph.symbol() for _ in range(count))
     value.graph.add_many(ops.Measure(sizes), value.cast(I64))
     return sizes
@@ -82,7 +136,7 @@ def _why_unknown(value: Value) -> Unpinned | None:
             seen.update(fresh)
             pending += fresh
         elif x.constant is None:
-            if x.name not in graph.inputs or (isinstance(x.type.size, int) and x.type.size > MOST_PINNED_ELEMENTS):
+            if x.dtype.hasobject or (isinstance(x.type.size, int) and x.type.size > MOST_PINNED_ELEMENTS):
                 return None
             if x.rank > 1 and not dims.is_static(x.shape):
                 return None

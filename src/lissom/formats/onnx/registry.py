@@ -7,7 +7,8 @@ attributes (see `attributes` for their annotations), and it returns the outputs:
     def gemm(a: Value, b: Value, c: Value | None, *, alpha: float = 1.0, trans_a: bool = False) -> Value: ...
 
 An input annotated `| None` may be left out, and an attribute with a default. A keyword-only parameter annotated
-`Context` is no attribute: it receives the node's surroundings.
+`Context` is no attribute: it receives the node's surroundings. An importer that returns `NotImplemented` leaves the
+node to the standard's function body, or else to the fallback.
 """
 
 from __future__ import annotations
@@ -20,18 +21,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from lissom.errors import UnsupportedError
 from lissom.formats.onnx import importers
 from lissom.formats.onnx.attributes import Attributes
-from lissom.graph import Graph
+from lissom.graph import Graph, Value
 from lissom.ir.guards import OpError
+from lissom.ir.types import ContainerType
 
 if TYPE_CHECKING:
     from lissom.formats.onnx.scope import Scope
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# An input annotated `Value` is a tensor; this one may also be a sequence or an optional.
+AnyValue: TypeAlias = Annotated[Value, "or a container"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class Importer:
     def parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function, eval_str=True).parameters.values())
 
-    def __call__(self, context: Context, inputs: Sequence[object], attributes: Attributes) -> Any:
+    def __call__(self, context: Context, inputs: Sequence[Value | None], attributes: Attributes) -> Any:
         keywords = {
             p.name: context if p.annotation is Context else attributes.read(p.name, p.annotation, p.default)
             for p in self.parameters
@@ -75,18 +80,20 @@ class Importer:
         attributes.check_all_read(context.graph.checks.origin)
         return self.function(*self._arguments(inputs), **keywords)
 
-    def _arguments(self, inputs: Sequence[object]) -> list[object]:
+    def _arguments(self, inputs: Sequence[Value | None]) -> list[Value | None]:
         slots = [p for p in self.parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         slots += [p for p in self.parameters if p.kind is p.VAR_POSITIONAL] * (len(inputs) - len(slots))
         if any(extra is not None for extra in inputs[len(slots) :]):
             raise OpError(f"expected at most {len(slots)} inputs, not {len(inputs)}")
         arguments = [*inputs, *[None] * len(slots)][: len(slots)]
         for position, (slot, argument) in enumerate(zip(slots, arguments, strict=True)):
-            accepted = get_args(slot.annotation) if isinstance(slot.annotation, UnionType) else (slot.annotation,)
+            accepted = (
+                get_args(slot.annotation) if get_origin(slot.annotation) in (Union, UnionType) else (slot.annotation,)
+            )
             if argument is None and NoneType not in accepted:
                 raise OpError(f"input {position} ({slot.name}) is required")
-            if not isinstance(argument, accepted):
-                raise OpError(f"input {position} ({slot.name}) cannot be {argument}")
+            if argument and isinstance(argument.type, ContainerType) and AnyValue not in accepted:
+                raise OpError(f"input {position} ({slot.name}) must be a tensor, not {argument.type}")
         return arguments
 
 

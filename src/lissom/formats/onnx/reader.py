@@ -1,0 +1,100 @@
+"""From an ONNX model to a graph."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from lissom.errors import InputError, ModelError, UnsupportedError
+from lissom.formats.onnx import declarations
+from lissom.formats.onnx.library import Library, opsets_of
+from lissom.formats.onnx.order import defined_names, initializers
+from lissom.formats.onnx.scope import Scope
+from lissom.formats.onnx.tensors import TensorReader
+from lissom.formats.request import Request
+from lissom.formats.sniff import contents
+from lissom.graph import Graph, Value
+from lissom.graph.control import container_input
+from lissom.graph.structure import Unpinned
+from lissom.ir.types import TensorType
+
+
+def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
+    model = source if isinstance(source, onnx.ModelProto) else _parsed(source)
+    if not model.HasField("graph"):
+        raise ModelError(f"{_describe(source)} holds no graph; expected an ONNX or TFLite model")
+    graph = Graph()
+    graph.metadata = {entry.key: entry.value for entry in model.metadata_props}
+    library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None))
+    scope = Scope(graph, library, opsets_of(model))
+    outputs = _output_names(model.graph, request.outputs)
+
+    request.check_inputs([declared.name for declared in model.graph.input])
+    # An input that has an initializer is a constant, unless the caller has another value for it.
+    constants = initializers(model.graph).keys() - request.values.keys()
+    for declared in model.graph.input:
+        if declared.name not in constants:
+            with graph.at(f"input {declared.name!r}"):
+                scope.names[declared.name] = _declare(graph, declared, request)
+    try:
+        for name, value in zip(outputs, scope.run(model.graph, outputs), strict=True):
+            graph.output(name, value)
+    except Unpinned as unpinned:
+        unpinned.outputs = {name: _declared_output(graph, library, name) for name in outputs}
+        raise
+    graph.prune()
+    return graph
+
+
+def _parsed(source: Path | bytes) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(contents(source) if isinstance(source, Path) else source)
+    except DecodeError:
+        raise ModelError(f"{_describe(source)} is damaged, cut short, or not an ONNX or TFLite model") from None
+
+
+def _describe(source: object) -> str:
+    return str(source) if isinstance(source, Path) else "the model"
+
+
+def _output_names(proto: onnx.GraphProto, requested: Sequence[str] | None) -> list[str]:
+    if requested is None:
+        if not proto.output:
+            raise ModelError("the model has no outputs")
+        return [declared.name for declared in proto.output]
+    known = defined_names(proto)
+    for name in requested:
+        if name not in known:
+            similar = difflib.get_close_matches(str(name), map(str, known))
+            hint = f"; similar names are {', '.join(map(repr, similar))}" if similar else ""
+            raise InputError(f"the model has no tensor {name!r}{hint}")
+    return list(requested)
+
+
+def _declare(graph: Graph, declared: onnx.ValueInfoProto, request: Request) -> Value:
+    name = declared.name
+    if not declared.type.HasField("tensor_type"):
+        if name in request.values or name in request.shapes:
+            raise InputError(f"input {name!r} is not a tensor, so neither its shape nor its value can be fixed")
+        return container_input(graph, name, declarations.container_type(declared.type))
+    dtype, shape = declarations.tensor_type(declared.type)
+    if shape is None:
+        if name not in request.values and name not in request.shapes:
+            raise UnsupportedError(f"the model does not give the rank of input {name!r}; fix its shape with `shapes`")
+        shape = [None] * (np.ndim(request.values[name]) if name in request.values else len(request.shapes[name]))
+    return request.declare(graph, name, dtype, shape)
+
+
+def _declared_output(graph: Graph, library: Library, name: str) -> TensorType | None:
+    hint = library.hints.get(name)
+    if hint is None or hint.tensor_type.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        return None
+    dtype, shape = declarations.tensor_type(hint)
+    if shape is None:
+        return None
+    return TensorType(dtype, tuple(dim if isinstance(dim, int) else graph.symbol(dim) for dim in shape))

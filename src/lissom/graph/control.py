@@ -1,0 +1,244 @@
+"""Operators that run graphs: branches and loops."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from lissom import ops
+from lissom.errors import UnsupportedError
+from lissom.graph.graph import Graph
+from lissom.graph.interpreter import interpret
+from lissom.graph.structure import BodyGraph, Unpinned, constant_of
+from lissom.graph.value import Value
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Expr
+from lissom.ir.dtypes import BOOL, I64, Array
+from lissom.ir.guards import Checks, OpError
+from lissom.ir.types import ContainerType, OptionalType, TensorType, common_content, content_of
+from lissom.ops.containers import MakeOptional
+
+# A body, ready to run: from its inputs to its outputs, both in order.
+Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class ControlFlow(ops.Op, ABC):
+    """Each body is a closed graph: what it needs from outside comes last among its inputs, and the operator's."""
+
+    foldable: ClassVar[bool] = False
+
+    bodies: tuple[Graph, ...] = field(repr=False)
+    results: tuple[TensorType, ...] = field(repr=False)
+    # The sizes of results that are only known afterwards.
+    fresh: tuple[Dim, ...] = field(repr=False)
+
+    @property
+    def defines(self) -> tuple[Expr, ...]:
+        return tuple(dim for dim in self.fresh if isinstance(dim, Expr))
+
+    def infer(self, checks: Checks, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.results
+
+    def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
+        return self.run([partial(_interpreted, body) for body in self.bodies], *arrays)
+
+    @abstractmethod
+    def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]: ...
+
+
+@dataclass(frozen=True)
+class If(ControlFlow):
+    """Operands: a condition, the inputs of the body for true, and those of the body for false."""
+
+    def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]:
+        middle = 1 + len(self.bodies[0].inputs)
+        return tuple(bodies[0](arrays[1:middle]) if arrays[0] else bodies[1](arrays[middle:]))
+
+
+@dataclass(frozen=True)
+class Loop(ControlFlow):
+    """Operands: the most turns, whether to start, the `carried` states, and what the body captures.
+
+    The body takes the turn's number, whether to go on, the states and the captures. It gives whether to go on, the
+    next states, and further tensors. The results are the last states, and each further tensor stacked over the turns.
+    """
+
+    carried: int
+
+    def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]:
+        limit, go_on, *rest = arrays
+        states, captured = rest[: self.carried], rest[self.carried :]
+        stacks: list[list[Array]] = [[] for _ in self.results[self.carried :]]
+        for turn in range(int(limit)):
+            if not go_on:
+                break
+            go_on, *results = bodies[0]([np.array(turn, I64), go_on, *states, *captured])
+            states = results[: self.carried]
+            for stack, result in zip(stacks, results[self.carried :], strict=True):
+                stack.append(result)
+        return (*states, *map(_stacked, stacks, self.results[self.carried :]))
+
+
+def container_input(graph: Graph, name: str, known: TensorType) -> Value:
+    value = graph.input(name, known.dtype, ())
+    graph.signature[name] = value.type = known
+    return value
+
+
+class Body:
+    """A graph under construction inside another. Sizes that are equal outside are one symbol inside."""
+
+    def __init__(self, outer: Graph) -> None:
+        self.graph, self.outer = BodyGraph(), outer
+        self.captured: dict[Value, Value] = {}
+        self._inner_dims: dict[Dim, Dim] = {}
+
+    def parameter(self, known: TensorType) -> Value:
+        """An input whose type is given in the outer graph's symbols."""
+        name = str(len(self.graph.inputs))
+        if isinstance(known, ContainerType):
+            return container_input(self.graph, name, known)
+        value = self.graph.input(name, known.dtype, [dim if isinstance(dim, int) else None for dim in known.shape])
+        value.type = known.with_shape(list(map(self._inner_dims.setdefault, known.shape, value.shape)))
+        return value
+
+    def capture(self, value: Value) -> Value:
+        """An outer value as the body sees it. Constants and sizes stay what they are."""
+        if value.constant is not None:
+            return self.graph.constant(value.constant)
+        if isinstance(value.op, ops.Sizes):
+            elements = np.array([self._inner_dim(dim) for dim in value.op.elements], object)
+            return self.graph.sizes(elements.reshape(value.op.shape), value.dtype)
+        if value not in self.captured:
+            self.captured[value] = self.parameter(value.type)
+        return self.captured[value]
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Turn a need for the value or shape of a capture into the same need of the outer graph."""
+        try:
+            with self.graph.at(self.outer.checks.origin):
+                yield
+        except Unpinned as unpinned:
+            for outside, inside in self.captured.items():
+                if inside.name in unpinned.values:
+                    constant_of(outside)
+            shaped = [self.outer_dim(dim) for name in unpinned.shapes for dim in self.graph.inputs[name].shape]
+            constant_of(self.outer.sizes([dim for dim in shaped if dim is not None]))
+            raise UnsupportedError(f"{self.outer.checks.origin}: the body's structure changes as it runs") from None
+
+    def finish(self, results: Sequence[Value]) -> Graph:
+        for position, result in enumerate(results):
+            self.graph.output(str(position), result)
+        self.graph.prune()
+        return self.graph
+
+    def outer_dim(self, dim: Dim) -> Dim | None:
+        """A size in the outer graph's symbols, unless it arises inside."""
+        outside = {name: outer for outer, inner in self._inner_dims.items() if (name := dims.symbol_name(inner))}
+        return dims.substitute(dim, outside) if dims.symbols([dim]) <= outside.keys() else None
+
+    def _inner_dim(self, dim: Dim) -> Dim:
+        if isinstance(dim, Expr) and dim not in self._inner_dims:
+            # A size enters as the shape of an empty tensor.
+            self.capture(self.outer.constant(np.empty((0, 1), BOOL)).expand((0, dim)))
+        return self._inner_dims.get(dim, dim)
+
+
+def branch(condition: Value, *arms: Callable[[Body], Sequence[Value]]) -> Sequence[Value]:
+    """Run the first arm if the condition holds, else the second."""
+    graph = condition.graph
+    bodies = [Body(graph) for _ in arms]
+    results = []
+    for body, arm in zip(bodies, arms, strict=True):
+        with body.building():
+            results.append(arm(body))
+    graph.checks.require(len(results[0]) == len(results[1]), "the branches differ in their number of outputs")
+    pairs = [(_like(a, b.type), _like(b, a.type)) for a, b in zip(*results, strict=True)]
+    fresh: list[Dim] = []
+    types = []
+    for a, b in pairs:
+        shapes = ([body.outer_dim(dim) for dim in x.shape] for body, x in zip(bodies, (a, b), strict=True))
+        types.append(_either(graph, a.type, b.type, *shapes, fresh=fresh))
+    graphs = tuple(body.finish([pair[arm] for pair in pairs]) for arm, body in enumerate(bodies))
+    op = If(graphs, tuple(types), tuple(fresh))
+    return graph.add_many(op, condition.reshape(()), *(x for body in bodies for x in body.captured))
+
+
+def loop(
+    limit: Value, start: Value, states: Sequence[Value], step: Callable[[Body, Sequence[Value]], Sequence[Value]]
+) -> Sequence[Value]:
+    """Repeat `step`, whose arguments and results are those of a `Loop`'s body."""
+    graph, count = limit.graph, len(states)
+    fresh: list[Dim] = []
+    types = [state.type for state in states]
+    # A state may grow from turn to turn, so its type is widened until the body keeps it.
+    while True:
+        body = Body(graph)
+        with body.building():
+            parameters = [body.parameter(known) for known in (TensorType(I64, ()), TensorType(BOOL, ()), *types)]
+            results = list(step(body, parameters))
+            graph.checks.require(len(results) > count, f"the body must give a condition and {count} states")
+            graph.checks.require(results[0].dtype == BOOL, f"a condition must be bool, not {results[0].dtype}")
+            go_on, stacked = results[0].reshape(()), results[1 + count :]
+            following = list(map(_like, results[1:], types))
+        widened = [
+            _either(graph, old, new.type, old.shape, [body.outer_dim(dim) for dim in new.shape], fresh=fresh)
+            for old, new in zip(types, following, strict=True)
+        ]
+        if widened == types:
+            break
+        types = widened
+
+    varying = dims.symbols(fresh)
+    turns = graph.symbol() if stacked else 0
+    for x in stacked:
+        graph.checks.require(not isinstance(x.type, ContainerType), f"cannot stack {x.type}")
+        shape = [body.outer_dim(dim) for dim in x.shape]
+        kept = [_fresh(graph, fresh) if dim is None or dims.symbols([dim]) & varying else dim for dim in shape]
+        types.append(TensorType(x.dtype, (turns, *kept)))
+    op = Loop((body.finish([go_on, *following, *stacked]),), tuple(types), (*fresh, turns), count)
+    return graph.add_many(op, limit.reshape(()), start.reshape(()), *states, *body.captured)
+
+
+def _like(value: Value, other: TensorType) -> Value:
+    """A plain value may stand where an optional one is expected."""
+    if isinstance(other, OptionalType) and not isinstance(value.type, OptionalType):
+        return value.graph.add(MakeOptional(OptionalType(content=content_of(value.type)), (value.type,)), value)
+    return value
+
+
+def _either(graph: Graph, a: TensorType, b: TensorType, *shapes: Sequence[Dim | None], fresh: list[Dim]) -> TensorType:
+    """A type that fits both. Where the `shapes` differ it has a symbol that is among the `fresh` ones."""
+    if isinstance(a, ContainerType) and isinstance(b, ContainerType) and type(a) is type(b):
+        return replace(a, content=common_content(a.content, b.content))
+    if type(a) is not type(b) or a.dtype != b.dtype:
+        raise OpError(f"a result is {a} one way and {b} the other")
+    if a.rank != b.rank:
+        raise UnsupportedError(f"{graph.checks.origin}: a result is {a} or {b}, but its rank cannot depend on the data")
+    pairs = zip(*shapes, strict=True)
+    return a.with_shape([m if m is not None and (m == n or m in fresh) else _fresh(graph, fresh) for m, n in pairs])
+
+
+def _fresh(graph: Graph, fresh: list[Dim]) -> Dim:
+    fresh.append(graph.symbol())
+    return fresh[-1]
+
+
+def _interpreted(body: Graph, arrays: Sequence[Array]) -> list[Array]:
+    return list(interpret(body, dict(zip(body.inputs, arrays, strict=True))).values())
+
+
+def _stacked(parts: Sequence[Array], known: TensorType) -> Array:
+    if not parts:
+        return np.empty([dim if isinstance(dim, int) else 0 for dim in known.shape], known.dtype)
+    if len(shapes := {part.shape for part in parts}) > 1:
+        raise OpError(f"cannot stack results of the shapes {', '.join(map(dims.show, sorted(shapes)))}")
+    return np.stack(parts)
