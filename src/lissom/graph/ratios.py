@@ -77,6 +77,9 @@ def _traced(x: Value, effort: int) -> Array | None:
     op = x.op
     if isinstance(op, ops.Sizes):
         return _mapped(Ratio, np.array(op.elements, object).reshape(op.shape))
+    if isinstance(op, ops.Gather) and len(x.operands) == 2 and (indices := x.operands[1].constant) is not None:
+        table = _traced(x.operands[0], effort - 1)
+        return None if table is None else op.evaluate(table, indices)
     is_arithmetic = isinstance(op, ops.Pointwise) and op.primitive in (*_ARITHMETIC, "cast")
     if not (is_arithmetic or (isinstance(op, Movement) and not op.symbols)):
         return None

@@ -124,23 +124,35 @@ def measure(value: Value) -> Shape:
 
 
 def _why_unknown(value: Value) -> Unpinned | None:
-    graph, values, symbols = value.graph, set(), set[str]()
+    graph, values, symbols = value.graph, set[str](), set[str]()
+    given = dims.symbols(dim for declared in graph.signature.values() for dim in declared.shape)
     pending, seen = [value], {value}
     for x in pending:
-        symbols |= dims.symbols(x.shape)
         if x.producer:
             if not x.producer.op.foldable:
                 return None
-            symbols |= x.producer.op.symbols
-            fresh = [operand for operand in dict.fromkeys(x.operands) if operand not in seen]
-            seen.update(fresh)
-            pending += fresh
         elif x.constant is None:
-            if x.dtype.hasobject or (isinstance(x.type.size, int) and x.type.size > MOST_PINNED_ELEMENTS):
-                return None
-            if x.rank > 1 and not dims.is_static(x.shape):
+            if not _is_small(x):
                 return None
             values.add(x.name)
+        sources = list(x.operands)
+        for name in (dims.symbols(x.shape) | (x.op.symbols if x.op else set())) - symbols:
+            symbols.add(name)
+            if name not in given:
+                if (measured := _measured_from(graph, name)) is None:
+                    return None
+                sources.append(measured)
+        pending += [source for source in dict.fromkeys(sources) if source not in seen]
+        seen.update(sources)
     shapes = {name for name, declared in graph.signature.items() if dims.symbols(declared.shape) & symbols}
-    measured = symbols - dims.symbols(dim for declared in graph.signature.values() for dim in declared.shape)
-    return Unpinned(value, values, shapes - values) if (values or shapes) and not measured else None
+    return Unpinned(value, values, shapes - values) if values or shapes else None
+
+
+def _is_small(x: Value) -> bool:
+    size = x.type.size
+    return not x.dtype.hasobject and (size <= MOST_PINNED_ELEMENTS if isinstance(size, int) else x.rank == 1)
+
+
+def _measured_from(graph: Graph, name: str) -> Value | None:
+    measures = (node for node in reversed(graph.nodes) if isinstance(node.op, ops.Measure))
+    return next((node.inputs[0] for node in measures if name in node.op.symbols), None)

@@ -101,8 +101,9 @@ class ConcatSequence(ContainerOp):
     new_axis: bool
 
     def evaluate(self, sequence: Array) -> Array:
+        parts = list(sequence[()])
         try:
-            return self.checked((np.stack if self.new_axis else np.concatenate)(sequence[()], self.axis))
+            return self.checked(np.stack(parts, self.axis) if self.new_axis else np.concatenate(parts, self.axis))
         except ValueError as error:
             raise OpError(str(error)) from None
 

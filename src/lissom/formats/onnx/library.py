@@ -54,7 +54,7 @@ def standard_function(schema: OpSchema, node: NodeProto, opset: int, types: Sequ
         body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
             version, node.SerializeToString(), [known.SerializeToString() for known in types]
         )
-    function = FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
     function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return function
 

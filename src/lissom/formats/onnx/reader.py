@@ -52,10 +52,12 @@ def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
 
 
 def _parsed(source: Path | bytes) -> onnx.ModelProto:
+    model = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(contents(source) if isinstance(source, Path) else source)
+        model.ParseFromString(contents(source) if isinstance(source, Path) else source)
     except DecodeError:
         raise ModelError(f"{_describe(source)} is damaged, cut short, or not an ONNX or TFLite model") from None
+    return model
 
 
 def _describe(source: object) -> str:

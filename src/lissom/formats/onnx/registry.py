@@ -20,7 +20,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from types import NoneType, UnionType
+from types import NoneType, NotImplementedType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from lissom.errors import UnsupportedError
@@ -37,6 +37,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # An input annotated `Value` is a tensor; this one may also be a sequence or an optional.
 AnyValue: TypeAlias = Annotated[Value, "or a container"]
+Results: TypeAlias = Value | Sequence[Value | None]
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,16 @@ class Context:
 
 @dataclass(frozen=True)
 class Importer:
-    function: Callable[..., Any]
+    function: Callable[..., Results | NotImplementedType]
     since: int
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function, eval_str=True).parameters.values())
 
-    def __call__(self, context: Context, inputs: Sequence[Value | None], attributes: Attributes) -> Any:
+    def __call__(
+        self, context: Context, inputs: Sequence[Value | None], attributes: Attributes
+    ) -> Results | NotImplementedType:
         keywords = {
             p.name: context if p.annotation is Context else attributes.read(p.name, p.annotation, p.default)
             for p in self.parameters

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import NotImplementedType
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
@@ -21,7 +22,7 @@ from lissom.formats.onnx.library import (
     standard_function,
 )
 from lissom.formats.onnx.order import initializers, label_of, needed_nodes
-from lissom.formats.onnx.registry import Context
+from lissom.formats.onnx.registry import Context, Results
 from lissom.graph import Graph, Value
 from lissom.graph.control import Body
 from lissom.ir.guards import OpError
@@ -118,13 +119,12 @@ class Scope:
                 raise OpError(f"there is no output {position} ({name!r})")
             self._define(name, result)
 
-    def _lower(self, node: NodeProto, inputs: Sequence[Value | None]) -> Value | Sequence[Value | None]:
+    def _lower(self, node: NodeProto, inputs: Sequence[Value | None]) -> Results:
         opset = opset_for(node, self.opsets)
         if importer := self.library.importer(node, self.opsets):
             context = Context(self.graph, node.op_type, opset, tuple(map(bool, node.output)), self)
-            results: Value | Sequence[Value | None]
             results = importer(context, inputs, Attributes(node.attribute, self.library.tensors))
-            if results is not NotImplemented:
+            if not isinstance(results, NotImplementedType):
                 return results
         elif function := self.library.local_function(node):
             return self._call(function, node, inputs)

@@ -29,10 +29,8 @@ def cast(x: Value, *, to: DType, saturate: bool = True, round_mode: RoundMode = 
     if dtypes.is_float(to) and to.itemsize == 1:
         x = x if x.dtype == F64 else x.cast(F32)
         if saturate:
-            largest = float(ml_dtypes.finfo(to).max)
+            largest = float(ml_dtypes.finfo(to).max)  # type: ignore[no-untyped-call]
             x = pointwise("clip", x, -largest, largest)
-    elif _is_narrow_integer(to) or _is_narrow_integer(x.dtype):
-        x = x.cast(I32) if _is_narrow_integer(x.dtype) or dtypes.is_float(x.dtype) else x
     return x.cast(to)
 
 
@@ -45,10 +43,6 @@ def cast_like(x: Value, like: Value, *, saturate: bool = True, round_mode: Round
 def bit_cast(x: Value, *, to: DType) -> Value:
     x.graph.checks.require(not (to.hasobject or x.dtype.hasobject), "strings have no bit pattern")
     return _reinterpreted(x, to)
-
-
-def _is_narrow_integer(dtype: DType) -> bool:
-    return dtypes.is_integer(dtype) and dtype.kind not in "iu"
 
 
 def _reinterpreted(x: Value, to: DType) -> Value:

@@ -8,10 +8,11 @@ from lissom import ops
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise, structure
-from lissom.ir.dtypes import I64
+from lissom.ir import dtypes
+from lissom.ir.dtypes import F64, I64, U64
 from lissom.ir.types import replace_at
 
-Reduction: TypeAlias = Literal["none", "add", "sub", "mul", "min", "max"]
+Reduction: TypeAlias = Literal["none", "add", "mean", "mul", "min", "max"]
 
 
 @importer("Gather")
@@ -95,6 +96,11 @@ def _with_static_depth(indices: Value) -> Value:
 
 
 def _scatter(data: Value, updates: Value, indices: list[Value], reduction: Reduction) -> Value:
-    if reduction == "sub":
-        updates, reduction = -updates, "add"
-    return data.graph.add(ops.Scatter("replace" if reduction == "none" else reduction), data, updates, *indices)
+    if reduction != "mean":
+        return data.graph.add(ops.Scatter("replace" if reduction == "none" else reduction), data, updates, *indices)
+    is_float = dtypes.is_float(data.dtype)
+    wide = F64 if is_float else I64 if dtypes.is_signed(data.dtype) else U64
+    one = data.graph.constant(1, wide)
+    total = _scatter(data.cast(wide), updates.cast(wide), indices, "add")
+    count = _scatter(one.expand(data.shape), one.expand(updates.shape), indices, "add")
+    return pointwise("div" if is_float else "floor_div", total, count).cast(data.dtype)

@@ -26,11 +26,12 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Value:
-    node.require(a.rank == b.rank == 2, f"cannot multiply {a.type} by {b.type}: both must be matrices")
-    product = _scaled((a.transpose((1, 0)) if trans_a else a) @ (b.transpose((1, 0)) if trans_b else b), alpha)
+    node.require(a.rank > 0 and b.rank == 2, f"cannot multiply {a.type} by {b.type}")
+    rows = a.move_axis(-1, -2) if trans_a and a.rank > 1 else a
+    product = _scaled(rows @ (b.transpose((1, 0)) if trans_b else b), alpha)
     if c is None or beta == 0:
         return product
-    node.require(c.rank <= 2, f"cannot add {c.type} to a matrix")
+    node.require(c.rank <= product.rank, f"cannot add {c.type} to {product.type}")
     return product + _scaled(c, beta)
 
 

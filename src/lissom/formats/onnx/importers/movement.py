@@ -108,8 +108,8 @@ def _even_parts(length: Dim, count: int) -> list[Dim]:
 
 @importer("Slice")
 def slice_1(x: Value, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None) -> Value:
-    bounds = (None if ints is None else x.graph.constant(ints, I64) for ints in (starts, ends, axes))
-    return slice_(x, *bounds, None)  # type: ignore[arg-type, call-arg]
+    firsts, lasts = x.graph.constant(starts, I64), x.graph.constant(ends, I64)
+    return slice_(x, firsts, lasts, None if axes is None else x.graph.constant(axes, I64), None)
 
 
 @importer("Slice", since=10)
@@ -124,7 +124,11 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None, steps: Valu
     )
     for axis, start, end, step in zip(along, firsts, lasts, strides, strict=True):
         if structure.is_known(start) and structure.is_known(end):
-            x = build.slice_axis(x, axis, structure.dims_of(start)[0], structure.dims_of(end)[0], step)
+            (first,), (last,) = structure.dims_of(start), structure.dims_of(end)
+            if step < 0 and isinstance(first, int) and first < 0:
+                # Unlike in Python, a backward slice that starts before the axis still takes element 0.
+                first = dims.maximum(first + x.shape[axis], 0) if first > -(2**31) else 0
+            x = build.slice_axis(x, axis, first, last, step)
         else:
             x = _measured_slice(x, axis, start.cast(I64), end.cast(I64), step)
     return x
@@ -133,8 +137,9 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None, steps: Valu
 def _measured_slice(x: Value, axis: int, start: Value, end: Value, step: int) -> Value:
     x.graph.checks.require(step != 0, "a slice's step cannot be 0")
     length = x.graph.sizes([x.shape[axis]])
-    low, high = (0, length) if step > 0 else (-1, length - 1)
-    start, end = (pointwise("clip", build.where(i < 0, i + length, i), low, high) for i in (start, end))
+    high = length if step > 0 else length - 1
+    start, end = (build.where(bound < 0, bound + length, bound) for bound in (start, end))
+    start, end = pointwise("clip", start, 0, high), pointwise("clip", end, 0 if step > 0 else -1, high)
     count = pointwise("max", -pointwise("floor_div", start - end, step), 0)
     return x.narrow(axis, structure.measure(pointwise("max", start, 0))[0], structure.measure(count)[0], step)
 

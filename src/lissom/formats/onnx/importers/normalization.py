@@ -10,7 +10,7 @@ from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise, structure
-from lissom.ir.dtypes import F32, DType
+from lissom.ir.dtypes import F32, F64, DType
 
 
 @importer("BatchNormalization", since=7)
@@ -123,13 +123,11 @@ def dropout_7(x: Value, *, node: Context, ratio: float = 0.5) -> list[Value]:
 def dropout(
     x: Value, ratio: Value | None, training_mode: Value | None, *, node: Context, seed: int | None = None
 ) -> list[Value]:
-    if (
-        training_mode
-        and structure.constant_of(training_mode).any()
-        and (not ratio or structure.constant_of(ratio).any())
-    ):
-        return NotImplemented  # type: ignore[no-any-return]
-    return dropout_7(x, node=node)
+    if not (training_mode and structure.constant_of(training_mode).any()):
+        return dropout_7(x, node=node)
+    share = (ratio or node.graph.constant(0.5)).reshape(()).cast(F64)
+    kept = node.graph.add(ops.Random("uniform", F64, seed), x) >= share
+    return [build.where(kept, x / (1 - share).cast(x.dtype), 0), kept]
 
 
 def _normalized(x: Value, axes: Iterable[int], epsilon: float, centred: bool = True) -> Value:

@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
+from lissom import ops
 from lissom.formats.onnx.registry import importer
 from lissom.graph import Value, build, pointwise, structure
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.padding import PaddingMode, Widths, no_widths, padding_mode
+from lissom.ir.dtypes import I64
+from lissom.ir.padding import Padding, Widths, no_widths, padding_mode
 
 Mode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
 
 
 @importer("Pad", since=2)
 def pad_2(x: Value, *, pads: Sequence[int], mode: Mode = "constant", value: float = 0.0) -> Value:
-    return build.pad(x, _widths(x, pads, range(x.rank)), padding_mode(mode), value)
+    return pad(x, x.graph.constant(pads, I64), x.graph.constant(value).cast(x.dtype), None, mode=mode)
 
 
 @importer("Pad", since=11)
 def pad(x: Value, pads: Value, value: Value | None, axes: Value | None, *, mode: Mode = "constant") -> Value:
     structure.pin(*filter(None, [axes]), *filter(structure.is_input, [pads]))
     widths = _widths(x, _signed_sizes(pads), structure.ints_of(axes) if axes else range(x.rank))
-    if mode != "constant" or value is None or value.type.size == 0:
-        nothing: Any = "" if x.dtype.hasobject else 0
-        return build.pad(x, widths, padding_mode(mode), nothing)
-    if value.scalar is not None:
-        return build.pad(x, widths, PaddingMode.CONSTANT, value.scalar)
-    is_inside = build.pad(x.graph.constant(True).expand(x.shape), widths)
-    return build.where(is_inside, build.pad(x, widths), value.reshape(()))
+    if mode != "constant":
+        return build.pad(x, widths, padding_mode(mode))
+    if value is None or value.type.size == 0:
+        value = x.graph.constant("" if x.dtype.hasobject else 0, x.dtype)
+    return _filled(x, widths, value)
 
 
 @importer("CenterCropPad")
@@ -39,6 +39,18 @@ def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] | None = None
     growth = [size - x.shape[axis] for axis, size in zip(along, sizes, strict=True)]
     before = [dims.maximum(cells, 0) // 2 - dims.maximum(-cells, 0) // 2 for cells in growth]
     return build.pad(x, _widths(x, [*before, *(a - b for a, b in zip(growth, before, strict=True))], along))
+
+
+def _filled(x: Value, widths: Widths, value: Value) -> Value:
+    """Pad, then crop: a negative width may eat into the other side's padding."""
+    added = tuple((dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in widths)
+    if value.scalar is not None:
+        x = build.pad(x, added, value=value.scalar)
+    elif added != no_widths(x.rank):
+        x = x.graph.add(ops.Pad(Padding(added)), x, value.reshape([1] * x.rank))
+    for axis, ((before, after), (front, back)) in enumerate(zip(widths, added, strict=True)):
+        x = x.narrow(axis, front - before, x.shape[axis] + before - front + after - back)
+    return x
 
 
 def _signed_sizes(pads: Value) -> Sequence[Dim]:
