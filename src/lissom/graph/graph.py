@@ -18,7 +18,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
 from lissom.ir.dtypes import I64, Array, DType
 from lissom.ir.guards import Checks, OpError
-from lissom.ir.types import TensorType
+from lissom.ir.types import Perm, TensorType, inverse, permute
 
 # A rule gives what should replace a node's results, or None to leave the node alone.
 Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
@@ -158,6 +158,26 @@ class Graph:
             copy.output(name, twin(value))
         copy.prune()
         return copy
+
+    def become(self, other: Graph) -> None:
+        """Take over another graph's contents."""
+        for node in self.nodes:
+            # Values and nodes refer to each other, so weights would wait for the cycle collector.
+            node.inputs = ()
+        self.__dict__ = other.__dict__
+        for node in self.nodes:
+            for value in (*node.inputs, *node.outputs):
+                value.graph = self
+        for value in (*self.inputs.values(), *self.outputs.values()):
+            value.graph = self
+
+    def transpose_input(self, name: str, perm: Perm) -> None:
+        """Have callers feed an input transposed by `perm`."""
+        old, declared = self.inputs[name], self.signature[name]
+        self.signature[name] = declared.with_shape(permute(declared.shape, perm))
+        self.inputs[name] = Value(self, old.type.with_shape(permute(old.shape, perm)), name=name)
+        self._replace(old, self.inputs[name].transpose(inverse(perm)))
+        self.nodes.insert(0, self.nodes.pop())
 
     def _replace(self, old: Value, new: Value) -> None:
         assert (old.dtype, old.rank) == (new.dtype, new.rank), f"{new} cannot stand for {old}"

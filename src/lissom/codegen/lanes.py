@@ -1,0 +1,43 @@
+"""Moving values between the lanes of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from lissom.codegen.values import Val
+
+# Shuffles within groups of this many bytes are cheap on every target.
+_GROUP_BYTES = 16
+
+
+def across(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
+    """Combine a vector's lanes into a scalar, by halves."""
+    while vector.lanes and vector.lanes > 1:
+        lanes, half = list(range(vector.lanes)), vector.lanes // 2
+        vector = combine(vector.shuffle(lanes[:half]), vector.shuffle(lanes[half:]))
+    return vector.lane(0)
+
+
+def transposed(rows: Sequence[Val]) -> list[Val]:
+    """Transpose a square of vectors: the elements within each group, and then the groups."""
+    square = list(rows)
+    group = min(len(rows), _GROUP_BYTES // rows[0].dtype.itemsize)
+    for unit, reach in ((1, group), (group, len(rows))):
+        for _ in range((reach // unit).bit_length() - 1):
+            square = _riffled(square, unit, reach)
+    return square
+
+
+def _riffled(square: list[Val], unit: int, reach: int) -> list[Val]:
+    """Interleave the two halves of every `reach` rows, `unit` elements at a time."""
+
+    def source(position: int) -> tuple[int, int]:
+        block, within = divmod(position, reach)
+        pair, half = divmod(within // unit, 2)
+        return block * reach + pair * unit + position % unit, half
+
+    size, result = len(square), []
+    for row, half in map(source, range(size)):
+        picks = [side * size + lane + half * reach // 2 for lane, side in map(source, range(size))]
+        result.append(square[row].shuffle(picks, square[row + reach // 2]))
+    return result

@@ -1,0 +1,142 @@
+"""Addresses in generated code. A load or store touches the elements of its span, and not a byte more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lissom.codegen.values import Flag, Index, Number, Val, llvm_type
+from lissom.ir.dtypes import BOOL, I32, U8, DType
+
+if TYPE_CHECKING:
+    from lissom.codegen.emitter import Emitter
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """`count` elements from `start`, in the first lanes of a vector of `lanes`. There is at least one."""
+
+    start: Index
+    count: Index
+    lanes: int
+
+    @classmethod
+    def whole(cls, start: Index, lanes: int) -> Span:
+        return cls(start, lanes, lanes)
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.count, int) and self.count == self.lanes
+
+    def at(self, start: Index) -> Span:
+        return Span(start, self.count, self.lanes)
+
+    def mask(self, k: Emitter) -> Val:
+        return k.iota(I32, self.lanes) < (self.count if isinstance(self.count, int) else self.count.to(I32))
+
+    def keep(self, vector: Val, fill: Number) -> Val:
+        """The vector with `fill` in its unused lanes."""
+        return vector if self.is_whole else vector.k.select(self.mask(vector.k), vector, fill)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Pointer:
+    k: Emitter
+    dtype: DType
+    ref: str
+
+    def __str__(self) -> str:
+        return f"ptr {self.ref}"
+
+    def __add__(self, elements: Index) -> Pointer:
+        if isinstance(elements, int) and elements == 0:
+            return self
+        offset = f"i64 {elements}" if isinstance(elements, int) else elements
+        return Pointer(self.k, self.dtype, self.k.pure(f"getelementptr {self._type(None)}, {self}, {offset}"))
+
+    def __getitem__(self, index: Index) -> Val:
+        return (self + index)._read(None)
+
+    def __setitem__(self, index: Index, value: Number) -> None:
+        (self + index)._write(self.k.lift(value, self.dtype))
+
+    def of(self, dtype: DType) -> Pointer:
+        return Pointer(self.k, dtype, self.ref)
+
+    def follow(self, dtype: DType) -> Pointer:
+        """The pointer that is stored here."""
+        return Pointer(self.k, dtype, self.k.instruction(f"load ptr, {self}, align 8"))
+
+    def point_to(self, target: Pointer) -> None:
+        self.k.emit(f"store {target}, {self}, align 8")
+
+    def unless(self, condition: Flag, other: Pointer) -> Pointer:
+        """This pointer, or `other` if the condition holds."""
+        if isinstance(condition, bool):
+            return other if condition else self
+        return Pointer(self.k, self.dtype, self.k.pure(f"select {condition}, {other}, {self}"))
+
+    def vector(self, start: Index, lanes: int) -> Val:
+        return (self + start)._read(lanes)
+
+    def load(self, span: Span, stride: Index = 1) -> Val:
+        """The span's elements, `stride` apart. Unused lanes hold some defined value."""
+        k, lanes, count = self.k, span.lanes, span.count
+        if isinstance(stride, int) and stride == 0:
+            return k.splat(self[0], lanes)
+        first = self + span.start * stride
+        if isinstance(stride, Val) or stride != 1:
+            return k.vector([first[k.minimum(lane, count - 1) * stride] for lane in range(lanes)])
+        if isinstance(count, int):
+            vector = first._read(count)
+            return vector if count == lanes else vector.shuffle([min(lane, count) for lane in range(lanes)])
+        zeros = k.constant(0, self._stored, lanes)
+        loaded = k.intrinsic(f"masked.load.{k.suffix(zeros)}.p0", zeros.type, first._aligned, span.mask(k), zeros)
+        return Val(k, self._stored, lanes, loaded).to(self.dtype)
+
+    def store(self, span: Span, vector: Val, stride: Index = 1) -> None:
+        k, count = self.k, span.count
+        first, vector = self + span.start * stride, k.splat(vector, span.lanes)
+        if isinstance(stride, Val) or stride != 1:
+            # Backwards, so that the last used lane overwrites the unused ones that are clamped onto it.
+            for lane in reversed(range(count if isinstance(count, int) else span.lanes)):
+                first[k.minimum(lane, count - 1) * stride] = vector.lane(lane)
+        elif isinstance(count, int):
+            first._write(vector if span.is_whole else vector.shuffle(list(range(count))))
+        else:
+            stored = vector.to(self._stored)
+            k.intrinsic(f"masked.store.{k.suffix(stored)}.p0", "void", stored, first._aligned, span.mask(k))
+
+    def prefetch(self, into_l1: bool = False, write: bool = False) -> None:
+        """Ask for this cache line. Any address will do, since a prefetch never faults."""
+        self.k.intrinsic("prefetch.p0", "void", self, f"i32 {int(write)}", f"i32 {3 if into_l1 else 2}", "i32 1")
+
+    def load_atomic(self) -> Val:
+        return Val(self.k, self.dtype, None, self.k.instruction(f"load atomic i64, {self} acquire, align 8"))
+
+    def store_atomic(self, value: Index) -> None:
+        self.k.emit(f"store atomic {self.k.lift(value, self.dtype)}, {self} release, align 8")
+
+    def add_atomic(self, amount: Index) -> Val:
+        """Add, and give the value from before."""
+        added = f"atomicrmw add {self}, {self.k.lift(amount, self.dtype)} acq_rel, align 8"
+        return Val(self.k, self.dtype, None, self.k.instruction(added))
+
+    @property
+    def _stored(self) -> DType:
+        return U8 if self.dtype == BOOL else self.dtype
+
+    @property
+    def _aligned(self) -> str:
+        return f"ptr align {self.dtype.itemsize} {self.ref}"
+
+    def _type(self, lanes: int | None) -> str:
+        return llvm_type(self._stored, lanes)
+
+    def _read(self, lanes: int | None) -> Val:
+        loaded = self.k.instruction(f"load {self._type(lanes)}, {self}, align {self.dtype.itemsize}")
+        return Val(self.k, self._stored, lanes, loaded).to(self.dtype)
+
+    def _write(self, value: Val) -> None:
+        assert value.dtype == self.dtype, f"cannot store {value.dtype} as {self.dtype}"
+        self.k.emit(f"store {value.to(self._stored)}, {self}, align {self.dtype.itemsize}")

@@ -1,0 +1,38 @@
+"""The few things that each architecture spells in its own way."""
+
+from __future__ import annotations
+
+from lissom.codegen.emitter import Emitter
+from lissom.codegen.values import Val
+from lissom.ir.dtypes import I32, I64
+
+
+def pause(k: Emitter) -> None:
+    """Tell the core that this is a waiting loop."""
+    if k.target.is_x86:
+        k.intrinsic("x86.sse2.pause", "void")
+    else:
+        k.intrinsic("aarch64.hint", "void", "i32 1")
+
+
+def float_mode(k: Emitter) -> Val:
+    """This thread's floating-point control word."""
+    if not k.target.is_x86:
+        return Val(k, I64, None, k.intrinsic("aarch64.get.fpcr", "i64"))
+    word = k.local(I32, 1)
+    k.intrinsic("x86.sse.stmxcsr", "void", word)
+    return word[0].to(I64)
+
+
+def set_float_mode(k: Emitter, mode: Val) -> None:
+    if k.target.is_x86:
+        word = k.local(I32, 1)
+        word[0] = mode.to(I32)
+        k.intrinsic("x86.sse.ldmxcsr", "void", word)
+    else:
+        k.intrinsic("aarch64.set.fpcr", "void", mode)
+
+
+def with_denormals(mode: Val, flushed: bool) -> Val:
+    bits = 0x8040 if mode.k.target.is_x86 else 1 << 24
+    return mode | bits if flushed else mode & ~bits

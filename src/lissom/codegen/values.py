@@ -1,0 +1,190 @@
+"""Scalars and vectors in generated code. Arithmetic on them emits instructions."""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from lissom.ir.dtypes import BOOL, DType
+
+if TYPE_CHECKING:
+    from lissom.codegen.emitter import Emitter
+
+# What is known while generating code stays a Python value, so it costs nothing and can steer the generator.
+Index: TypeAlias = "int | Val"
+Flag: TypeAlias = "bool | Val"
+Number: TypeAlias = "float | Val"
+
+
+def scalar_type(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
+    return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
+
+
+def llvm_type(dtype: DType, lanes: int | None) -> str:
+    return scalar_type(dtype) if lanes is None else f"<{lanes} x {scalar_type(dtype)}>"
+
+
+def literal(value: float, dtype: DType) -> str:
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return "0x" + struct.pack(">d", dtype.type(value)).hex().upper()
+    return str(bool(value)).lower() if dtype == BOOL else str(int(value))
+
+
+class Val:
+    """A scalar (`lanes` is None) or a vector. A scalar or a Python number beside a vector is broadcast.
+
+    `//` and `%` are for indices: neither operand may be negative.
+    """
+
+    __slots__ = ("dtype", "k", "lanes", "ref")
+    __array_ufunc__ = None
+
+    def __init__(self, k: Emitter, dtype: DType, lanes: int | None, ref: str) -> None:
+        self.k, self.dtype, self.lanes, self.ref = k, dtype, lanes, ref
+
+    @property
+    def type(self) -> str:
+        return llvm_type(self.dtype, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time value cannot steer the generator; use Emitter.when or Emitter.select")
+
+    def like(self, instruction: str, dtype: DType | None = None) -> Val:
+        """The result of a pure instruction that keeps the lanes."""
+        return Val(self.k, self.dtype if dtype is None else dtype, self.lanes, self.k.pure(instruction))
+
+    def binary(self, opcode: str, other: Number, swap: bool = False) -> Val:
+        a, b = self.k.unify(other, self) if swap else self.k.unify(self, other)
+        return a.like(f"{opcode} {a}, {b.ref}")
+
+    def compare(self, relation: str, other: Number) -> Val:
+        a, b = self.k.unify(self, other)
+        if a.is_float:
+            return a.like(f"fcmp {'une' if relation == 'ne' else 'o' + relation} {a}, {b.ref}", BOOL)
+        sign = "" if relation in ("eq", "ne") else "s" if a.dtype.kind == "i" else "u"
+        return a.like(f"icmp {sign}{relation} {a}, {b.ref}", BOOL)
+
+    def equals(self, other: Number) -> Val:
+        return self.compare("eq", other)
+
+    def differs(self, other: Number) -> Val:
+        return self.compare("ne", other)
+
+    def bits_as(self, dtype: DType) -> Val:
+        same = scalar_type(dtype) == scalar_type(self.dtype)
+        return Val(self.k, dtype, self.lanes, self.ref) if same else self._converted("bitcast", dtype)
+
+    def to(self, dtype: DType) -> Val:
+        """Convert as C does. A float outside an integer's range gives some integer."""
+        if dtype == self.dtype:
+            return self
+        if dtype == BOOL:
+            return self.differs(0)
+        signed, grows = self.dtype.kind == "i", dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
+        if self.is_float and dtype.kind == "f":
+            return self._converted("fpext" if grows else "fptrunc", dtype)
+        if self.is_float:
+            # Narrow and unsigned types wrap around, as they do in NumPy.
+            wide = np.dtype("i4" if dtype.itemsize < 4 else "i8" if dtype == np.uint32 else dtype)
+            whole = self._converted("fptosi" if wide.kind == "i" else "fptoui", wide)
+            return whole.like(f"freeze {whole}").to(dtype)
+        if dtype.kind == "f":
+            return self._converted("sitofp" if signed else "uitofp", dtype)
+        if grows:
+            return self._converted("sext" if signed else "zext", dtype)
+        return self.bits_as(dtype) if dtype.itemsize == self.dtype.itemsize else self._converted("trunc", dtype)
+
+    def shuffle(self, picks: list[int], other: Val | None = None) -> Val:
+        """Pick lanes; those of `other`, zeros by default, are numbered after this vector's."""
+        second = f"{self.type} zeroinitializer" if other is None else other
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return Val(self.k, self.dtype, len(picks), self.k.pure(f"shufflevector {self}, {second}, {mask}"))
+
+    def lane(self, index: int) -> Val:
+        return Val(self.k, self.dtype, None, self.k.pure(f"extractelement {self}, i32 {index}"))
+
+    def __add__(self, other: Number) -> Val:
+        return self if self._is_neutral(other, 0) else self.binary("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Number) -> Val:
+        return self if self._is_neutral(other, 0) else self.binary("fsub" if self.is_float else "sub", other)
+
+    def __rsub__(self, other: Number) -> Val:
+        return self.binary("fsub" if self.is_float else "sub", other, swap=True)
+
+    def __mul__(self, other: Number) -> Val:
+        return self if self._is_neutral(other, 1) else self.binary("fmul" if self.is_float else "mul", other)
+
+    def __truediv__(self, other: Number) -> Val:
+        return self.binary("fdiv", other)
+
+    def __rtruediv__(self, other: Number) -> Val:
+        return self.binary("fdiv", other, swap=True)
+
+    def __floordiv__(self, other: Index) -> Val:
+        return self if self._is_neutral(other, 1) else self.binary("udiv", other)
+
+    def __rfloordiv__(self, other: Index) -> Val:
+        return self.binary("udiv", other, swap=True)
+
+    def __mod__(self, other: Index) -> Val:
+        return self.binary("urem", other)
+
+    def __rmod__(self, other: Index) -> Val:
+        return self.binary("urem", other, swap=True)
+
+    def __neg__(self) -> Val:
+        return self.like(f"fneg {self}") if self.is_float else 0 - self
+
+    def __and__(self, other: Index) -> Val:
+        return self if other is True else self.binary("and", other)
+
+    def __or__(self, other: Index) -> Val:
+        return self if other is False else self.binary("or", other)
+
+    def __xor__(self, other: Index) -> Val:
+        return self.binary("xor", other)
+
+    def __invert__(self) -> Val:
+        return self ^ -1
+
+    def __lshift__(self, other: Index) -> Val:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Index) -> Val:
+        return self.binary("ashr" if self.dtype.kind == "i" else "lshr", other)
+
+    def __lt__(self, other: Number) -> Val:
+        return self.compare("lt", other)
+
+    def __le__(self, other: Number) -> Val:
+        return self.compare("le", other)
+
+    def __gt__(self, other: Number) -> Val:
+        return self.compare("gt", other)
+
+    def __ge__(self, other: Number) -> Val:
+        return self.compare("ge", other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __rand__ = __and__
+    __ror__ = __or__
+
+    def _is_neutral(self, other: Number, neutral: int) -> bool:
+        return isinstance(other, int) and other == neutral and not self.is_float
+
+    def _converted(self, opcode: str, dtype: DType) -> Val:
+        return self.like(f"{opcode} {self} to {llvm_type(dtype, self.lanes)}", dtype)

@@ -1,0 +1,79 @@
+"""Laying out memory: the arena that intermediate tensors take turns in, and the block of weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from lissom.codegen.target import CACHE_LINE
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import Array
+from lissom.kernels.site import Launch
+from lissom.kernels.view import Buffer
+from lissom.runtime import memory
+
+# Between slots, so that tensors of round sizes do not compete for the same sets of the cache.
+STAGGER = 9 * CACHE_LINE
+
+
+def plan_arena(launches: Sequence[Launch], nominal: Callable[[Dim], int]) -> tuple[dict[Buffer, Dim], Dim]:
+    """Give each temporary's offset, and the arena's size.
+
+    Buffers that are never alive together share a slot as large as the largest of them, which holds for any sizes.
+    """
+    last_use = {buffer: step for step, launch in enumerate(launches) for buffer in _temporaries(launch)}
+    slot_of: dict[Buffer, int] = {}
+    sizes: list[dict[Dim, None]] = []
+    likely: list[int] = []
+    free: list[int] = []
+    for step, launch in enumerate(launches):
+        buffers = _temporaries(launch)
+        for buffer in sorted((b for b in buffers if b not in slot_of), key=lambda b: -nominal(b.nbytes)):
+            need = nominal(buffer.nbytes)
+            if free:
+                # The tightest fit, else the least growth; of equals the latest freed, which is likeliest cached.
+                slot = min(reversed(free), key=lambda slot: (likely[slot] < need, abs(likely[slot] - need)))
+                free.remove(slot)
+            else:
+                slot = len(sizes)
+                sizes.append({})
+                likely.append(0)
+            slot_of[buffer], likely[slot] = slot, max(likely[slot], need)
+            sizes[slot][buffer.nbytes] = None
+        free += [slot_of[buffer] for buffer in buffers if last_use[buffer] == step]
+    offsets: list[Dim] = [0]
+    for candidates in sizes:
+        offsets.append(offsets[-1] + _whole_lines(dims.maximum(*candidates)) + STAGGER)
+    return {buffer: offsets[slot] for buffer, slot in slot_of.items()}, offsets[-1]
+
+
+class Weights:
+    """The constants that kernels read, in the order of first use, so that prefetching runs on from one to the next."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[Buffer, int] = {}
+        self._size = 0
+
+    def offset(self, buffer: Buffer) -> int:
+        if buffer not in self._offsets:
+            self._offsets[buffer] = self._size
+            self._size += dims.static(_whole_lines(buffer.nbytes))
+        return self._offsets[buffer]
+
+    def gather(self) -> Array:
+        """Move the constants into one block, freeing each as it goes."""
+        block = memory.allocate(self._size)
+        for buffer, offset in self._offsets.items():
+            data, buffer.data = buffer.data, None
+            assert data is not None
+            block[offset : offset + data.nbytes].view(data.dtype).reshape(data.shape)[...] = data
+        return block
+
+
+def _temporaries(launch: Launch) -> Iterable[Buffer]:
+    buffers = dict.fromkeys(argument.buffer for argument in launch.arguments)
+    return [buffer for buffer in buffers if buffer and buffer.data is None and not buffer.external]
+
+
+def _whole_lines(nbytes: Dim) -> Dim:
+    return dims.ceildiv(nbytes, CACHE_LINE) * CACHE_LINE

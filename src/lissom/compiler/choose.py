@@ -1,0 +1,84 @@
+"""Which kernel computes which operator. One that gets none runs by its NumPy meaning, as a host step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from lissom import ops
+from lissom.codegen import Target
+from lissom.ir import dims
+from lissom.ir.dtypes import BOOL, F32, F64, DType
+from lissom.ir.types import TensorType
+from lissom.kernels import arithmetic, border, conv, conv_transpose, gather, matmul, pointwise, reduce, resize, sliding
+from lissom.kernels.arithmetic import is_native
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.view import View
+
+# Called as generator(site, op, sink, *operands), with a tuple of sinks if there are several results.
+Generator = Callable[..., None]
+
+
+def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
+    dtype = operands[0].dtype if operands else None
+    is_number = dtype is not None and is_native(dtype) and dtype != BOOL
+    match op:
+        case ops.MatMul() if is_number:
+            return matmul.matmul
+        case ops.Conv(channels_last=True) if is_number and dims.is_static(operands[1].shape):
+            return _conv
+        case ops.ConvTranspose(channels_last=True) if is_number and dims.is_static(operands[1].shape):
+            return partial(conv_transpose.conv_transpose, conv=_conv)
+        case ops.Pool(channels_last=True) if is_number:
+            return sliding.pool
+        case ops.Reduce() if dtype in (F32, F64) or (is_native(operands[0].dtype) and op.kind != "mean"):
+            return reduce.reduce if dtype != BOOL or op.kind in ("min", "max") else None
+        case ops.Softmax() if dtype == F32:
+            return reduce.softmax
+        case ops.Norm() if dtype in (F32, F64):
+            return reduce.norm
+        case ops.Resize(kind="nearest") if is_movable(operands[0].dtype):
+            return _on_bits(resize.resize)
+        case ops.Resize(kind="linear", antialias=False) if dtype in (F32, F64):
+            return resize.resize
+        case ops.Gather() if is_movable(operands[0].dtype) and all(is_native(x.dtype) for x in operands[1:]):
+            return _on_bits(gather.gather)
+        case ops.Pad() if is_native(operands[0].dtype):
+            return border.pad
+        case ops.Iota():
+            return pointwise.iota
+        case ops.Sizes() if is_native(op.dtype):
+            return pointwise.sizes
+    return None
+
+
+def is_inline(op: ops.Op, operands: Sequence[TensorType], target: Target) -> bool:
+    """Whether the operator can be a term of a formula."""
+    return isinstance(op, ops.Pointwise) and arithmetic.has_code(op, [x.dtype for x in operands], target)
+
+
+def is_movable(dtype: DType) -> bool:
+    """Whether elements are plain bits of a size that kernels can copy."""
+    return dtype.kind not in "OSUT" and dtype.itemsize in (1, 2, 4, 8)
+
+
+def _conv(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
+    if op.groups == w.shape[0] and w.shape[-1] == 1 and op.groups > 1:
+        sliding.depthwise(site, op, sink, x, w)
+    elif conv.is_pointwise(op):
+        conv.pointwise_conv(site, op, sink, x, w)
+    else:
+        conv.direct_conv(site, op, sink, x, w)
+
+
+def _on_bits(generate: Generator) -> Generator:
+    """For a kernel that only moves its first operand's elements, and so can take any dtype."""
+
+    def generate_for_any_dtype(site: Site, op: Any, sink: Sink, data: View, *others: View) -> None:
+        if not is_native(data.dtype):
+            sink, data = Sink(sink.out.bits()), data.bits()
+        generate(site, op, sink, data, *others)
+
+    return generate_for_any_dtype

@@ -1,0 +1,115 @@
+"""From nodes to kernel launches. Reshapes, transposes and slices become views, and most concatenations nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lissom import ops
+from lissom.codegen import Target
+from lissom.compiler.choose import choose, is_inline, is_movable
+from lissom.graph import Node, Value
+from lissom.ir.dims import Dim
+from lissom.ir.types import inverse
+from lissom.kernels import pointwise
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.view import View
+from lissom.ops.fused import Fused
+
+_REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)
+
+
+def is_native(node: Node, target: Target) -> bool:
+    operands = [x.type for x in node.inputs]
+    if isinstance(node.op, _REARRANGING):
+        return is_movable(operands[0].dtype)
+    return isinstance(node.op, Fused) or is_inline(node.op, operands, target) or choose(node.op, operands) is not None
+
+
+def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], results: Mapping[Value, View]) -> None:
+    """Append the launches that compute `results` from `operands`. Weights are freed on the way, which spends the nodes."""
+    homes, views = _homes(nodes, results), dict(operands)
+    for node in nodes:
+        site.nodes = node.origin
+        inputs = [views.get(x) or views.setdefault(x, View.of(x.constant)) for x in node.inputs]  # type: ignore[arg-type]
+        outputs = [homes.get(x) or View.new(x.type) for x in node.outputs]
+        if not all(view.size == 0 for view in outputs):
+            outputs = _lower_node(site, node.op, inputs, outputs)
+        for value, view in zip(node.outputs, outputs, strict=True):
+            views[value] = view
+            if value in results and view != results[value]:
+                pointwise.copy(site, view, results[value])
+        for x in set(node.inputs):
+            del x.uses[node]
+            if not x.uses and x.constant is not None:
+                x.constant = None
+                del views[x]
+
+
+def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View]) -> list[View]:
+    """Give the views that hold the results: `outputs`, unless the operands' memory can serve."""
+    match op:
+        case ops.Reshape():
+            return [inputs[0].reshape(op.shape) or pointwise.dense(site, inputs[0]).reshape(op.shape)]  # type: ignore[list-item]
+        case ops.Transpose():
+            return [inputs[0].transpose(op.perm)]
+        case ops.Expand():
+            return [inputs[0].expand(op.shape)]
+        case ops.Slice():
+            view = inputs[0]
+            for axis, cut in enumerate(zip(op.starts, op.shape, op.steps, strict=True)):
+                view = view.narrow(axis, *cut)
+            return [view]
+        case ops.Concat():
+            for part, place in zip(inputs, _places(outputs[0], op.axis, inputs), strict=True):
+                if part != place:
+                    pointwise.copy(site, part, place)
+        case Fused():
+            extras = (_vectorisable(site, view).expand(outputs[0].shape) for view in inputs[op.head_operands :])
+            sink = Sink(outputs[0], tuple(extras), op.formula)
+            if op.head:
+                _generate(site, op.head, sink, inputs[: op.head_operands])
+            else:
+                pointwise.pointwise(site, sink)
+        case _:
+            _generate(site, op, Sink(outputs[0]) if len(outputs) == 1 else tuple(map(Sink, outputs)), inputs)
+    return outputs
+
+
+def _generate(site: Site, op: ops.Op, sink: Sink | tuple[Sink, ...], inputs: Sequence[View]) -> None:
+    generate = choose(op, [view.type for view in inputs])
+    assert generate, f"{op.name} has no kernel"
+    generate(site, op, sink, *inputs)
+
+
+def _vectorisable(site: Site, view: View) -> View:
+    """A transposed operand is cheaper to copy in squares than to gather lane by lane."""
+    return pointwise.dense(site, view) if view.rank and view.strides[-1] not in (0, 1) and 1 in view.strides else view
+
+
+def _homes(nodes: Sequence[Node], results: Mapping[Value, View]) -> dict[Value, View]:
+    """Where values had best be written, so that rearranging them later copies nothing."""
+    homes = dict(results)
+
+    def offer(value: Value, view: View | None) -> None:
+        if view and view.has_dense_rows:
+            homes.setdefault(value, view.expand(value.shape))
+
+    for node in reversed(nodes):
+        if isinstance(op := node.op, ops.Concat):
+            whole = homes.setdefault(node.output, View.new(node.output.type))
+            for part, place in zip(node.inputs, _places(whole, op.axis, node.inputs), strict=True):
+                offer(part, place)
+        elif isinstance(op, ops.Reshape | ops.Transpose) and len((x := node.inputs[0]).uses) == 1:
+            home = homes.get(node.output) or View.new(node.output.type)
+            offer(x, home.reshape(x.shape) if isinstance(op, ops.Reshape) else home.transpose(inverse(op.perm)))
+    return homes
+
+
+def _places(whole: View, axis: int, parts: Sequence[Value | View]) -> list[View]:
+    places = []
+    start: Dim = 0
+    for part in parts:
+        places.append(whole.narrow(axis, start, part.shape[axis]))
+        start = start + part.shape[axis]
+    return places

@@ -1,0 +1,1 @@
+"""Kernel generators: a file for each algorithm."""

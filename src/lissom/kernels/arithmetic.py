@@ -1,0 +1,138 @@
+"""The pointwise primitives as vector code."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+from lissom.codegen import Emitter, Target, Val, maths
+from lissom.ir.dtypes import BOOL, F32, F64, DType
+from lissom.ops import Pointwise
+from lissom.ops.fused import Formula
+
+
+def is_native(dtype: DType) -> bool:
+    """Whether kernels compute in this dtype."""
+    return dtype in (BOOL, F32, F64) or dtype.kind in "iu"
+
+
+def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> bool:
+    if not all(map(is_native, (op.dtype, *operand_dtypes))):
+        return False
+    if op.primitive in _ROUNDING:
+        # Without these instructions LLVM would call the C library.
+        return not target.is_x86 or "+sse4.1" in target.features
+    return (
+        op.primitive in ("cast", "bitcast")
+        or op.primitive in _ANY_DTYPE
+        or (op.primitive in _FLOAT32 and op.dtype == F32)
+        or (op.primitive in _INTEGER and op.dtype.kind in "iu")
+    )
+
+
+def compute(k: Emitter, formula: Formula, arguments: Sequence[Val]) -> Val:
+    return formula.compute(arguments, lambda literal: k.constant(literal.value, literal.dtype), _apply)
+
+
+def cycles(formula: Formula) -> float:
+    """A rough cost for each vector."""
+    return sum(6 if term.op.primitive in _FLOAT32 else 0.5 for term in formula.terms)
+
+
+def _apply(op: Pointwise, *operands: Val) -> Val:
+    if op.primitive in ("cast", "bitcast"):
+        return operands[0].to(op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
+    if op.primitive in _ROUNDING:
+        return operands[0].k.apply(_ROUNDING[op.primitive], operands[0])
+    tables = (_ANY_DTYPE, _FLOAT32 if op.dtype == F32 else _INTEGER)
+    return next(table[op.primitive] for table in tables if op.primitive in table)(*operands)
+
+
+def _is_number(x: Val) -> bool:
+    """Whether this is a literal other than NaN, against which one comparison is enough."""
+    return not x.ref.startswith(("%", "0x7FF8", "0xFFF8"))
+
+
+def _maximum(a: Val, b: Val) -> Val:
+    return maths.at_least(a, b) if _is_number(b) else maths.at_least(b, a) if _is_number(a) else maths.maximum(a, b)
+
+
+def _minimum(a: Val, b: Val) -> Val:
+    return maths.at_most(a, b) if _is_number(b) else maths.at_most(b, a) if _is_number(a) else maths.minimum(a, b)
+
+
+def _divide(a: Val, b: Val) -> Val:
+    """Integers round towards zero. Nothing traps: x / 0 is 0, and the least integer / -1 wraps."""
+    if a.is_float:
+        return a / b
+    k = a.k
+    if a.dtype.kind == "u":
+        return k.select(b.equals(0), 0, a // k.select(b.equals(0), 1, b))
+    awkward = b.equals(0) | b.equals(-1)
+    return k.select(awkward, a * b, a.binary("sdiv", k.select(awkward, 1, b)))
+
+
+def _remainder(a: Val, b: Val) -> Val:
+    return a.k.select(b.equals(0), 0, a - _divide(a, b) * b)
+
+
+def _rounds_up(a: Val, b: Val) -> Val:
+    """Whether rounding a / b towards zero gives more than its floor."""
+    return _remainder(a, b).differs(0) & ((a ^ b) < 0)
+
+
+def _shifted(shift: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val]:
+    def checked(x: Val, by: Val) -> Val:
+        last = 8 * x.dtype.itemsize - 1
+        in_range = (by >= 0) & (by <= last)
+        one = x.k.constant(1, x.dtype)
+        return x.k.select(in_range, shift(x, by & last), shift(shift(x, x.k.constant(last, x.dtype)), one))
+
+    return checked
+
+
+_ROUNDING = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
+
+_ANY_DTYPE: dict[str, Callable[..., Val]] = {
+    "neg": operator.neg,
+    "abs": lambda x: maths.magnitude(x) if x.is_float else x.k.select(x < 0, -x, x),
+    "sign": lambda x: x.k.select(x > 0, 1, x.k.select(x < 0, -1, x)),
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": _divide,
+    "min": _minimum,
+    "max": _maximum,
+    "sqrt": lambda x: x.k.apply("sqrt", x),
+    "relu": lambda x: maths.at_least(x, 0),
+    "prelu": lambda x, slope: x.k.select(x < 0, x * slope, x),
+    "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
+    "hard_swish": lambda x: x * maths.at_most(maths.at_least(x.k.fma(x, 1 / 6, 0.5), 0), 1),
+    "not": operator.invert,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "is_nan": lambda x: x.differs(x),
+    "equal": Val.equals,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "where": lambda condition, a, b: a.k.select(condition, a, b),
+}
+
+_INTEGER: dict[str, Callable[..., Val]] = {
+    "floor_div": lambda a, b: _divide(a, b) - _rounds_up(a, b).to(a.dtype),
+    "mod": lambda a, b: _remainder(a, b) + a.k.select(_rounds_up(a, b), b, 0),
+    "fmod": _remainder,
+    "shift_left": _shifted(operator.lshift),
+    "shift_right": _shifted(operator.rshift),
+}
+
+_FLOAT32: dict[str, Callable[..., Val]] = {
+    "exp": maths.exp,
+    "log": maths.log,
+    "erf": maths.erf,
+    "tanh": maths.tanh,
+    "sigmoid": maths.sigmoid,
+    "gelu": maths.gelu,
+    "gelu_tanh": maths.gelu_tanh,
+}

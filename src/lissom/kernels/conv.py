@@ -1,0 +1,134 @@
+"""Direct convolution of channels-last images.
+
+A task copies a block of the input, with its padding, to where it stays in the cache. The window of every output
+pixel is then a few plain runs of memory, and the register tile takes those as its rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lissom.codegen import Index
+from lissom.ir import dims
+from lissom.ir.dims import Shape
+from lissom.ir.padding import no_widths
+from lissom.kernels.border import Image
+from lissom.kernels.kernel import Tensor
+from lissom.kernels.matmul import matmul
+from lissom.kernels.panels import Panels, pack
+from lissom.kernels.pointwise import dense, dense_rows
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.tile import Depth, choose_tile
+from lissom.kernels.view import View, dense_strides
+from lissom.ops import Conv, MatMul, Window
+
+
+def is_pointwise(op: Conv) -> bool:
+    window = op.window
+    return set(window.kernel) == {1} and window.pads == no_widths(window.rank) and not window.border and op.groups == 1
+
+
+def pointwise_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
+    """A 1x1 convolution is a matrix product whose rows are pixels."""
+    for axis, stride in enumerate(op.window.strides, 1):
+        x = x.narrow(axis, 0, sink.shape[axis], stride)
+    if set(op.window.strides) != {1}:
+        x = dense(site, x)
+    matmul(site, MatMul(), sink, x, _as_matrices(site, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
+
+
+def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
+    window, groups = op.window, op.groups
+    batch, *size, outputs = sink.shape
+    channels = dims.static(w.shape[-1])
+    # Gathering lane by lane is cheaper than a pass of its own only for a few channels.
+    x = x if channels * groups <= 4 else dense_rows(site, x)
+    x = x.split_axis(-1, groups, channels).move_axis(-2, 1)
+    sink = sink.map(lambda view: view.split_axis(-1, groups, outputs // groups).move_axis(-2, 1))
+
+    pixels = site.nominal(dims.product(size)) if dims.is_static(size) else 1 << 10
+    shape = choose_tile(site.target, x.dtype, pixels, site.nominal(outputs // groups))
+    panels = pack(site, _as_matrices(site, w, groups), shape)
+    images = site.nominal(batch * groups)
+    block = _block(site, window, tuple(size), channels * x.dtype.itemsize, panels, images)
+    blocks = [dims.ceildiv(length, each) for length, each in zip(size, block, strict=True)]
+    # Each task stages its block anew, so panels are shared out only as far as threads need it.
+    parts = math.ceil(
+        min(site.ways(_cycles(site, panels, size) * images), 4 * site.threads)
+        / images
+        / site.nominal(dims.product(blocks))
+    )
+    chunk = dims.ceildiv(panels.count, parts)
+    pitches = dims.static_shape(dense_strides((*staged_extent(window, block), channels)))
+
+    detail = f"{dims.show(x.shape[2:])} -> {dims.show(sink.shape[2:])} {window} groups={groups} {shape}"
+    with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * panels.depth) as k:
+        image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
+        corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
+        staged = Tensor(k.scratch(x.dtype, pitches[0] * staged_extent(window, block)[0]), pitches)
+        origin = [start * stride for start, stride in zip(corner, window.strides, strict=True)]
+        Image(k, window, x, 0).stage(k.tensor(x)[image, group], origin, staged_extent(window, counts), x, staged)
+        out = sink.open(k)[image, group]
+
+        def pixel(number: Index):  # type: ignore[no-untyped-def]
+            within = k.unravel(number, counts)
+            cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
+            return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]].store
+
+        packed, count = k.tensor(panels.view)[group].base, math.prod(counts)
+        panels.multiply(
+            site, k, packed, *k.share(panel_part, chunk, panels.count), count, pixel, _depth(window, pitches)
+        )
+
+
+def staged_extent(window: Window, outputs: Sequence[Index]) -> list[Index]:
+    """The input cells, along each axis, that a block of outputs reads."""
+    spans = dims.static_shape(window.spans)
+    return [(count - 1) * stride + span for count, stride, span in zip(outputs, window.strides, spans, strict=True)]
+
+
+def _as_matrices(site: Site, w: View, groups: int) -> View:
+    """Weights [outputs, *kernel, inputs] as [groups, taps * inputs, outputs per group]."""
+    shape = (groups, w.shape[0] // groups, dims.product(w.shape[1:]))
+    constant = w.constant
+    flat = dense(site, w) if constant is None else View.of(constant.reshape(dims.static_shape(shape)))
+    matrices = flat.reshape(shape)
+    assert matrices is not None
+    return matrices.move_axis(1, 2)
+
+
+def _depth(window: Window, pitches: Sequence[int]) -> Depth:
+    """One window in a staged block, in as few runs as possible."""
+    kernel = dims.static_shape(window.kernel)
+    loops = [(taps, pitch * dilation) for taps, pitch, dilation in zip(kernel, pitches, window.dilations, strict=False)]
+    length = pitches[-2]
+    while loops and (loops[-1][0] == 1 or loops[-1][1] == length):
+        length *= loops.pop()[0]
+    return Depth(length, tuple(loops))
+
+
+def _cycles(site: Site, panels: Panels, size: Sequence[dims.Dim]) -> float:
+    return panels.shape.cycles(site.nominal(dims.product(size)), site.nominal(panels.columns)) * site.nominal(
+        panels.depth
+    )
+
+
+def _block(site: Site, window: Window, size: Shape, pixel_bytes: int, panels: Panels, images: int) -> list[int]:
+    """The outputs of one task, along each axis."""
+    # A symbolic axis may turn out longer than is likely; scratch is cheap, and small blocks are slow.
+    lengths = [length if isinstance(length, int) else max(2 * site.nominal(length), 32) for length in size]
+    streams_weights = panels.group(site) < site.nominal(panels.count)
+    budget = site.target.l2_bytes // (2 if streams_weights else 4)
+    ways = 1 if streams_weights else min(site.ways(_cycles(site, panels, size) * images), 8 * site.threads)
+    parts = [1] * len(size)
+    while True:
+        block = [math.ceil(length / count) for length, count in zip(lengths, parts, strict=True)]
+        blocks = math.prod(math.ceil(site.nominal(length) / each) for length, each in zip(size, block, strict=True))
+        fits = math.prod(staged_extent(window, block)) * pixel_bytes <= budget
+        if (fits and blocks * images >= ways) or math.prod(block) <= 2 * panels.shape.rows:
+            return block
+        # Long rows copy and store fastest, so the outer axes are cut first, until their halo gets heavy.
+        axis = next((a for a, each in enumerate(block) if each > 4), block.index(max(block)))
+        parts[axis] = math.ceil(lengths[axis] / (block[axis] - 1)) if block[axis] < 32 else 2 * parts[axis]

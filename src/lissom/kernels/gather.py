@@ -1,0 +1,52 @@
+"""Reading at indices that are data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lissom.codegen import Index, Val
+from lissom.ir import dims
+from lissom.ir.dtypes import I64, U64
+from lissom.kernels.kernel import Kernel, Tensor
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.view import View
+from lissom.ops import Gather
+
+
+def checked_index(k: Kernel, index: Val, length: Index) -> Val:
+    """An index from the data, counted from the end if it is negative. One out of range ends the call."""
+    wide = index.to(I64)
+    wrapped = k.select(wide < 0, wide + length, wide) if index.dtype.kind == "i" else wide
+    inside = wrapped.bits_as(U64) < k.lift(length).bits_as(U64)
+    k.require(inside, "index {} is out of range for an axis of length {}", wide, length)
+    return wrapped
+
+
+def gather(site: Site, op: Gather, sink: Sink, data: View, *indices: View) -> None:
+    detail = sink.describe(f"{dims.show(data.shape)} -> {dims.show(sink.shape)}")
+    indexed = op.axis + len(indices)
+    picked = sink.out.rank - (data.rank - indexed)
+    # What follows the indexed axes is copied in rows; if nothing does, a row is one element.
+    data, sink = data.new_axis(data.rank), sink.map(lambda view: view.new_axis(view.rank))
+    sink, (rest,) = sink.collapse(_aligned(data, indexed, sink.shape[:picked]), start=picked)
+    lanes = 1 if sink.shape[-1] == 1 else min(site.target.lanes_of(data.dtype), site.target.lanes)
+    with site.kernel("gather", detail) as k:
+        source, out = k.tensor(data), sink.open(k)
+        tables = [k.tensor(index.expand(sink.shape[op.axis : picked])) for index in indices]
+        for position in site.nest(k, sink.shape[:-1], site.nominal(sink.shape[-1]) / lanes * sink.cycles + 4):
+            found = (table[position[op.axis : picked]].base[0] for table in tables)
+            cell = [
+                checked_index(k, index, k.size(length))
+                for index, length in zip(found, data.shape[op.axis :], strict=False)
+            ]
+            block = Tensor(source[*position[: op.axis], *cell].base, k.sizes(rest.strides[picked:]))
+            for span in k.spans(k.size(sink.shape[-1]), lanes=lanes):
+                out[position].store(span, block[position[picked:]].load(span))
+
+
+def _aligned(data: View, indexed: int, leading: dims.Shape) -> View:
+    """The axes of `data` from `indexed` on, behind the output's leading axes."""
+    return replace(data, shape=data.shape[indexed:], strides=data.strides[indexed:]).expand(
+        (*leading, *data.shape[indexed:])
+    )

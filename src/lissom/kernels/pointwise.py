@@ -1,0 +1,92 @@
+"""Fused pointwise chains, copies and transposes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lissom.codegen import Span
+from lissom.codegen.lanes import transposed
+from lissom.ir import dims
+from lissom.ir.dtypes import I64
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.view import View, collapse
+from lissom.ops import Iota, Sizes
+
+
+def pointwise(site: Site, sink: Sink) -> None:
+    """Compute a sink's formula from its operands alone."""
+    sink, _ = sink.collapse()
+    lanes = site.target.lanes_of(max((view.dtype for view in sink.views), key=lambda dtype: dtype.itemsize))
+    lanes = min(lanes, site.target.lanes) if sink.formula.terms else lanes
+    name, flops = ("pointwise" if sink.formula.terms else "copy"), sink.out.size * len(sink.formula.terms)
+    with site.kernel(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops) as k:
+        out = sink.open(k)
+        for indices, spans in site.rows(k, sink.shape, sink.cycles, lanes):
+            row = out[indices]
+            for span in spans:
+                row.store(span)
+
+
+def copy(site: Site, source: View, destination: View) -> None:
+    if destination.size == 0:
+        return
+    destination, source = collapse([destination.bits(), source.expand(destination.shape).bits()])
+    if source.strides[-1] not in (0, 1) and 1 in source.strides and destination.has_dense_rows:
+        axis = source.strides.index(1)
+        _transpose(site, source.move_axis(axis, -2), destination.move_axis(axis, -2))
+    else:
+        pointwise(site, Sink(destination, (source,)))
+
+
+def dense(site: Site, view: View) -> View:
+    """The view, or a dense copy of it."""
+    if view.is_dense:
+        return view
+    if (constant := view.constant) is not None and 0 not in view.strides:
+        return View.of(constant)
+    if view not in site.dense_copies:
+        site.dense_copies[view] = site.temporary(view.dtype, view.shape)
+        copy(site, view, site.dense_copies[view])
+    return site.dense_copies[view]
+
+
+def dense_rows(site: Site, view: View) -> View:
+    """The view, or a copy of it, with neighbours on the last axis next to each other."""
+    return view if view.has_dense_rows else dense(site, view)
+
+
+def iota(site: Site, op: Iota, sink: Sink) -> None:
+    lanes = site.target.lanes
+    with site.kernel("iota", sink.describe(str(op.count))) as k:
+        out = sink.open(k)
+        for _, spans in site.rows(k, sink.shape, sink.cycles, lanes):
+            for span in spans:
+                out.store(span, k.iota(I64, lanes) + span.start)
+
+
+def sizes(site: Site, op: Sizes, sink: Sink) -> None:
+    sink = sink.map(lambda view: view.new_axis(view.rank))
+    with site.kernel("sizes", sink.describe(dims.show(op.elements))) as k:
+        out = sink.open(k)
+        for indices, element in zip(np.ndindex(op.shape), op.elements, strict=True):
+            out[indices].store(Span.whole(0, 1), k.lift(k.size(element)).to(op.dtype))
+
+
+def _transpose(site: Site, source: View, destination: View) -> None:
+    """Copy in squares, from a source whose last axis but one is its contiguous one."""
+    *outer, height, width = destination.shape
+    side = min(site.target.lanes_of(source.dtype), site.target.lanes)
+    # Strips of a cache line or more across the source, so that each line is fetched once.
+    strip = 4 * side
+    with site.kernel("transpose", dims.show(destination.shape)) as k:
+        columns, rows = k.tensor(source.move_axis(-1, -2)), k.tensor(destination)
+        for *indices, part in site.nest(k, (*outer, dims.ceildiv(height, strip)), site.nominal(width) * strip / 3):
+            top, count = k.share(part, strip, height)
+            for across in k.spans(k.size(width), lanes=side):
+                for down in k.spans(count, lanes=side):
+                    picked = (across.start + k.minimum(lane, across.count - 1) for lane in range(side))
+                    square = transposed([columns[*indices, x].load(down.at(top + down.start)) for x in picked])
+                    for lane, vector in enumerate(square):
+                        for _ in k.provided(lane < down.count):
+                            rows[*indices, top + down.start + lane].store(across, vector)

@@ -1,0 +1,159 @@
+"""Reductions, softmax and normalisation: kernels that sweep along some axes for each index of the others."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from lissom.codegen import Index, Span, Val, maths
+from lissom.codegen.lanes import across
+from lissom.ir import dims, dtypes
+from lissom.ir.dims import Shape
+from lissom.kernels.kernel import Kernel, Tensor
+from lissom.kernels.sink import Sink, Writer
+from lissom.kernels.site import Site
+from lissom.kernels.view import View, dense_strides
+from lissom.ops import Norm, Reduce, Softmax
+
+Combine = Callable[[Val, Val], Val]
+# Enough independent sums to hide the latency of an addition.
+MOST_VECTORS = 4
+# A longer reduction goes in two steps, which shares it between threads and keeps its rounding error small.
+LONGEST_RUN = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """The cells that one result depends on. Vectors lie along the sweep or, given `columns`, across a few sweeps."""
+
+    k: Kernel
+    shape: Shape
+    lanes: int
+    columns: Span | None
+    source: Tensor
+    out: Writer
+
+    def cells(self) -> Iterator[tuple[tuple[Index, ...], Span]]:
+        k, lengths = self.k, self.k.sizes(self.shape)
+        if self.columns:
+            yield from ((indices, self.columns) for indices in k.grid(lengths))
+        else:
+            yield from (
+                (indices, span) for indices in k.grid(lengths[:-1]) for span in k.spans(lengths[-1], 0, self.lanes)
+            )
+
+    def fold(self, combine: Combine, neutral: float, term: Callable[[Sequence[Index], Span], Val]) -> Val:
+        total = self.k.variable(self.k.constant(neutral, self.source.base.dtype, self.lanes))
+        for indices, span in self.cells():
+            value = term(indices, span)
+            total.value = combine(value if self.columns else span.keep(value, neutral), total.value)
+        return total.value if self.columns else across(total.value, combine)
+
+    def load(self, indices: Sequence[Index], span: Span) -> Val:
+        return self.source[indices].load(span)
+
+    def mean(self, term: Callable[[Sequence[Index], Span], Val]) -> Val:
+        total = self.fold(operator.add, 0, term)
+        return total / self.k.lift(self.k.size(dims.product(self.shape))).to(total.dtype)
+
+    def store_one(self, result: Val) -> None:
+        """Write a result that has no extent along the sweep."""
+        self.out[[0] * (len(self.shape) - (not self.columns))].store(self.columns or Span.whole(0, 1), result)
+
+
+def sweeps(site: Site, name: str, sink: Sink, x: View, axes: Sequence[int], passes: float) -> Iterator[Sweep]:
+    """Write a kernel whose body handles one sweep, at a cost of `passes` cycles for each vector."""
+    detail = sink.describe(f"{dims.show(x.shape)} over {dims.show(axes)}")
+    whole, sink = x.size, sink.map(lambda view: view.expand(x.shape))
+    inner = next((axis for axis in reversed(range(x.rank)) if x.strides[axis] == 1), x.rank - 1)
+    swept = sorted(axes, key=lambda axis: axis == inner)
+    kept = [axis for axis in range(x.rank) if axis not in axes and axis != inner]
+    perm = (*kept, *swept, *([inner] if inner not in axes else []))
+    sink, (x,) = sink.map(lambda view: view.transpose(perm)).collapse(x.transpose(perm), stop=len(kept))
+    outer = x.rank - len(perm) + len(kept)
+    sink, (x,) = sink.collapse(x, start=outer, stop=outer + len(swept))
+
+    length, native = x.shape[-1], min(site.target.lanes_of(x.dtype), site.target.lanes)
+    lanes = native * (math.gcd(math.ceil(length / native), MOST_VECTORS) if isinstance(length, int) else 2)
+    shape = x.shape[outer:] if inner in axes else x.shape[outer:-1]
+    cycles = site.nominal(dims.product(shape)) * passes / native
+    with site.kernel(name, detail, whole * round(passes)) as k:
+        source, out = k.tensor(x), sink.open(k)
+        if inner in axes:
+            for indices in site.nest(k, x.shape[:outer], cycles + 20):
+                yield Sweep(k, shape, lanes, None, source[indices], out[indices])
+            return
+        for *indices, part in site.nest(k, (*x.shape[:outer], dims.ceildiv(length, lanes)), cycles * lanes):
+            whole_parts = k.size(length // lanes)
+            for _ in k.provided(length % lanes == 0 or (length // lanes != 0 and part < whole_parts)):
+                yield Sweep(k, shape, lanes, Span.whole(part * lanes, lanes), source[indices], out[indices])
+            for _ in k.provided(length % lanes != 0 and part >= whole_parts):
+                tail = Span(whole_parts * lanes, k.size(length % lanes), lanes)
+                yield Sweep(k, shape, lanes, tail, source[indices], out[indices])
+
+
+def reduce(site: Site, op: Reduce, sink: Sink, x: View) -> None:
+    lowest, highest = dtypes.limits(x.dtype)
+    combine, neutral = {
+        "sum": (operator.add, 0),
+        "mean": (operator.add, 0),
+        "prod": (operator.mul, 1),
+        "min": (maths.minimum, highest),
+        "max": (maths.maximum, lowest),
+    }[op.kind]
+    count = dims.product(x.shape[axis] for axis in op.axes)
+    axes = [axis for axis in op.axes if x.shape[axis] != 1]
+    if len(axes) > 1 and site.nominal(count) > LONGEST_RUN:
+        partial = site.temporary(x.dtype, [1 if axis in axes[1:] else length for axis, length in enumerate(x.shape)])
+        for sweep in sweeps(site, f"reduce {op.kind}", Sink(partial), x, axes[1:], 1):
+            sweep.store_one(sweep.fold(combine, neutral, sweep.load))
+        x = partial
+    for sweep in sweeps(site, f"reduce {op.kind}", sink, x, op.axes, 1):
+        total = sweep.fold(combine, neutral, sweep.load)
+        sweep.store_one(total / sweep.k.lift(sweep.k.size(count)).to(x.dtype) if op.kind == "mean" else total)
+
+
+def softmax(site: Site, op: Softmax, sink: Sink, x: View) -> None:
+    for sweep in sweeps(site, "softmax", sink, x, [op.axis], 10):
+        _softmax(sweep, op.log)
+
+
+def norm(site: Site, op: Norm, sink: Sink, x: View) -> None:
+    for sweep in sweeps(site, "norm", sink, x, op.axes, 4):
+        _norm(sweep, op)
+
+
+def _softmax(sweep: Sweep, log: bool) -> None:
+    k = sweep.k
+    # A NaN that this misses comes back through the sum.
+    peak = sweep.fold(maths.at_least, -math.inf, sweep.load)
+    padded = (*sweep.shape, sweep.lanes) if sweep.columns else (sweep.shape[0] + sweep.lanes,)
+    kept = Tensor(k.scratch(peak.dtype, dims.product(padded)), k.sizes(dense_strides(padded)))
+
+    def slot(span: Span) -> Span:
+        return Span.whole(0 if sweep.columns else span.start, span.lanes)
+
+    def exponential(indices: Sequence[Index], span: Span) -> Val:
+        value = maths.exp_normal(sweep.load(indices, span) - peak)
+        kept[indices].store(slot(span), value)
+        return value
+
+    total = sweep.fold(operator.add, 0, exponential)
+    scale = maths.log(total) if log else 1.0 / total
+    for indices, span in sweep.cells():
+        result = sweep.load(indices, span) - peak - scale if log else kept[indices].load(slot(span)) * scale
+        sweep.out[indices].store(span, result)
+
+
+def _norm(sweep: Sweep, op: Norm) -> None:
+    mean = sweep.mean(sweep.load) if op.centred else None
+
+    def deviation(indices: Sequence[Index], span: Span) -> Val:
+        return sweep.load(indices, span) if mean is None else sweep.load(indices, span) - mean
+
+    variance = sweep.mean(lambda indices, span: (value := deviation(indices, span)) * value)
+    scale = 1.0 / sweep.k.apply("sqrt", variance + op.epsilon)
+    for indices, span in sweep.cells():
+        sweep.out[indices].store(span, deviation(indices, span) * scale)

@@ -1,0 +1,66 @@
+"""Where a kernel's results go: through the fused formula, and into the output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lissom.codegen import Index, Span, Val
+from lissom.ir.dims import Shape
+from lissom.kernels import arithmetic
+from lissom.kernels.kernel import Kernel, Tensor
+from lissom.kernels.view import View, collapse
+from lissom.ops.fused import Formula
+
+
+@dataclass(frozen=True)
+class Sink:
+    """The formula takes the kernel's result and then `operands`, which are broadcast to the output's shape."""
+
+    out: View
+    operands: tuple[View, ...] = ()
+    formula: Formula = Formula()  # noqa: RUF009
+
+    @property
+    def shape(self) -> Shape:
+        return self.out.shape
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (self.out, *self.operands)
+
+    @property
+    def cycles(self) -> float:
+        """A rough cost for each vector."""
+        return 2 * len(self.views) + arithmetic.cycles(self.formula)
+
+    def map(self, rearrange: Callable[[View], View]) -> Sink:
+        return Sink(rearrange(self.out), tuple(map(rearrange, self.operands)), self.formula)
+
+    def collapse(self, *others: View, start: int = 0, stop: int | None = None) -> tuple[Sink, list[View]]:
+        """Merge axes as far as this sink and the other views all allow."""
+        out, *rest = collapse([*self.views, *others], start, stop)
+        return Sink(out, tuple(rest[: len(self.operands)]), self.formula), rest[len(self.operands) :]
+
+    def describe(self, detail: str) -> str:
+        return f"{detail} then {self.formula}".lstrip() if self.formula.terms else detail
+
+    def open(self, k: Kernel) -> Writer:
+        return Writer(k, self.formula, k.tensor(self.out), tuple(map(k.tensor, self.operands)))
+
+
+@dataclass(frozen=True, eq=False)
+class Writer:
+    """A sink, inside a kernel."""
+
+    k: Kernel
+    formula: Formula
+    out: Tensor
+    operands: tuple[Tensor, ...]
+
+    def __getitem__(self, indices: Index | Sequence[Index]) -> Writer:
+        return Writer(self.k, self.formula, self.out[indices], tuple(operand[indices] for operand in self.operands))
+
+    def store(self, span: Span, *result: Val) -> None:
+        arguments = [*result, *(operand.load(span) for operand in self.operands)]
+        self.out.store(span, arithmetic.compute(self.k, self.formula, arguments))

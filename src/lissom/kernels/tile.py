@@ -1,0 +1,183 @@
+"""The register tile: a few rows times a few vectors of columns, with every partial sum in a register.
+
+Matrix products, convolutions, Winograd and attention all come down to `multiply`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from lissom.codegen import Index, Pointer, Span, Target, Val
+from lissom.codegen.target import CACHE_LINE
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import DType
+from lissom.kernels.kernel import Kernel
+
+# Two multiply-add pipes that each take four cycles, and two loads a cycle: so on most cores of the last decade.
+PIPES, LATENCY, LOADS = 2, 4, 2
+# Each row may need an address register of its own.
+MOST_ROWS = 8
+UNROLL = 4
+
+
+@dataclass(frozen=True)
+class TileShape:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def cycles(self, rows: int, columns: int) -> float:
+        """The time for each step of depth of a product with this many rows and columns."""
+        tiles, vectors = math.ceil(rows / self.rows), math.ceil(columns / self.lanes)
+        panels, narrow = divmod(vectors, self.vectors)
+        height = rows / tiles
+        return tiles * (panels * _step_cycles(height, self.vectors) + (narrow and _step_cycles(height, narrow)))
+
+    def __str__(self) -> str:
+        return f"tile {self.rows}x{self.columns}"
+
+
+def _step_cycles(rows: float, vectors: int) -> float:
+    loads = rows + vectors
+    # Loads and the loop itself are never quite free.
+    return max(rows * vectors / PIPES, loads / LOADS, LATENCY) + 0.03 * loads
+
+
+def choose_tile(target: Target, dtype: DType, rows: int, columns: int) -> TileShape:
+    lanes, spare = target.lanes_of(dtype), target.registers - 1
+    # A tile needs its sums, one row of weights and one broadcast. A single row need not keep the weights.
+    shapes = [TileShape(min((spare - v) // v, MOST_ROWS, rows), v, lanes) for v in range(1, spare // 3 + 1)]
+    shapes += [TileShape(1, PIPES * LATENCY, lanes)] * (rows == 1)
+    fitting = [shape for shape in shapes if shape.columns < columns + lanes]
+    return min(fitting, key=lambda shape: shape.cycles(rows, columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Depth:
+    """The elements of a row that a product sums over: a run of `length` at each offset of some nested loops."""
+
+    length: Index
+    # The count and stride of each loop.
+    loops: tuple[tuple[int, int], ...] = ()
+    stride: Index = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """Memory to ask for while a tile runs: from `start` on, `pace` bytes for each step of depth."""
+
+    start: Pointer
+    pace: Index
+
+
+def multiply(
+    k: Kernel,
+    rows: Sequence[Pointer],
+    depth: Depth,
+    panel: Pointer,
+    pitch: Index,
+    vectors: int,
+    prefetch: Prefetch | None = None,
+    initial: Sequence[Sequence[Val]] | None = None,
+) -> list[list[Val]]:
+    """Multiply rows by a panel that has `pitch` elements for each step of depth. Sums run in order of depth."""
+    lanes = k.target.lanes_of(panel.dtype)
+    zero = k.constant(0, panel.dtype, lanes)
+    sums = [[k.variable(initial[row][v] if initial else zero) for v in range(vectors)] for row in range(len(rows))]
+
+    def steps(offset: Index, done: Index, first: Index, count: int) -> None:
+        if prefetch:
+            (prefetch.start + (done + first) * prefetch.pace).prefetch()
+        starts, weights_start = (
+            [row + offset + first * depth.stride for row in rows],
+            panel + done * pitch + first * pitch,
+        )
+        for i in range(count):
+            weights = [weights_start.vector(i * pitch + v * lanes, lanes) for v in range(vectors)]
+            for start, row_sums in zip(starts, sums, strict=True):
+                element = k.splat(start[i * depth.stride], lanes)
+                for total, weight in zip(row_sums, weights, strict=True):
+                    total.add_product(element, weight)
+
+    unroll = _unroll(depth.length)
+    for taps in k.grid([count for count, _ in depth.loops]):
+        offset: Index = 0
+        run: Index = 0
+        for tap, (count, stride) in zip(taps, depth.loops, strict=True):
+            offset, run = offset + tap * stride, run * count + tap
+        left = depth.length % unroll
+        for first in k.loop(depth.length - left, step=unroll):
+            steps(offset, run * depth.length, first, unroll)
+        if isinstance(left, Val):
+            for first in k.loop(depth.length, depth.length - left):
+                steps(offset, run * depth.length, first, 1)
+        elif left:
+            steps(offset, run * depth.length, depth.length - left, left)
+    return [[total.value for total in row_sums] for row_sums in sums]
+
+
+def _unroll(length: Index) -> int:
+    """A factor that leaves no remainder, where a small one exists: a remainder is more code to compile."""
+    options = (UNROLL, 3, 5) if isinstance(length, int) else ()
+    return next((factor for factor in options if length % factor == 0), UNROLL)
+
+
+def row_tiles(k: Kernel, count: Index, height: int) -> Iterator[tuple[Index, list[Index]]]:
+    """Cut rows into tiles; give each one's number and rows. Where the count is only known later, rows may repeat."""
+    if isinstance(count, int):
+        tiles = math.ceil(count / height)
+        short, tall_tiles = divmod(count, tiles)
+        for start, stop, rows in ((0, tall_tiles, short + 1), (tall_tiles, tiles, short)):
+            for tile in k.loop(stop, start):
+                first = tile * rows + start
+                yield tile, [first + row for row in range(rows)]
+        return
+    # A last row or two are not worth a whole tile.
+    low = min(2, height - 1)
+    tall_tiles = (count + (height - 1 - low)) // height
+    for tile in k.loop(tall_tiles):
+        yield tile, [k.minimum(tile * height + row, count - 1) for row in range(height)]
+    for _ in k.provided(low > 0 and tall_tiles * height < count):
+        yield tall_tiles, [k.minimum(tall_tiles * height + row, count - 1) for row in range(low)]
+
+
+def column_panels(
+    k: Kernel, shape: TileShape, columns: Dim, start: Index, stop: Index
+) -> Iterator[tuple[Index, list[Span]]]:
+    """Visit a range of panels; give each one's number and the columns that its vectors hold."""
+    whole, left = k.size(columns // shape.columns), k.size(columns % shape.columns)
+    lanes, exact = shape.lanes, isinstance(left, int) and left == 0
+    if not dims.at_least(shape.columns - 1, columns):
+        for panel in k.loop(stop if exact else k.minimum(stop, whole), start):
+            yield panel, [Span.whole(panel * shape.columns + v * lanes, lanes) for v in range(shape.vectors)]
+    for _ in k.provided(not exact and stop > whole):
+        vectors = math.ceil(left / lanes) if isinstance(left, int) else shape.vectors
+        first = whole * shape.columns
+        yield whole, [Span(first + v * lanes, k.minimum(left - v * lanes, lanes), lanes) for v in range(vectors)]
+
+
+def store_tile(
+    k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], stores: Sequence[Callable[[Span, Val], None]]
+) -> None:
+    """Hand each row of sums to its store, leaving out the vectors that hold no column."""
+    if all(isinstance(span.count, int) for span in spans):
+        for store, row in zip(stores, sums, strict=True):
+            for span, total in zip(spans, row, strict=True):
+                store(span, total)
+        return
+    for v, span in enumerate(spans):
+        with k.when(span.count > 0):
+            for store, row in zip(stores, sums, strict=True):
+                store(span, row[v])
+
+
+def prefetch_pace(k: Kernel, panel_pitch_bytes: int, tiles: Index) -> Index:
+    """The bytes of the next panel to fetch in each step, so that `tiles` passes over this one fetch it all."""
+    return k.minimum((panel_pitch_bytes + tiles - 1) // tiles, CACHE_LINE // UNROLL)

@@ -1,0 +1,211 @@
+"""Loading and running models."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lissom.compiler import Options, compile_graph
+from lissom.errors import InputError, ModelError
+from lissom.feeds import check_feeds
+from lissom.formats.request import Request
+from lissom.graph import Graph
+from lissom.graph.interpreter import GuardError
+from lissom.graph.structure import Unpinned
+from lissom.ir import dims
+from lissom.ir.dtypes import Array, DType
+from lissom.ir.types import TensorType
+from lissom.passes.layout import CpuLayout
+from lissom.runtime.cores import thread_count
+from lissom.runtime.program import Program, StepProfile
+from lissom.sources import cpu_layout, graph_of
+
+log = logging.getLogger("lissom")
+
+# Programs kept for particular values or sizes. The one used longest ago makes room for a new one.
+MOST_SPECIALISATIONS = 32
+
+Shapes = Mapping[str, Sequence[int | None]]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A size that varies is a string; what cannot be known before a run is None."""
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | str, ...] | None
+
+
+def load(
+    source: Any,
+    *,
+    threads: int | None = None,
+    shapes: Shapes | None = None,
+    values: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    layout: CpuLayout | int = CpuLayout.NO_CONVERSION_ON_CPU,
+    exact: bool = False,
+    fallback: bool = True,
+) -> Model:
+    """Compile a model for this machine.
+
+    `source` is a path, a file's bytes, an `onnx.ModelProto` or a `Graph`. `shapes` fixes the sizes of inputs,
+    `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes the format of
+    image inputs and outputs. `exact` keeps to the plain arithmetic. With `fallback=False`, a model that needs ONNX's
+    reference evaluator is refused.
+    """
+    names = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+    request = Request(dict(shapes or {}), dict(values or {}), names)
+    return Model(source, request, cpu_layout(layout), Options(thread_count(threads), exact, fallback))
+
+
+class Model:
+    """A compiled model, from `load`. Any number of threads may call it at once."""
+
+    def __init__(self, source: Any, request: Request, layout: CpuLayout, options: Options) -> None:
+        self._source, self._request, self._layout, self._options = source, request, layout, options
+        self._lock = threading.RLock()
+        self._general: Program | None = None
+        self._specialised: dict[Hashable, Program] = {}
+        # The inputs whose values, and whose shapes, decide the structure of the graph.
+        self._pinned_values: set[str] = set()
+        self._pinned_shapes: set[str] = set()
+        self._initial_state: dict[str, Array] = {}
+        try:
+            graph = graph_of(source, request, layout)
+        except Unpinned as unpinned:
+            self._pin(unpinned)
+            self._describe(unpinned.signature, unpinned.outputs, unpinned.symbols)
+        else:
+            self._initial_state = dict(graph.state)
+            self._general = self._compile(graph)
+            self._describe(graph.signature, {name: x.type for name, x in graph.outputs.items()}, graph.symbols)
+        self.reset()
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        """Give every output, by name and in the file's order. The arrays are the caller's."""
+        return self._run(check_feeds(self._input_types, feeds), None)
+
+    def __call__(self, *arrays: Any) -> Any:
+        """Take the inputs in order; give one array for one output, and else a tuple."""
+        if len(arrays) != len(self._input_types):
+            names = ", ".join(map(repr, self._input_types))
+            raise InputError(f"the model takes {len(self._input_types)} inputs ({names}), not {len(arrays)}")
+        results = tuple(self.run(dict(zip(self._input_types, arrays, strict=True))).values())
+        return results[0] if len(results) == 1 else results
+
+    def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
+        """Run once, and give the time and arithmetic of each step."""
+        steps: list[StepProfile] = []
+        self._run(check_feeds(self._input_types, feeds), steps)
+        return steps
+
+    def reset(self) -> None:
+        """Put a stateful model back as it was loaded."""
+        with self._lock:
+            self._state = {name: array.copy() for name, array in self._initial_state.items()}
+
+    def _run(self, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
+        if not self._initial_state:
+            return self._dispatch(arrays, profile)
+        with self._lock:
+            results = self._dispatch(arrays | self._state, profile)
+            self._state = {name: results.pop(name) for name in self._state}
+            return results
+
+    def _dispatch(self, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
+        try:
+            return _call(self._general or self._program_for(arrays, {}), arrays, profile)
+        except GuardError as error:
+            failure = error
+        # The code assumed something about the sizes. Most often it is enough to know which of them are 1.
+        ones = {name: [n if n <= 1 else None for n in arrays[name].shape] for name in self._input_types}
+        for shapes in (ones, {name: arrays[name].shape for name in self._input_types}):
+            if not failure.can_recompile:
+                break
+            try:
+                return _call(self._program_for(arrays, shapes), arrays, profile)
+            except GuardError as error:
+                failure = error
+        raise InputError(f"{failure} (inputs: {_show_shapes(arrays)})") from None
+
+    def _program_for(self, arrays: Mapping[str, Array], shapes: Shapes) -> Program:
+        with self._lock:
+            while True:
+                values = {name: arrays[name] for name in sorted(self._pinned_values)}
+                fixed = {**shapes, **{name: arrays[name].shape for name in sorted(self._pinned_shapes)}}
+                key = (
+                    tuple((name, array.shape, array.tobytes()) for name, array in values.items()),
+                    tuple((name, tuple(shape)) for name, shape in fixed.items()),
+                )
+                try:
+                    program = self._specialised.pop(key, None) or self._specialise(values, fixed)
+                except Unpinned as unpinned:
+                    if unpinned.values <= self._pinned_values and unpinned.shapes <= self._pinned_shapes:
+                        raise
+                    self._pin(unpinned)
+                    continue
+                except ModelError as error:
+                    raise InputError(f"{error} (inputs: {_show_shapes(arrays)})") from None
+                self._specialised[key] = program
+                if len(self._specialised) > MOST_SPECIALISATIONS:
+                    del self._specialised[next(iter(self._specialised))]
+                return program
+
+    def _specialise(self, values: Mapping[str, Array], shapes: Shapes) -> Program:
+        asked = self._request
+        merged = dict(asked.shapes)
+        for name, shape in shapes.items():
+            declared = self._input_types[name].shape
+            merged[name] = [old if isinstance(old, int) else new for old, new in zip(declared, shape, strict=True)]
+        copies = {name: array.copy() for name, array in values.items()}
+        request = replace(asked, shapes=merged, values={**asked.values, **copies})
+        return self._compile(graph_of(self._source, request, self._layout))
+
+    def _compile(self, graph: Graph) -> Program:
+        start = time.perf_counter()
+        program = Program(compile_graph(graph, self._options), self._options.threads)
+        log.info("compiled %d steps in %.2f s", len(program.steps), time.perf_counter() - start)
+        return program
+
+    def _pin(self, unpinned: Unpinned) -> None:
+        self._pinned_values |= unpinned.values
+        self._pinned_shapes |= unpinned.shapes
+
+    def _describe(
+        self,
+        inputs: Mapping[str, TensorType],
+        outputs: Mapping[str, TensorType | None],
+        declared: Mapping[str, str | None],
+    ) -> None:
+        def info(name: str, kind: TensorType | None) -> TensorInfo:
+            if kind is None:
+                return TensorInfo(name, None, None)
+            shape = (
+                dim if isinstance(dim, int) else declared.get(dims.symbol_name(dim) or "") or str(dim)
+                for dim in kind.shape
+            )
+            return TensorInfo(name, kind.dtype, tuple(shape))
+
+        self._input_types = {name: kind for name, kind in inputs.items() if name not in self._initial_state}
+        self.inputs = tuple(info(name, kind) for name, kind in self._input_types.items())
+        self.outputs = tuple(info(name, kind) for name, kind in outputs.items() if name not in self._initial_state)
+
+
+def programs(model: Model) -> list[Program]:
+    """What has been compiled for a model."""
+    return [*filter(None, [model._general]), *model._specialised.values()]
+
+
+def _call(program: Program, arrays: Mapping[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
+    plan = program.plan
+    return dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile), strict=True))
+
+
+def _show_shapes(arrays: Mapping[str, Array]) -> str:
+    return ", ".join(f"{name!r} {dims.show(array.shape)}" for name, array in arrays.items())

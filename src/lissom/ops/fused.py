@@ -1,0 +1,75 @@
+"""Operators merged by the compiler. Only its private copy of a graph holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lissom.ir.dtypes import Array, DType
+from lissom.ir.guards import Checks
+from lissom.ir.types import TensorType
+from lissom.ops.base import Op
+from lissom.ops.pointwise import Pointwise
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: Any
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Term:
+    op: Pointwise
+    # A number picks one of the formula's arguments or, counting on from those, of its earlier terms.
+    operands: tuple[int | Literal, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A scalar expression. Its result is the last term's, or the first argument if there is no term."""
+
+    terms: tuple[Term, ...] = ()
+
+    def compute(self, arguments: Sequence[T], literal: Callable[[Literal], T], apply: Callable[..., T]) -> T:
+        slots = list(arguments)
+        for term in self.terms:
+            slots.append(apply(term.op, *(slots[x] if isinstance(x, int) else literal(x) for x in term.operands)))
+        return slots[-1] if self.terms else slots[0]
+
+    def __str__(self) -> str:
+        return " ".join(term.op.primitive for term in self.terms)
+
+
+@dataclass(frozen=True)
+class Fused(Op):
+    """A formula over the result of `head`, if there is one, and the operands that follow the head's own."""
+
+    head: Op | None
+    head_operands: int
+    formula: Formula
+
+    @property
+    def name(self) -> str:
+        return f"Fused{self.head.name}" if self.head else "Fused"
+
+    def infer(self, checks: Checks, *operands: TensorType) -> TensorType:
+        arguments: list[Any] = list(operands[self.head_operands :])
+        if self.head:
+            arguments.insert(0, self.head.infer(checks, *operands[: self.head_operands]))
+        return TensorType(self.formula.terms[-1].op.result_dtype, checks.broadcast(*(x.shape for x in arguments)))
+
+    def evaluate(self, *operands: Array) -> Array:
+        arguments: list[Any] = list(operands[self.head_operands :])
+        if self.head:
+            arguments.insert(0, self.head.evaluate(*operands[: self.head_operands]))
+        result: Array = self.formula.compute(arguments, lambda x: np.array(x.value, x.dtype), Pointwise.evaluate)
+        return result
+
+    def describe(self) -> str:
+        return f"{self.head.describe()} then {self.formula}".lstrip() if self.head else str(self.formula)

@@ -1,0 +1,166 @@
+"""Changing the image format of operators, and getting rid of the transposes that this leaves.
+
+Operators that work in any order of axes form regions. A region takes whichever order moves the fewest bytes through
+the transposes on its boundary; those on constants fold away, and those that meet cancel.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Mapping
+
+from lissom import ops
+from lissom.graph import Graph, Node, Value
+from lissom.ir import dims
+from lissom.ir.dims import Shape
+from lissom.ir.types import Perm, inverse, is_identity, permute, to_channels_first, to_channels_last
+from lissom.passes.common import merge_duplicates
+from lissom.passes.nominal import nominal_sizes
+from lissom.passes.tidy import tidy
+
+Region = dict[Node, None]
+
+
+class CpuLayout(enum.IntEnum):
+    """Which way to convert a model's images. The values are those of TensorFlow's RewriterConfig."""
+
+    NO_CONVERSION_ON_CPU = 0
+    NCHW_TO_NHWC = 1
+    NHWC_TO_NCHW = 2
+
+
+def channels_last(graph: Graph) -> None:
+    change_format(graph, last=True, keep_interface=True)
+
+
+def change_format(graph: Graph, last: bool, keep_interface: bool) -> None:
+    """Put the channels last, or first, in every operator that has an image format."""
+    flip = to_channels_last if last else to_channels_first
+    to_flip = [node for node in graph.nodes if _format(node) is (not last)]
+    if not keep_interface:
+        images = _images(to_flip)
+        for name, value in list(graph.outputs.items()):
+            if value in images:
+                graph.output(name, value.transpose(flip(value.rank)))
+        for name, value in list(graph.inputs.items()):
+            if value in images:
+                graph.transpose_input(name, flip(value.rank))
+    _permute_nodes(graph, {node: flip(node.inputs[0].rank) for node in to_flip})
+    sizes = nominal_sizes(graph)
+    while choices := _better_orders(graph, sizes):
+        _permute_nodes(graph, choices)
+    graph.rewrite(_reshape_for_trivial_transpose)
+    tidy(graph)
+
+
+def _format(node: Node) -> bool | None:
+    return node.op.is_channels_last(node.inputs[0].rank) if node.inputs else None
+
+
+def _is_flexible(node: Node) -> bool:
+    return (
+        bool(node.inputs) and node.op.permuted(tuple(range(node.inputs[0].rank))) is not None and _format(node) is None
+    )
+
+
+def _images(image_nodes: Iterable[Node]) -> set[Value]:
+    """What these nodes take and give as images, and whatever shares its order of axes with that."""
+    pending = [x for node in image_nodes for x in (node.inputs[0], *node.outputs) if x.rank >= 4]
+    images = set(pending)
+    for value in pending:
+        for node in (value.producer, *value.uses):
+            if node and _is_flexible(node):
+                fresh = {x for x in (*node.inputs, *node.outputs) if x.constant is None} - images
+                images |= fresh
+                pending += fresh
+    return images
+
+
+def _permute_nodes(graph: Graph, perms: Mapping[Node, Perm]) -> None:
+    def permuted(node: Node) -> list[Value] | None:
+        if node not in perms or (op := node.op.permuted(perm := perms[node])) is None:
+            return None
+        results = graph.add_many(op, *(x.transpose(perm) for x in node.inputs))
+        return [x.transpose(inverse(perm)) for x in results]
+
+    graph.rewrite(permuted)
+    tidy(graph)
+    merge_duplicates(graph)
+
+
+def _better_orders(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, Perm]:
+    """The permutations that pay, for regions that share no transpose."""
+    choices: dict[Node, Perm] = {}
+    touched: set[Node] = set()
+    for region in _regions(graph):
+        entering = dict.fromkeys(x for node in region for x in node.inputs if x.producer not in region)
+        before = [x.producer for x in entering if x.producer and isinstance(x.op, ops.Transpose)]
+        leaving = [x for node in region for x in node.outputs]
+        after = [user for x in leaving for user in x.uses if user and isinstance(user.op, ops.Transpose)]
+        if not touched.isdisjoint([*before, *after]):
+            continue
+        candidates = dict.fromkeys([inverse(_perm(node)) for node in before] + [_perm(node) for node in after])
+        costs = {perm: _cost_change(region, entering, leaving, perm, sizes) for perm in candidates}
+        if costs and costs[best := min(costs, key=costs.__getitem__)] < 0:
+            choices |= dict.fromkeys(region, best)
+            touched.update(before, after)
+    return choices
+
+
+def _regions(graph: Graph) -> Iterable[Region]:
+    unseen = dict.fromkeys(node for node in graph.nodes if _is_flexible(node))
+    while unseen:
+        members = [unseen.popitem()[0]]
+        for node in members:
+            for other in (*(x.producer for x in node.inputs), *(user for x in node.outputs for user in x.uses)):
+                if other in unseen:
+                    del unseen[other]
+                    members.append(other)
+        yield dict.fromkeys(members)
+
+
+def _cost_change(
+    region: Region, entering: Iterable[Value], leaving: Iterable[Value], perm: Perm, sizes: Mapping[str, int]
+) -> int:
+    """How many more bytes transposes would move if the region's tensors were permuted."""
+
+    def cost(x: Value, order: Perm) -> int:
+        if is_identity(order) or x.constant is not None:
+            return 0
+        # One that moves nothing still stands in the way of other rewrites.
+        return 1 if _is_trivial(x.shape, order) else 1 + max(dims.static(dims.substitute(x.type.nbytes, sizes)), 0)
+
+    change = 0
+    for x in entering:
+        if isinstance(x.op, ops.Transpose):
+            source = x.operands[0]
+            change += cost(source, permute(x.op.perm, perm)) - cost(source, x.op.perm) * (
+                x.uses.keys() <= region.keys()
+            )
+        else:
+            change += cost(x, perm)
+    for x in leaving:
+        outside = [user for user in x.uses if user not in region]
+        wanted = {
+            _perm(user) if user and isinstance(user.op, ops.Transpose) else tuple(range(x.rank)) for user in outside
+        }
+        moved = Value(x.graph, x.type.with_shape(permute(x.shape, perm)))
+        change += sum(cost(moved, permute(inverse(perm), order)) - cost(x, order) for order in wanted)
+    return change
+
+
+def _perm(node: Node) -> Perm:
+    assert isinstance(node.op, ops.Transpose)
+    return node.op.perm
+
+
+def _is_trivial(shape: Shape, perm: Perm) -> bool:
+    """Whether a transpose moves only axes of length 1."""
+    long_axes = [axis for axis in perm if shape[axis] != 1]
+    return long_axes == sorted(long_axes)
+
+
+def _reshape_for_trivial_transpose(node: Node) -> Value | None:
+    if isinstance(node.op, ops.Transpose) and _is_trivial(node.inputs[0].shape, node.op.perm):
+        return node.inputs[0].reshape(node.output.shape)
+    return None

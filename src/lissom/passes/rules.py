@@ -1,0 +1,62 @@
+"""Rewrite rules, indexed by the operator that they start from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from lissom import ops
+from lissom.graph import Graph, Node, Value
+
+# Called as rule(result, *operands); gives a value to stand for the result, or None.
+Rule = Callable[..., Value | None]
+R = TypeVar("R", bound=Rule)
+# An operator's class, or a primitive's name.
+Root = type[ops.Op] | str
+
+
+class Rules:
+    def __init__(self) -> None:
+        self._by_root: dict[Root, list[Rule]] = defaultdict(list)
+
+    def on(self, *roots: Root) -> Callable[[R], R]:
+        def register(rule: R) -> R:
+            for root in roots:
+                self._by_root[root].append(rule)
+            return rule
+
+        return register
+
+    def apply(self, graph: Graph) -> None:
+        """Rewrite until no rule fits."""
+        while graph.rewrite(self.replacement):
+            pass
+
+    def replacement(self, node: Node) -> Value | Sequence[Value] | None:
+        roots: list[Root] = (
+            [node.op.primitive, ops.Pointwise] if isinstance(node.op, ops.Pointwise) else [type(node.op)]
+        )
+        for root in roots:
+            for rule in self._by_root.get(root, ()):
+                if (value := rule(node.output, *node.inputs)) is not None:
+                    return value
+        return None
+
+
+def primitive(value: Value) -> str | None:
+    return value.op.primitive if isinstance(value.op, ops.Pointwise) else None
+
+
+def is_private(value: Value) -> bool:
+    """Whether just one node needs the value, and so may do away with it."""
+    return len(value.uses) == 1 and None not in value.uses
+
+
+def split_constant(value: Value, name: str) -> tuple[Value, Value] | None:
+    """The variable and the constant operand of a commutative primitive."""
+    if primitive(value) == name:
+        for x, constant in (value.operands, value.operands[::-1]):
+            if constant.constant is not None:
+                return x, constant
+    return None

@@ -1,0 +1,145 @@
+"""Local simplifications: constants, identities, and movements that undo or follow one another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lissom import ops
+from lissom.graph import Graph, Node, Value, folding, pointwise
+from lissom.ir import dims, dtypes
+from lissom.ir.dims import Dim
+from lissom.ir.padding import no_widths
+from lissom.ir.types import Perm, is_identity, permute
+from lissom.passes.rules import Rules, is_private
+
+rules = Rules()
+
+
+def tidy(graph: Graph) -> None:
+    def simpler(node: Node) -> Value | Sequence[Value] | None:
+        folded = folding.fold(graph, node.op, node.inputs, [x.type for x in node.outputs])
+        return rules.replacement(node) if folded is None else folded
+
+    while graph.rewrite(simpler):
+        pass
+
+
+@rules.on(ops.Reshape, ops.Expand, ops.Slice, ops.Transpose, ops.Pad, "cast")
+def drop_identity(result: Value, x: Value, *_: Value) -> Value | None:
+    match result.op:
+        case ops.Slice(starts, _, steps):
+            moves = any(start != 0 for start in starts) or any(step != 1 for step in steps)
+        case ops.Transpose(perm):
+            moves = not is_identity(perm)
+        case ops.Pad(padding):
+            moves = padding.widths != no_widths(x.rank)
+        case _:
+            moves = False
+    return x if result.type == x.type and not moves else None
+
+
+@rules.on(ops.Reshape)
+def merge_reshapes(result: Value, x: Value) -> Value | None:
+    return x.operands[0].reshape(result.shape) if isinstance(x.op, ops.Reshape) else None
+
+
+@rules.on(ops.Transpose)
+def merge_transposes(result: Value, x: Value) -> Value | None:
+    if isinstance(x.op, ops.Transpose) and isinstance(result.op, ops.Transpose):
+        return x.operands[0].transpose(permute(x.op.perm, result.op.perm))
+    return None
+
+
+@rules.on(ops.Reshape)
+def reshape_before_transposing(result: Value, x: Value) -> Value | None:
+    """Transposes drift towards the outputs, where they meet others."""
+    if not isinstance(x.op, ops.Transpose):
+        return None
+    source, perm = x.operands[0], x.op.perm
+    groups = _matching_axes(x.shape, result.shape)
+    if groups is None:
+        return None
+    # A group of axes must be a run in the source too, bar those of length 1.
+    long_axes = [axis for axis in range(source.rank) if source.shape[axis] != 1]
+    runs = [([long_axes.index(perm[axis]) for axis in old], new) for old, new in groups]
+    if any(run != list(range(run[0], run[0] + len(run))) for run, _ in runs):
+        return None
+    order = [axis for _, new in sorted(runs) for axis in new]
+    places = iter(order)
+    layout: Perm = tuple(axis if result.shape[axis] == 1 else next(places) for axis in range(result.rank))
+    return source.reshape(permute(result.shape, layout)).transpose(layout.index(axis) for axis in range(result.rank))
+
+
+@rules.on(ops.Reshape)
+def multiply_without_reshaping(result: Value, product: Value) -> Value | None:
+    """Exporters fold the batch axes around a product, which hides it from the operators on either side."""
+    if not isinstance(product.op, ops.MatMul) or not is_private(product) or result.rank < 2:
+        return None
+    a, b = product.operands
+    if result.shape[-1] != product.shape[-1]:
+        return None
+    if b.rank == 2 and isinstance(a.op, ops.Reshape):
+        return a.reshape((*result.shape[:-1], a.shape[-1])) @ b
+    if a.shape[:-2] == b.shape[:-2] and result.shape[-2] == product.shape[-2] and result.rank > product.rank > 2:
+        return a.reshape((*result.shape[:-2], *a.shape[-2:])) @ b.reshape((*result.shape[:-2], *b.shape[-2:]))
+    return None
+
+
+@rules.on(ops.Pointwise)
+def compute_before_expanding(result: Value, *operands: Value) -> Value | None:
+    if result.op is None or not any(isinstance(x.op, ops.Expand) for x in operands):
+        return None
+    small = [x.operands[0] if isinstance(x.op, ops.Expand) else x for x in operands]
+    return result.graph.add(result.op, *small).expand(result.shape)
+
+
+@rules.on("add", "sub", "mul", "div")
+def drop_neutral(result: Value, a: Value, b: Value) -> Value | None:
+    assert isinstance(result.op, ops.Pointwise)
+    name = result.op.primitive
+    for x, other in ((a, b), (b, a)) if name in ("add", "mul") else ((a, b),):
+        if other.scalar == (name in ("mul", "div")):
+            return x
+    return None
+
+
+@rules.on("pow")
+def small_powers(result: Value, x: Value, exponent: Value) -> Value | None:
+    match exponent.scalar:
+        case 1:
+            return x
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+        case 0.5:
+            return pointwise("sqrt", x)
+        case -0.5:
+            return 1 / pointwise("sqrt", x)
+        case -1 if dtypes.is_float(x.dtype):
+            return 1 / x
+    return None
+
+
+@rules.on("where")
+def settled_condition(result: Value, condition: Value, a: Value, b: Value) -> Value | None:
+    known = condition.constant
+    if known is None or (known.any() and not known.all()):
+        return None
+    return (a if known.all() else b).expand(result.shape)
+
+
+def _matching_axes(old: Sequence[Dim], new: Sequence[Dim]) -> list[tuple[list[int], list[int]]] | None:
+    """The runs of axes, none of length 1, that a reshape turns into each other."""
+    sides = [[axis for axis, length in enumerate(shape) if length != 1] for shape in (old, new)]
+    groups = []
+    while sides[0] and sides[1]:
+        pairs = ((i, j) for i in range(1, len(sides[0]) + 1) for j in range(1, len(sides[1]) + 1))
+        for i, j in pairs:
+            if dims.product(old[axis] for axis in sides[0][:i]) == dims.product(new[axis] for axis in sides[1][:j]):
+                groups.append((sides[0][:i], sides[1][:j]))
+                sides = [sides[0][i:], sides[1][j:]]
+                break
+        else:
+            return None
+    return None if sides[0] or sides[1] else groups

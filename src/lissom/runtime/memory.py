@@ -1,0 +1,41 @@
+"""Memory for generated code."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+from collections.abc import Callable
+
+import numpy as np
+
+from lissom.ir.dtypes import U8, Array
+
+HUGE_PAGE = 2 << 20
+
+
+def allocate(nbytes: int) -> Array:
+    """Zeroed bytes that start on a page, and go back to the system when dropped. Large blocks get huge pages."""
+    boundary = HUGE_PAGE if nbytes >= HUGE_PAGE // 4 else 1
+    options = {"flags": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS} if hasattr(mmap, "MAP_PRIVATE") else {}
+    try:
+        block = mmap.mmap(-1, nbytes + 2 * boundary, **options)  # type: ignore[arg-type]
+    except (OSError, OverflowError):
+        raise MemoryError(f"cannot allocate {nbytes} bytes") from None
+    if boundary > 1 and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(block, U8)
+    skipped = -address(memory) % boundary
+    return memory[skipped : skipped + nbytes]
+
+
+def _address_reader() -> Callable[[Array], int]:
+    """`array.ctypes.data` takes microseconds. The same word follows the object's header, where that can be shown."""
+    header, word_at, probe = object.__basicsize__, ctypes.c_ssize_t.from_address, np.empty(1)
+    if word_at(id(probe) + header).value == probe.ctypes.data:
+        return lambda array: word_at(id(array) + header).value
+    return lambda array: array.ctypes.data
+
+
+address = _address_reader()

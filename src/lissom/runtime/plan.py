@@ -1,0 +1,97 @@
+"""A compiled program as data: what the compiler hands to the runtime."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import Array, DType
+from lissom.ir.guards import Relation
+from lissom.ir.types import TensorType
+from lissom.ops import Op
+
+
+class Slot(enum.IntEnum):
+    """The first words of a frame: the array of addresses and sizes through which a native call is told everything."""
+
+    # Set by a kernel that fails. It, or a guard that fails, leaves the two numbers of its complaint after this.
+    FAILED = 0
+    LEFT = 1
+    RIGHT = 2
+    ZERO = 3
+    ARENA = 4
+    WEIGHTS = 5
+    # Worked out by `prepare`: the arena holds the tensors, and then the scratch of each thread.
+    TENSOR_BYTES = 6
+    SCRATCH_BYTES = 7
+
+
+# `prepare` gives 0, or this, or the number of the guard that failed, counted from 1.
+OVERFLOW = -1
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: str
+    detail: str
+    nodes: tuple[str, ...]
+    native: bool
+    flops: Dim = 0
+    complaint: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    relation: Relation
+    origin: str
+    complaint: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """An array that the caller allocates and a native stage fills."""
+
+    tensor: int
+    slot: int
+    dtype: DType
+    shape_slots: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class NativeStage:
+    """Steps that run in one native call. Tensors that pass between stages are known by their numbers."""
+
+    prepare: str
+    steps: range
+    # Whether any step can have several tasks.
+    is_parallel: bool
+    frame_words: int
+    symbol_slots: dict[str, int]
+    operand_slots: dict[int, int]
+    results: tuple[Result, ...]
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True)
+class HostStage:
+    """One step that runs by its NumPy meaning."""
+
+    op: Op
+    step: int
+    operands: tuple[int, ...]
+    results: dict[int, TensorType]
+    # The subgraphs of a control-flow operator.
+    bodies: tuple[Plan, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    object_code: bytes
+    weights: Array
+    # The inputs are the first tensors.
+    inputs: dict[str, TensorType]
+    outputs: dict[str, int]
+    constants: dict[int, Array]
+    stages: tuple[NativeStage | HostStage, ...]
+    steps: tuple[Step, ...]

@@ -1,0 +1,94 @@
+"""The process's worker threads. Python starts them and lets them sleep; all else is native."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import threading
+
+from lissom.codegen.module import Library
+from lissom.codegen.target import host
+from lissom.runtime import memory
+from lissom.runtime.cores import MOST_THREADS
+from lissom.runtime.scheduler import BLOCK_WORDS, Board, worker_module
+
+
+class Pool:
+    """Serves one caller at a time. Others, finding it taken, work alone: the cores are busy anyway."""
+
+    def __init__(self) -> None:
+        self._library: Library | None = None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        words = Board.SEATS + MOST_THREADS * BLOCK_WORDS
+        self._board = (ctypes.c_int64 * words).from_buffer(memory.allocate(8 * words))
+        self.board = ctypes.addressof(self._board)
+        if os.name == "posix":
+            self._board[Board.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+        self._taken = threading.Lock()
+        self._workers: list[threading.Thread] = []
+        # For each sleeping worker, the held lock that it waits for.
+        self._asleep: dict[int, threading.Lock] = {}
+        self._closed = False
+
+    def take(self, threads: int) -> bool:
+        """Get the workers ready for a call on this many threads, the caller's included."""
+        if not self._taken.acquire(blocking=False):
+            return False
+        try:
+            while len(self._workers) < threads - 1:
+                self._hire()
+        except RuntimeError:
+            # The system grants no more threads. Their shares are taken over by the others.
+            pass
+        except BaseException:
+            self._taken.release()
+            raise
+        self._board[Board.BUSY] = 1
+        if self._asleep:
+            self._wake(threads)
+        return True
+
+    def give_back(self) -> None:
+        self._board[Board.BUSY] = 0
+        self._taken.release()
+
+    def close(self) -> None:
+        """End the workers, so that none is in generated code when the interpreter unloads it."""
+        self._closed = True
+        self._board[Board.BUSY] = 0
+        self._wake(MOST_THREADS)
+        for worker in self._workers:
+            worker.join(timeout=1)
+
+    def _wake(self, threads: int) -> None:
+        for thread in [thread for thread in list(self._asleep) if thread < threads]:
+            self._asleep.pop(thread).release()
+
+    def _hire(self) -> None:
+        self._library = self._library or Library(worker_module(host()).object_code(), ["work"])
+        thread = len(self._workers) + 1
+        worker = threading.Thread(
+            target=self._serve, args=(self._library, thread), name=f"lissom-{thread}", daemon=True
+        )
+        worker.start()
+        self._workers.append(worker)
+
+    def _serve(self, library: Library, thread: int) -> None:
+        work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("work"))
+        alarm = threading.Lock()
+        alarm.acquire()
+        while not self._closed:
+            work(self.board, thread)
+            # A call may have begun while this thread waited for the interpreter.
+            if not self._board[Board.BUSY] and not self._closed:
+                self._asleep[thread] = alarm
+                alarm.acquire()
+
+
+pool = Pool()
+atexit.register(pool.close)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool._start_afresh)

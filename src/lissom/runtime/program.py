@@ -1,0 +1,172 @@
+"""A loaded program."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lissom.codegen.module import Library
+from lissom.errors import InputError
+from lissom.graph.interpreter import GuardError, bind_sizes, run_op
+from lissom.ir import dims
+from lissom.ir.dtypes import Array
+from lissom.runtime import memory
+from lissom.runtime.memory import address
+from lissom.runtime.plan import OVERFLOW, HostStage, NativeStage, Plan, Slot
+from lissom.runtime.pool import pool
+
+_PREPARE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_RUN = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64
+)
+
+
+@dataclass(frozen=True)
+class StepProfile:
+    kernel: str
+    detail: str
+    # The model's nodes that the step computes.
+    nodes: tuple[str, ...]
+    native: bool
+    seconds: float
+    flops: int
+
+
+class _Frame:
+    """A stage's frame, and what `prepare` made of the sizes that it last saw."""
+
+    def __init__(self, words: int) -> None:
+        self.words = (ctypes.c_int64 * words)()
+        self.address = ctypes.addressof(self.words)
+        self.sizes: dict[str, int] | None = None
+        self.shapes: list[tuple[int, ...]] = []
+
+
+class _Workspace:
+    """What one caller needs for itself."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.frames = [_Frame(stage.frame_words if isinstance(stage, NativeStage) else 0) for stage in plan.stages]
+        self.arena = memory.allocate(0)
+
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > len(self.arena):
+            self.arena = memory.allocate(max(nbytes, len(self.arena) * 5 // 4))
+            for frame in self.frames:
+                frame.sizes = None
+
+
+class Program:
+    def __init__(self, plan: Plan, threads: int) -> None:
+        self.plan, self.steps, self.stages, self.threads = plan, plan.steps, plan.stages, threads
+        natives = [stage for stage in plan.stages if isinstance(stage, NativeStage)]
+        if natives:
+            self._library = Library(plan.object_code, ["run", *(stage.prepare for stage in natives)])
+            self._run = _RUN(self._library.address("run"))
+        self._prepare = {stage.prepare: _PREPARE(self._library.address(stage.prepare)) for stage in natives}
+        hosted = [stage for stage in plan.stages if isinstance(stage, HostStage)]
+        self._bodies = {stage.step: [Program(body, threads) for body in stage.bodies] for stage in hosted}
+        self._symbolic = [(i, kind) for i, kind in enumerate(plan.inputs.values()) if not dims.is_static(kind.shape)]
+        # An output is the caller's to keep and change, so one that is anything but fresh gets copied.
+        fresh = {result.tensor for stage in natives for result in stage.results}
+        tensors = list(plan.outputs.values())
+        self._outputs = [(tensor, tensor in fresh and tensor not in tensors[:i]) for i, tensor in enumerate(tensors)]
+        self._idle: list[_Workspace] = []
+
+    def run(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
+        """Arrays must fit the plan's inputs in dtype and shape, and be C-contiguous and aligned."""
+        tensors = dict(enumerate(arrays))
+        tensors.update(self.plan.constants)
+        sizes: dict[str, int] = {}
+        for position, kind in self._symbolic:
+            bind_sizes(sizes, kind, arrays[position])
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self.plan)
+        try:
+            for stage, frame in zip(self.stages, workspace.frames, strict=True):
+                if isinstance(stage, NativeStage):
+                    if frame.sizes != sizes:
+                        self._prepare_frame(stage, frame, workspace, sizes)
+                    self._run_native(stage, frame, tensors, profile)
+                else:
+                    self._run_host(stage, tensors, sizes, profile)
+            return [tensors[tensor] if fresh else tensors[tensor].copy() for tensor, fresh in self._outputs]
+        except MemoryError as error:
+            raise InputError(f"these inputs need more memory than there is: {error}") from None
+        finally:
+            self._idle.append(workspace)
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        """As `run`, for arrays in any memory order."""
+        return self.run([np.require(array, requirements="CA") for array in arrays])
+
+    def _prepare_frame(self, stage: NativeStage, frame: _Frame, workspace: _Workspace, sizes: dict[str, int]) -> None:
+        words, frame.sizes = frame.words, None
+        for name, slot in stage.symbol_slots.items():
+            words[slot] = sizes[name]
+        status = self._prepare[stage.prepare](frame.address)
+        if status == OVERFLOW:
+            raise MemoryError("a size overflows 64 bits")
+        if status:
+            check = stage.checks[status - 1]
+            raise GuardError(check.relation, check.origin, check.complaint, words[Slot.LEFT], words[Slot.RIGHT])
+        workspace.reserve(words[Slot.TENSOR_BYTES] + self.threads * words[Slot.SCRATCH_BYTES])
+        words[Slot.ARENA], words[Slot.WEIGHTS] = address(workspace.arena), address(self.plan.weights)
+        frame.shapes = [tuple(words[slot] for slot in result.shape_slots) for result in stage.results]
+        frame.sizes = dict(sizes)
+
+    def _run_native(
+        self, stage: NativeStage, frame: _Frame, tensors: dict[int, Array], profile: list[StepProfile] | None
+    ) -> None:
+        words, steps = frame.words, stage.steps
+        for tensor, slot in stage.operand_slots.items():
+            words[slot] = address(tensors[tensor])
+        for result, shape in zip(stage.results, frame.shapes, strict=True):
+            array = tensors[result.tensor] = np.empty(shape, result.dtype)
+            words[result.slot] = address(array)
+        threads = self.threads if stage.is_parallel and self.threads > 1 and pool.take(self.threads) else 1
+        try:
+            if profile is None:
+                failed = self._run(frame.address, steps.start, steps.stop, pool.board, threads)
+            else:
+                failed = self._time_steps(steps, frame, threads, profile)
+        finally:
+            if threads > 1:
+                pool.give_back()
+        if failed:
+            step = self.steps[failed - 1]
+            complaint = step.complaint.format(words[Slot.LEFT], words[Slot.RIGHT])
+            raise InputError(f"{step.nodes[0] if step.nodes else step.kernel}: {complaint}")
+
+    def _time_steps(self, steps: range, frame: _Frame, threads: int, profile: list[StepProfile]) -> Any:
+        moments = [time.perf_counter()]
+        for step in steps:
+            if failed := self._run(frame.address, step, step + 1, pool.board, threads):
+                return failed
+            moments.append(time.perf_counter())
+        for step, start, end in zip(steps, moments, moments[1:], strict=False):
+            profile.append(self._step_profile(step, end - start, frame.sizes or {}))
+        return 0
+
+    def _run_host(
+        self, stage: HostStage, tensors: dict[int, Array], sizes: dict[str, int], profile: list[StepProfile] | None
+    ) -> None:
+        start, nodes = time.perf_counter(), self.steps[stage.step].nodes
+        operands = [tensors[tensor] for tensor in stage.operands]
+        results = run_op(stage.op, nodes[0] if nodes else stage.op.name, operands, list(stage.results.values()), sizes)
+        for tensor, result in zip(stage.results, results, strict=True):
+            tensors[tensor] = np.require(result, requirements="CA")
+        if profile is not None:
+            profile.append(self._step_profile(stage.step, time.perf_counter() - start, sizes))
+
+    def _step_profile(self, number: int, seconds: float, sizes: dict[str, int]) -> StepProfile:
+        step = self.steps[number]
+        flops = dims.static(dims.substitute(step.flops, sizes))
+        return StepProfile(step.kernel, step.detail, step.nodes, step.native, seconds, flops)
