@@ -132,7 +132,7 @@ def _why_unknown(value: Value) -> Unpinned | None:
             if not x.producer.op.foldable:
                 return None
         elif x.constant is None:
-            if not _is_small(x):
+            if not _is_small(x) or x.name in graph.state:
                 return None
             values.add(x.name)
         sources = list(x.operands)
