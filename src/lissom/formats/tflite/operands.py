@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from lissom import ops
 from lissom.graph import Value
-from lissom.graph.structure import can_be_pinned, dims_of, ints_of, is_known, measure
+from lissom.graph.structure import BodyGraph, can_be_pinned, dims_of, ints_of, is_known, measure, shape_from
 from lissom.ir import dtypes
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.guards import OpError
@@ -29,16 +28,15 @@ def integer(value: Value) -> int:
 
 
 def sizes(value: Value, count: int | None = None) -> Shape:
-    """Shapes, bounds and the like. Those that are data become fresh symbols, and must not be negative."""
-    if is_known(_short_integers(value)) or can_be_pinned(value):
-        found = dims_of(value)
-    elif isinstance(value.op, ops.Concat) and value.rank == 1:
-        found = tuple(dim for part in value.operands for dim in sizes(part))
-    else:
-        found = measure(value)
-    if count not in (None, len(found)):
-        raise OpError(f"{value.name or 'an operand'!r} must hold {count} numbers, not {len(found)}")
-    return found
+    """Numbers that are never negative. Those that are data become fresh symbols."""
+    return _counted(value, shape_from(_short_integers(value)), count)
+
+
+def bounds(value: Value, count: int | None = None) -> Shape:
+    """Numbers that mean something else when negative. If the inputs they depend on cannot be pinned, they are sizes."""
+    # What a loop carries is small too, but differs from turn to turn.
+    is_settled = is_known(_short_integers(value)) or (not isinstance(value.graph, BodyGraph) and can_be_pinned(value))
+    return _counted(value, dims_of(value) if is_settled else measure(value), count)
 
 
 def size(value: Value) -> Dim:
@@ -63,3 +61,9 @@ def _short_integers(value: Value) -> Value:
     if not dtypes.is_integer(value.dtype) or static(value, value.type.size) > _MOST_SIZES:
         raise OpError(f"{value.name or 'an operand'!r} must be a short list of integers, not {value.type}")
     return value
+
+
+def _counted(value: Value, found: Shape, count: int | None) -> Shape:
+    if count not in (None, len(found)):
+        raise OpError(f"{value.name or 'an operand'!r} must hold {count} numbers, not {len(found)}")
+    return found

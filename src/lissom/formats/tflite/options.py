@@ -19,6 +19,8 @@ HINTS = frozenset(
         *("depth_multiplier", "values_count", "in_data_type", "out_data_type", "out_type", "output_type"),
         *("idx_out_type", "asymmetric_quantize_inputs", "quantized_bias_type", "pot_scale_int16"),
         *("validate_indices", "indices_are_sorted", "unique_indices"),
+        # A composite's decomposition already holds what these say.
+        *("name", "version", "composite_attributes", "composite_attributes_format"),
     }
 )
 

@@ -30,30 +30,26 @@ def read(data: bytes, request: Request) -> Graph:
     graph = Graph()
     if file.signatures:
         graph.metadata["tflite.signatures"] = _describe_signatures(file)
-    scope = Scope(file, graph, Variables(graph, reserved={*inputs, *outputs}))
+    scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}))
     arguments = [request.declare(graph, name, tensor.dtype, tensor.signature) for name, tensor in inputs.items()]
     try:
-        scope.run(file.main, dict(zip(inputs.values(), arguments, strict=True)))
+        with graph.at():
+            scope.run(file.main, dict(zip(inputs.values(), arguments, strict=True)))
+            for name, tensor in outputs.items():
+                graph.output(name, scope.stored(tensor))
+            scope.variables.carry_over()
     except Unpinned as unpinned:
         unpinned.outputs = {name: _declared_type(graph, tensor) for name, tensor in outputs.items()}
         unpinned.signature = {name: type_ for name, type_ in graph.signature.items() if name not in graph.state}
         raise
-    with graph.at():
-        for name, tensor in outputs.items():
-            graph.output(name, scope.stored(tensor))
-        scope.variables.carry_over()
     graph.prune()
     return graph
 
 
 def _check_supported(file: File) -> None:
     """Refuse at once every operator without an importer. Subgraphs that are never called may hold anything."""
-    reached, missing = [file.main], Counter[str]()
-    for subgraph in reached:
-        for operator in subgraph.operators:
-            if find_importer(operator) is None:
-                missing[_describe_kind(operator)] += 1
-            reached += {file.subgraphs[index] for index in operator.subgraphs}.difference(reached)
+    operators = (operator for subgraph in file.reached_from([file.main]) for operator in subgraph.operators)
+    missing = Counter(_describe_kind(operator) for operator in operators if find_importer(operator) is None)
     if missing:
         listed = ", ".join(f"{kind} x{count}" if count > 1 else kind for kind, count in sorted(missing.items()))
         raise UnsupportedError(f"the model uses unsupported operators: {listed}")

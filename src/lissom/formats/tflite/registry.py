@@ -49,6 +49,13 @@ class Context:
     operator: Operator
     scope: Scope
 
+    def input(self, position: int) -> Tensor:
+        """An input as the file declares it."""
+        tensor = self.operator.inputs[position] if position < len(self.operator.inputs) else None
+        if tensor is None:
+            raise OpError(f"input {position} is required")
+        return tensor
+
     def output(self, position: int = 0) -> Tensor:
         """An output as the file declares it."""
         self.require(position < len(self.operator.outputs), f"output {position} is missing")

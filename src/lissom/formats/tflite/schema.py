@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -130,3 +130,14 @@ class File:
     @property
     def main(self) -> Subgraph:
         return self.subgraphs[self.signatures[0].subgraph if self.signatures else 0]
+
+    def reached_from(self, starts: Iterable[Subgraph]) -> list[Subgraph]:
+        """These subgraphs, and those that they call."""
+        reached = list(dict.fromkeys(starts))
+        seen = set(reached)
+        for subgraph in reached:
+            for called in (self.subgraphs[index] for operator in subgraph.operators for index in operator.subgraphs):
+                if called not in seen:
+                    seen.add(called)
+                    reached.append(called)
+        return reached

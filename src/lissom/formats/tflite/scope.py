@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -15,6 +16,7 @@ from lissom.graph import Graph, Value
 from lissom.ir import dtypes
 from lissom.ir.guards import OpError
 
+MOST_ELEMENTS = 1 << 48
 MOST_NESTING = 32
 # Subgraphs are inlined, so a few that each call the next twice would otherwise never end.
 MOST_CALLS = 100_000
@@ -25,30 +27,31 @@ class Scope:
     """The values of one subgraph's tensors, for one call of it."""
 
     file: File
-    graph: Graph
     variables: Variables
     depth: int = 0
     calls: Iterator[int] = field(default_factory=count)
     _stored: dict[Tensor, Value] = field(default_factory=dict, init=False)
     _real: dict[tuple[Tensor, Value], Value] = field(default_factory=dict, init=False)
 
+    @property
+    def graph(self) -> Graph:
+        return self.variables.graph
+
     def run(self, subgraph: Subgraph, arguments: Mapping[Tensor, Value]) -> None:
-        for tensor, value in arguments.items():
-            self._stored[tensor] = _checked(tensor, value)
+        self._stored.update({tensor: _checked(tensor, value) for tensor, value in arguments.items()})
         for operator in subgraph.operators:
             with self.graph.at(operator.label):
                 self._import(operator)
 
-    def call(
-        self, index: int, arguments: Sequence[Value], graph: Graph | None = None, variables: Variables | None = None
-    ) -> list[Value]:
-        """Import a subgraph, into this scope's graph unless another is given, and give its outputs."""
+    def call(self, index: int, arguments: Sequence[Value], variables: Variables | None = None) -> list[Value]:
+        """Import a subgraph and give its outputs. It goes into the graph that the variables belong to."""
+        variables = variables or self.variables
         subgraph = self.file.subgraphs[index]
         if self.depth >= MOST_NESTING or next(self.calls) >= MOST_CALLS:
             raise ModelError(f"subgraphs call each other more than {MOST_NESTING} deep or {MOST_CALLS} times")
         if len(arguments) != len(subgraph.inputs):
             raise OpError(f"subgraph {index} takes {len(subgraph.inputs)} inputs, not {len(arguments)}")
-        inner = Scope(self.file, graph or self.graph, variables or self.variables, self.depth + 1, self.calls)
+        inner = Scope(self.file, variables, self.depth + 1, self.calls)
         inner.run(subgraph, dict(zip(subgraph.inputs, arguments, strict=True)))
         return [inner.stored(tensor) for tensor in subgraph.outputs]
 
@@ -64,12 +67,12 @@ class Scope:
         value.name = tensor.name
         return value
 
-    def real(self, tensor: Tensor) -> Value:
-        """The numbers that a tensor stands for. Wide integers stay: what they mean depends on the operator."""
+    def real(self, tensor: Tensor, wide: bool = False) -> Value:
+        """The numbers that a tensor stands for. Only with `wide` do scales apply to int32 and int64."""
         value = self.stored(tensor)
         if value.dtype == COMPLEX64:
             raise UnsupportedError(f"{self.graph.checks.origin}: arithmetic on complex numbers is not supported")
-        if not quantized.is_quantized(tensor) or value.dtype.itemsize > 2:
+        if not quantized.is_quantized(tensor) or (value.dtype.itemsize > 2 and not wide):
             return value
         if (tensor, value) not in self._real:
             self._real[tensor, value] = quantized.dequantize(value, tensor)
@@ -101,4 +104,6 @@ class Scope:
 def _checked(tensor: Tensor, value: Value) -> Value:
     if value.dtype != tensor.dtype:
         raise OpError(f"tensor {tensor.name!r} is declared as {tensor.dtype}, but would be {value.dtype}")
+    if math.prod(dim for dim in value.shape if isinstance(dim, int) and dim) > MOST_ELEMENTS:
+        raise OpError(f"tensor {tensor.name!r} would be {value.type}, which no memory can hold")
     return value

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from lissom import ops
-from lissom.formats.tflite import quantized
 from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.schema import COMPLEX64
 from lissom.graph import Value, build, pointwise, quantization
@@ -20,7 +19,7 @@ def cast(x: Value, *, node: Context) -> Value:
     if x.dtype == COMPLEX64 != node.output().dtype:
         x = complex_parts(x)[0]
     if x.dtype != COMPLEX64 == node.output().dtype:
-        return to_complex(x.cast(F32), node.graph.constant(0, F32).expand(x.shape))
+        return reinterpreted(build.stack([x.cast(F32), build.full(node.graph, x.shape, 0, F32)], -1), COMPLEX64)
     return x.cast(node.output().dtype)
 
 
@@ -35,15 +34,12 @@ def densify(x: Value) -> Value:
     return x
 
 
-@importer("DEQUANTIZE", "QUANTIZE")
+@importer("DEQUANTIZE", "QUANTIZE", stored=True)
 def requantize(x: Value, *, node: Context) -> Value:
-    """What happens around every importer is all that these two do, but for wide integers and narrow floats."""
-    (source, *_) = node.operator.inputs
-    if not dtypes.is_float(x.dtype):
-        assert source
-        node.require(quantized.is_quantized(source), f"tensor {source.name!r} has no scale")
-        x = quantized.dequantize(x, source)
-    return x.cast(F32)
+    """Give the real numbers; the output's own type and scale do the rest."""
+    real = node.scope.real(node.input(0), wide=True)
+    node.require(dtypes.is_float(real.dtype), f"an input of {x.dtype} needs a scale")
+    return real.cast(F32)
 
 
 @importer("FAKE_QUANT")
@@ -73,13 +69,9 @@ def reinterpreted(x: Value, dtype: DType) -> Value:
     return reinterpreted(build.reduce("sum", parts, [-1], keep_axes=False), dtype)
 
 
-def to_complex(real: Value, imaginary: Value) -> Value:
-    return reinterpreted(build.concat([real.unsqueeze(-1), imaginary.unsqueeze(-1)], -1), COMPLEX64)
-
-
 def complex_parts(x: Value) -> list[Value]:
     x.graph.checks.require(x.dtype == COMPLEX64, f"complex numbers are needed, not {x.dtype}")
-    return [part.squeeze(-1) for part in build.split(reinterpreted(x, F32), -1, [1, 1])]
+    return build.unstack(reinterpreted(x, F32), -1, 2)
 
 
 def _unsigned(size: int) -> DType:

@@ -37,7 +37,7 @@ def concatenation(first: Value, *others: Value, node: Context, axis: int = 0) ->
 
 @importer("PACK", stored=True)
 def pack(first: Value, *others: Value, axis: int = 0) -> Value:
-    return build.concat([part.unsqueeze(axis) for part in (first, *others)], axis)
+    return build.stack([first, *others], axis)
 
 
 @importer("REVERSE_V2", stored=True)
@@ -52,7 +52,7 @@ def reverse_sequence(x: Value, lengths: Value, *, node: Context, seq_dim: int, b
     perm = x.axes((batch_dim, seq_dim))
     perm += tuple(axis for axis in range(x.rank) if axis not in perm)
     rows = x.transpose(perm)
-    batch, step = (node.graph.add(ops.Iota(length)) for length in rows.shape[:2])
+    batch, step = (build.arange(node.graph, length) for length in rows.shape[:2])
     ends = lengths.cast(I64).reshape((rows.shape[0], 1))
     picked = node.graph.add(ops.Gather(0), rows, batch.unsqueeze(1), build.where(step < ends, ends - 1 - step, step))
     return picked.transpose(map(perm.index, range(x.rank)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from lissom import ops
 from lissom.formats.tflite import operands
 from lissom.formats.tflite.registry import Context, importer
 from lissom.graph import Value, build, pointwise
@@ -28,7 +27,7 @@ def broadcast_args(a: Value, b: Value) -> Value:
 @importer("RESHAPE", stored=True)
 def reshape(x: Value, shape: Value | None, *, new_shape: tuple[int, ...] = ()) -> Value:
     if shape is not None and shape.rank == 1:
-        return x.reshape(operands.sizes(shape))
+        return x.reshape(operands.bounds(shape))
     # Old converters wrote [0] for a scalar.
     return x.reshape(() if new_shape == (0,) else new_shape)
 
@@ -60,7 +59,7 @@ def fill(shape: Value, value: Value) -> Value:
 
 @importer("ZEROS_LIKE", stored=True)
 def zeros_like(x: Value) -> Value:
-    return x.graph.constant(0, x.dtype).expand(x.shape)
+    return build.full(x.graph, x.shape, 0, x.dtype)
 
 
 @importer("RANGE", stored=True)
@@ -71,21 +70,20 @@ def range_(start: Value, limit: Value, delta: Value, *, node: Context) -> Value:
         steps = pointwise("ceil", (limit - start) / delta).cast(I64)
     else:
         steps = -pointwise("floor_div", start - limit, delta)
-    counter = node.graph.add(ops.Iota(dims.maximum(operands.size(steps), 0)))
-    return counter.cast(start.dtype) * delta + start
+    return build.arange(node.graph, operands.size(pointwise("relu", steps)), start.dtype) * delta + start
 
 
 @importer("ONE_HOT", stored=True)
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     wanted = indices.cast(I64).unsqueeze(axis)
-    classes = indices.graph.add(ops.Iota(operands.size(depth))).with_rank(wanted.rank).move_axis(-1, axis)
+    classes = build.arange(indices.graph, operands.size(depth)).with_rank(wanted.rank).move_axis(-1, axis)
     return build.where(pointwise("equal", wanted, classes), operands.single(on), operands.single(off))
 
 
 @importer("MATRIX_DIAG", stored=True)
 def matrix_diag(diagonal: Value) -> Value:
     square = (*diagonal.shape, diagonal.shape[diagonal.axis(-1)])
-    return matrix_set_diag(diagonal.graph.constant(0, diagonal.dtype).expand(square), diagonal)
+    return matrix_set_diag(build.full(diagonal.graph, square, 0, diagonal.dtype), diagonal)
 
 
 @importer("MATRIX_SET_DIAG", stored=True)

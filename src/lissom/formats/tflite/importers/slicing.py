@@ -12,7 +12,7 @@ from lissom.ir.dims import Dim
 @importer("SLICE", stored=True)
 def slice_(x: Value, begin: Value, size: Value) -> Value:
     for axis, (start, count) in enumerate(
-        zip(operands.sizes(begin, x.rank), operands.sizes(size, x.rank), strict=True)
+        zip(operands.sizes(begin, x.rank), operands.bounds(size, x.rank), strict=True)
     ):
         x = x.narrow(axis, start, x.shape[axis] - start if count == -1 else count)
     return x
@@ -35,7 +35,7 @@ def strided_slice(
 ) -> Value:
     """NumPy's indexing: bit i of each mask speaks of entry i between the brackets."""
     steps = operands.integers(strides)
-    entries = zip(operands.sizes(begin, len(steps)), operands.sizes(end, len(steps)), steps, strict=True)
+    entries = zip(operands.bounds(begin, len(steps)), operands.bounds(end, len(steps)), steps, strict=True)
     axis = 0
     for entry, (start, stop, step) in enumerate(entries):
         bit = 1 << entry
@@ -66,7 +66,7 @@ def split(axis: Value, x: Value, *, node: Context, num_splits: int) -> list[Valu
 @importer("SPLIT_V", stored=True)
 def split_v(x: Value, size_splits: Value, axis: Value, *, node: Context, num_splits: int) -> list[Value]:
     _check_count(node, num_splits)
-    along, sizes = x.axis(operands.integer(axis)), operands.sizes(size_splits, num_splits)
+    along, sizes = x.axis(operands.integer(axis)), operands.bounds(size_splits, num_splits)
     rest = x.shape[along] - sum(size for size in sizes if size != -1)
     return build.split(x, along, [rest if size == -1 else size for size in sizes])
 
@@ -74,7 +74,7 @@ def split_v(x: Value, size_splits: Value, axis: Value, *, node: Context, num_spl
 @importer("UNPACK", stored=True)
 def unpack(x: Value, *, node: Context, num: int, axis: int) -> list[Value]:
     _check_count(node, num)
-    return [part.squeeze(axis) for part in build.split(x, axis, [1] * num)]
+    return build.unstack(x, axis, num)
 
 
 def _element(x: Value, axis: int, index: Dim) -> Value:

@@ -1,0 +1,45 @@
+"""Resource variables. A handle is a constant: the variable's number."""
+
+from __future__ import annotations
+
+from lissom.formats.tflite import operands
+from lissom.formats.tflite.registry import Context, importer
+from lissom.formats.tflite.variables import Variables
+from lissom.graph import Graph, Value
+from lissom.graph.interpreter import interpret
+from lissom.ir.dtypes import I32
+
+# Initial values are computed at load, so a small file must not be able to ask for any amount of them.
+_MOST_COMPUTED_BYTES = 1 << 28
+
+
+@importer("VAR_HANDLE")
+def var_handle(*, node: Context, container: str = "", shared_name: str = "") -> Value:
+    return node.graph.constant(node.scope.variables.handle(container, shared_name), I32)
+
+
+@importer("READ_VARIABLE", stored=True)
+def read_variable(handle: Value, *, node: Context) -> Value:
+    return node.scope.variables.read(operands.integer(handle))
+
+
+@importer("ASSIGN_VARIABLE", stored=True)
+def assign_variable(handle: Value, value: Value, *, node: Context) -> None:
+    node.scope.variables.write(operands.integer(handle), value)
+
+
+@importer("CALL_ONCE")
+def call_once(*, node: Context, init_subgraph_index: int) -> None:
+    """Run the subgraph now. What it leaves in the variables is their initial state."""
+    variables, graph = node.scope.variables, Graph()
+    assigned = Variables(graph, handles=variables.handles)
+    node.require(node.scope.depth == 0, "only the main subgraph can initialise variables")
+    node.scope.call(init_subgraph_index, [], assigned)
+    if graph.state or variables.current.keys() & assigned.current.keys():
+        node.refuse("using a variable before it is initialised")
+    sizes = [value.type.nbytes for step in graph.nodes for value in step.outputs]
+    if not isinstance(total := sum(sizes), int) or total > _MOST_COMPUTED_BYTES:
+        node.refuse(f"computing {total} bytes of initial values")
+    for position, value in enumerate(assigned.current.values()):
+        graph.output(str(position), value)
+    variables.initial.update(zip(assigned.current, interpret(graph, {}).values(), strict=True))
