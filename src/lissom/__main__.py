@@ -1,0 +1,6 @@
+"""`python -m lissom`."""
+
+from lissom.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="lissom")

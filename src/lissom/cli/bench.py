@@ -1,0 +1,169 @@
+"""`lissom bench`."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+
+import lissom
+from lissom.cli import options, terminal
+from lissom.cli.agreement import TOLERANCE, worst_deviation
+from lissom.cli.inputs import feeds_for, read_arrays
+from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors
+from lissom.cli.terminal import Report, number
+from lissom.cli.timing import take_turn, wait_until_idle
+from lissom.ir.dtypes import Array
+from lissom.model import Model
+from lissom.runtime.cores import thread_count
+
+ROUNDS = 4
+TURN_SECONDS = 0.5
+PROFILE_RUNS = 5
+PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99}
+
+
+def _peers(ctx: click.Context, option: click.Parameter, names: str | None) -> list[Peer]:
+    try:
+        return [PEERS[name] for name in dict.fromkeys(names.split(","))] if names else []
+    except KeyError as unknown:
+        raise click.BadParameter(f"{unknown} is not one of {', '.join(PEERS)}") from None
+
+
+@click.command()
+@options.source
+@options.files
+@options.shapes
+@options.values
+@options.threads
+@options.layout
+@click.option("--profile", is_flag=True, help="Show the time and GFLOP/s of each kernel.")
+@click.option("--against", "peers", metavar="PEERS", callback=_peers, help=f"Also time any of {','.join(PEERS)}.")
+@options.as_json
+def bench(
+    source: str,
+    files: dict[str, str],
+    shapes: dict[str, tuple[int, ...]],
+    values: dict[str, float],
+    threads: int | None,
+    layout: lissom.CpuLayout,
+    profile: bool,
+    peers: list[Peer],
+    as_json: bool,
+) -> None:
+    """Measure a model's latency."""
+    if peers and layout != lissom.CpuLayout.NO_CONVERSION_ON_CPU:
+        raise click.UsageError("--against cannot go with --layout: the other engines would not take the same inputs")
+    given, threads = read_arrays(files), thread_count(threads)
+    start = time.perf_counter()
+    model = lissom.load(source, threads=threads, shapes=shapes, values=values, layout=layout)
+    with feeds_for(model.inputs, given) as feeds:
+        model.run(feeds)
+    report: Report = {
+        "random_inputs": [name for name in feeds if name not in given],
+        "threads": threads,
+        "load_seconds": time.perf_counter() - start,
+    }
+    peer_feeds = feeds | _constants(source, values) if peers else feeds
+    runners, report["skipped"] = _load_peers(peers, Path(source), peer_feeds, threads)
+    report["engines"] = _race({"lissom": (model.run, feeds)} | {n: (run, peer_feeds) for n, run in runners.items()})
+    if profile:
+        report["profile"] = _profile(model, feeds)
+    (terminal.print_json if as_json else _show)(report)
+
+
+def _constants(source: str, values: Mapping[str, float]) -> dict[str, Array]:
+    """The --value options as feeds, which is how peers take them."""
+    declared = lissom.load(source).inputs if values else ()
+    return {x.name: np.array(values[x.name], x.dtype, ndmin=len(x.shape or ())) for x in declared if x.name in values}
+
+
+def _load_peers(
+    peers: Sequence[Peer], path: Path, feeds: Tensors, threads: int
+) -> tuple[dict[str, Runner], dict[str, str]]:
+    """The peers that run the model, and why the others do not."""
+    runners, skipped = {}, {}
+    for peer in peers:
+        try:
+            runners[peer.name] = peer.load(path, feeds, threads)
+        except PeerError as error:
+            skipped[peer.name] = str(error)
+            terminal.notice(f"Skipped: {error}")
+    return runners, skipped
+
+
+def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:
+    outputs = {name: run(feeds) for name, (run, feeds) in engines.items()}
+    deviations = {name: worst_deviation(outputs[name], outputs["lissom"]) for name in engines if name != "lissom"}
+    wait_until_idle()
+    latencies: dict[str, list[float]] = {name: [] for name in engines}
+    for _ in range(ROUNDS):
+        for name, (run, feeds) in engines.items():
+            latencies[name] += take_turn(partial(run, feeds), TURN_SECONDS)
+    return [
+        {
+            "name": name,
+            "runs": len(seconds),
+            "seconds": {label: float(np.percentile(seconds, share)) for label, share in PERCENTILES.items()},
+        }
+        | ({"deviation": deviations[name], "agrees": deviations[name] <= TOLERANCE} if name in deviations else {})
+        for name, seconds in latencies.items()
+    ]
+
+
+def _profile(model: Model, feeds: Tensors) -> list[Report]:
+    """Each step, in the order of running, with its median time over a few runs."""
+    runs = [model.profile(feeds) for _ in range(PROFILE_RUNS)]
+    return [
+        {
+            "kernel": step.kernel,
+            "detail": step.detail,
+            "nodes": step.nodes,
+            "native": step.native,
+            "flops": step.flops,
+            "seconds": statistics.median(again.seconds for again in (step, *repeats)),
+        }
+        for step, *repeats in zip(*runs, strict=False)
+    ]
+
+
+def _show(report: Report) -> None:
+    if "profile" in report:
+        _show_profile(report["profile"])
+    terminal.line(f"Load and first run: {report['load_seconds']:.2f} s. Threads: {report['threads']}.")
+    own, *peers = report["engines"]
+    headings = ["Engine", ">Runs", *(f">{label} ms" for label in PERCENTILES)]
+    rows = [[x["name"], x["runs"], *(number(s * 1e3) for s in x["seconds"].values())] for x in (own, *peers)]
+    if peers:
+        headings += [">Lissom's speed", "Outputs"]
+    for row, peer in zip(rows[1:], peers, strict=True):
+        speed = peer["seconds"]["p50"] / own["seconds"]["p50"]
+        row += [f"{speed:.2f}x", "agree" if peer["agrees"] else f"differ by {peer['deviation']:.1e}"]
+    terminal.table(headings, rows)
+
+
+def _show_profile(steps: Sequence[Report]) -> None:
+    total = sum(step["seconds"] for step in steps)
+
+    def costs(some: Sequence[Report]) -> list[str]:
+        seconds, flops = sum(step["seconds"] for step in some), sum(step["flops"] for step in some)
+        speed = flops / seconds / 1e9 if flops and seconds else None
+        return [f"{seconds * 1e3:.3f}", number(seconds / total if total else None, ".1%"), number(speed, ".1f")]
+
+    kernels: dict[str, list[Report]] = {}
+    for step in steps:
+        kernels.setdefault(step["kernel"], []).append(step)
+    slowest_first = sorted(kernels.items(), key=lambda item: -sum(step["seconds"] for step in item[1]))
+    terminal.table(
+        ["Kernel", ">ms", ">Share", ">GFLOP/s", "Detail", "Source"],
+        ([step["kernel"], *costs([step]), step["detail"], terminal.first_of(step["nodes"])] for step in steps),
+    )
+    terminal.table(
+        ["Kernel", ">Steps", ">ms", ">Share", ">GFLOP/s"],
+        ([kernel, len(some), *costs(some)] for kernel, some in slowest_first),
+    )

@@ -1,0 +1,98 @@
+"""Feeds for a command: the user's files, and seeded random values for the other inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from lissom.cli import terminal
+from lissom.errors import InputError
+from lissom.ir import dims, dtypes
+from lissom.ir.dtypes import Array
+from lissom.model import TensorInfo
+
+SEED = 0
+IMAGE_SIDE = 224
+SEQUENCE_LENGTH = 128
+# Wide integers are mostly indices, and few tables are shorter than this.
+INDEX_LIMIT = 10
+
+
+@contextmanager
+def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """Complete the feeds and say what was made up. If the model then refuses them, say how to choose others."""
+    made = random_feeds(inputs, given)
+    if made:
+        listed = ", ".join(f"{name} {array.dtype}{dims.show(array.shape)}" for name, array in made.items())
+        terminal.notice(f"Using seeded random inputs: {listed}")
+    try:
+        yield {**given, **made}
+    except InputError as error:
+        if made:
+            error.add_note("The random inputs are guesses: choose sizes with --shape, or contents with -i or --value.")
+        raise
+
+
+def read_arrays(files: Mapping[str, str]) -> dict[str, Array]:
+    arrays = {}
+    for name, path in files.items():
+        try:
+            with open(path, "rb") as file:
+                arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+        except OSError as error:
+            raise InputError(f"input {name!r}: cannot read {path}: {error.strerror}") from None
+        except (ValueError, MemoryError) as error:
+            raise InputError(f"input {name!r}: {path} is not a .npy file of numbers ({error})") from None
+    return arrays
+
+
+def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> dict[str, Array]:
+    """Values for the inputs that are not given."""
+    rng = np.random.default_rng(SEED)
+    return {x.name: _contents(x, _sizes(x, inputs, given), rng) for x in inputs if x.name not in given}
+
+
+def _sizes(x: TensorInfo, inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> tuple[int, ...]:
+    """An open size follows a given input with the same symbol, else a settled input of the same rank, else a guess."""
+    assert x.shape is not None
+    rank = len(x.shape)
+    named: dict[int | str, int] = {
+        dim: size
+        for other in inputs
+        if other.name in given
+        for dim, size in zip(other.shape or (), given[other.name].shape, strict=False)
+    }
+    shapes = (given[other.name].shape if other.name in given else other.shape or () for other in inputs)
+    twin = next((shape for shape in shapes if len(shape) == rank and all(isinstance(n, int) for n in shape)), None)
+
+    def size(axis: int, symbol: str) -> int:
+        return named.get(symbol, int(twin[axis]) if twin else _guess(symbol.lower(), axis, rank))
+
+    return tuple(dim if isinstance(dim, int) else size(axis, dim) for axis, dim in enumerate(x.shape))
+
+
+def _guess(symbol: str, axis: int, rank: int) -> int:
+    if "batch" in symbol or (axis == 0 and "seq" not in symbol):
+        return 1
+    if "channel" in symbol:
+        return 3
+    return IMAGE_SIDE if rank == 4 and "seq" not in symbol else SEQUENCE_LENGTH
+
+
+def _contents(x: TensorInfo, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    assert x.dtype is not None
+    name = x.name.lower()
+    if "mask" in name:
+        return np.ones(shape, x.dtype)
+    if dtypes.is_float(x.dtype):
+        return rng.random(shape, np.float32).astype(x.dtype)
+    if x.dtype in (dtypes.I8, dtypes.U8, dtypes.BOOL):
+        low, high = map(int, dtypes.limits(x.dtype))
+        return rng.integers(low, high, shape, endpoint=True).astype(x.dtype)
+    if not dtypes.is_integer(x.dtype):
+        raise InputError(f"cannot make up values of {x.dtype} for input {x.name!r}: give it with -i")
+    if "type" in name or "segment" in name:
+        return np.zeros(shape, x.dtype)
+    return rng.integers(1, INDEX_LIMIT, shape).astype(x.dtype)

@@ -1,0 +1,131 @@
+"""Other engines behind one interface, each with the settings that make it fastest in float32.
+
+This module imports nothing of Lissom's, so that a benchmark can weigh a peer's process without LLVM in it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Tensors: TypeAlias = Mapping[str, NDArray[Any]]
+# Gives outputs by name. They may be overwritten by the next call.
+Runner: TypeAlias = Callable[[Tensors], Tensors]
+
+
+class PeerError(Exception):
+    """A peer is not installed, does not read the format, or refuses the model."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    package: str
+    formats: tuple[str, ...]
+    adapter: Callable[[Path, Tensors, int], Runner]
+
+    @property
+    def version(self) -> str | None:
+        """None if the peer is not installed."""
+        try:
+            return metadata.version(self.package)
+        except metadata.PackageNotFoundError:
+            return None
+
+    def reads(self, path: Path) -> bool:
+        return format_of(path) in self.formats
+
+    def load(self, path: Path, sample: Tensors, threads: int) -> Runner:
+        """Load a model for feeds with the shapes of `sample`, and run it once."""
+        if not self.reads(path):
+            raise PeerError(f"{self.name} does not read {format_of(path)} models")
+        if self.version is None:
+            raise PeerError(f"{self.name} is not installed; its package is {self.package}")
+        try:
+            run = self.adapter(path, sample, threads)
+            run(sample)
+        except Exception as error:  # Peers share no base class for their errors.
+            raise PeerError(f"{self.name} cannot run this model: {' '.join(str(error).split())}") from error
+        return run
+
+
+def format_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return "TFLite" if file.read(8)[4:] == b"TFL3" else "ONNX"
+
+
+def reference_for(path: Path) -> Peer:
+    """The engine made by the authors of the model's format."""
+    return PEERS["litert" if format_of(path) == "TFLite" else "onnxruntime"]
+
+
+def _onnxruntime(path: Path, sample: Tensors, threads: int) -> Runner:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Errors arrive as exceptions anyway.
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
+
+
+def _openvino(path: Path, sample: Tensors, threads: int) -> Runner:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    # OpenVINO is markedly faster with fixed shapes.
+    model.reshape({name: openvino.PartialShape(list(array.shape)) for name, array in sample.items()})
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    compiled = core.compile_model(model, "CPU", settings)
+    request = compiled.create_infer_request()
+    # Writing into the request's own tensors avoids the slow argument handling of `infer(feeds)`.
+    inputs = {name: request.get_tensor(name).data for name in sample}
+    ports = [(name, port) for port in compiled.outputs for name in port.get_names()]
+
+    def run(feeds: Tensors) -> Tensors:
+        for name, array in feeds.items():
+            inputs[name][...] = array
+        request.infer(share_outputs=True)
+        return {name: request.get_tensor(port).data for name, port in ports}
+
+    return run
+
+
+def _litert(path: Path, sample: Tensors, threads: int) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter
+
+    # The default resolver hands whatever it can to XNNPACK.
+    interpreter = Interpreter(model_path=str(path), num_threads=threads)
+    inputs = {tensor["name"]: tensor["index"] for tensor in interpreter.get_input_details()}
+    outputs = {tensor["name"]: tensor["index"] for tensor in interpreter.get_output_details()}
+    for name, array in sample.items():
+        interpreter.resize_tensor_input(inputs[name], array.shape)
+    interpreter.allocate_tensors()
+
+    def run(feeds: Tensors) -> Tensors:
+        for name, array in feeds.items():
+            interpreter.set_tensor(inputs[name], array)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in outputs.items()}
+
+    return run
+
+
+PEERS = {
+    peer.name: peer
+    for peer in (
+        Peer("onnxruntime", "onnxruntime", ("ONNX",), _onnxruntime),
+        Peer("openvino", "openvino", ("ONNX", "TFLite"), _openvino),
+        Peer("litert", "ai-edge-litert", ("TFLite",), _litert),
+    )
+}

@@ -1,0 +1,67 @@
+"""Printing. Names come from models, so every string is shown as text: no markup, no control characters."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lissom.graph.printer import printable
+
+# What a command found, in the form that --json prints.
+Report: TypeAlias = dict[str, Any]
+
+# Output to a file or a pipe is not folded.
+UNLIMITED_WIDTH = 10_000
+
+
+def line(text: str) -> None:
+    click.echo(printable(text))
+
+
+def notice(text: str) -> None:
+    """A remark beside the report. It goes to stderr, which keeps --json parsable."""
+    click.echo(printable(text), err=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. A heading that starts with ">" has its column aligned right."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = UNLIMITED_WIDTH
+    console.print(grid)
+    console.print()
+
+
+def print_json(report: Report) -> None:
+    click.echo(json.dumps(_finite(report), indent=2, allow_nan=False))
+
+
+def number(value: float | None, form: str = ".4g") -> str:
+    return "" if value is None else format(value, form)
+
+
+def first_of(labels: Sequence[str]) -> str:
+    """A long list, short enough for a cell."""
+    return f"{labels[0]} and {len(labels) - 1} more" if len(labels) > 1 else "".join(labels)
+
+
+def _finite(thing: object) -> object:
+    """JSON has no NaN or infinity; they become null."""
+    if isinstance(thing, dict):
+        return {key: _finite(value) for key, value in thing.items()}
+    if isinstance(thing, list | tuple):
+        return [_finite(item) for item in thing]
+    return None if isinstance(thing, float) and not math.isfinite(thing) else thing

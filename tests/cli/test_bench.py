@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lissom.cli.agreement import deviation, worst_deviation
+from lissom.cli.peers import PEERS
+
+
+def test_percentiles_and_profile(cli, report, convolution):
+    found = report("bench", convolution, "--profile", "--threads", 2)
+    (own,) = found["engines"]
+    assert 0 < own["seconds"]["min"] <= own["seconds"]["p50"] <= own["seconds"]["p90"] <= own["seconds"]["p99"]
+    assert found["threads"] == 2
+    assert max(step["flops"] for step in found["profile"]) == 2 * (4 * 5 * 4) * (3 * 3 * 3)
+    assert "GFLOP/s" in cli("bench", convolution, "--profile").stdout
+
+
+@pytest.mark.parametrize("peer", ["onnxruntime", "openvino"])
+def test_a_peer_gets_the_same_inputs(report, affine, peer):
+    if not PEERS[peer].version:
+        pytest.skip(f"{peer} is not installed")
+    found = report("bench", affine, "--against", f"{peer},litert", "--value", "gain=3", "--shape", "x=4x3")
+    assert [engine["name"] for engine in found["engines"]] == ["lissom", peer]
+    assert found["engines"][1]["agrees"]
+    assert found["skipped"] == {"litert": "litert does not read ONNX models"}
+
+
+def test_a_peer_that_disagrees_or_is_absent_is_shown(cli, affine, monkeypatch):
+    wrong = replace(PEERS["onnxruntime"], adapter=lambda *_: lambda feeds: {"y": np.float32([[7, 7]])})
+    monkeypatch.setitem(PEERS, "onnxruntime", wrong)
+    monkeypatch.setitem(PEERS, "openvino", replace(PEERS["openvino"], package="no-such-package"))
+    result = cli("bench", affine, "--against", "onnxruntime,openvino")
+    assert "differ by" in result.stdout
+    assert "openvino is not installed" in result.stderr
+
+
+def test_bad_choices_of_peer(cli, affine):
+    assert "onnxruntime, openvino, litert" in cli("bench", affine, "--against", "ort", status=2).stderr
+    assert "--layout" in cli("bench", affine, "--against", "litert", "--layout", "nchw-to-nhwc", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "share"),
+    [
+        ([1, -9], [1, -10], 0.1),
+        ([np.inf, 3], [np.inf, 4], 0.25),
+        (np.uint8([0, 200]), np.uint8([100, 200]), 0.5),
+        ([], [], 0),
+        ([np.nan, 1], [np.nan, 1], np.inf),
+        ([1, 1], [1], np.inf),
+        ([1e-9], [0.0], np.inf),
+    ],
+)
+def test_deviation(actual, expected, share):
+    assert deviation(np.array(actual), np.array(expected)) == share
+
+
+def test_a_missing_output_never_agrees():
+    assert worst_deviation({}, {"y": np.zeros(1)}) == np.inf

@@ -1,0 +1,33 @@
+import pytest
+
+
+def test_summary(report, affine):
+    found = report("inspect", affine)
+    assert found["inputs"][0] == {"name": "x", "dtype": "float32", "shape": ["batch", 3]}
+    assert found["outputs"] == [{"name": "y", "dtype": "float32", "shape": ["batch", 2]}]
+    assert found["operators"]["MatMul"] == 1
+    assert found["weights"] == {"count": 6, "bytes": 24, "zero_share": pytest.approx(4 / 6)}
+
+
+def test_shapes_and_values_narrow_the_inputs(report, affine):
+    found = report("inspect", affine, "--shape", "x=7x3", "--value", "gain=2")
+    assert [(x["name"], x["shape"]) for x in found["inputs"] + found["outputs"]] == [("x", [7, 3]), ("y", [7, 2])]
+
+
+def test_layout(report, convolution):
+    found = report("inspect", convolution, "--layout", "nchw-to-nhwc")
+    assert [x["shape"] for x in found["inputs"] + found["outputs"]] == [[1, 9, 7, 3], [1, 5, 4, 4]]
+
+
+def test_graph_and_plan(report, convolution):
+    found = report("inspect", convolution, "--graph", "--plan")
+    (line,) = (line for line in found["graph"] if "= Conv(" in line)
+    assert "stride" in line
+    assert "pad" in line.lower()
+    assert any("conv" in step["kernel"] and step["native"] for step in found["plan"])
+
+
+def test_an_input_that_shapes_the_graph_is_asked_for(cli, report, save_model):
+    model = save_model("(float[2, 3] x, int64[1] axes) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }")
+    assert "--value" in cli("inspect", model, status=1).stderr
+    assert report("inspect", model, "--value", "axes=1", "--plan")["outputs"][0]["shape"] == [2]

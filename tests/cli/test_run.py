@@ -1,0 +1,98 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+
+def test_files_in_and_out(cli, affine):
+    np.save("x.npy", np.float32([[1, 2, 3], [-4, -5, 6]]))
+    result = cli("run", affine, "-i", "x=x.npy", "--value", "gain=2", "-o", "out.npz", "--threads", 1)
+    with np.load("out.npz") as outputs:
+        assert outputs["y"].tolist() == [[2, 0], [0, 10]]
+    assert "float32[2, 2]" in result.stdout
+    assert "random" not in result.output
+
+
+def test_random_inputs_are_announced_and_repeatable(cli, report, affine):
+    assert "seeded random inputs: x float32[5, 3], gain" in cli("run", affine, "--shape", "x=5x3").stderr
+    first, second = (report("run", affine, "--shape", "x=5x3") for _ in range(2))
+    assert first == second
+    assert first["random_inputs"] == ["x", "gain"]
+    assert first["outputs"][0]["shape"] == [5, 2]
+
+
+def test_layout_changes_the_interface(cli, convolution):
+    image = np.random.default_rng(1).random((1, 3, 9, 7), np.float32)
+    np.save("first.npy", image)
+    np.save("last.npy", image.transpose(0, 2, 3, 1))
+    cli("run", convolution, "-i", "x=first.npy", "-o", "first.npz")
+    cli("run", convolution, "-i", "x=last.npy", "-o", "last.npz", "--layout", "nchw-to-nhwc")
+    with np.load("first.npz") as first, np.load("last.npz") as last:
+        np.testing.assert_allclose(last["y"], first["y"].transpose(0, 2, 3, 1), atol=1e-5)
+
+
+def test_nan_and_empty_outputs_are_valid_json(report, save_model):
+    model = save_model("(float[n] x) => (float[n] y) { y = Sqrt(x) }")
+    np.save("x.npy", np.float32([-1, 4]))
+    assert report("run", model, "-i", "x=x.npy")["outputs"][0]["first"] == [None, 2]
+    assert report("run", model, "--shape", "x=0")["outputs"][0]["max"] is None
+
+
+@pytest.mark.parametrize("name", ["file", "[red]y[/blue]\x1b[2J:smile:"])
+def test_names_stay_text(cli, save_model, name):
+    path = save_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    model = onnx.load(path)
+    model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.output[0].name = name
+    onnx.save(model, path)
+    for command in ["run", "-o", "out.npz"], ["inspect", "--graph", "--plan"], ["bench", "--profile"]:
+        assert name.replace("\x1b", r"\x1b") in cli(*command, path).stdout
+    with np.load("out.npz") as outputs:
+        assert list(outputs) == [name]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["-i", "x=absent.npy"], 1, "cannot read absent.npy"),
+        (["-i", "x=model.onnx"], 1, "not a .npy file"),
+        (["-i", "x=pickled.npy"], 1, "not a .npy file of numbers"),
+        (["-i", "x=wide.npy"], 1, "'x'"),
+        (["-i", "z=wide.npy"], 1, "'z'"),
+        (["--shape", "x=2x4"], 1, "[2, 4]"),
+        (["-o", "absent/out.npz"], 1, "absent/out.npz"),
+        (["--shape", "x=2,3"], 2, "input_ids=1x128"),
+        (["--value", "gain"], 2, "sr=16000"),
+        (["--value", "gain=1", "--value", "gain=2"], 2, "twice"),
+        (["--threads", "0"], 2, "--threads"),
+    ],
+)
+def test_bad_arguments_say_what_is_wrong(cli, affine, arguments, status, message):
+    np.save("wide.npy", np.zeros((2, 4), np.float32))
+    np.save("pickled.npy", np.array([None]))
+    assert message in cli("run", affine, *arguments, status=status).stderr
+
+
+def test_a_refused_guess_says_how_to_choose(cli, save_model):
+    model = save_model("(float[1, n] x) => (float[1, 5] y) { y = Add(x, w) }", w=np.ones((1, 5), np.float32))
+    assert "--shape" in cli("run", model, status=1).stderr
+    cli("run", model, "--shape", "x=1x5")
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "inspect"])
+def test_bad_models_are_told_plainly(cli, save_model, command):
+    assert "absent.onnx" in cli(command, "absent.onnx", status=1).stderr
+    model = save_model("(float[2] x) => (float[2] y) { t = acme.Frob(x) y = acme.Twiddle(t) }")
+    message = cli(command, model, status=1).stderr
+    assert "Frob" in message
+    assert "Twiddle" in message
+
+
+def test_the_module_fails_without_a_traceback():
+    Path("empty.onnx").touch()
+    result = subprocess.run([sys.executable, "-m", "lissom", "run", "empty.onnx"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: ")
+    assert "Traceback" not in result.stderr
