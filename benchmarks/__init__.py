@@ -1,0 +1,1 @@
+"""Real models: fetching them, checking them against peers, and racing them."""

@@ -1,0 +1,96 @@
+"""Race Lissom against every installed peer: python -m benchmarks.race --help"""
+
+import math
+import platform
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from importlib import metadata
+from pathlib import Path
+
+import click
+
+from benchmarks import chart, tables, zoo
+from benchmarks.contestant import Contestant, EngineError
+from benchmarks.results import Entry, Results, describe_hardware
+from lissom.cli.agreement import worst_deviation
+from lissom.cli.peers import PEERS, Tensors, reference_for
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("wanted", metavar="[MODEL | GROUP]...", nargs=-1)
+@click.option("--threads", "thread_counts", type=click.IntRange(min=1), multiple=True, default=(1, 2))
+@click.option("--rounds", type=click.IntRange(min=1), default=4, help="Turns that each engine gets.")
+@click.option("--seconds", type=click.FloatRange(min=0), default=0.25, help="Length of a turn; 3 calls at least.")
+@click.option("--out", type=Path, default="build/race", help="Where to write, less the .json, .md and .svg.")
+def main(wanted: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int, seconds: float, out: Path) -> None:
+    """Race the zoo's models, by default the dense group. Fails if Lissom gives wrong outputs, or none."""
+    try:
+        paths = {name: zoo.path(name) for name in zoo.names(*wanted or ["dense"])}
+    except zoo.ZooError as error:
+        raise click.ClickException(str(error)) from None
+    results = Results(" ".join(["python -m benchmarks.race", *sys.argv[1:]]), describe_hardware(), _versions())
+    out.parent.mkdir(parents=True, exist_ok=True)
+    for name, path in paths.items():
+        results.file_bytes[name] = path.stat().st_size
+        results.entries += race(name, path, zoo.feeds(name), sorted(set(thread_counts)), rounds, seconds)
+        results.save(Path(f"{out}.json"))
+        speeds = (results.speed(name, threads) for threads in results.thread_counts)
+        click.echo(f"{name}: {', '.join(f'{speed:.2f}x' if speed else 'no result' for speed in speeds)}", err=True)
+    Path(f"{out}.svg").write_text(chart.svg(results))
+    Path(f"{out}.md").write_text(tables.markdown(results))
+    click.echo(tables.markdown(results))
+    sys.exit(0 if all(entry.agrees for entry in results.entries if entry.engine == "lissom") else 1)
+
+
+def race(
+    model: str, path: Path, feeds: Tensors, thread_counts: Sequence[int], rounds: int, seconds: float
+) -> list[Entry]:
+    """Load every engine at every thread count, then let them take turns, so that drift touches all alike."""
+    engines = ["lissom", *(peer.name for peer in PEERS.values() if peer.version and peer.reads(path))]
+    entries = [Entry(model, engine, threads) for threads in thread_counts for engine in engines]
+    with ExitStack() as stack:
+        field, outputs = [], []
+        for entry in entries:
+            contestant = stack.enter_context(closing(Contestant()))
+            with _noting_failure(entry):
+                entry.load_seconds, result = contestant.load(entry.engine, path, dict(feeds), entry.threads)
+                field.append((entry, contestant))
+                outputs.append((entry, result))
+        _check(outputs, reference_for(path).name)
+        for _ in range(rounds):
+            for entry, contestant in field:
+                with _noting_failure(entry):
+                    entry.rounds.append(contestant.take_turn(seconds))
+                    entry.peak_bytes = contestant.peak_bytes()
+            # Nobody always follows the same engine.
+            field.reverse()
+    return entries
+
+
+def _check(outputs: Sequence[tuple[Entry, Tensors]], reference: str) -> None:
+    expected = next((result for entry, result in outputs if entry.engine == reference), None)
+    for entry, result in outputs if expected else ():
+        deviation = worst_deviation(result, expected)
+        entry.deviation = deviation if math.isfinite(deviation) else None
+
+
+@contextmanager
+def _noting_failure(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except EngineError as error:
+        entry.error = entry.error or str(error)
+
+
+def _versions() -> dict[str, str]:
+    for peer in PEERS.values():
+        if not peer.version:
+            click.echo(f"{peer.name} is not installed, and stays out of the race", err=True)
+    peers = {peer.name: peer.version for peer in PEERS.values() if peer.version}
+    own = {package: metadata.version(package) for package in ("lissom", "llvmlite", "numpy")}
+    return own | peers | {"Python": platform.python_version()}
+
+
+if __name__ == "__main__":
+    main()
