@@ -1,4 +1,4 @@
-"""Checking what callers feed to a model."""
+"""Checking what callers feed to a model, and handing them its results."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
-from lissom.ir.types import TensorType
+from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed
 
 _CONTIGUOUS_AND_ALIGNED = 0x101
 
@@ -27,7 +27,19 @@ def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> d
     return {name: _checked(name, kind, feeds[name]) for name, kind in inputs.items()}
 
 
+def unbox_results(results: dict[str, Array]) -> dict[str, Any]:
+    """Sequences, optionals and maps leave as Python's own objects."""
+    for name, array in results.items():
+        if array.dtype.hasobject and array.ndim == 0 and not isinstance(array[()], str):
+            results[name] = array[()]
+    return results
+
+
 def _checked(name: str, kind: TensorType, feed: Any) -> Array:
+    if type(kind) is not TensorType:
+        return boxed(_content(name, Outline(kind.dtype, None) if isinstance(kind, UnrankedType) else kind, feed), kind)
+    if kind.dtype.hasobject:
+        feed = _strings(name, feed)
     array = feed if type(feed) is np.ndarray else _as_array(name, kind, feed)
     if array.dtype != kind.dtype:
         if array.dtype.newbyteorder("=") != kind.dtype:
@@ -44,6 +56,33 @@ def _checked(name: str, kind: TensorType, feed: Any) -> Array:
                     f"input {name!r} must have shape {dims.show(kind.shape)}, not {dims.show(array.shape)}"
                 )
     return array if array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED else array.copy()
+
+
+def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:
+    """A checked copy of a container, or of a tensor whose shape is only outlined."""
+    match kind:
+        case OptionalType():
+            return None if feed is None else _content(name, kind.content, feed)
+        case SequenceType() if isinstance(feed, list | tuple):
+            return [_content(f"{name}[{i}]", kind.content, element) for i, element in enumerate(feed)]
+        case MapType() if isinstance(feed, Mapping):
+            keys = _checked(f"{name}.keys()", TensorType(kind.key, (len(feed),)), list(feed)).tolist()
+            values = (_content(f"{name}[{key!r}]", kind.content, value)[()] for key, value in feed.items())
+            return dict(zip(keys, values, strict=True))
+        case TensorType():
+            raise InputError(f"input {name!r} must be a {kind}, not {type(feed).__name__}")
+    array = _as_array(name, TensorType(kind.dtype, ()), feed)
+    outline = array.shape if kind.shape is None else kind.shape
+    shape = tuple(dims.symbol("?") if length is None else length for length in outline)
+    return _checked(name, TensorType(kind.dtype, shape), array).copy()
+
+
+def _strings(name: str, feed: Any) -> Array:
+    array = np.asarray(feed, object)
+    for element in array.flat:
+        if not isinstance(element, str):
+            raise InputError(f"input {name!r} must hold strings, not {type(element).__name__}")
+    return array
 
 
 def _as_array(name: str, kind: TensorType, feed: Any) -> Array:

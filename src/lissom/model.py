@@ -11,7 +11,7 @@ from typing import Any
 
 from lissom.compiler import Options, compile_graph
 from lissom.errors import InputError, ModelError
-from lissom.feeds import check_feeds
+from lissom.feeds import check_feeds, unbox_results
 from lissom.formats.request import Request
 from lissom.graph import Graph
 from lissom.graph.interpreter import GuardError
@@ -89,7 +89,7 @@ class Model:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Give every output, by name and in the file's order. The arrays are the caller's."""
-        return self._run(check_feeds(self._input_types, feeds), None)
+        return unbox_results(self._run(check_feeds(self._input_types, feeds), None))
 
     def __call__(self, *arrays: Any) -> Any:
         """Take the inputs in order; give one array for one output, and else a tuple."""
@@ -161,7 +161,8 @@ class Model:
         asked = self._request
         merged = dict(asked.shapes)
         for name, shape in shapes.items():
-            declared = self._input_types[name].shape
+            # An input of unknown rank declares no sizes.
+            declared = self._input_types[name].shape or shape
             merged[name] = [old if isinstance(old, int) else new for old, new in zip(declared, shape, strict=True)]
         copies = {name: array.copy() for name, array in values.items()}
         request = replace(asked, shapes=merged, values={**asked.values, **copies})
@@ -184,8 +185,8 @@ class Model:
         declared: Mapping[str, str | None],
     ) -> None:
         def info(name: str, kind: TensorType | None) -> TensorInfo:
-            if kind is None:
-                return TensorInfo(name, None, None)
+            if kind is None or type(kind) is not TensorType:
+                return TensorInfo(name, kind and kind.dtype, None)
             shape = (
                 dim if isinstance(dim, int) else declared.get(dims.symbol_name(dim) or "") or str(dim)
                 for dim in kind.shape

@@ -86,7 +86,7 @@ class Loop(ControlFlow):
         return (*states, *map(_stacked, stacks, self.results[self.carried :]))
 
 
-def container_input(graph: Graph, name: str, known: TensorType) -> Value:
+def typed_input(graph: Graph, name: str, known: TensorType) -> Value:
     value = graph.input(name, known.dtype, ())
     graph.signature[name] = value.type = known
     return value
@@ -104,7 +104,7 @@ class Body:
         """An input whose type is given in the outer graph's symbols."""
         name = str(len(self.graph.inputs))
         if isinstance(known, ContainerType):
-            return container_input(self.graph, name, known)
+            return typed_input(self.graph, name, known)
         value = self.graph.input(name, known.dtype, [dim if isinstance(dim, int) else None for dim in known.shape])
         value.type = known.with_shape(list(map(self._inner_dims.setdefault, known.shape, value.shape)))
         return value

@@ -44,6 +44,16 @@ class TensorType:
 
 
 @dataclass(frozen=True)
+class UnrankedType(TensorType):
+    """An input that a file gives no shape at all. No graph is built before a caller supplies one."""
+
+    shape: Shape = ()
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[...]"
+
+
+@dataclass(frozen=True)
 class Outline:
     """What the tensors in a container have in common. None stands for a size, or a rank, that varies."""
 

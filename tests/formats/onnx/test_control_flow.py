@@ -19,7 +19,8 @@ def if_(yes, no):
 
 def test_functions_are_inlined_with_their_attributes():
     functions = f"""
-        {LOCAL} Leaky <slope: float = 0.5> (v, top) => (r) {{ l = LeakyRelu<alpha: float = @slope>(v) r = Clip(l, "", top) }}
+        {LOCAL} Leaky <slope: float = 0.5> (v, top) => (r)
+            {{ l = LeakyRelu<alpha: float = @slope>(v) r = Clip(l, "", top) }}
         {LOCAL} Twice <first> (v) => (r) {{ h = local.Leaky<slope: float = @first>(v) r = local.Leaky(h) }}"""
     graph = read(model("y = local.Twice<first=0.25>(x)", "float[2] x", functions=functions))
     assert evaluate(graph, x=[-8.0, 3.0])[0].tolist() == [-1, 3]
@@ -75,7 +76,8 @@ def test_a_loop_whose_state_grows(turns):
 
 def test_a_while_loop():
     step = "doubled = Add(v, v) more = Less(doubled, top) seen = Identity(i)"
-    body = f'c = Less(x, top) y, turns = Loop<body = b ({LOOP_INPUTS}, float v) => (more, doubled, seen) {{ {step} }}>("", c, x)'
+    body = f"""c = Less(x, top)
+        y, turns = Loop<body = b ({LOOP_INPUTS}, float v) => (more, doubled, seen) {{ {step} }}>("", c, x)"""
     graph = read(model(body, "float x", outputs="y, turns", top=20.0))
     assert [y.tolist() for y in evaluate(graph, x=3.0)] == [24, [0, 1, 2]]
     assert [y.tolist() for y in evaluate(graph, x=50.0)] == [50, []]

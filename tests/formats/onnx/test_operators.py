@@ -55,7 +55,9 @@ def test_each_opset_has_its_own_meaning(opset, body):
 PADS = ['auto_pad="SAME_UPPER"', 'auto_pad="SAME_LOWER"', 'auto_pad="VALID"', "pads=[2, 0, 1, 1]"]
 
 
-@pytest.mark.parametrize(("operator", "pads", "group"), product(["Conv", "ConvTranspose"], PADS, [1, 2]))
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("pads", PADS)
+@pytest.mark.parametrize("group", [1, 2])
 def test_convolutions(operator, pads, group):
     weights = noise(6, 4 // group, 3, 2) if operator == "Conv" else noise(4, 6 // group, 3, 2)
     body = f"y = {operator}<{pads}, group={group}, strides=[2, 1]>(x, w, b)"
@@ -69,25 +71,20 @@ def test_the_size_of_a_transposed_convolution(extra):
 
 
 @pytest.mark.parametrize(
-    ("pool", "pads"),
-    product(
-        ["y = MaxPool<", "m, y = MaxPool<", "m, y = MaxPool<storage_order=1,", "y = LpPool<p=3,"]
-        + [f"y = AveragePool<count_include_pad={flag}," for flag in (0, 1)],
-        [*PADS, "pads=[1, 0, 1, 1], ceil_mode=1", "dilations=[1, 2], ceil_mode=1"],
-    ),
+    "pool",
+    ["y = MaxPool<", "m, y = MaxPool<", "m, y = MaxPool<storage_order=1,", "y = LpPool<p=3,"]
+    + [f"y = AveragePool<count_include_pad={flag}," for flag in (0, 1)],
 )
+@pytest.mark.parametrize("pads", [*PADS, "pads=[1, 0, 1, 1], ceil_mode=1", "dilations=[1, 2], ceil_mode=1"])
 def test_pools(pool, pads):
     assert_agrees_on_images(model(f"{pool} {pads}, kernel_shape=[3, 2], strides=[2, 2]>(x)", IMAGE))
 
 
+@pytest.mark.parametrize("mode", ['"linear"', '"cubic"', '"nearest"', '"nearest", nearest_mode="floor"'])
 @pytest.mark.parametrize(
-    ("mode", "coordinates", "target"),
-    product(
-        ['"linear"', '"cubic"', '"nearest"', '"nearest", nearest_mode="floor"'],
-        ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"],
-        ["scales", '"", sizes'],
-    ),
+    "coordinates", ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 )
+@pytest.mark.parametrize("target", ["scales", '"", sizes'])
 def test_resize(mode, coordinates, target):
     body = f'y = Resize<mode={mode}, coordinate_transformation_mode="{coordinates}", axes=[2, 3]>(x, "", {target})'
     assert_agrees_on_images(model(body, IMAGE, scales=[2.0, 0.5], sizes=[17, 1]), [(7, 10), (11, 5)])
@@ -162,7 +159,8 @@ def test_a_reshape_that_is_all_data(target):
 
 
 def test_the_fallback_runs_strings_and_classical_models():
-    body = 's = Cast<to=8>(x) t = StringConcat(s, s) y = ai.onnx.ml.LabelEncoder<keys_strings=["11"], values_int64s=[7]>(t)'
+    body = """s = Cast<to=8>(x) t = StringConcat(s, s)
+        y = ai.onnx.ml.LabelEncoder<keys_strings=["11"], values_int64s=[7]>(t)"""
     proto = model(body, "int64[n] x", outputs="t, y")
     graph = read(proto)
     assert all(node.op.is_fallback for node in graph.nodes)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from lissom.errors import InputError, ModelError, UnsupportedError
+from lissom.errors import InputError, ModelError
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.library import Library, opsets_of
 from lissom.formats.onnx.order import defined_names, initializers
@@ -19,9 +19,9 @@ from lissom.formats.onnx.tensors import TensorReader
 from lissom.formats.request import Request
 from lissom.formats.sniff import contents
 from lissom.graph import Graph, Value
-from lissom.graph.control import container_input
+from lissom.graph.control import typed_input
 from lissom.graph.structure import Unpinned
-from lissom.ir.types import TensorType
+from lissom.ir.types import TensorType, UnrankedType
 
 
 def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
@@ -42,6 +42,9 @@ def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
             with graph.at(f"input {declared.name!r}"):
                 scope.names[declared.name] = _declare(graph, declared, request)
     try:
+        if unranked := [name for name, known in graph.signature.items() if isinstance(known, UnrankedType)]:
+            with graph.at(f"input {unranked[0]!r}"):
+                raise Unpinned(graph.inputs[unranked[0]], set(), set(unranked))
         for name, value in zip(outputs, scope.run(model.graph, outputs), strict=True):
             graph.output(name, value)
     except Unpinned as unpinned:
@@ -83,11 +86,11 @@ def _declare(graph: Graph, declared: onnx.ValueInfoProto, request: Request) -> V
     if not declared.type.HasField("tensor_type"):
         if name in request.values or name in request.shapes:
             raise InputError(f"input {name!r} is not a tensor, so neither its shape nor its value can be fixed")
-        return container_input(graph, name, declarations.container_type(declared.type))
+        return typed_input(graph, name, declarations.container_type(declared.type))
     dtype, shape = declarations.tensor_type(declared.type)
     if shape is None:
         if name not in request.values and name not in request.shapes:
-            raise UnsupportedError(f"the model does not give the rank of input {name!r}; fix its shape with `shapes`")
+            return typed_input(graph, name, UnrankedType(dtype))
         shape = [None] * (np.ndim(request.values[name]) if name in request.values else len(request.shapes[name]))
     return request.declare(graph, name, dtype, shape)
 

@@ -1,0 +1,57 @@
+"""Inputs and outputs that are not plain numeric tensors, through `lissom.load`."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import lissom
+from formats.onnx.models import model, noise
+
+
+def test_a_sequence_goes_in_and_comes_out_as_a_list():
+    loaded = lissom.load(model("y = SequenceInsert(s, x)", "seq(float[?]) s, float[1] x"))
+    first = noise(3)
+    result = loaded([first, [1, 2]], [5])
+    assert [element.tolist() for element in result] == [first.tolist(), [1, 2], [5]]
+    assert not np.shares_memory(result[0], first)
+    for wrong, message in [
+        (first, "must be a sequence"),
+        ([noise(2, 2)], r"'s\[0\]' must have rank 1"),
+        ([first.astype(int)], "dtype float32"),
+    ]:
+        with pytest.raises(lissom.InputError, match=message):
+            loaded(wrong, [5])
+
+
+def test_an_optional_may_be_none():
+    loaded = lissom.load(model("has = OptionalHasElement(o) y = Identity(o)", "optional(float[2]) o", outputs="has, y"))
+    assert loaded(None) == (False, None)
+    assert [result.tolist() for result in loaded([1, 2])] == [True, [1, 2]]
+
+
+def test_strings():
+    proto = model("y = StringConcat(x, x)", "string[n] x")
+    loaded = lissom.load(proto)
+    assert loaded(["a", "é"]).tolist() == loaded(np.array(["a", "é"])).tolist() == ["aa", "éé"]
+    with pytest.raises(lissom.InputError, match="must hold strings, not int"):
+        loaded([1])
+    with pytest.raises(lissom.UnsupportedError, match="fallback=False"):
+        lissom.load(proto, fallback=False)
+
+
+def test_a_map():
+    proto = model(
+        'y = ai.onnx.ml.DictVectorizer<string_vocabulary=["a", "b", "c"]>(x)',
+        "map(string, float) x",
+        outputs="float[3] y",
+    )
+    assert lissom.load(proto)({"c": 2.0, "a": 1.0}).tolist() == [1, 0, 2]
+
+
+def test_an_input_of_unknown_rank():
+    proto = model("y = Softmax(x)", "")
+    proto.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, None))
+    loaded = lissom.load(proto)
+    assert loaded.inputs[0].shape is None
+    for shape in [(4,), (2, 3, 4)]:
+        np.testing.assert_array_equal(loaded(np.zeros(shape, np.float32)), np.full(shape, 0.25))
