@@ -3,6 +3,7 @@
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+import lissom
 from formats.tflite.builder import Model
 from lissom.formats.request import Request
 from lissom.formats.tflite import read
@@ -55,7 +56,7 @@ def assert_agrees(model, *, calls=1, feeds=None, tolerance=1e-5, steps=0, kernel
     """Floats must be within `tolerance` of the largest magnitude, and integers within `steps`."""
     model = model if isinstance(model, Model) else Model(model)
     data = model.data
-    peer, engines = litert(data, kernels), [interpreted(data)]
+    peer, engines = litert(data, kernels), [interpreted(data), lissom.load(data, threads=1).run]
     for given in feeds or [model.feeds() for _ in range(calls)]:
         expected = peer(given)
         for engine in engines:

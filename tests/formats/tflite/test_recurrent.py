@@ -2,7 +2,7 @@
 
 import pytest
 
-from formats.tflite.builder import NONE, RELU, RELU6, TANH, fed, op, variable, weights
+from formats.tflite.builder import NONE, RELU, RELU6, TANH, Tensor, fed, op, variable, weights
 from formats.tflite.compare import assert_agrees, kind_of
 
 BATCH, STEPS, INPUTS, UNITS = 2, 4, 3, 5
@@ -95,5 +95,40 @@ def test_layer_agrees_with_litert(outputs):
 
 def test_hybrid_lstm_is_close():
     """LiteRT rounds the input and the hidden state to 8 bits, and Lissom does not."""
-    layer = sequence_lstm(make=lambda *shape: weights(*shape, dtype="int8", span=(-127, 127), scale=0.005))
+    layer = sequence_lstm(make=int8)
     assert_agrees(layer, calls=3, tolerance=0.02)
+
+
+def int8(*shape, scale=0.004, zero=0, make=weights):
+    return make(*shape, dtype="int8", span=(-127, 127), scale=scale, zero=zero)
+
+
+def test_integer_lstm_is_within_one_step():
+    biases = [weights(UNITS, dtype="int32", span=(-5000, 5000), scale=0.02 * 0.004) for _ in range(4)]
+    parameters = [*gates(UNITS, INPUTS, make=int8), *gates(UNITS, UNITS, make=int8), *[None] * 3, *biases, None, None]
+    hidden = Tensor("int8", scale=1 / 128, zero=-3)
+    state = (
+        int8(BATCH, UNITS, scale=1 / 128, zero=-3, make=variable),
+        variable(BATCH, UNITS, dtype="int16", scale=2**-11),
+    )
+    layer = op(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        *(int8(STEPS, BATCH, INPUTS, scale=0.02, zero=5, make=fed), *parameters, *state, *[None] * 4),
+        out=hidden,
+        intermediates=(*(Tensor() for _ in range(4)), hidden),
+        time_major=True,
+        fused_activation_function=TANH,
+    )
+    assert_agrees(layer, calls=4, steps=1)
+
+
+def test_integer_svdf_is_within_one_step():
+    filters = weights(8, 3, dtype="int16", span=(-9000, 9000), scale=1e-4)
+    bias, state = (
+        weights(4, dtype="int32", span=(-9e6, 9e6), scale=1e-7),
+        variable(BATCH, 24, dtype="int16", scale=1e-3),
+    )
+    inputs = int8(BATCH, 3, scale=0.02, zero=5, make=fed), int8(8, 3), filters, bias, state
+    # LiteRT leaves the ReLU to saturation, so the range must start at 0, as it does in converted models.
+    layer = op("SVDF", *inputs, out=Tensor("int8", scale=0.02, zero=-128), rank=2, fused_activation_function=RELU)
+    assert_agrees(layer, calls=4, steps=1)

@@ -133,7 +133,6 @@ class _Parser:
             self.picked(operator, "Outputs", tensors),
             self.options(operator),
             custom,
-            self.picked(operator, "Intermediates", tensors),
         )
 
     def options(self, operator: Table) -> dict[str, Any]:

@@ -95,7 +95,6 @@ class Operator:
     # The fields of the options table, under the schema's names.
     options: Mapping[str, Any]
     custom_options: bytes
-    intermediates: tuple[Tensor, ...]
 
     @property
     def label(self) -> str:

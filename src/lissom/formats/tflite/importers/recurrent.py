@@ -101,7 +101,7 @@ def svdf(
     batch, (count, memory) = x.shape[0], filters.shape
     older = state.reshape((batch, count, memory)).narrow(-1, 1, memory - 1)
     history = build.concat([older, fully_connected(x, features, None).unsqueeze(-1)], -1)
-    _remember(node, 4, history.reshape(state.shape))
+    _remember(node, 4, history)
     y = build.reduce("sum", (history * filters).reshape((batch, -1, rank * memory)), [-1], keep_axes=False)
     return y if bias is None else y + quantized.real_bias(bias, state, filters)
 
@@ -118,14 +118,14 @@ class _Layer:
     diagonal: bool = False
 
     def rnn(self, x: Value, first: int, reverse: bool = False) -> Value:
-        weights, feedback, bias, hidden = map(_required, self.inputs(first, 4))
+        (weights, feedback, bias), hidden = map(_required, self.inputs(first, 3)), self._state(x, first + 3)
         op = ops.Recurrent("rnn", reverse=reverse, candidate=self._function)
         return self._run(op, first + 3, fully_connected(x, weights, bias, keep_num_dims=True), feedback, hidden)
 
     def lstm(self, x: Value, first: int, state: int, norms: Optionals = (), reverse: bool = False) -> Value:
         weights, feedback, peepholes = self.inputs(first, 4), self.inputs(first + 4, 4), self.inputs(first + 8, 3)
         biases, (projection, projection_bias) = self.inputs(first + 11, 4), self.inputs(first + 15, 2)
-        hidden, cell = map(_required, self.inputs(state, 2))
+        hidden, cell = (self._state(x, position) for position in (state, state + 1))
         if self.diagonal:
             feedback = [gate and matrix_diag(gate) for gate in feedback]
 
@@ -169,6 +169,11 @@ class _Layer:
     def _function(self) -> recurrent.Activation:
         return _ACTIVATIONS.get(self.activation) or self.node.refuse(f"the activation {self.activation.name}")
 
+    def _state(self, x: Value, position: int) -> Value:
+        """A row for each sequence. Files only promise the right number of elements."""
+        batch = x.shape[x.axis(1 if self.time_major else 0)]
+        return self.node.scope.real(self.node.input(position)).reshape((batch, -1))
+
     def _run(self, op: ops.Op, state: int, shares: Value, feedback: Value, hidden: Value, *extras: Value) -> Value:
         perm = (0, 1, 2) if self.time_major else (1, 0, 2)
         history, *finals = self.node.graph.add_many(op, shares.transpose(perm), feedback, hidden, *extras)
@@ -196,4 +201,4 @@ def _required(operand: Value | None) -> Value:
 def _remember(node: Context, position: int, value: Value) -> None:
     tensor = node.input(position)
     node.require(tensor.is_variable, f"input {position} holds the state, so it must be a variable tensor")
-    node.scope.assign(tensor, value)
+    node.scope.assign(tensor, value.reshape(tensor.shape))
