@@ -23,7 +23,7 @@ lint: $(VENV)/installed-lint
 	$(BIN)/lint-imports
 
 conformance: $(VENV)/installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/conformance $(ARGS)
+	LISSOM_CONFORMANCE=all $(BIN)/pytest -q -n auto --maxprocesses 4 tests/conformance $(ARGS)
 
 zoo: $(VENV)/installed-zoo
 	$(BIN)/pytest -v benchmarks $(ARGS)
