@@ -97,6 +97,7 @@ INDEXING = [
     *(op("GATHER", fed(2, 4, 5, 4), ids(2, 3, below=4), axis=axis, batch_dims=1) for axis in (1, 3)),
     op("GATHER", fed(2, 3, 5), ids(2, 3, 4, below=5), axis=2, batch_dims=-1),
     *(op("GATHER_ND", fed(4, 5, 4), ids(2, 3, depth, below=4)) for depth in (1, 3)),
+    op("DYNAMIC_UPDATE_SLICE", fed(4, 5), fed(2, 5, signature=(-1, -1)), given([1, 0], signature=(-1,))),
     op("EMBEDDING_LOOKUP", ids(5, below=4), weights(4, 2, 3), out=F),
     op("SCATTER_ND", given([[1], [3], [1]]), fed(3, 2), [4, 2], out=F),
     op("SPARSE_TO_DENSE", given([[0, 1], [2, 0]]), [3, 2], fed(2), -1.0, out=F, validate_indices=True),

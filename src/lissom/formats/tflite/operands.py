@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lissom.graph import Value
+from lissom.formats.tflite.schema import MOST_AXES
+from lissom.graph import Value, build
 from lissom.graph.structure import BodyGraph, can_be_pinned, dims_of, ints_of, is_known, measure, shape_from
 from lissom.ir import dtypes
 from lissom.ir.dims import Dim, Shape
@@ -49,6 +50,14 @@ def widths(value: Value, axes: int) -> Widths:
     for cells in flat:
         value.graph.checks.at_least(cells, 0, "a pad or crop of {} is below {}")
     return tuple(zip(flat[::2], flat[1::2], strict=True))
+
+
+def coordinates(indices: Value) -> list[Value]:
+    """An index operand for each entry of the last axis."""
+    count = static(indices, indices.shape[indices.axis(-1)])
+    if count > MOST_AXES:
+        raise OpError(f"{indices.type} does not hold coordinates")
+    return build.tuple_indices(indices.reshape((*indices.shape[:-1], count)))
 
 
 def single(value: Value) -> Value:

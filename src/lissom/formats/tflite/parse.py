@@ -13,14 +13,23 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.tflite.schema import File, Level, Operator, Quantization, Signature, Sparsity, Subgraph, Tensor
+from lissom.formats.tflite.schema import (
+    MOST_AXES,
+    File,
+    Level,
+    Operator,
+    Quantization,
+    Signature,
+    Sparsity,
+    Subgraph,
+    Tensor,
+)
 from lissom.ir.dtypes import I64, Array
 
 T = TypeVar("T")
 # An accessor that the flatbuffer compiler generated.
 Table: TypeAlias = Any
 
-MOST_AXES = 16
 _VERSION = 3
 # Where a table's directory holds fields that are newer than the `tflite` package.
 _EXTERNAL_BUFFER, _QUANT_SPEC = 24, 14

@@ -13,6 +13,7 @@ from lissom.errors import UnsupportedError
 from lissom.ir import dtypes
 from lissom.ir.dtypes import Array, DType
 
+MOST_AXES = 16
 COMPLEX64 = np.dtype(np.complex64)
 
 # By the number that the file uses for each.

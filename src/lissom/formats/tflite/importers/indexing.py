@@ -37,7 +37,7 @@ def gather(data: Value, indices: Value, *, node: Context, axis: int = 0, batch_d
 
 @importer("GATHER_ND", stored=True)
 def gather_nd(data: Value, indices: Value) -> Value:
-    return data.graph.add(ops.Gather(0), data, *build.tuple_indices(indices))
+    return data.graph.add(ops.Gather(0), data, *operands.coordinates(indices))
 
 
 @importer("EMBEDDING_LOOKUP", stored=True)
@@ -56,12 +56,12 @@ def embedding_lookup(ids: Value, table: Value, *, node: Context) -> Value:
 def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
     zeros = build.full(updates.graph, operands.sizes(shape), 0, updates.dtype)
     combine = ops.Scatter("max" if updates.dtype == dtypes.BOOL else "add")
-    return updates.graph.add(combine, zeros, updates, *build.tuple_indices(indices))
+    return updates.graph.add(combine, zeros, updates, *operands.coordinates(indices))
 
 
 @importer("SPARSE_TO_DENSE", stored=True)
 def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Value:
-    coordinates = build.tuple_indices(indices if indices.rank == 2 else indices.reshape((-1, 1)))
+    coordinates = operands.coordinates(indices if indices.rank == 2 else indices.reshape((-1, 1)))
     background = operands.single(default).expand(operands.sizes(shape, len(coordinates)))
     return values.graph.add(ops.Scatter(), background, values.expand(coordinates[0].shape), *coordinates)
 
@@ -69,12 +69,12 @@ def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value)
 @importer("DYNAMIC_UPDATE_SLICE", stored=True)
 def dynamic_update_slice(x: Value, update: Value, starts: Value, *, node: Context) -> Value:
     """Starts are clamped so that the update fits. Trailing axes that it covers whole need no index."""
-    node.require(x.rank == update.rank and starts.shape == (x.rank,), f"cannot put {update.type} into {x.type}")
+    node.require(x.rank == update.rank, f"cannot put {update.type} into {x.type}")
     partial = max((axis + 1 for axis in range(x.rank) if x.shape[axis] != update.shape[axis]), default=0)
     indices = []
     for axis, (length, count) in enumerate(zip(x.shape[:partial], update.shape, strict=False)):
         node.graph.checks.at_least(length, count, "an axis of length {} is too short for an update of {}")
-        start = pointwise("clip", starts.narrow(0, axis, 1).cast(I64), 0, length - count)
+        start = pointwise("clip", starts.reshape([x.rank]).narrow(0, axis, 1).cast(I64), 0, length - count)
         indices.append(counter(start, count, axis, partial) + start)
     return node.graph.add(ops.Scatter(), x, update, *indices) if indices else update
 

@@ -148,7 +148,7 @@ def _starts(node: Context, x: Value, indices: Value, vector_axis: int, axes: Int
     check_axes(node.graph.checks, axes, x.rank)
     vectors = indices.unsqueeze(-1) if vector_axis == indices.rank else indices.move_axis(vector_axis, -1)
     node.graph.checks.equal(vectors.shape[-1], len(axes), "an index has {} coordinates for {} axes")
-    coordinates = [coordinate.unsqueeze(*window_axes) for coordinate in build.tuple_indices(vectors.cast(I64))]
+    coordinates = [coordinate.unsqueeze(*window_axes) for coordinate in operands.coordinates(vectors.cast(I64))]
     given, zero = dict(zip(axes, coordinates, strict=True)), node.graph.constant(0, I64).with_rank(coordinates[0].rank)
     return [given.get(axis, zero) for axis in range(x.rank)]
 
