@@ -58,8 +58,9 @@ def pipeline(options: Options) -> list[tuple[str, Callable[[Graph], None]]]:
 
     return [
         *passes.PORTABLE,
-        *passes.FOR_KERNELS,
+        *passes.for_kernels(options.exact),
         ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead)),
+        ("attention", passes.fuse_attention),
     ]
 
 

@@ -11,11 +11,25 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType
 from lissom.ir.types import TensorType
-from lissom.kernels import arithmetic, border, conv, conv_transpose, gather, matmul, pointwise, reduce, resize, sliding
+from lissom.kernels import (
+    arithmetic,
+    attention,
+    border,
+    conv,
+    conv_transpose,
+    gather,
+    matmul,
+    pointwise,
+    reduce,
+    resize,
+    sliding,
+    winograd,
+)
 from lissom.kernels.arithmetic import is_native
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
 from lissom.kernels.view import View
+from lissom.ops.fused import Attention
 
 # Called as generator(site, op, sink, *operands), with a tuple of sinks if there are several results.
 Generator = Callable[..., None]
@@ -33,6 +47,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return partial(conv_transpose.conv_transpose, conv=_conv)
         case ops.Pool(channels_last=True) if is_number:
             return sliding.pool
+        case Attention():
+            return attention.attention
         case ops.Reduce() if dtype in (F32, F64) or (is_native(operands[0].dtype) and op.kind != "mean"):
             return reduce.reduce if dtype != BOOL or op.kind in ("min", "max") else None
         case ops.Softmax() if dtype == F32:
@@ -65,10 +81,13 @@ def is_movable(dtype: DType) -> bool:
 
 
 def _conv(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
+    op, sink, x, w = conv.without_idle_axes(op, sink, x, w)
     if op.groups == w.shape[0] and w.shape[-1] == 1 and op.groups > 1:
         sliding.depthwise(site, op, sink, x, w)
     elif conv.is_pointwise(op):
         conv.pointwise_conv(site, op, sink, x, w)
+    elif transforms := winograd.choose(site, op, sink, w):
+        winograd.winograd(site, op, sink, x, w, transforms)
     else:
         conv.direct_conv(site, op, sink, x, w)
 

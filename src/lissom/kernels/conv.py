@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from lissom.codegen import Index
 from lissom.ir import dims
@@ -16,11 +18,11 @@ from lissom.ir.padding import no_widths
 from lissom.kernels.border import Image
 from lissom.kernels.kernel import Tensor
 from lissom.kernels.matmul import matmul
-from lissom.kernels.panels import Panels, pack
+from lissom.kernels.panels import Panels, pack, tile_for
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
-from lissom.kernels.tile import Depth, choose_tile
+from lissom.kernels.tile import Depth
 from lissom.kernels.view import View, dense_strides
 from lissom.ops import Conv, MatMul, Window
 
@@ -28,6 +30,17 @@ from lissom.ops import Conv, MatMul, Window
 def is_pointwise(op: Conv) -> bool:
     window = op.window
     return set(window.kernel) == {1} and window.pads == no_widths(window.rank) and not window.border and op.groups == 1
+
+
+def without_idle_axes(op: Conv, sink: Sink, x: View, w: View) -> tuple[Conv, Sink, View, View]:
+    """Exporters write a 1-D convolution as a 2-D one. Kernels want the last spatial axis to be a long one."""
+    for axis in reversed(range(op.window.rank)):
+        window, at = op.window, axis + 1
+        is_idle = x.shape[at] == window.kernel[axis] == 1 and window.pads[axis] == (0, 0)
+        if is_idle and window.rank > 1 and (not window.border or window.border.widths[axis] == (0, 0)):
+            op, x, w = replace(op, window=window.without(axis)), x.drop_axis(at), w.drop_axis(at)
+            sink = sink.map(partial(View.drop_axis, axis=at))
+    return op, sink, x, w
 
 
 def pointwise_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
@@ -48,8 +61,7 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     x = x.split_axis(-1, groups, channels).move_axis(-2, 1)
     sink = sink.map(lambda view: view.split_axis(-1, groups, outputs // groups).move_axis(-2, 1))
 
-    pixels = site.nominal(dims.product(size)) if dims.is_static(size) else 1 << 10
-    shape = choose_tile(site.target, x.dtype, pixels, site.nominal(outputs // groups))
+    shape = tile_for(site, x.dtype, dims.product(size), outputs // groups)
     panels = pack(site, _as_matrices(site, w, groups), shape)
     images = site.nominal(batch * groups)
     block = _block(site, window, tuple(size), channels * x.dtype.itemsize, panels, images)

@@ -3,42 +3,42 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.kernels.panels import Panels, pack, panel_chunk
+from lissom.kernels.panels import Panels, pack, panel_chunk, tile_for
 from lissom.kernels.pointwise import dense_rows
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
-from lissom.kernels.tile import Depth, choose_tile
+from lissom.kernels.tile import Depth
 from lissom.kernels.view import View
 from lissom.ops import MatMul
 
 
 def matmul(site: Site, op: MatMul, sink: Sink, a: View, b: View, name: str = "matmul") -> None:
-    *leading, columns = sink.shape
-    depth, batch_rank = a.shape[-1], len(leading) - 1
-    a = dense_rows(site, a).expand((*leading, depth))
     # Batch axes over which the right-hand side repeats are only more rows.
-    matrices = b.expand((*leading[:-1], *b.shape[-2:]))
-    varying = max((axis + 1 for axis in range(batch_rank) if matrices.strides[axis] != 0), default=0)
-    sink, (a,) = sink.collapse(a, start=varying, stop=len(leading))
-    *batch, rows, _ = sink.shape
+    matrices = b.expand((*sink.shape[:-2], *b.shape[-2:]))
+    varying = max((axis + 1 for axis in range(matrices.rank - 2) if matrices.strides[axis] != 0), default=0)
+    a = dense_rows(site, a).expand((*sink.shape[:-1], a.shape[-1]))
+    sink, (a,) = sink.collapse(a, start=varying, stop=a.rank - 1)
+    for _ in range(matrices.rank - 2 - varying):
+        b = b.drop_axis(-3) if b.rank > 2 else b
+    panels = pack(site, b, tile_for(site, a.dtype, *sink.shape[-2:]))
+    multiply_packed(site, name, sink, a, panels, 2 * sink.out.size * a.shape[-1], varying)
 
-    shape = choose_tile(
-        site.target, a.dtype, site.nominal(rows) if isinstance(rows, int) else 1 << 10, site.nominal(columns)
-    )
-    panels = pack(site, b, shape)
-    packed = panels.view.expand((*leading[:-1], *panels.view.shape[-3:]))
-    packed = replace(packed, shape=packed.shape[:varying], strides=packed.strides[:varying])
+
+def multiply_packed(site: Site, name: str, sink: Sink, a: View, panels: Panels, flops: Dim, varying: int) -> None:
+    """Multiply [*batch, rows, depth] by packed matrices, of which there is one for each of the first `varying` axes."""
+    *batch, rows, columns = sink.shape
+    shape, depth = panels.shape, panels.depth
+    packed = panels.view.expand((*batch[:varying], *panels.view.shape[-3:]))
     row_chunk = _row_chunk(site, panels, rows, site.nominal(dims.product(batch)))
     row_tasks = dims.ceildiv(rows, row_chunk)
     cycles = shape.cycles(min(site.nominal(row_chunk), site.nominal(rows)), shape.columns) * site.nominal(depth)
     chunk = panel_chunk(site, panels, cycles, [site.nominal(count) for count in (*batch, row_tasks)])
 
     detail = f"{dims.show((*batch, rows, depth))} x {dims.show((depth, columns))} {shape}"
-    with site.kernel(name, sink.describe(detail), 2 * sink.out.size * depth) as k:
+    with site.kernel(name, sink.describe(detail), flops) as k:
         *indices, row_part, panel_part = k.tasks(*batch, row_tasks, dims.ceildiv(panels.count, chunk))
         top, count = k.share(row_part, row_chunk, rows)
         left, out = k.tensor(a)[indices], sink.open(k)[indices]

@@ -10,7 +10,7 @@ import numpy as np
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import U8, Array
+from lissom.ir.dtypes import U8, Array, DType
 from lissom.kernels import tile
 from lissom.kernels.kernel import Kernel
 from lissom.kernels.pointwise import copy
@@ -57,7 +57,7 @@ class Panels:
         size, pitch = k.size(self.depth * shape.columns), shape.columns * packed.dtype.itemsize
         pace = tile.prefetch_pace(k, pitch, (rows + shape.rows - 1) // shape.rows)
         # Weights come from far away, and only the first tile of rows would wait for them.
-        is_cold = self.view.buffer.data is not None and group < site.nominal(self.count)
+        is_cold = self.view.buffer.data is not None and (group < site.nominal(self.count) or self.view.rank > 3)
         for offset in k.loop(count, step=group):
             start = first + offset
             length = group if isinstance(count, int) and count % group == 0 else k.minimum(group, count - offset)
@@ -70,6 +70,13 @@ class Panels:
                         k, addresses, depth, packed + panel * size, shape.columns, len(spans), prefetch
                     )
                     tile.store_tile(k, sums, spans, stores)
+
+
+def tile_for(site: Site, dtype: DType, rows: Dim, columns: Dim) -> TileShape:
+    """A symbolic number of rows may be large, however small it is likely to be."""
+    return tile.choose_tile(
+        site.target, dtype, max(rows, 1) if isinstance(rows, int) else 1 << 10, site.nominal(columns)
+    )
 
 
 def pack(site: Site, matrix: View, shape: TileShape) -> Panels:

@@ -43,7 +43,7 @@ def dense(site: Site, view: View) -> View:
     """The view, or a dense copy of it."""
     if view.is_dense:
         return view
-    if (constant := view.constant) is not None and 0 not in view.strides:
+    if (constant := view.constant) is not None and constant.nbytes <= dims.static(view.buffer.nbytes):
         return View.of(constant)
     if view not in site.dense_copies:
         site.dense_copies[view] = site.temporary(view.dtype, view.shape)

@@ -109,6 +109,11 @@ class View:
         strides.insert(axis, 0)
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
+    def drop_axis(self, axis: int) -> View:
+        """Keep only the first index of an axis."""
+        axis %= self.rank
+        return replace(self, shape=replace_at(self.shape, axis), strides=replace_at(self.strides, axis))
+
     def expand(self, shape: Shape) -> View:
         """Broadcast. Where the lengths differ and neither is 1, a guard has shown them to be equal."""
         return replace(self, shape=shape, strides=(0,) * (len(shape) - self.rank) + self.strides)

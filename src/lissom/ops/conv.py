@@ -19,7 +19,7 @@ from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array, DType, widened
 from lissom.ir.guards import Checks
 from lissom.ir.padding import Padding, Widths, grown, no_widths, show_widths
-from lissom.ir.types import Perm, TensorType, to_channels_first, to_channels_last
+from lissom.ir.types import Perm, TensorType, replace_at, to_channels_first, to_channels_last
 from lissom.ops.base import Op, check_same_dtype
 
 
@@ -49,6 +49,11 @@ class Window:
     @property
     def spans(self) -> Shape:
         return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(self.kernel, self.dilations, strict=True))
+
+    def without(self, axis: int) -> Window:
+        border = self.border and replace(self.border, widths=replace_at(self.border.widths, axis))
+        kernel, pads = replace_at(self.kernel, axis), replace_at(self.pads, axis)
+        return Window(kernel, replace_at(self.strides, axis), replace_at(self.dilations, axis), pads, border)
 
     def validate(self, checks: Checks) -> None:
         lengths = {len(self.strides), len(self.dilations), len(self.pads)}

@@ -12,7 +12,9 @@ from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
 from lissom.ops.base import Op
+from lissom.ops.matmul import MatMul
 from lissom.ops.pointwise import Pointwise
+from lissom.ops.reduce import Softmax
 
 T = TypeVar("T")
 
@@ -42,6 +44,9 @@ class Formula:
             slots.append(apply(term.op, *(slots[x] if isinstance(x, int) else literal(x) for x in term.operands)))
         return slots[-1] if self.terms else slots[0]
 
+    def evaluate(self, arguments: Sequence[Array]) -> Array:
+        return self.compute(arguments, lambda x: np.array(x.value, x.dtype), Pointwise.evaluate)
+
     def __str__(self) -> str:
         return " ".join(term.op.primitive for term in self.terms)
 
@@ -68,8 +73,32 @@ class Fused(Op):
         arguments: list[Any] = list(operands[self.head_operands :])
         if self.head:
             arguments.insert(0, self.head.evaluate(*operands[: self.head_operands]))
-        result: Array = self.formula.compute(arguments, lambda x: np.array(x.value, x.dtype), Pointwise.evaluate)
-        return result
+        return self.formula.evaluate(arguments)
 
     def describe(self) -> str:
         return f"{self.head.describe()} then {self.formula}".lstrip() if self.head else str(self.formula)
+
+
+@dataclass(frozen=True)
+class Attention(Op):
+    """after(softmax(before(queries @ keys))) @ values, along the last axis.
+
+    Operands: queries, keys (transposed, as the product takes them), values, and then those of the two formulas.
+    """
+
+    before: Formula
+    before_operands: int
+    after: Formula
+
+    def infer(
+        self, checks: Checks, queries: TensorType, keys: TensorType, values: TensorType, *_: TensorType
+    ) -> TensorType:
+        return MatMul().infer(checks, MatMul().infer(checks, queries, keys), values)
+
+    def evaluate(self, queries: Array, keys: Array, values: Array, *operands: Array) -> Array:
+        scores = self.before.evaluate([queries @ keys, *operands[: self.before_operands]])
+        weights = Softmax(scores.ndim - 1).evaluate(scores)
+        return MatMul().evaluate(self.after.evaluate([weights, *operands[self.before_operands :]]), values)
+
+    def describe(self) -> str:
+        return " ".join(filter(None, [str(self.before), "softmax", str(self.after)]))

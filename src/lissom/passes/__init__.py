@@ -4,12 +4,16 @@ from collections.abc import Callable
 
 from lissom.graph import Graph
 from lissom.passes.affine import fold_affine
+from lissom.passes.attention import fuse_attention
 from lissom.passes.borders import fold_padding
+from lissom.passes.channels import remove_dead_channels
 from lissom.passes.common import merge_duplicates
 from lissom.passes.fusion import fuse
+from lissom.passes.hoist import hoist, mix_before_enlarging
 from lissom.passes.layout import channels_last
-from lissom.passes.pools import global_pools_to_reductions
+from lissom.passes.pools import simplify_pools
 from lissom.passes.recognise import recognise
+from lissom.passes.slices import slice_early
 from lissom.passes.tidy import tidy
 from lissom.passes.unify import unify_sizes
 
@@ -25,12 +29,19 @@ PORTABLE: list[Pass] = [
     ("fold padding", fold_padding),
 ]
 
-# These suit a graph to the kernels.
-FOR_KERNELS: list[Pass] = [
-    ("layout", channels_last),
-    ("fold padding after layout", fold_padding),
-    ("global pools", global_pools_to_reductions),
-]
+
+def for_kernels(exact: bool) -> list[Pass]:
+    """These suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
+    shortcuts: list[Pass] = [("mix before enlarging", mix_before_enlarging), ("dead channels", remove_dead_channels)]
+    return [
+        ("layout", channels_last),
+        ("fold padding after layout", fold_padding),
+        ("pools", simplify_pools),
+        ("slice early", slice_early),
+        ("hoist", hoist),
+        *([] if exact else shortcuts),
+        ("fold affine again", fold_affine),
+    ]
 
 
 def simplify(graph: Graph) -> None:
@@ -38,4 +49,4 @@ def simplify(graph: Graph) -> None:
         transform(graph)
 
 
-__all__ = ["FOR_KERNELS", "PORTABLE", "fuse", "simplify"]
+__all__ = ["PORTABLE", "for_kernels", "fuse", "fuse_attention", "simplify"]

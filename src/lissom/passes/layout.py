@@ -38,19 +38,31 @@ def change_format(graph: Graph, last: bool, keep_interface: bool) -> None:
     flip = to_channels_last if last else to_channels_first
     to_flip = [node for node in graph.nodes if _format(node) is (not last)]
     if not keep_interface:
-        images = _images(to_flip)
-        for name, value in list(graph.outputs.items()):
-            if value in images:
-                graph.output(name, value.transpose(flip(value.rank)))
-        for name, value in list(graph.inputs.items()):
-            if value in images:
-                graph.transpose_input(name, flip(value.rank))
+        transpose_interface(graph, *image_interface(graph, last))
     _permute_nodes(graph, {node: flip(node.inputs[0].rank) for node in to_flip})
     sizes = nominal_sizes(graph)
     while choices := _better_orders(graph, sizes):
         _permute_nodes(graph, choices)
     graph.rewrite(_reshape_for_trivial_transpose)
     tidy(graph)
+
+
+def image_interface(graph: Graph, last: bool) -> tuple[dict[str, Perm], dict[str, Perm]]:
+    """The inputs, and the outputs, that are images in the other format, with the permutations that convert them."""
+    flip = to_channels_last if last else to_channels_first
+    images = _images(node for node in graph.nodes if _format(node) is (not last))
+    inputs, outputs = (
+        {name: flip(x.rank) for name, x in side.items() if x in images and name not in graph.state}
+        for side in (graph.inputs, graph.outputs)
+    )
+    return inputs, outputs
+
+
+def transpose_interface(graph: Graph, inputs: Mapping[str, Perm], outputs: Mapping[str, Perm]) -> None:
+    for name, perm in outputs.items():
+        graph.output(name, graph.outputs[name].transpose(perm))
+    for name, perm in inputs.items():
+        graph.transpose_input(name, perm)
 
 
 def _format(node: Node) -> bool | None:
@@ -101,7 +113,12 @@ def _better_orders(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, Perm]:
             continue
         candidates = dict.fromkeys([inverse(_perm(node)) for node in before] + [_perm(node) for node in after])
         costs = {perm: _cost_change(region, entering, leaving, perm, sizes) for perm in candidates}
-        if costs and costs[best := min(costs, key=costs.__getitem__)] < 0:
+        if not costs:
+            continue
+        best = min(costs, key=costs.__getitem__)
+        # At equal cost a transpose moves on towards the outputs, where it may meet another; it never moves back.
+        undone = ops.Transpose(inverse(best))
+        if costs[best] < all(x.op == undone or x.constant is not None for x in entering):
             choices |= dict.fromkeys(region, best)
             touched.update(before, after)
     return choices

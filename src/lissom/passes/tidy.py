@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from lissom import ops
 from lissom.graph import Graph, Node, Value, folding, pointwise
-from lissom.ir import dims, dtypes
-from lissom.ir.dims import Dim
+from lissom.ir import dtypes
 from lissom.ir.padding import no_widths
 from lissom.ir.types import Perm, is_identity, permute
+from lissom.passes.reshapes import matching_axes
 from lissom.passes.rules import Rules, is_private
 
 rules = Rules()
@@ -56,7 +56,7 @@ def reshape_before_transposing(result: Value, x: Value) -> Value | None:
     if not isinstance(x.op, ops.Transpose):
         return None
     source, perm = x.operands[0], x.op.perm
-    groups = _matching_axes(x.shape, result.shape)
+    groups = matching_axes(x.shape, result.shape)
     if groups is None:
         return None
     # A group of axes must be a run in the source too, bar those of length 1.
@@ -93,6 +93,20 @@ def compute_before_expanding(result: Value, *operands: Value) -> Value | None:
     return result.graph.add(result.op, *small).expand(result.shape)
 
 
+@rules.on(ops.Pointwise)
+def uniform_constants_are_scalars(result: Value, *operands: Value) -> Value | None:
+    def shrunk(x: Value) -> Value:
+        array = x.constant
+        if array is None or array.size < 2 or array.flat[0] != array.flat[-1]:
+            return x
+        # Compared as bits, since 0 and -0 are equal but not the same.
+        is_uniform = array.dtype.kind in "biuf" and array.tobytes() == array.flat[:1].tobytes() * array.size
+        return x.graph.constant(array.flat[:1].reshape([1] * x.rank)) if is_uniform else x
+
+    small = tuple(map(shrunk, operands))
+    return result.graph.add(result.op, *small).expand(result.shape) if result.op and small != operands else None
+
+
 @rules.on("add", "sub", "mul", "div")
 def drop_neutral(result: Value, a: Value, b: Value) -> Value | None:
     assert isinstance(result.op, ops.Pointwise)
@@ -127,19 +141,3 @@ def settled_condition(result: Value, condition: Value, a: Value, b: Value) -> Va
     if known is None or (known.any() and not known.all()):
         return None
     return (a if known.all() else b).expand(result.shape)
-
-
-def _matching_axes(old: Sequence[Dim], new: Sequence[Dim]) -> list[tuple[list[int], list[int]]] | None:
-    """The runs of axes, none of length 1, that a reshape turns into each other."""
-    sides = [[axis for axis, length in enumerate(shape) if length != 1] for shape in (old, new)]
-    groups = []
-    while sides[0] and sides[1]:
-        pairs = ((i, j) for i in range(1, len(sides[0]) + 1) for j in range(1, len(sides[1]) + 1))
-        for i, j in pairs:
-            if dims.product(old[axis] for axis in sides[0][:i]) == dims.product(new[axis] for axis in sides[1][:j]):
-                groups.append((sides[0][:i], sides[1][:j]))
-                sides = [sides[0][i:], sides[1][j:]]
-                break
-        else:
-            return None
-    return None if sides[0] or sides[1] else groups

@@ -1,0 +1,242 @@
+"""Convolution with fewer multiplications: tiles are transformed, multiplied point by point, and transformed back."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lissom.codegen import Flag, Index, Val
+from lissom.codegen.target import CACHE_LINE
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import BOOL, F32, U8, Array
+from lissom.kernels import tile
+from lissom.kernels.border import Image
+from lissom.kernels.kernel import Kernel, Tensor
+from lissom.kernels.matmul import multiply_packed
+from lissom.kernels.panels import Panels, packed_array, tile_for
+from lissom.kernels.pointwise import dense
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.tile import Depth, Prefetch, TileShape
+from lissom.kernels.toom_cook import SIZES, Transform
+from lissom.kernels.view import View
+from lissom.ops import Conv, Window
+
+# More points than this in a tile cost more accuracy and registers than they are worth.
+MOST_POINTS = 36
+# Transformed weights are several times larger, and mostly come from main memory at about this rate.
+BYTES_PER_CYCLE = 5
+# Loading, transforming and storing one vector of one point.
+TRANSFORM_CYCLES = 3
+
+
+def choose(site: Site, op: Conv, sink: Sink, w: View) -> tuple[Transform, ...] | None:
+    """The transforms for each axis that beat direct convolution by most, if any do."""
+    window, weights = op.window, w.constant
+    if site.exact or weights is None or w.dtype != F32 or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
+        return None
+    outputs, *kernel, inputs = weights.shape
+    size, lanes = [site.nominal(length) for length in sink.shape[1:-1]], site.target.lanes
+
+    def cycles(rows: int, points: int) -> float:
+        shape = tile.choose_tile(site.target, F32, rows, outputs)
+        arithmetic, fetching = shape.cycles(rows, outputs), outputs * F32.itemsize / BYTES_PER_CYCLE
+        # The two overlap, but never quite.
+        return points * inputs * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
+
+    def transformed_cycles(transforms: Sequence[Transform]) -> float:
+        points = math.prod(transform.size for transform in transforms)
+        tiles = site.nominal(sink.shape[0]) * math.prod(
+            math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True)
+        )
+        vectors = math.ceil(inputs / lanes) + math.ceil(outputs / lanes)
+        return cycles(tiles, points) + tiles * points * vectors * TRANSFORM_CYCLES
+
+    axes = [[Transform(taps, n) for n in SIZES if n > taps] if taps > 1 else [Transform(1, 1)] for taps in kernel]
+    options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
+    best = min(options, key=transformed_cycles, default=None)
+    direct = cycles(site.nominal(sink.shape[0]) * math.prod(size), math.prod(kernel))
+    return best if best and transformed_cycles(best) < 0.9 * direct and np.isfinite(weights).all() else None
+
+
+def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tuple[Transform, ...]) -> None:
+    inputs, outputs = dims.static_shape((w.shape[-1], w.shape[0]))
+    if not x.has_dense_rows or not isinstance(x.strides[-2], int) or x.strides[-2] < inputs:
+        x = dense(site, x)
+    tiles = _Tiles(op.window, transforms, x, sink)
+    count, points = dims.product(tiles.grid), tiles.points
+    shape = tile_for(site, F32, count, outputs)
+    assert w.constant is not None
+    panels = Panels(View.of(_packed_filters(w.constant, transforms, shape)), shape, outputs)
+
+    form = "x".join(str(transform.outputs) for transform in transforms)
+    detail = sink.describe(
+        f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} in tiles of {form} {shape}"
+    )
+    flops = 2 * sink.out.size * dims.product(w.shape[1:])
+    # Tiles of a block keep their points in the cache from one transform to the other, but the weights pass once for each block.
+    tile_bytes = points * (inputs + outputs) * F32.itemsize
+    block = shape.rows * max(site.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
+    if dims.static(panels.view.buffer.nbytes) <= 2 * site.target.l2_bytes and site.nominal(count) >= 4 * shape.rows:
+        with site.kernel("winograd", detail, flops) as k:
+            _in_blocks(site, k, tiles, panels, min(block, 4 * shape.rows))
+        return
+
+    before, after = (_planes(site, points, count, channels) for channels in (inputs, outputs))
+    with site.kernel("winograd in", detail) as k:
+        for (number,) in site.nest(k, (count,), points * inputs / k.lanes * TRANSFORM_CYCLES):
+            tiles.forward(k, number, k.tensor(before.move_axis(1, 0))[number])
+    multiply_packed(site, "winograd", Sink(after), before, panels, flops, varying=1)
+    with site.kernel("winograd out", detail) as k:
+        for (number,) in site.nest(k, (count,), points * outputs / k.lanes * TRANSFORM_CYCLES):
+            tiles.backward(k, number, k.tensor(after.move_axis(1, 0))[number])
+
+
+def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int) -> None:
+    shape, count, points = panels.shape, dims.product(tiles.grid), tiles.points
+    inputs, outputs, panel_count = dims.static_shape((panels.depth, panels.columns, panels.count))
+    if isinstance(count, int):
+        block = math.ceil(count / (site.threads * math.ceil(count / block / site.threads)))
+    pitches = [(_plane_pitch(block, channels), channels, 1) for channels in (inputs, outputs)]
+    before, after = (Tensor(k.scratch(F32, points * pitch[0]), k.sizes(pitch)) for pitch in pitches)
+    (part,) = k.tasks(dims.ceildiv(count, block))
+    first, length = k.share(part, block, count)
+    for number in k.loop(length):
+        tiles.forward(k, first + number, Tensor(before[0, number].base, (before.strides[0], 1)))
+    weights, size = k.pointer(panels.view), inputs * shape.columns
+    pace = tile.prefetch_pace(k, shape.columns * F32.itemsize, (length + shape.rows - 1) // shape.rows)
+    for point in k.loop(points):
+        for number, rows in tile.row_tiles(k, length, shape.rows):
+            for panel, spans in tile.column_panels(k, shape, outputs, 0, panel_count):
+                packed = weights + (point * panel_count + panel) * size
+                ahead = Prefetch((packed + panel_count * size).of(U8) + number * pace * inputs, pace)
+                sums = tile.multiply(
+                    k,
+                    [before[point, row].base for row in rows],
+                    Depth(inputs),
+                    packed,
+                    shape.columns,
+                    len(spans),
+                    ahead,
+                )
+                tile.store_tile(k, sums, spans, [after[point, row].store for row in rows])
+    for number in k.loop(length):
+        tiles.backward(k, first + number, Tensor(after[0, number].base, (after.strides[0], 1)))
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    window: Window
+    transforms: tuple[Transform, ...]
+    x: View
+    sink: Sink
+
+    @property
+    def grid(self) -> tuple[Dim, ...]:
+        batch, *size, _ = self.sink.shape
+        return (batch, *(dims.ceildiv(n, t.outputs) for n, t in zip(size, self.transforms, strict=True)))
+
+    @property
+    def points(self) -> int:
+        return math.prod(transform.size for transform in self.transforms)
+
+    def forward(self, k: Kernel, number: Index, into: Tensor) -> None:
+        """Write one tile's points as [point, channel]."""
+        x, sizes = self.x, [transform.size for transform in self.transforms]
+        batch, *corner = self._corner(k, number)
+        # The last tiles reach past the padding, and must find zeros there too.
+        pads = tuple((before, after + size) for (before, after), size in zip(self.window.pads, sizes, strict=True))
+        image, source = Image(k, replace(self.window, pads=pads), x, 0), k.tensor(x)[batch]
+        starts, is_inside = [], k.constant(True, BOOL)
+        for axis, (first, size) in enumerate(zip(corner, sizes, strict=True)):
+            start, stop = k.sizes(image.own(axis))
+            starts.append(first - start)
+            is_inside &= (first >= start) & (first + size <= stop)
+        # A tile on the border is staged with the image's own pixel pitch, so that one transform serves both.
+        pixel = dims.static(x.strides[-2]) or dims.static(x.shape[-1])
+        pitches = [pixel * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+        staged = Tensor(k.scratch(F32, pitches[0] * sizes[0]), (*pitches, 1))
+        with k.when(~is_inside):
+            image.stage(source, corner, sizes, x, staged)
+        outer = [k.select(is_inside, own, pitch) for own, pitch in zip(source.strides, pitches[:-1], strict=False)]
+        cells = Tensor(staged.base.unless(is_inside, source[starts].base), (*outer, pixel, 1))
+        rows = {index: cells[index] for index in np.ndindex(*sizes[:-1])}
+        for span in k.spans(k.size(x.shape[-1])):
+            steps = [transform.forward for transform in self.transforms]
+            _separably(
+                steps,
+                sizes,
+                lambda i: rows[i[:-1]][i[-1]].load(span),
+                lambda i, v: into[int(np.ravel_multi_index(i, sizes))].store(span, v),
+            )
+
+    def backward(self, k: Kernel, number: Index, products: Tensor) -> None:
+        sizes, shape = [transform.size for transform in self.transforms], self.sink.shape
+        batch, *corner = self._corner(k, number)
+        writer = self.sink.open(k)[batch]
+
+        def exists(offsets: Sequence[int]) -> Flag:
+            inside: Flag = True
+            for first, offset, length, transform in zip(corner, offsets, shape[1:], self.transforms, strict=False):
+                remainder = length % transform.outputs
+                if offset and not (isinstance(remainder, int) and (not remainder or offset < remainder)):
+                    inside = inside & (first + offset < k.size(length))
+            return inside
+
+        for span in k.spans(k.size(shape[-1])):
+
+            def store(offsets: tuple[int, ...], value: Val) -> None:
+                for _ in k.provided(exists(offsets)):
+                    writer[[first + offset for first, offset in zip(corner, offsets, strict=True)]].store(span, value)  # noqa: B023
+
+            steps = [transform.backward for transform in self.transforms]
+            _separably(steps, sizes, lambda i: products[int(np.ravel_multi_index(i, sizes))].load(span), store)  # noqa: B023
+
+    def _corner(self, k: Kernel, number: Index) -> list[Index]:
+        batch, *cell = k.unravel(number, k.sizes(self.grid))
+        return [batch, *(index * transform.outputs for index, transform in zip(cell, self.transforms, strict=True))]
+
+
+def _separably(
+    steps: Sequence[Callable[[Sequence[Val]], list[Val]]],
+    sizes: Sequence[int],
+    load: Callable[[tuple[int, ...]], Val],
+    store: Callable[[tuple[int, ...], Val], None],
+) -> None:
+    """Transform along each axis in turn, from the last. Vectors are loaded late and stored early, to spare registers."""
+    vectors: dict[tuple[int, ...], Val] = {}
+    lengths = list(sizes)
+    for axis in reversed(range(len(sizes))):
+        source, vectors = vectors.__getitem__ if vectors else load, {}
+        for others in np.ndindex(*lengths[:axis], *lengths[axis + 1 :]):
+            results = steps[axis]([source((*others[:axis], i, *others[axis:])) for i in range(sizes[axis])])
+            for i, result in enumerate(results):
+                (vectors.__setitem__ if axis else store)((*others[:axis], i, *others[axis:]), result)
+        lengths[axis] = len(results)
+
+
+def _plane_pitch(rows: Dim, channels: int) -> Dim:
+    """An odd number of cache lines, so that a tile's points fall into different sets of the cache."""
+    line = CACHE_LINE // F32.itemsize
+    return dims.ceildiv(rows * channels, 2 * line) * 2 * line + line
+
+
+def _planes(site: Site, points: int, rows: Dim, channels: int) -> View:
+    planes = site.temporary(F32, (points, _plane_pitch(rows, channels)))
+    return planes.narrow(1, 0, rows * channels).split_axis(1, rows, channels)
+
+
+def _packed_filters(weights: Array, transforms: Sequence[Transform], shape: TileShape) -> Array:
+    """[outputs, *kernel, inputs] as [point, panel, inputs, tile columns]."""
+    outputs, *_, inputs = weights.shape
+    matrix = np.ones((1, 1))
+    for transform in transforms:
+        matrix = np.kron(matrix, transform.filter_matrix())
+    taps = packed_array(weights.reshape(outputs, -1, inputs).transpose(1, 2, 0), shape.columns)
+    packed: Array = np.einsum("pt,t...->p...", matrix.astype(F32), taps)
+    return packed

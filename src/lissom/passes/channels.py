@@ -1,0 +1,131 @@
+"""Removing dead channels: those that the next layer ignores, and those that never change. Channels must be last."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from lissom import ops
+from lissom.graph import Graph, Value, folding
+from lissom.ir.dtypes import F32, Array
+from lissom.ir.padding import no_widths
+from lissom.passes.rules import Rules
+
+rules = Rules()
+
+# Kernels work on whole vectors, so a few dead channels are cheaper kept than removed.
+MULTIPLE = 8
+LONGEST_CHAIN = 32
+
+
+def remove_dead_channels(graph: Graph) -> None:
+    graph.rewrite(rules.replacement)
+
+
+@rules.on(ops.Conv, ops.MatMul)
+def narrow_inputs(result: Value, x: Value, weights: Value) -> Value | None:
+    if not _mixes(result) or not (chain := _chain(x, result)) or result.op is None:
+        return None
+    matrix = _as_filters(result)
+    levels = _levels(chain)
+    is_padded = isinstance(op := result.op, ops.Conv) and (
+        op.window.border or op.window.pads != no_widths(op.window.rank)
+    )
+    dead = ~matrix.any((0, 1)) | (levels == 0 if is_padded else np.isfinite(levels))
+    spared = -np.count_nonzero(~dead) % MULTIPLE if not dead.all() else MULTIPLE
+    dead[np.flatnonzero(dead)[:spared]] = False
+    if not dead.any():
+        return None
+    kept = np.flatnonzero(~dead)
+    narrow = result.graph.add(op, _rebuilt(chain, kept), _take(weights, kept, -1 if isinstance(op, ops.Conv) else 0))
+    shift = matrix[..., dead].sum(1) @ np.where(np.isfinite(levels), levels, 0)[dead]
+    return narrow + shift if shift.any() else narrow
+
+
+def _mixes(value: Value) -> bool:
+    """Whether this is a layer in which each output channel has constant weights for all input channels."""
+    if isinstance(op := value.op, ops.Conv):
+        is_layer = op.groups == 1 and op.channels_last
+    else:
+        is_layer = isinstance(op, ops.MatMul) and value.operands[1].rank == 2
+    return is_layer and value.operands[1].constant is not None and value.dtype == F32
+
+
+def _is_depthwise(value: Value) -> bool:
+    op = value.op
+    is_grouped = (
+        isinstance(op, ops.Conv) and op.channels_last and op.groups == value.shape[-1] == value.operands[0].shape[-1]
+    )
+    return is_grouped and value.operands[1].constant is not None and not op.window.border  # type: ignore[union-attr]
+
+
+def _as_filters(layer: Value) -> Array:
+    """A layer's weights as [outputs, taps, inputs]."""
+    weights = layer.operands[1].constant
+    assert weights is not None
+    return (
+        weights.T[:, None] if isinstance(layer.op, ops.MatMul) else weights.reshape(len(weights), -1, weights.shape[-1])
+    )
+
+
+def _chain(x: Value, consumer: Value) -> list[Value] | None:
+    """The values from a mixing layer up to `x`, in order, if they keep channels apart and serve only the consumer."""
+    chain: dict[Value, None] = {}
+
+    def visit(value: Value, depth: int) -> bool:
+        if value in chain:
+            return True
+        if not _mixes(value):
+            keeps_apart = isinstance(value.op, ops.Pointwise) or _is_depthwise(value)
+            if not keeps_apart or depth > LONGEST_CHAIN or value.shape[-1] != x.shape[-1]:
+                return False
+            if not all(visit(operand, depth + 1) for operand in value.operands if operand.constant is None):
+                return False
+        chain[value] = None
+        return value.shape[-1] == x.shape[-1]
+
+    if not visit(x, 0) or x.type.size == 0:
+        return None
+    nodes = {consumer.producer, *(value.producer for value in chain)}
+    feeds_itself = any(_mixes(value) and value.operands[0] in chain for value in chain)
+    return list(chain) if all(value.uses.keys() <= nodes for value in chain) and not feeds_itself else None
+
+
+def _levels(chain: list[Value]) -> Array:
+    """For each channel at the chain's end, its value if that never changes, and else NaN."""
+    fixed: dict[Value, Array] = {}
+    levels: dict[Value, Array] = {}
+    for value in chain:
+        channels, op = value.shape[-1], value.op
+        if isinstance(op, ops.Pointwise):
+            constants = {x: x.constant for x in value.operands if x.constant is not None}
+            is_per_channel = all(array.size == array.shape[-1] for array in constants.values())
+            fixed[value] = np.all([fixed[x] for x in value.operands if x not in constants], 0) & is_per_channel
+            rows = {x: array.reshape(-1, array.shape[-1])[0] for x, array in constants.items()}
+            (levels[value],) = folding.evaluate(op, [rows[x] if x in rows else levels[x] for x in value.operands])
+        else:
+            fixed[value], levels[value] = ~_as_filters(value).any((1, 2)), np.zeros(channels, F32)  # type: ignore[arg-type]
+            if not _mixes(value):
+                fixed[value] |= fixed[value.operands[0]] & (levels[value.operands[0]] == 0)
+    return np.where(fixed[chain[-1]], levels[chain[-1]], np.float32("nan"))
+
+
+def _rebuilt(chain: list[Value], kept: Array) -> Value:
+    narrow: dict[Value, Value] = {}
+    for value in chain:
+        op, operands = value.op, value.operands
+        assert op is not None and value.producer is not None
+        if isinstance(op, ops.Pointwise):
+            inputs = [narrow[x] if x in narrow else x if x.shape[-1] == 1 else _take(x, kept, -1) for x in operands]
+        elif _mixes(value):
+            inputs = [operands[0], _take(operands[1], kept, 0 if isinstance(op, ops.Conv) else 1)]
+        else:
+            op, inputs = replace(op, groups=len(kept)), [narrow[operands[0]], _take(operands[1], kept, 0)]  # type: ignore[call-arg]
+        narrow[value] = value.graph.add(op, *inputs)
+    return narrow[chain[-1]]
+
+
+def _take(constant: Value, kept: Array, axis: int) -> Value:
+    assert constant.constant is not None
+    return constant.graph.constant(constant.constant.take(kept, axis))

@@ -1,0 +1,119 @@
+"""Moving work earlier: next to the kernel that it can fuse with, or to where there are fewer elements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lissom import ops
+from lissom.graph import Graph, Value, build
+from lissom.ir import dims, dtypes
+from lissom.ir.dims import Dim
+from lissom.ir.types import inverse
+from lissom.passes.reshapes import matching_axes
+from lissom.passes.rules import Rules, is_private, primitive
+from lissom.passes.tidy import tidy
+
+rules = Rules()
+reordering_rules = Rules()
+
+
+def hoist(graph: Graph) -> None:
+    while graph.rewrite(rules.replacement):
+        tidy(graph)
+
+
+def mix_before_enlarging(graph: Graph) -> None:
+    reordering_rules.apply(graph)
+
+
+@rules.on(ops.Pointwise)
+def compute_before_moving(result: Value, *operands: Value) -> Value | None:
+    """Only constants may move with it, so that nothing is ever pulled back and forth."""
+    variables = {x for x in operands if x.constant is None}
+    moved = variables.pop() if len(variables) == 1 else None
+    if (
+        not moved
+        or not result.op
+        or not isinstance(moved.op, ops.Reshape | ops.Transpose)
+        or moved.shape != result.shape
+    ):
+        return None
+    source = moved.operands[0]
+    if not is_private(moved) or not is_private(source) or source.producer is None:
+        return None
+    others = [source if x is moved else _unmoved(x, moved, source) for x in operands]
+    if any(x is None for x in others):
+        return None
+    return result.graph.add(moved.op, result.graph.add(result.op, *filter(None, others)))
+
+
+def _unmoved(constant: Value, moved: Value, source: Value) -> Value | None:
+    """A constant that broadcasts against `source` as this one does against `moved`."""
+    if isinstance(moved.op, ops.Transpose):
+        return constant.transpose(inverse(moved.op.perm))
+    shape: list[Dim] = [1] * source.rank
+    groups = [] if constant.scalar is not None else matching_axes(source.shape, moved.shape)
+    if groups is None:
+        return None
+    for old, new in groups:
+        if all(constant.shape[axis] == moved.shape[axis] for axis in new):
+            for axis in old:
+                shape[axis] = source.shape[axis]
+        elif any(constant.shape[axis] != 1 for axis in new):
+            return None
+    return constant.reshape(shape)
+
+
+@rules.on(ops.MatMul)
+def one_hot_product_is_lookup(result: Value, selector: Value, table: Value) -> Value | None:
+    if table.constant is None or table.rank != 2 or primitive(selector) != "cast":
+        return None
+    if primitive(matches := selector.operands[0]) != "equal" or not dtypes.is_integer(matches.operands[0].dtype):
+        return None
+    for index, classes in (matches.operands, matches.operands[::-1]):
+        count = len(table.constant)
+        if classes.constant is None or index.shape != (*matches.shape[:-1], 1) or classes.shape[-1] != count:
+            continue
+        if np.array_equal(classes.constant.ravel(), np.arange(count)) and np.isfinite(table.constant).all():
+            # An index that matches no class gives a row of zeros.
+            wide = index.squeeze(-1).cast(dtypes.I64)
+            rows = build.where((wide >= 0) & (wide < count), wide, count)
+            return build.gather(result.graph.constant(np.pad(table.constant, ((0, 1), (0, 0)))), rows, 0)
+    return None
+
+
+@rules.on(ops.Pointwise)
+def compute_on_table(result: Value, *operands: Value) -> Value | None:
+    """Where a constant table has fewer rows than are picked from it."""
+    variables = {x for x in operands if x.constant is None}
+    picked = variables.pop() if len(variables) == 1 else None
+    if not picked or picked.op != ops.Gather(0) or len(picked.operands) != 2 or not result.op:
+        return None
+    table, index = picked.operands
+    count = dims.product(length for length in index.shape if isinstance(length, int))
+    if (
+        table.constant is None
+        or not is_private(picked)
+        or picked.shape != result.shape
+        or len(table.constant) > dims.static(count)
+    ):
+        return None
+    if any(x is not picked and x.shape[: index.rank] != (1,) * index.rank for x in operands):
+        return None
+    rows = (table if x is picked else x.reshape((1, *x.shape[index.rank :])) for x in operands)
+    return build.gather(result.graph.add(result.op, *rows), index, 0)
+
+
+@reordering_rules.on(ops.Conv)
+def mix_channels_before_enlarging(result: Value, enlarged: Value, weights: Value) -> Value | None:
+    """Both are linear, and each leaves the other's axes alone."""
+    op, resize = result.op, enlarged.op
+    assert isinstance(op, ops.Conv)
+    if not isinstance(resize, ops.Resize) or not is_private(enlarged) or not dtypes.is_float(result.dtype):
+        return None
+    small = enlarged.operands[0]
+    is_spatial = all(0 < sampling.axis < small.rank - 1 for sampling in resize.samplings)
+    grows = dims.at_least(enlarged.type.size, 2 * small.type.size)
+    if not (op.channels_last and op.window == ops.Window.plain([1] * op.window.rank) and is_spatial and grows):
+        return None
+    return result.graph.add(resize, result.graph.add(op, small, weights))
