@@ -37,7 +37,8 @@ def unbox_results(results: dict[str, Array]) -> dict[str, Any]:
 
 def _checked(name: str, kind: TensorType, feed: Any) -> Array:
     if type(kind) is not TensorType:
-        return boxed(_content(name, Outline(kind.dtype, None) if isinstance(kind, UnrankedType) else kind, feed), kind)
+        outline = Outline(kind.dtype, None) if isinstance(kind, UnrankedType) else kind
+        return boxed(_content(name, outline, feed), kind)
     if kind.dtype.hasobject:
         feed = _strings(name, feed)
     array = feed if type(feed) is np.ndarray else _as_array(name, kind, feed)

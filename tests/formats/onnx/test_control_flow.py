@@ -32,6 +32,13 @@ def test_endless_recursion_is_refused():
         read(model("y = local.F(x)", "float[2] x", functions=f"{LOCAL} F (v) => (r) {{ r = local.F(v) }}"))
 
 
+def test_functions_that_multiply_are_refused_at_once():
+    doubling = (f"{LOCAL} F{i} (v) => (r) {{ h = local.F{i + 1}(v) r = local.F{i + 1}(h) }}" for i in range(40))
+    functions = " ".join([*doubling, f"{LOCAL} F40 (v) => (r) {{ r = Neg(v) }}"])
+    with pytest.raises(UnsupportedError, match="more than 2000000 nodes"):
+        read(model("y = local.F0(x)", "float[2] x", functions=functions))
+
+
 def test_a_branch_not_taken_is_never_imported():
     proto = model("c = Equal(rate, fast)" + if_("a = Neg(x)", "b = Frobnicate(x)"), "float[2] x, int64 rate", fast=16)
     assert operators(read(proto, Request(values={"rate": 16}))) == ["Neg"]

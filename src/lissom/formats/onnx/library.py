@@ -15,9 +15,14 @@ from lissom.formats.onnx import fallback
 from lissom.formats.onnx.order import subgraphs
 from lissom.formats.onnx.registry import Importer, find_importer
 from lissom.formats.onnx.tensors import TensorReader
+from lissom.ir.guards import OpError
 
 # The version of each domain. ONNX's own is "".
 Opsets: TypeAlias = Mapping[str, int]
+
+# Functions that call each other can unfold a tiny file without end.
+DEEPEST_NESTING = 48
+MOST_NODES = 2_000_000
 
 
 def domain_of(proto: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
@@ -51,9 +56,13 @@ def standard_function(schema: OpSchema, node: NodeProto, opset: int, types: Sequ
     if fixed:
         body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     else:
-        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            version, node.SerializeToString(), [known.SerializeToString() for known in types]
-        )
+        generate = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        try:
+            body = generate(version, node.SerializeToString(), [known.SerializeToString() for known in types])
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+            raise OpError(str(error)) from None
+        if not body:
+            raise OpError("the standard defines no function for these operands and attributes")
     function: FunctionProto = FunctionProto.FromString(body)
     function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return function
@@ -64,8 +73,8 @@ class Library:
         self.tensors = tensors
         self._model = model
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
-        # How many nodes have been imported, counting a function's once for each call.
-        self.imported = 0
+        self._imported = 0
+        self._unfolded: dict[tuple[str, str, str], int] = {}
 
     @cached_property
     def hints(self) -> dict[str, TypeProto]:
@@ -78,6 +87,12 @@ class Library:
     def local_function(self, node: NodeProto) -> FunctionProto | None:
         return self._functions.get((domain_of(node), node.op_type, node.overload))
 
+    def count(self, nodes: Sequence[NodeProto]) -> None:
+        """Note that these nodes are being imported, and refuse a model that unfolds to too many."""
+        if self._imported + sum(self._unfolded_size(node, 0) for node in nodes) > MOST_NODES:
+            raise UnsupportedError(f"the model has more than {MOST_NODES} nodes once its functions are inlined")
+        self._imported += len(nodes)
+
     def check_supported(self, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
         """If one of these nodes is unknown, name every unknown operator of the model at once."""
         if all(self._is_known(node, opsets) for node in nodes):
@@ -87,6 +102,14 @@ class Library:
         for function in self._functions.values():
             unknown |= self._unknown(function.node, main | opsets_of(function))
         raise UnsupportedError(f"unsupported operator{'s' * (len(unknown) > 1)}: {', '.join(sorted(unknown))}")
+
+    def _unfolded_size(self, node: NodeProto, depth: int) -> int:
+        key = (domain_of(node), node.op_type, node.overload)
+        if key not in self._functions or depth > DEEPEST_NESTING:
+            return 1
+        if key not in self._unfolded:
+            self._unfolded[key] = sum(self._unfolded_size(inner, depth + 1) for inner in self._functions[key].node)
+        return self._unfolded[key]
 
     def _is_known(self, node: NodeProto, opsets: Opsets) -> bool:
         if self.importer(node, opsets) or self.local_function(node):

@@ -28,8 +28,11 @@ def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
     model = source if isinstance(source, onnx.ModelProto) else _parsed(source)
     if not model.HasField("graph"):
         raise ModelError(f"{_describe(source)} holds no graph; expected an ONNX or TFLite model")
+    # Protobuf hands over text that is not UTF-8 as bytes.
+    if not all(isinstance(declared.name, str) for declared in (*model.graph.input, *model.graph.output)):
+        raise ModelError(f"{_describe(source)} is damaged: the name of an input or output is not UTF-8")
     graph = Graph()
-    graph.metadata = {entry.key: entry.value for entry in model.metadata_props}
+    graph.metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
     library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None))
     scope = Scope(graph, library, opsets_of(model))
     outputs = _output_names(model.graph, request.outputs)

@@ -13,6 +13,7 @@ from lissom.formats.onnx import fallback
 from lissom.formats.onnx.attributes import Attributes
 from lissom.formats.onnx.declarations import type_proto
 from lissom.formats.onnx.library import (
+    DEEPEST_NESTING,
     Library,
     Opsets,
     has_function,
@@ -26,10 +27,6 @@ from lissom.formats.onnx.registry import Context, Results
 from lissom.graph import Graph, Value
 from lissom.graph.control import Body
 from lissom.ir.guards import OpError
-
-# Functions that call each other can unfold a tiny file without end.
-DEEPEST_NESTING = 48
-MOST_NODES = 2_000_000
 
 
 @dataclass
@@ -57,9 +54,7 @@ class Scope:
             self._initializers = initializers(proto)
         nodes = needed_nodes(proto.node, outputs)
         self.library.check_supported(nodes, self.opsets)
-        self.library.imported += len(nodes)
-        if self.library.imported > MOST_NODES:
-            raise UnsupportedError(f"the model has more than {MOST_NODES} nodes")
+        self.library.count(nodes)
         for node in nodes:
             with self.graph.at(self.caller or label_of(node)):
                 self._import(self._with_arguments(node))
@@ -102,7 +97,7 @@ class Scope:
     def _define(self, name: str, value: Value) -> None:
         self.names[name] = value
         if self.caller is None:
-            value.name = value.name or name
+            value.name = value.name or str(name)
 
     def _import(self, node: NodeProto) -> None:
         inputs = [self.find(name) if name else None for name in node.input]

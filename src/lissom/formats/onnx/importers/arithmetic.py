@@ -80,10 +80,14 @@ def expm1(x: Value) -> Value:
 
 @importer("Log1p")
 def log1p(x: Value) -> Value:
-    """Near zero, 1 + x loses digits; the same number as 2 atanh(x / (2 + x)) does not."""
+    """Near zero, 1 + x loses digits; the series of 2 atanh(t) with t = x / (2 + x) does not."""
     wide = widened(x)
-    near_zero = build.where(pointwise("abs", wide) < 1e-18, wide, 2 * pointwise("atanh", wide / (2 + wide)))
-    return build.where(pointwise("abs", wide) < 0.5, near_zero, pointwise("log", 1 + wide)).cast(x.dtype)
+    t, size = wide / (2 + wide), pointwise("abs", wide)
+    series = x.graph.constant(0, wide.dtype)
+    for odd in range(13 if wide.dtype == F64 else 5, 0, -2):
+        series = series * t * t + 2 / odd
+    near_zero = build.where(size < 1e-18, wide, series * t)
+    return build.where(size < 0.125, near_zero, pointwise("log", 1 + wide)).cast(x.dtype)
 
 
 @importer("Pow")

@@ -11,7 +11,7 @@ from lissom import ops
 from lissom.formats.onnx.registry import importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
-from lissom.ir.dtypes import F32, F64, I32, U8, DType
+from lissom.ir.dtypes import BOOL, F32, F64, I32, U8, DType
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 
@@ -42,7 +42,9 @@ def cast_like(x: Value, like: Value, *, saturate: bool = True, round_mode: Round
 @importer("BitCast")
 def bit_cast(x: Value, *, to: DType) -> Value:
     x.graph.checks.require(not (to.hasobject or x.dtype.hasobject), "strings have no bit pattern")
-    return _reinterpreted(x, to)
+    # Generated code holds a bool as one bit, so it passes through a byte.
+    stored = x.cast(U8) if x.dtype == BOOL else x
+    return _reinterpreted(stored, U8 if to == BOOL else to).cast(to)
 
 
 def _reinterpreted(x: Value, to: DType) -> Value:
