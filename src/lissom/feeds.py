@@ -48,9 +48,8 @@ def _checked(name: str, kind: TensorType, feed: Any) -> Array:
         array = array.astype(kind.dtype)
     if array.shape != kind.shape:
         if array.ndim != kind.rank:
-            raise InputError(
-                f"input {name!r} must have rank {kind.rank}, shape {dims.show(kind.shape)}, not {dims.show(array.shape)}"
-            )
+            wanted = f"rank {kind.rank}, shape {dims.show(kind.shape)}"
+            raise InputError(f"input {name!r} must have {wanted}, not {dims.show(array.shape)}")
         for expected, length in zip(kind.shape, array.shape, strict=True):
             if type(expected) is int and expected != length:
                 raise InputError(
