@@ -44,15 +44,19 @@ class Pointer:
     k: Emitter
     dtype: DType
     ref: str
+    # As for an index: the pointer that this one is a known number of elements beyond.
+    shifted: tuple[Pointer, int] | None = None
 
     def __str__(self) -> str:
         return f"ptr {self.ref}"
 
     def __add__(self, elements: Index) -> Pointer:
-        if isinstance(elements, int) and elements == 0:
-            return self
-        offset = f"i64 {elements}" if isinstance(elements, int) else elements
-        return Pointer(self.k, self.dtype, self.k.pure(f"getelementptr {self._type(None)}, {self}, {offset}"))
+        base, shift = self.shifted or (self, 0)
+        if isinstance(elements, Val):
+            index, elements = elements.shifted or (elements, 0)
+            base = Pointer(self.k, self.dtype, base._offset(index))
+        shift += elements
+        return Pointer(self.k, self.dtype, base._offset(f"i64 {shift}"), (base, shift)) if shift else base
 
     def __getitem__(self, index: Index) -> Val:
         return (self + index)._read(None)
@@ -129,6 +133,9 @@ class Pointer:
     @property
     def _aligned(self) -> str:
         return f"ptr align {self.dtype.itemsize} {self.ref}"
+
+    def _offset(self, elements: object) -> str:
+        return self.k.pure(f"getelementptr {self._type(None)}, {self}, {elements}")
 
     def _type(self, lanes: int | None) -> str:
         return llvm_type(self._stored, lanes)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from lissom.ir.dtypes import BOOL, DType
+from lissom.ir.dtypes import BOOL, I64, DType
 
 if TYPE_CHECKING:
     from lissom.codegen.emitter import Emitter
@@ -41,11 +41,13 @@ class Val:
     `//` and `%` are for indices: neither operand may be negative.
     """
 
-    __slots__ = ("dtype", "k", "lanes", "ref")
+    __slots__ = ("dtype", "k", "lanes", "ref", "shifted")
     __array_ufunc__ = None
 
     def __init__(self, k: Emitter, dtype: DType, lanes: int | None, ref: str) -> None:
         self.k, self.dtype, self.lanes, self.ref = k, dtype, lanes, ref
+        # An index that is another plus a number remembers both, so that neighbouring addresses can share a register.
+        self.shifted: tuple[Val, int] | None = None
 
     @property
     def type(self) -> str:
@@ -116,16 +118,30 @@ class Val:
         return Val(self.k, self.dtype, None, self.k.pure(f"extractelement {self}, i32 {index}"))
 
     def __add__(self, other: Number) -> Val:
-        return self if self._is_neutral(other, 0) else self.binary("fadd" if self.is_float else "add", other)
+        if not self._is_index(other):
+            return self.binary("fadd" if self.is_float else "add", other)
+        base, shift = self.shifted or (self, 0)
+        if isinstance(other, Val):
+            other_base, other_shift = other.shifted or (other, 0)
+            return base.binary("add", other_base) + (shift + other_shift)
+        if shift + other == 0:
+            return base
+        total = base.binary("add", shift + other)
+        total.shifted = base, shift + int(other)
+        return total
 
     def __sub__(self, other: Number) -> Val:
-        return self if self._is_neutral(other, 0) else self.binary("fsub" if self.is_float else "sub", other)
+        if self._is_index(other) and isinstance(other, int):
+            return self + -other
+        return self.binary("fsub" if self.is_float else "sub", other)
 
     def __rsub__(self, other: Number) -> Val:
         return self.binary("fsub" if self.is_float else "sub", other, swap=True)
 
     def __mul__(self, other: Number) -> Val:
-        return self if self._is_neutral(other, 1) else self.binary("fmul" if self.is_float else "mul", other)
+        if self._is_index(other) and isinstance(other, int) and (self.shifted or other == 1):
+            return self.shifted[0] * other + self.shifted[1] * other if self.shifted else self
+        return self.binary("fmul" if self.is_float else "mul", other)
 
     def __truediv__(self, other: Number) -> Val:
         return self.binary("fdiv", other)
@@ -134,7 +150,7 @@ class Val:
         return self.binary("fdiv", other, swap=True)
 
     def __floordiv__(self, other: Index) -> Val:
-        return self if self._is_neutral(other, 1) else self.binary("udiv", other)
+        return self if isinstance(other, int) and other == 1 else self.binary("udiv", other)
 
     def __rfloordiv__(self, other: Index) -> Val:
         return self.binary("udiv", other, swap=True)
@@ -183,8 +199,11 @@ class Val:
     __rand__ = __and__
     __ror__ = __or__
 
-    def _is_neutral(self, other: Number, neutral: int) -> bool:
-        return isinstance(other, int) and other == neutral and not self.is_float
+    def _is_index(self, other: Number) -> bool:
+        is_small = (
+            (other.lanes is None) if isinstance(other, Val) else (isinstance(other, int) and abs(other) < 1 << 31)
+        )
+        return self.lanes is None and self.dtype == I64 and is_small
 
     def _converted(self, opcode: str, dtype: DType) -> Val:
         return self.like(f"{opcode} {self} to {llvm_type(dtype, self.lanes)}", dtype)

@@ -18,6 +18,7 @@ from lissom.compiler.choose import choose, is_inline
 from lissom.compiler.prepare import FrameLayout
 from lissom.errors import UnsupportedError
 from lissom.graph import Graph, Node, Value
+from lissom.graph.control import ControlFlow
 from lissom.graph.printer import printable, show_graph
 from lissom.ir import dims
 from lissom.ir.dims import Dim
@@ -116,7 +117,9 @@ class _Assembler:
             raise UnsupportedError(f"{node.label} needs the ONNX reference evaluator, which fallback=False rules out")
         operands = tuple(map(self._tensor, node.inputs))
         results = {self._tensor(value): value.type for value in node.outputs}
-        self.stages.append(HostStage(node.op, len(self.steps), operands, results))
+        bodies = node.op.bodies if isinstance(node.op, ControlFlow) else ()
+        plans = tuple(compile_graph(body.copy(), self.options) for body in bodies)
+        self.stages.append(HostStage(node.op, len(self.steps), operands, results, plans))
         self._add_step(Step(f"host {node.op.name}", node.op.describe(), node.origin, native=False), "null", [], (0, 0))
         self.known_symbols |= dims.symbols(node.op.defines)
 

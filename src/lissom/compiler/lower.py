@@ -27,7 +27,7 @@ def is_native(node: Node, target: Target) -> bool:
 
 
 def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], results: Mapping[Value, View]) -> None:
-    """Append the launches that compute `results` from `operands`. Weights are freed on the way, which spends the nodes."""
+    """Append the launches that compute `results` from `operands`. The nodes are spent, and their weights freed."""
     homes, views = _homes(nodes, results), dict(operands)
     for node in nodes:
         site.nodes = node.origin

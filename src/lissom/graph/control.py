@@ -38,6 +38,8 @@ class ControlFlow(ops.Op, ABC):
     results: tuple[TensorType, ...] = field(repr=False)
     # The sizes of results that are only known afterwards.
     fresh: tuple[Dim, ...] = field(repr=False)
+    # The bodies compiled, once they are.
+    runners: tuple[Runner, ...] = field(default=(), repr=False, kw_only=True)
 
     @property
     def defines(self) -> tuple[Expr, ...]:
@@ -47,7 +49,7 @@ class ControlFlow(ops.Op, ABC):
         return self.results
 
     def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
-        return self.run([partial(_interpreted, body) for body in self.bodies], *arrays)
+        return self.run(self.runners or [partial(_interpreted, body) for body in self.bodies], *arrays)
 
     @abstractmethod
     def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]: ...

@@ -20,6 +20,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or "float" in dtype.type.__name__
 
 
+def is_short_float(dtype: DType) -> bool:
+    """float16 or bfloat16."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or dtype.type.__name__.startswith(("int", "uint"))
 

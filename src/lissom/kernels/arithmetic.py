@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from lissom.codegen import Emitter, Target, Val, maths
-from lissom.ir.dtypes import BOOL, F32, F64, DType
+from lissom.ir.dtypes import BOOL, F16, F32, F64, U16, U32, DType, is_short_float
 from lissom.ops import Pointwise
 from lissom.ops.fused import Formula
 
@@ -17,7 +17,12 @@ def is_native(dtype: DType) -> bool:
 
 
 def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> bool:
-    if not all(map(is_native, (op.dtype, *operand_dtypes))):
+    involved = (op.dtype, *operand_dtypes)
+    if op.primitive == "cast" and F64 not in involved:
+        # Without this instruction LLVM would call a library.
+        converts_halves = not target.is_x86 or "+f16c" in target.features
+        return all(is_native(x) or (is_short_float(x) and (x != F16 or converts_halves)) for x in involved)
+    if not all(map(is_native, involved)):
         return False
     if op.primitive in _ROUNDING:
         # Without these instructions LLVM would call the C library.
@@ -41,11 +46,25 @@ def cycles(formula: Formula) -> float:
 
 def _apply(op: Pointwise, *operands: Val) -> Val:
     if op.primitive in ("cast", "bitcast"):
-        return operands[0].to(op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
+        return _cast(operands[0], op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
     if op.primitive in _ROUNDING:
         return operands[0].k.apply(_ROUNDING[op.primitive], operands[0])
     tables = (_ANY_DTYPE, _FLOAT32 if op.dtype == F32 else _INTEGER)
     return next(table[op.primitive] for table in tables if op.primitive in table)(*operands)
+
+
+def _cast(x: Val, dtype: DType) -> Val:
+    """16-bit floats go by way of float32, of which bfloat16 is the upper half."""
+    if is_short_float(x.dtype):
+        x = x.to(F32) if x.dtype == F16 else (x.bits_as(U16).to(U32) << 16).bits_as(F32)
+    if not is_short_float(dtype):
+        return x.to(dtype)
+    wide = x.to(F32)
+    if dtype == F16:
+        return wide.to(F16)
+    bits = wide.bits_as(U32)
+    to_nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
+    return (x.k.select(wide.differs(wide), bits | 0x400000, to_nearest_even) >> 16).to(U16).bits_as(dtype)
 
 
 def _is_number(x: Val) -> bool:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from lissom.codegen import Index
 from lissom.ir import dims
@@ -25,6 +26,8 @@ from lissom.kernels.site import Site
 from lissom.kernels.tile import Depth
 from lissom.kernels.view import View, dense_strides
 from lissom.ops import Conv, MatMul, Window
+
+Count = TypeVar("Count", int, Index)
 
 
 def is_pointwise(op: Conv) -> bool:
@@ -95,7 +98,7 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
         )
 
 
-def staged_extent(window: Window, outputs: Sequence[Index]) -> list[Index]:
+def staged_extent(window: Window, outputs: Sequence[Count]) -> list[Count]:
     """The input cells, along each axis, that a block of outputs reads."""
     spans = dims.static_shape(window.spans)
     return [(count - 1) * stride + span for count, stride, span in zip(outputs, window.strides, spans, strict=True)]

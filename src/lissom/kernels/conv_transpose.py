@@ -30,7 +30,7 @@ def conv_transpose(
             lags = [tap * dilation // stride for tap in taps] or [0]
             start = (phase - cropped) % stride
             count = dims.maximum(dims.ceildiv(sink.shape[axis] - start, stride), 0)
-            part = part.map(lambda view: view.narrow(axis, start, count, stride))  # noqa: B023
+            part = part.map(lambda view: view.narrow(axis, start, count, stride))
             first = (start + cropped - phase) // stride - lags[-1]
             end, length = first + count + lags[-1] - lags[0], x.shape[axis]
             low = dims.minimum(dims.maximum(first, 0), length)

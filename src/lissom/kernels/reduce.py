@@ -85,13 +85,13 @@ def sweeps(site: Site, name: str, sink: Sink, x: View, axes: Sequence[int], pass
             for indices in site.nest(k, x.shape[:outer], cycles + 20):
                 yield Sweep(k, shape, lanes, None, source[indices], out[indices])
             return
-        for *indices, part in site.nest(k, (*x.shape[:outer], dims.ceildiv(length, lanes)), cycles * lanes):
+        for *position, part in site.nest(k, (*x.shape[:outer], dims.ceildiv(length, lanes)), cycles * lanes):
             whole_parts = k.size(length // lanes)
             for _ in k.provided(length % lanes == 0 or (length // lanes != 0 and part < whole_parts)):
-                yield Sweep(k, shape, lanes, Span.whole(part * lanes, lanes), source[indices], out[indices])
+                yield Sweep(k, shape, lanes, Span.whole(part * lanes, lanes), source[position], out[position])
             for _ in k.provided(length % lanes != 0 and part >= whole_parts):
                 tail = Span(whole_parts * lanes, k.size(length % lanes), lanes)
-                yield Sweep(k, shape, lanes, tail, source[indices], out[indices])
+                yield Sweep(k, shape, lanes, tail, source[position], out[position])
 
 
 def reduce(site: Site, op: Reduce, sink: Sink, x: View) -> None:

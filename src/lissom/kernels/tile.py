@@ -136,16 +136,15 @@ def row_tiles(k: Kernel, count: Index, height: int) -> Iterator[tuple[Index, lis
         short, tall_tiles = divmod(count, tiles)
         for start, stop, rows in ((0, tall_tiles, short + 1), (tall_tiles, tiles, short)):
             for tile in k.loop(stop, start):
-                first = tile * rows + start
-                yield tile, [first + row for row in range(rows)]
+                yield tile, [tile * rows + start + row for row in range(rows)]
         return
     # A last row or two are not worth a whole tile.
     low = min(2, height - 1)
-    tall_tiles = (count + (height - 1 - low)) // height
-    for tile in k.loop(tall_tiles):
+    whole = (count + (height - 1 - low)) // height
+    for tile in k.loop(whole):
         yield tile, [k.minimum(tile * height + row, count - 1) for row in range(height)]
-    for _ in k.provided(low > 0 and tall_tiles * height < count):
-        yield tall_tiles, [k.minimum(tall_tiles * height + row, count - 1) for row in range(low)]
+    for _ in k.provided(low > 0 and whole * height < count):
+        yield whole, [k.minimum(whole * height + row, count - 1) for row in range(low)]
 
 
 def column_panels(

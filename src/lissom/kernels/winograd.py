@@ -40,7 +40,7 @@ def choose(site: Site, op: Conv, sink: Sink, w: View) -> tuple[Transform, ...] |
     window, weights = op.window, w.constant
     if site.exact or weights is None or w.dtype != F32 or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
         return None
-    outputs, *kernel, inputs = weights.shape
+    outputs, *kernel, inputs = dims.static_shape(w.shape)
     size, lanes = [site.nominal(length) for length in sink.shape[1:-1]], site.target.lanes
 
     def cycles(rows: int, points: int) -> float:
@@ -79,7 +79,7 @@ def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tup
         f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} in tiles of {form} {shape}"
     )
     flops = 2 * sink.out.size * dims.product(w.shape[1:])
-    # Tiles of a block keep their points in the cache from one transform to the other, but the weights pass once for each block.
+    # A block of tiles stays in the cache from one transform to the other, but all weights pass once for each block.
     tile_bytes = points * (inputs + outputs) * F32.itemsize
     block = shape.rows * max(site.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
     if dims.static(panels.view.buffer.nbytes) <= 2 * site.target.l2_bytes and site.nominal(count) >= 4 * shape.rows:
@@ -192,10 +192,10 @@ class _Tiles:
 
             def store(offsets: tuple[int, ...], value: Val) -> None:
                 for _ in k.provided(exists(offsets)):
-                    writer[[first + offset for first, offset in zip(corner, offsets, strict=True)]].store(span, value)  # noqa: B023
+                    writer[[first + offset for first, offset in zip(corner, offsets, strict=True)]].store(span, value)
 
             steps = [transform.backward for transform in self.transforms]
-            _separably(steps, sizes, lambda i: products[int(np.ravel_multi_index(i, sizes))].load(span), store)  # noqa: B023
+            _separably(steps, sizes, lambda i: products[int(np.ravel_multi_index(i, sizes))].load(span), store)
 
     def _corner(self, k: Kernel, number: Index) -> list[Index]:
         batch, *cell = k.unravel(number, k.sizes(self.grid))
@@ -208,7 +208,7 @@ def _separably(
     load: Callable[[tuple[int, ...]], Val],
     store: Callable[[tuple[int, ...], Val], None],
 ) -> None:
-    """Transform along each axis in turn, from the last. Vectors are loaded late and stored early, to spare registers."""
+    """Transform along each axis in turn. Vectors are loaded late and stored early, to spare registers."""
     vectors: dict[tuple[int, ...], Val] = {}
     lengths = list(sizes)
     for axis in reversed(range(len(sizes))):
@@ -234,7 +234,7 @@ def _planes(site: Site, points: int, rows: Dim, channels: int) -> View:
 def _packed_filters(weights: Array, transforms: Sequence[Transform], shape: TileShape) -> Array:
     """[outputs, *kernel, inputs] as [point, panel, inputs, tile columns]."""
     outputs, *_, inputs = weights.shape
-    matrix = np.ones((1, 1))
+    matrix: Array = np.ones((1, 1))
     for transform in transforms:
         matrix = np.kron(matrix, transform.filter_matrix())
     taps = packed_array(weights.reshape(outputs, -1, inputs).transpose(1, 2, 0), shape.columns)

@@ -1,6 +1,7 @@
 """Passes rewrite a graph in place and keep its meaning."""
 
 from collections.abc import Callable
+from functools import partial
 
 from lissom.graph import Graph
 from lissom.passes.affine import fold_affine
@@ -16,6 +17,7 @@ from lissom.passes.recognise import recognise
 from lissom.passes.slices import slice_early
 from lissom.passes.tidy import tidy
 from lissom.passes.unify import unify_sizes
+from lissom.passes.widen import widen
 
 Pass = tuple[str, Callable[[Graph], None]]
 
@@ -34,6 +36,7 @@ def for_kernels(exact: bool) -> list[Pass]:
     """These suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
     shortcuts: list[Pass] = [("mix before enlarging", mix_before_enlarging), ("dead channels", remove_dead_channels)]
     return [
+        ("widen", partial(widen, exact=exact)),
         ("layout", channels_last),
         ("fold padding after layout", fold_padding),
         ("pools", simplify_pools),

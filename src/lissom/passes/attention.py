@@ -1,4 +1,4 @@
-"""Merging product, softmax and product. It follows fusion, so scales and masks are formulas, however they were spelled."""
+"""Merging product, softmax and product. After fusion, scales and masks are formulas, however they were spelled."""
 
 from __future__ import annotations
 

@@ -97,15 +97,15 @@ def _levels(chain: list[Value]) -> Array:
     fixed: dict[Value, Array] = {}
     levels: dict[Value, Array] = {}
     for value in chain:
-        channels, op = value.shape[-1], value.op
-        if isinstance(op, ops.Pointwise):
+        if isinstance(op := value.op, ops.Pointwise):
             constants = {x: x.constant for x in value.operands if x.constant is not None}
             is_per_channel = all(array.size == array.shape[-1] for array in constants.values())
             fixed[value] = np.all([fixed[x] for x in value.operands if x not in constants], 0) & is_per_channel
             rows = {x: array.reshape(-1, array.shape[-1])[0] for x, array in constants.items()}
             (levels[value],) = folding.evaluate(op, [rows[x] if x in rows else levels[x] for x in value.operands])
         else:
-            fixed[value], levels[value] = ~_as_filters(value).any((1, 2)), np.zeros(channels, F32)  # type: ignore[arg-type]
+            fixed[value] = np.count_nonzero(_as_filters(value), (1, 2)) == 0
+            levels[value] = np.zeros(len(fixed[value]), F32)
             if not _mixes(value):
                 fixed[value] |= fixed[value.operands[0]] & (levels[value.operands[0]] == 0)
     return np.where(fixed[chain[-1]], levels[chain[-1]], np.float32("nan"))

@@ -12,6 +12,7 @@ import numpy as np
 from lissom.ir.dtypes import U8, Array
 
 HUGE_PAGE = 2 << 20
+_CONTIGUOUS_AND_ALIGNED = 0x101
 
 
 def allocate(nbytes: int) -> Array:
@@ -19,7 +20,7 @@ def allocate(nbytes: int) -> Array:
     boundary = HUGE_PAGE if nbytes >= HUGE_PAGE // 4 else 1
     options = {"flags": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
-        block = mmap.mmap(-1, nbytes + 2 * boundary, **options)  # type: ignore[arg-type]
+        block = mmap.mmap(-1, nbytes + 2 * boundary, **options)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {nbytes} bytes") from None
     if boundary > 1 and hasattr(mmap, "MADV_HUGEPAGE"):
@@ -28,6 +29,11 @@ def allocate(nbytes: int) -> Array:
     memory = np.frombuffer(block, U8)
     skipped = -address(memory) % boundary
     return memory[skipped : skipped + nbytes]
+
+
+def plain(array: Array) -> Array:
+    """The array, or a copy of it, as generated code can read it: contiguous and aligned."""
+    return array if array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED else array.copy()
 
 
 def _address_reader() -> Callable[[Array], int]:

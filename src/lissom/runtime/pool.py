@@ -23,7 +23,7 @@ class Pool:
 
     def _start_afresh(self) -> None:
         words = Board.SEATS + MOST_THREADS * BLOCK_WORDS
-        self._board = (ctypes.c_int64 * words).from_buffer(memory.allocate(8 * words))
+        self._board = (ctypes.c_int64 * words).from_buffer(memory.allocate(8 * words).data)
         self.board = ctypes.addressof(self._board)
         if os.name == "posix":
             self._board[Board.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0

@@ -5,16 +5,18 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lissom.codegen.module import Library
 from lissom.errors import InputError
+from lissom.graph.control import ControlFlow
 from lissom.graph.interpreter import GuardError, bind_sizes, run_op
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
+from lissom.ir.guards import OpError
+from lissom.ops import Op
 from lissom.runtime import memory
 from lissom.runtime.memory import address
 from lissom.runtime.plan import OVERFLOW, HostStage, NativeStage, Plan, Slot
@@ -70,7 +72,7 @@ class Program:
             self._run = _RUN(self._library.address("run"))
         self._prepare = {stage.prepare: _PREPARE(self._library.address(stage.prepare)) for stage in natives}
         hosted = [stage for stage in plan.stages if isinstance(stage, HostStage)]
-        self._bodies = {stage.step: [Program(body, threads) for body in stage.bodies] for stage in hosted}
+        self._host_ops = {stage.step: _with_bodies(stage, threads) for stage in hosted}
         self._symbolic = [(i, kind) for i, kind in enumerate(plan.inputs.values()) if not dims.is_static(kind.shape)]
         # An output is the caller's to keep and change, so one that is anything but fresh gets copied.
         fresh = {result.tensor for stage in natives for result in stage.results}
@@ -104,8 +106,14 @@ class Program:
             self._idle.append(workspace)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        """As `run`, for arrays in any memory order."""
-        return self.run([np.require(array, requirements="CA") for array in arrays])
+        """As `run`, for any arrays: a subgraph gets whatever the turn before gave it."""
+        for array, kind in zip(arrays, self.plan.inputs.values(), strict=True):
+            lengths = zip(array.shape, kind.shape, strict=False)
+            if (array.dtype, array.ndim) != (kind.dtype, kind.rank) or any(
+                isinstance(m, int) and m != n for n, m in lengths
+            ):
+                raise OpError(f"a subgraph that takes {kind} was given {array.dtype}{dims.show(array.shape)}")
+        return self.run([memory.plain(array) for array in arrays])
 
     def _prepare_frame(self, stage: NativeStage, frame: _Frame, workspace: _Workspace, sizes: dict[str, int]) -> None:
         words, frame.sizes = frame.words, None
@@ -145,11 +153,11 @@ class Program:
             complaint = step.complaint.format(words[Slot.LEFT], words[Slot.RIGHT])
             raise InputError(f"{step.nodes[0] if step.nodes else step.kernel}: {complaint}")
 
-    def _time_steps(self, steps: range, frame: _Frame, threads: int, profile: list[StepProfile]) -> Any:
+    def _time_steps(self, steps: range, frame: _Frame, threads: int, profile: list[StepProfile]) -> int:
         moments = [time.perf_counter()]
         for step in steps:
             if failed := self._run(frame.address, step, step + 1, pool.board, threads):
-                return failed
+                return int(failed)
             moments.append(time.perf_counter())
         for step, start, end in zip(steps, moments, moments[1:], strict=False):
             profile.append(self._step_profile(step, end - start, frame.sizes or {}))
@@ -158,11 +166,11 @@ class Program:
     def _run_host(
         self, stage: HostStage, tensors: dict[int, Array], sizes: dict[str, int], profile: list[StepProfile] | None
     ) -> None:
-        start, nodes = time.perf_counter(), self.steps[stage.step].nodes
+        start, op, nodes = time.perf_counter(), self._host_ops[stage.step], self.steps[stage.step].nodes
         operands = [tensors[tensor] for tensor in stage.operands]
-        results = run_op(stage.op, nodes[0] if nodes else stage.op.name, operands, list(stage.results.values()), sizes)
+        results = run_op(op, nodes[0] if nodes else op.name, operands, list(stage.results.values()), sizes)
         for tensor, result in zip(stage.results, results, strict=True):
-            tensors[tensor] = np.require(result, requirements="CA")
+            tensors[tensor] = memory.plain(result)
         if profile is not None:
             profile.append(self._step_profile(stage.step, time.perf_counter() - start, sizes))
 
@@ -170,3 +178,9 @@ class Program:
         step = self.steps[number]
         flops = dims.static(dims.substitute(step.flops, sizes))
         return StepProfile(step.kernel, step.detail, step.nodes, step.native, seconds, flops)
+
+
+def _with_bodies(stage: HostStage, threads: int) -> Op:
+    if isinstance(stage.op, ControlFlow):
+        return replace(stage.op, runners=tuple(Program(body, threads) for body in stage.bodies))
+    return stage.op

@@ -72,7 +72,7 @@ def add_run(module: Module, kernels: str, steps: str, arguments: str, flush_deno
                 seat.store_atomic(end - tasks * thread // seats)
             done = _work_off(k, board, 0, seats, kernel, frame, words)
             waited = k.variable(0)
-            with k.while_(lambda: (board + Board.DONE).load_atomic() + done < tasks):  # noqa: B023
+            with k.while_(lambda: (board + Board.DONE).load_atomic() + done < tasks):
                 waited.value += 1
                 _wait(k, board, waited.value)
         with k.when(frame[Slot.FAILED].differs(0)):
@@ -117,10 +117,10 @@ def _work_off(
         seat, left = _seat(board, (thread + turn) % seats), k.variable(0)
 
         def claim() -> Val:
-            left.value = seat.load_atomic()  # noqa: B023
-            with k.when(left.value > 0):  # noqa: B023
-                left.value = seat.add_atomic(-1)  # noqa: B023
-            return left.value > 0  # noqa: B023
+            left.value = seat.load_atomic()
+            with k.when(left.value > 0):
+                left.value = seat.add_atomic(-1)
+            return left.value > 0
 
         with k.while_(claim):
             k.call(kernel.ref, "void", frame, words, seat[Seat.END] - left.value, scratch)
