@@ -6,10 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
+
 from lissom import ops
+from lissom.graph.graph import Graph
 from lissom.graph.value import Operand, Value, pointwise
 from lissom.ir import dims
 from lissom.ir.dims import Dim
+from lissom.ir.dtypes import I64, DType
 from lissom.ir.padding import Padding, PaddingMode, Widths, no_widths
 from lissom.ir.types import replace_at
 from lissom.ops.reduce import Reduction
@@ -124,3 +128,19 @@ def ceil_mode(window: ops.Window, size: Sequence[Dim]) -> ops.Window:
         steps = dims.minimum(dims.ceildiv(before + length + after - span, stride), (before + length - 1) // stride)
         pads.append((before, dims.maximum(steps * stride + span - before - length, 0)))
     return replace(window, pads=tuple(pads))
+
+
+def full(graph: Graph, shape: Sequence[Dim], fill: float, dtype: DType) -> Value:
+    return graph.constant(np.array(fill).astype(dtype)).expand(shape)
+
+
+def arange(graph: Graph, count: Dim, dtype: DType = I64) -> Value:
+    return graph.add(ops.Iota(count)).cast(dtype)
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
+def unstack(x: Value, axis: int, count: int) -> list[Value]:
+    return [part.squeeze(axis) for part in split(x, axis, [1] * count)]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from lissom import ops
-from lissom.graph.value import Value
+from lissom.graph import build
+from lissom.graph.value import Value, pointwise
 from lissom.ir.types import replace_at
 from lissom.ops.quantize import Rounding
 
@@ -29,6 +30,14 @@ def along(parameter: Value, x: Value, axis: int) -> Value:
     if parameter.rank == 1:
         return parameter.reshape(replace_at([1] * x.rank, x.axis(axis), *parameter.shape))
     return parameter.with_rank(x.rank)
+
+
+def spread(parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """A scale or zero point that broadcasts against x."""
+    parameter = along(parameter, x, axis)
+    if not block or parameter.shape[x.axis(axis)] == 1:
+        return parameter
+    return build.gather(parameter, pointwise("floor_div", build.arange(x.graph, x.shape[axis]), block), axis)
 
 
 def _blocks(x: Value, axis: int, size: int) -> ops.Blocks | None:

@@ -1,0 +1,36 @@
+"""Einstein summation and determinants."""
+
+from __future__ import annotations
+
+from lissom import ops
+from lissom.formats.onnx.registry import Context, importer
+from lissom.graph import Value, build, pointwise
+from lissom.graph.einsum import einsum
+from lissom.graph.structure import ints_of
+from lissom.ir import dims
+from lissom.ir.dtypes import F32, F64
+
+
+@importer("Einsum")
+def einstein_sum(*operands: Value, equation: str) -> Value:
+    return einsum(equation, operands)
+
+
+@importer("Det")
+def determinant(x: Value, *, node: Context) -> Value:
+    """Gaussian elimination with partial pivoting, a column at a time."""
+    node.require(x.rank >= 2, f"{x.type} has no determinant")
+    graph, count = node.graph, dims.product(x.shape[:-2])
+    (order,) = ints_of(graph.sizes([graph.checks.equal(*x.shape[-2:], "a {} by {} matrix is not square")]))
+    rest = x.reshape((count, order, order)).cast(F64 if x.dtype == F64 else F32)
+    result = build.full(graph, (count, 1, 1), 1, rest.dtype)
+    for size in range(order, 0, -1):
+        best = graph.add(ops.ArgReduce("max", 1), pointwise("abs", rest.narrow(2, 0, 1))).squeeze(2)
+        rows = build.arange(graph, size)
+        swapped = build.where(rows < 1, best, build.where(pointwise("equal", rows, best), 0, rows))
+        top, below = build.split(graph.add(ops.Gather(0), rest, build.iota(swapped, 0), swapped), 1, [1, size - 1])
+        pivot = top.narrow(2, 0, 1)
+        result = result * build.where(best.unsqueeze(2) > 0, -pivot, pivot)
+        factors = below.narrow(2, 0, 1) / build.where(pointwise("equal", pivot, 0), 1, pivot)
+        rest = (below - factors * top).narrow(2, 1, size - 1)
+    return result.reshape(x.shape[:-2]).cast(x.dtype)
