@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import lissom
-from formats.onnx.models import model, noise
+from formats.onnx.models import model, noise, onnx_runtime
 
 
 def test_a_sequence_goes_in_and_comes_out_as_a_list():
@@ -55,3 +55,15 @@ def test_an_input_of_unknown_rank():
     assert loaded.inputs[0].shape is None
     for shape in [(4,), (2, 3, 4)]:
         np.testing.assert_array_equal(loaded(np.zeros(shape, np.float32)), np.full(shape, 0.25))
+
+
+def test_a_classical_pipeline_gives_a_map_for_each_sample():
+    body = """s = ai.onnx.ml.Scaler<offset=[1.0, 2.0], scale=[0.5, 2.0]>(x)
+        label, scores = ai.onnx.ml.LinearClassifier<classlabels_ints=[4, 5, 6], post_transform="SOFTMAX",
+            coefficients=[1.0, 0.0, 0.0, 1.0, -1.0, -1.0], intercepts=[0.0, 1.0, 0.5]>(s)
+        shares = ai.onnx.ml.Normalizer<norm="L1">(scores)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s=[4, 5, 6]>(shares)"""
+    proto, x = model(body, "float[n, 2] x", outputs="label, y"), noise(3, 2)
+    (labels, maps), expected = lissom.load(proto)(x), onnx_runtime(proto, x=x)
+    assert labels.tolist() == expected[0].tolist()
+    assert maps == [pytest.approx(row, abs=1e-6) for row in expected[1]]

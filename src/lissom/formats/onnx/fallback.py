@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -21,6 +22,8 @@ from lissom.ir.dims import Expr
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import Checks, OpError
 from lissom.ir.types import ContainerType, TensorType, boxed, unboxed
+
+MOST_TRIAL_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -79,23 +82,41 @@ def add(
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, types)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise OpError(str(error)) from None
-    results = tuple(
-        _result_type(graph, name, inferred.get(position, TypeProto()), hints.get(name, TypeProto()))
-        for name, position in zip(source.output, node.output, strict=True)
+    op = Fallback(schema.name, schema.since_version, node.SerializeToString(), tuple(x.type for x in operands), ())
+    results = []
+    for name, output in zip(source.output, node.output, strict=True):
+        claims = [claim for claim in (inferred.get(output), hints.get(name)) if claim and _gives_rank(claim)]
+        results.append(_result_type(graph, claims[0] if claims else _tried(op, output, graph.checks.origin)))
+    return graph.add_many(replace(op, results=tuple(results)), *operands)
+
+
+def _gives_rank(claim: TypeProto) -> bool:
+    return claim.WhichOneof("value") not in (None, "tensor_type") or claim.tensor_type.HasField("shape")
+
+
+def _tried(op: Fallback, output: str, label: str) -> TypeProto:
+    """The type of an output that is neither inferable nor declared, from a trial on a blank sample."""
+    refusal = UnsupportedError(f"{label}: the rank of the result is neither declared nor inferable")
+    shapes = [[dim if isinstance(dim, int) else 1 for dim in known.shape] for known in op.operands]
+    if any(math.prod(shape) > MOST_TRIAL_ELEMENTS for shape in shapes):
+        raise refusal
+    blanks = (
+        np.full(shape, "" if x.dtype.hasobject else 0, x.dtype) for x, shape in zip(op.operands, shapes, strict=True)
     )
-    op = Fallback(schema.name, schema.since_version, node.SerializeToString(), tuple(x.type for x in operands), results)
-    return graph.add_many(op, *operands)
+    try:
+        with np.errstate(all="ignore"):
+            (result,) = _evaluator(op.node, op.opset).run([output], {f"in{i}": x for i, x in enumerate(blanks)})
+        return declarations.type_proto(TensorType(result.dtype, result.shape))
+    except Exception as error:
+        raise refusal from error
 
 
-def _result_type(graph: Graph, name: str, *claims: TypeProto) -> TensorType:
+def _result_type(graph: Graph, claim: TypeProto) -> TensorType:
     """Only the rank is taken on trust, and checked on every call. Sizes are read off the result."""
-    for claim in claims:
-        if claim.WhichOneof("value") not in (None, "tensor_type"):
-            return declarations.container_type(claim)
-        if claim.tensor_type.HasField("shape"):
-            dtype, shape = declarations.tensor_type(claim)
-            return TensorType(dtype, tuple(graph.symbol() for _ in shape or ()))
-    raise UnsupportedError(f"{graph.checks.origin}: the rank of {name!r} is neither declared nor inferable")
+    if not claim.HasField("tensor_type"):
+        return declarations.container_type(claim)
+    dtype, shape = declarations.tensor_type(claim)
+    return TensorType(dtype, tuple(graph.symbol() for _ in shape or ()))
 
 
 @lru_cache(maxsize=64)

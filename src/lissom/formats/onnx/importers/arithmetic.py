@@ -11,7 +11,7 @@ from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, F64
 
-# Operators that are one primitive, and those of them that are not named like it.
+# Other primitives are named like their operators, in lower case.
 _RENAMED = {
     "BitwiseAnd": "and",
     "BitwiseNot": "not",

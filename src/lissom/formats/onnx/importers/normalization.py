@@ -29,21 +29,22 @@ def batch_normalization(
 ) -> list[Value]:
     if node.opset < 14 and any(node.outputs[1:]):
         node.refuse("training mode before opset 14")
-    image = x.unsqueeze(1) if x.rank == 1 else x
-    exact, running = widened(x.graph.constant(0, x.dtype)).dtype, []
+    image = widened(x.unsqueeze(1) if x.rank == 1 else x)
+    running = []
     if training_mode:
         others = [axis for axis in range(image.rank) if axis != 1]
-        batch = [moment.squeeze(*others) for moment in _moments(widened(image), others)]
+        batch = [moment.squeeze(*others) for moment in _moments(image, others)]
         running = [
             old * momentum + new.cast(old.dtype) * (1 - momentum)
             for old, new in zip((mean, variance), batch, strict=True)
         ]
         mean, variance = batch
-    factor = scale.cast(exact) / pointwise("sqrt", variance.cast(exact) + epsilon)
-    shift = bias.cast(exact) - mean.cast(exact) * factor
+    scale, bias, mean, variance = (vector.cast(image.dtype) for vector in (scale, bias, mean, variance))
+    factor = scale / pointwise("sqrt", variance + epsilon)
+    shift = bias - mean * factor
     if spatial:
         factor, shift = (build.per_channel(vector, image, channels_last=False) for vector in (factor, shift))
-    return [(image.cast(exact) * factor + shift).cast(x.dtype).reshape(x.shape), *running]
+    return [(image * factor + shift).cast(x.dtype).reshape(x.shape), *running]
 
 
 @importer("InstanceNormalization")
