@@ -3,8 +3,8 @@ import pytest
 
 def test_summary(report, affine):
     found = report("inspect", affine)
-    assert found["inputs"][0] == {"name": "x", "dtype": "float32", "shape": ["batch", 3]}
-    assert found["outputs"] == [{"name": "y", "dtype": "float32", "shape": ["batch", 2]}]
+    assert found["inputs"][0] == {"name": "x", "type": "float32[batch, 3]", "dtype": "float32", "shape": ["batch", 3]}
+    assert found["outputs"] == [{"name": "y", "type": "float32[batch, 2]", "dtype": "float32", "shape": ["batch", 2]}]
     assert found["operators"]["MatMul"] == 1
     assert found["weights"] == {"count": 6, "bytes": 24, "zero_share": pytest.approx(4 / 6)}
 

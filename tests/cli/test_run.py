@@ -41,6 +41,20 @@ def test_nan_and_empty_outputs_are_valid_json(report, save_model):
     assert report("run", model, "--shape", "x=0")["outputs"][0]["max"] is None
 
 
+def test_a_sequence_is_saved_element_by_element(cli, report, save_model):
+    model = save_model("(float[2, 3] x) => (seq(float[1, 3]) y) { y = SplitToSequence(x) }")
+    cli("run", model, "-o", "out.npz")
+    with np.load("out.npz") as outputs:
+        assert list(outputs) == ["y[0]", "y[1]"]
+    assert report("bench", model, "--against", "onnxruntime")["engines"][1]["agrees"]
+
+
+def test_an_input_of_unknown_rank_needs_a_shape(cli, save_model):
+    model = save_model("(float[] x) => (float[] y) { y = Neg(x) }")
+    assert "--shape" in cli("run", model, status=1).stderr
+    assert "float32[2, 5]" in cli("run", model, "--shape", "x=2x5").stdout
+
+
 @pytest.mark.parametrize("name", ["file", "[red]y[/blue]\x1b[2J:smile:"])
 def test_names_stay_text(cli, save_model, name):
     path = save_model("(float[2] x) => (float[2] y) { y = Neg(x) }")

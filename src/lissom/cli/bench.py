@@ -14,6 +14,7 @@ import numpy as np
 import lissom
 from lissom.cli import options, terminal
 from lissom.cli.agreement import TOLERANCE, worst_deviation
+from lissom.cli.containers import flatten
 from lissom.cli.inputs import feeds_for, read_arrays
 from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors
 from lissom.cli.terminal import Report, number
@@ -98,7 +99,7 @@ def _load_peers(
 
 
 def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:
-    outputs = {name: run(feeds) for name, (run, feeds) in engines.items()}
+    outputs = {name: flatten(run(feeds)) for name, (run, feeds) in engines.items()}
     deviations = {name: worst_deviation(outputs[name], outputs["lissom"]) for name in engines if name != "lissom"}
     wait_until_idle()
     latencies: dict[str, list[float]] = {name: [] for name in engines}

@@ -16,7 +16,6 @@ from lissom.formats.request import Request
 from lissom.graph import Graph, Value
 from lissom.graph.printer import show_graph
 from lissom.graph.structure import Unpinned
-from lissom.ir import dims
 from lissom.model import Model, programs
 from lissom.sources import graph_of
 
@@ -61,7 +60,12 @@ def inspect(
 
 def _tensors(values: Mapping[str, Value]) -> list[Report]:
     return [
-        {"name": name, "dtype": str(x.dtype), "shape": [dim if isinstance(dim, int) else str(dim) for dim in x.shape]}
+        {
+            "name": name,
+            "type": str(x.type),
+            "dtype": str(x.dtype),
+            "shape": [dim if isinstance(dim, int) else str(dim) for dim in x.shape],
+        }
         for name, x in values.items()
     ]
 
@@ -82,7 +86,7 @@ def _plan(model: Model) -> list[Report]:
 
 def _show(report: Report) -> None:
     for heading, tensors in ("Input", report["inputs"]), ("Output", report["outputs"]):
-        terminal.table([heading, "Type"], ([x["name"], x["dtype"] + dims.show(x["shape"])] for x in tensors))
+        terminal.table([heading, "Type"], ([x["name"], x["type"]] for x in tensors))
     terminal.table(["Operator", ">Count"], report["operators"].items())
     weights = report["weights"]
     terminal.table(

@@ -10,6 +10,7 @@ import numpy as np
 
 import lissom
 from lissom.cli import options, terminal
+from lissom.cli.containers import flatten
 from lissom.cli.inputs import feeds_for, read_arrays
 from lissom.cli.terminal import Report, number
 from lissom.ir import dims, dtypes
@@ -41,7 +42,7 @@ def run(
     given = read_arrays(files)
     model = lissom.load(source, threads=threads, shapes=shapes, values=values, layout=layout)
     with feeds_for(model.inputs, given) as feeds:
-        outputs = model.run(feeds)
+        outputs = flatten(model.run(feeds))
     if target is not None:
         _write_npz(target, outputs)
     report = {

@@ -20,6 +20,8 @@ Report: TypeAlias = dict[str, Any]
 
 # Output to a file or a pipe is not folded.
 UNLIMITED_WIDTH = 10_000
+# TFLite converters join the names of everything that they fuse.
+LONGEST_LABEL = 60
 
 
 def line(text: str) -> None:
@@ -55,7 +57,10 @@ def number(value: float | None, form: str = ".4g") -> str:
 
 def first_of(labels: Sequence[str]) -> str:
     """A long list, short enough for a cell."""
-    return f"{labels[0]} and {len(labels) - 1} more" if len(labels) > 1 else "".join(labels)
+    first = labels[0] if labels else ""
+    if len(first) > LONGEST_LABEL:
+        first = first[:LONGEST_LABEL] + "..."
+    return f"{first} and {len(labels) - 1} more" if len(labels) > 1 else first
 
 
 def _finite(thing: object) -> object:
