@@ -21,7 +21,7 @@ from lissom.cli.peers import PEERS, Tensors, reference_for
 @click.argument("wanted", metavar="[MODEL | GROUP]...", nargs=-1)
 @click.option("--threads", "thread_counts", type=click.IntRange(min=1), multiple=True, default=(1, 2))
 @click.option("--rounds", type=click.IntRange(min=1), default=4, help="Turns that each engine gets.")
-@click.option("--seconds", type=click.FloatRange(min=0), default=0.25, help="Length of a turn; 3 calls at least.")
+@click.option("--seconds", type=click.FloatRange(min=0), default=0.2, help="Length of a turn; 3 calls at least.")
 @click.option("--out", type=Path, default="build/race", help="Where to write, less the .json, .md and .svg.")
 def main(wanted: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int, seconds: float, out: Path) -> None:
     """Race the zoo's models, by default the dense group. Fails if Lissom gives wrong outputs, or none."""
