@@ -1,17 +1,51 @@
 """Lissom: an inference compiler for CPUs."""
 
+import importlib as _importlib
+import typing as _typing
+
 from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
-from lissom.ir.padding import Padding2D, PaddingMode
-from lissom.model import load
-from lissom.passes.layout import CpuLayout
 
 __all__ = [
     "CpuLayout",
+    "Graph",
     "InputError",
     "LissomError",
     "ModelError",
     "Padding2D",
     "PaddingMode",
     "UnsupportedError",
+    "convert_layout",
     "load",
+    "pad",
+    "read",
 ]
+
+# The compiler takes long to import, so each name brings in its module on first use.
+_HOMES = {
+    "CpuLayout": "passes.layout",
+    "Graph": "builder",
+    "Padding2D": "ir.padding",
+    "PaddingMode": "ir.padding",
+    "convert_layout": "sources",
+    "load": "model",
+    "pad": "arrays",
+    "read": "sources",
+}
+
+if _typing.TYPE_CHECKING:
+    from lissom.arrays import pad
+    from lissom.builder import Graph
+    from lissom.ir.padding import Padding2D, PaddingMode
+    from lissom.model import load
+    from lissom.passes.layout import CpuLayout
+    from lissom.sources import convert_layout, read
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'lissom' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"lissom.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

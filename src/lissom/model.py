@@ -22,7 +22,7 @@ from lissom.ir.types import TensorType
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile
-from lissom.sources import cpu_layout, graph_of
+from lissom.sources import cpu_layout, graph_of, retained
 
 log = logging.getLogger("lissom")
 
@@ -61,7 +61,8 @@ def load(
     """
     names = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
     request = Request(dict(shapes or {}), dict(values or {}), names)
-    return Model(source, request, cpu_layout(layout), Options(thread_count(threads), exact, fallback))
+    options = Options(thread_count(threads), exact, fallback)
+    return Model(retained(source, request), request, cpu_layout(layout), options)
 
 
 class Model:

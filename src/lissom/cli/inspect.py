@@ -17,6 +17,7 @@ from lissom.graph import Graph, Value
 from lissom.graph.printer import show_graph
 from lissom.graph.structure import Unpinned
 from lissom.model import Model, programs
+from lissom.passes.layout import change_format
 from lissom.sources import graph_of
 
 
@@ -45,6 +46,8 @@ def inspect(
         error.add_note(f"Fix that with --value or --shape. The inputs are: {inputs}")
         raise
     passes.simplify(graph)
+    if layout is not lissom.CpuLayout.NO_CONVERSION_ON_CPU:
+        change_format(graph, last=layout is lissom.CpuLayout.NCHW_TO_NHWC, keep_interface=True)
     report: Report = {
         "inputs": _tensors(graph.inputs),
         "outputs": _tensors(graph.outputs),

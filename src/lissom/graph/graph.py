@@ -179,6 +179,11 @@ class Graph:
         self._replace(old, self.inputs[name].transpose(inverse(perm)))
         self.nodes.insert(0, self.nodes.pop())
 
+    def fix_input(self, name: str, array: Array) -> None:
+        """Turn an input into a constant."""
+        del self.signature[name]
+        self._replace(self.inputs.pop(name), self.constant(array))
+
     def _replace(self, old: Value, new: Value) -> None:
         assert (old.dtype, old.rank) == (new.dtype, new.rank), f"{new} cannot stand for {old}"
         new.name = new.name or old.name

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
@@ -42,8 +43,10 @@ class PaddingMode(enum.IntEnum):
 
 _OTHER_NAMES = {"EDGE": "CLAMP_TO_EDGE", "REPLICATE": "CLAMP_TO_EDGE", "CIRCULAR": "WRAP", "ZEROS": "ZERO"}
 
+Mode: TypeAlias = PaddingMode | int | str
 
-def padding_mode(mode: PaddingMode | int | str) -> PaddingMode:
+
+def padding_mode(mode: Mode) -> PaddingMode:
     """The mode that a user means, by value or by its name here, in NumPy, in ONNX or in PyTorch."""
     try:
         return PaddingMode(mode)  # type: ignore[arg-type]
@@ -210,8 +213,41 @@ class Padding2D:
         return slack[0] // strides[0] + 1, slack[1] // strides[1] + 1
 
 
+Pads: TypeAlias = IntOrPair | Sequence[IntOrPair] | Mapping[int, IntOrPair] | Array | Padding2D
+
+
+def pad_widths(pads: Pads, rank: int) -> tuple[tuple[int, int], ...]:
+    """Widths from any form that `numpy.pad` takes, or from a Padding2D for the last two axes."""
+    if isinstance(pads, Padding2D):
+        pads = {-2: (pads.top, pads.bottom), -1: (pads.left, pads.right)}
+    if isinstance(pads, Mapping):
+        widths = [(0, 0)] * rank
+        for axis, pair in pads.items():
+            if axis not in range(-rank, rank):
+                raise InputError(f"cannot pad axis {axis!r} of {rank} axes")
+            (widths[axis],) = pad_widths(pair, 1)
+        return tuple(widths)
+    with contextlib.suppress(ValueError):
+        given = np.asarray(pads)
+        if given.dtype.kind in "iu" or given.size == rank == 0:
+            pairs = np.broadcast_to(given, (rank, 2)).tolist() if given.size else []
+            return tuple((before, after) for before, after in pairs)
+    raise InputError(
+        f"pads must be an integer, a (before, after) pair, or a pair for each of {rank} axes, not {pads!r}"
+    )
+
+
+def fill_value(value: Any, dtype: DType) -> Array:
+    """A user's constant for padding, as a scalar array. A float may be rounded; an integer must fit."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
+        fill = np.array(value, dtype)
+        if fill.ndim == 0 and (dtype.kind not in "biu" or fill == value):
+            return fill
+    raise InputError(f"cannot pad {dtype} with {value!r}")
+
+
 def whole_number(value: object, what: str, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < least:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{what} must be an integer of at least {least}, not {value!r}")
     return operator.index(value)
 

@@ -142,16 +142,14 @@ def _cost_change(
     """How many more bytes transposes would move if the region's tensors were permuted."""
 
     def cost(x: Value, order: Perm) -> int:
-        if is_identity(order) or x.constant is not None:
-            return 0
-        # One that moves nothing still stands in the way of other rewrites.
-        return 1 if _is_trivial(x.shape, order) else 1 + max(dims.static(dims.substitute(x.type.nbytes, sizes)), 0)
+        # One that moves only axes of length 1 counts too: it stands in the way of other rewrites.
+        is_free = is_identity(order) or x.constant is not None
+        return 0 if is_free else max(dims.static(dims.substitute(x.type.nbytes, sizes)), 1)
 
     change = 0
     for x in entering:
         if isinstance(x.op, ops.Transpose):
-            source = x.operands[0]
-            change += cost(source, permute(x.op.perm, perm)) - cost(source, x.op.perm) * (
+            change += cost(x, permute(x.op.perm, perm)) - cost(x, x.op.perm) * (
                 x.uses.keys() <= region.keys()
             )
         else:
@@ -161,8 +159,7 @@ def _cost_change(
         wanted = {
             _perm(user) if user and isinstance(user.op, ops.Transpose) else tuple(range(x.rank)) for user in outside
         }
-        moved = Value(x.graph, x.type.with_shape(permute(x.shape, perm)))
-        change += sum(cost(moved, permute(inverse(perm), order)) - cost(x, order) for order in wanted)
+        change += sum(cost(x, permute(inverse(perm), order)) - cost(x, order) for order in wanted)
     return change
 
 

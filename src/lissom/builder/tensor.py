@@ -1,0 +1,207 @@
+"""Handles on the tensors of a graph. Arithmetic on them adds operators to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from lissom.builder.draft import Draft, Size, element_type, integer, listed
+from lissom.errors import ModelError
+from lissom.graph import Value, build, pointwise
+from lissom.ir import dims, dtypes
+from lissom.ir.dtypes import DType
+from lissom.ir.guards import OpError
+from lissom.ops.reduce import Reduction
+
+Operand: TypeAlias = "GraphTensor | ArrayLike"
+Axes: TypeAlias = int | Sequence[int] | None
+Operator: TypeAlias = "Callable[[GraphTensor, Operand], GraphTensor]"
+
+
+def _operator(primitive: str, swapped: bool = False) -> Operator:
+    def method(self: GraphTensor, other: Operand) -> GraphTensor:
+        return elementwise(self._draft, primitive, *((other, self) if swapped else (self, other)))
+
+    return method
+
+
+class GraphTensor:
+    """A tensor in a `Graph`. It has a shape and a dtype, but no contents until the graph is loaded and run."""
+
+    __slots__ = ("_draft", "_value")
+    # Makes `array + tensor` come here.
+    __array_ufunc__ = None
+
+    def __init__(self, draft: Draft, value: Value) -> None:
+        self._draft, self._value = draft, value
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        """A size that varies is a string, which `reshape` accepts."""
+        return tuple(map(self._draft.size, self._value.shape))
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._value.rank
+
+    @property
+    def T(self) -> GraphTensor:  # noqa: N802
+        return self.transpose()
+
+    def reshape(self, *shape: Size | Sequence[Size]) -> GraphTensor:
+        """One size may be -1."""
+        with self._draft.step("reshape"):
+            return self._beside(self._value.reshape(map(self._draft.dim, _unpacked(shape))))
+
+    def transpose(self, *axes: int | Sequence[int]) -> GraphTensor:
+        """Reorder the axes; by default, reverse them."""
+        with self._draft.step("transpose"):
+            order = [integer(axis, "an axis") for axis in _unpacked(axes)] if axes else range(self.ndim)[::-1]
+            return self._beside(self._value.transpose(order))
+
+    def astype(self, dtype: DTypeLike) -> GraphTensor:
+        with self._draft.step("cast"):
+            return self._beside(self._value.cast(element_type(dtype)))
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> GraphTensor:
+        return self._reduce("sum", axis, keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> GraphTensor:
+        return self._reduce("mean", axis, keepdims)
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> GraphTensor:
+        return self._reduce("prod", axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> GraphTensor:
+        return self._reduce("max", axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> GraphTensor:
+        return self._reduce("min", axis, keepdims)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_div"), _operator("floor_div", swapped=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", swapped=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", swapped=True)
+    __and__, __rand__ = _operator("and"), _operator("and", swapped=True)
+    __or__, __ror__ = _operator("or"), _operator("or", swapped=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", swapped=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+
+    def __eq__(self, other: Operand) -> GraphTensor:  # type: ignore[override]
+        return elementwise(self._draft, "equal", self, other)
+
+    def __ne__(self, other: Operand) -> GraphTensor:  # type: ignore[override]
+        return ~(self == other)
+
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> GraphTensor:
+        return elementwise(self._draft, "neg", self)
+
+    def __abs__(self) -> GraphTensor:
+        return elementwise(self._draft, "abs", self)
+
+    def __invert__(self) -> GraphTensor:
+        return elementwise(self._draft, "not", self)
+
+    def __matmul__(self, other: Operand) -> GraphTensor:
+        return matmul(self._draft, self, other)
+
+    def __rmatmul__(self, other: Operand) -> GraphTensor:
+        return matmul(self._draft, other, self)
+
+    def __getitem__(self, key: Any) -> GraphTensor:
+        """NumPy's basic indexing: integers, slices, `...` and None."""
+        with self._draft.step("slice"):
+            return self._beside(_indexed(self._value, key if isinstance(key, tuple) else (key,)))
+
+    def __bool__(self) -> NoReturn:
+        raise ModelError("a graph's tensor has no truth value until the graph runs; choose with Graph.where")
+
+    def __iter__(self) -> NoReturn:
+        # Python would otherwise index for ever along an axis whose length varies.
+        raise TypeError("a graph's tensor is not iterable; index it")
+
+    def __repr__(self) -> str:
+        return f"<tensor {self.dtype}{dims.show(self.shape)}>"
+
+    def _beside(self, value: Value) -> GraphTensor:
+        return GraphTensor(self._draft, value)
+
+    def _reduce(self, kind: Reduction, axis: Axes, keepdims: bool) -> GraphTensor:
+        with self._draft.step(kind):
+            x = self._value
+            if kind == "mean":
+                _require_floats(x, "a mean")
+            if x.dtype == dtypes.BOOL and kind in ("sum", "prod"):
+                x = x.cast(dtypes.I64)
+            axes = range(x.rank) if axis is None else [integer(each, "an axis") for each in listed(axis)]
+            return self._beside(build.reduce(kind, x, axes, keepdims))
+
+
+def values_of(draft: Draft, *operands: Operand) -> list[Value]:
+    """Numbers and arrays become constants with the dtype of the first tensor, or else of the first of them."""
+    dtype = next((x.dtype for x in operands if isinstance(x, GraphTensor)), None)
+    values = []
+    for x in operands:
+        if isinstance(x, GraphTensor) and x._draft is not draft:
+            raise OpError(f"{x} belongs to another graph")
+        values.append(x._value if isinstance(x, GraphTensor) else draft.constant(x, dtype))
+        dtype = values[0].dtype if dtype is None else dtype
+    return values
+
+
+def elementwise(draft: Draft, primitive: str, *operands: Operand) -> GraphTensor:
+    with draft.step(primitive):
+        values = values_of(draft, *operands)
+        if primitive == "div":
+            _require_floats(values[0], "true division")
+        return GraphTensor(draft, pointwise(primitive, *values))
+
+
+def matmul(draft: Draft, a: Operand, b: Operand) -> GraphTensor:
+    with draft.step("matmul"):
+        left, right = values_of(draft, a, b)
+        draft.graph.checks.require(min(left.rank, right.rank) > 0, "a scalar has no matrix product; use *")
+        return GraphTensor(draft, left @ right)
+
+
+def _require_floats(x: Value, what: str) -> None:
+    x.graph.checks.require(dtypes.is_float(x.dtype), f"{what} needs floats, not {x.dtype}; cast the tensor first")
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> list[Any]:
+    """Arguments given one by one, or as one sequence."""
+    return listed(arguments[0] if len(arguments) == 1 else arguments)
+
+
+def _indexed(x: Value, key: tuple[Any, ...]) -> Value:
+    checks = x.graph.checks
+    skipped = x.rank - sum(part is not None and part is not ... for part in key)
+    checks.require(skipped >= 0, f"too many indices for {x.type}")
+    checks.require(sum(part is ... for part in key) <= 1, "an index can hold only one ellipsis")
+    axis = 0
+    for part in key:
+        if part is ...:
+            axis += skipped
+        elif part is None:
+            x, axis = x.unsqueeze(axis), axis + 1
+        elif isinstance(part, slice):
+            start, stop, step = (n if n is None else integer(n, "a bound") for n in (part.start, part.stop, part.step))
+            x, axis = build.slice_axis(x, axis, start, stop, 1 if step is None else step), axis + 1
+        else:
+            index, length = integer(part, "an index"), x.shape[axis]
+            needed = index + 1 if index >= 0 else -index
+            checks.at_least(length, needed, f"index {index} is outside an axis of length {{}}")
+            x = x.narrow(axis, index if index >= 0 else length + index, 1).squeeze(axis)
+    return x
