@@ -1,0 +1,342 @@
+"""Small random graphs, each decided by a seed.
+
+A graph grows by moves. A move takes a tensor and gives a new one, or None if it does not suit that tensor; to cover
+another operator or pattern, add a move. Tensors are worked out for sample sizes as the graph grows, so that a move
+which makes an empty, huge or ill-conditioned tensor is undone.
+"""
+
+import random
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lissom import InputError, PaddingMode, ops
+from lissom.graph import Graph, build, pointwise
+from lissom.graph.interpreter import interpret
+from lissom.ir import dims
+from lissom.ir.dtypes import F32
+from lissom.ir.guards import OpError
+from lissom.ir.padding import Padding, no_widths, same_widths
+from lissom.ir.types import replace_at, to_channels_first, to_channels_last
+
+MOST_ELEMENTS = 20_000
+LARGEST_VALUE = 50
+CHANNELS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 24)
+MOVES = []
+
+
+@dataclass
+class Problem:
+    graph: Graph
+    # Two sets of feeds, which differ in every size that the graph leaves open.
+    feeds: list
+
+
+def random_problem(seed, moves=None):
+    grower = Grower(seed)
+    length = moves or grower.rng.randint(3, 12)
+    while len(grower.made) < length:
+        grower.try_move()
+    return grower.finish()
+
+
+class Grower:
+    def __init__(self, seed):
+        self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.graph, self.feeds = Graph(), [{}, {}]
+        self.constants, self.made = {}, []
+        self.last = self.chance(0.5)
+        side = self.rng.randint(3, 9)
+        space = (
+            [side] * 2 if self.chance(0.3) else [self.rng.randint(2, 12) for _ in range(self.pick(1, 2, 2, 2, 2, 3))]
+        )
+        batch, channels = self.pick(1, 1, 2, 3), side if self.chance(0.2) else self.pick(*CHANNELS)
+        is_open = self.chance(0.5)
+        axes = [(batch, is_open and self.chance(0.7)), *((n, is_open and self.chance(0.7)) for n in space)]
+        axes.insert(len(axes) if self.last else 1, (channels, False))
+        growth = [self.rng.randint(1, 3) * varies for _, varies in axes]
+        self.inputs = [self._input(f"x{i}", [n for n, _ in axes], growth) for i in range(self.pick(1, 1, 2))]
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def pick(self, *choices):
+        return self.rng.choice(choices)
+
+    def axes(self, x):
+        return tuple(sorted(self.rng.sample(range(x.rank), self.rng.randint(1, x.rank))))
+
+    def constant(self, shape, scale=1.0):
+        """Often one that the graph holds already."""
+        key = tuple(shape), scale
+        if key not in self.constants or self.chance(0.4):
+            self.constants[key] = self.graph.constant(self.numbers.standard_normal(key[0]) * scale, F32)
+        return self.constants[key]
+
+    def broadcastable(self, x):
+        """A constant that stretches to `x`: mostly one for each channel."""
+        channels = x.rank - 1 if self.last else 1
+        kept = [channels] if self.chance(0.6) else [axis for axis in range(x.rank) if self.chance(0.5)]
+        return self.constant([n if axis in kept and isinstance(n, int) else 1 for axis, n in enumerate(x.shape)])
+
+    def sibling(self, x, fits):
+        """Another tensor that `fits`, which joins two branches; failing that, `x`."""
+        return self.pick(*[y for y in self.inputs + self.made if y is not x and y.rank == x.rank and fits(y)] or [x])
+
+    def image(self, x):
+        """The format to treat `x` in, with its size and channels."""
+        if x.rank < 3:
+            raise OpError("not an image")
+        last = self.last != self.chance(0.1)
+        channels = x.shape[-1 if last else 1]
+        if not isinstance(channels, int):
+            raise OpError("the channels vary")
+        return last, build.spatial_size(x, last), channels
+
+    def widths(self, rank, least=0, most=2):
+        return tuple((self.rng.randint(least, most), self.rng.randint(least, most)) for _ in range(rank))
+
+    def window(self, size):
+        kernel = (1,) * len(size) if self.chance(0.2) else tuple(self.pick(1, 2, 3, 3, 3, 5) for _ in size)
+        strides, dilations = (tuple(self.pick(*[1] * ones, 2, 2, 3) for _ in size) for ones in (5, 12))
+        same = same_widths(size, kernel, strides, dilations, lower=self.chance(0.3))
+        return ops.Window(
+            kernel, strides, dilations, self.pick(same, same, no_widths(len(size)), self.widths(len(size)))
+        )
+
+    def try_move(self):
+        tensors = self.inputs + self.made
+        x = tensors[-1] if self.chance(0.7) else self.pick(*tensors)
+        move, guards = self.pick(*MOVES), dict(self.graph.checks.guards)
+        self.graph.checks.origin = f"{move.__name__} {len(self.made)}"
+        with self.graph.at(self.graph.checks.origin):
+            try:
+                y = move(self, x)
+                is_kept = y is not None and y.producer is not None and y not in tensors and self._is_sound(y)
+            except (OpError, InputError):
+                is_kept = False
+        if is_kept:
+            self.made.append(y)
+            self.graph.output(f"t{len(self.made)}", y)
+        else:
+            self.graph.checks.guards = guards
+            self.graph.prune()
+
+    def finish(self):
+        """The ends of all branches are outputs, and a few other tensors."""
+        everything, graph = self.graph.outputs, self.graph
+        graph.outputs = {name: x for name, x in everything.items() if len(x.uses) == 1 or self.chance(0.1)}
+        return Problem(graph.copy(), self.feeds)
+
+    def _input(self, name, sizes, growth):
+        for step, feeds in enumerate(self.feeds):
+            feeds[name] = self.numbers.standard_normal(np.add(sizes, np.multiply(growth, step)), F32)
+        return self.graph.input(name, F32, [None if more else n for n, more in zip(sizes, growth, strict=True)])
+
+    def _is_sound(self, y):
+        """Whether the tensor is of modest size and magnitude, and hardly stirred by rounding in the inputs."""
+        for feeds in self.feeds:
+            array = self._array(y, feeds)
+            if not (0 < array.size <= MOST_ELEMENTS and 0.01 < np.abs(array).max() < LARGEST_VALUE):
+                return False
+        nudged = {name: x + 1e-6 * self.numbers.standard_normal(x.shape, F32) for name, x in feeds.items()}
+        return np.abs(self._array(y, nudged) - array).max() < 2e-5 * np.abs(array).max()
+
+    def _array(self, y, feeds):
+        arrays = {}
+        interpret(self.graph, feeds, lambda node, results: arrays.update(zip(node.outputs, results, strict=True)))
+        return arrays[y]
+
+
+def move(weight=1):
+    def register(function):
+        MOVES.extend([function] * weight)
+        return function
+
+    return register
+
+
+@move(2)
+def activation(g, x):
+    return pointwise(g.pick("relu", "relu", "sigmoid", "tanh", "gelu", "hard_swish", "abs", "neg", "erf"), x)
+
+
+@move()
+def spelled_out(g, x):
+    """Activations as exporters write them, for the passes to recognise."""
+    match g.rng.randrange(5):
+        case 0:
+            return x * (pointwise("erf", x / 2**0.5) + 1) * 0.5
+        case 1:
+            return x * pointwise("clip", x + 3, 0, 6) / 6
+        case 2:
+            return build.where(x < 0, x * g.broadcastable(x), x)
+        case 3:
+            return pointwise("pow", x, g.pick(1, 2, 3))
+    return x * pointwise("sigmoid", x)
+
+
+@move(2)
+def affine(g, x):
+    for _ in range(g.pick(1, 2, 3)):
+        c = g.pick(g.broadcastable(x), g.broadcastable(x), 0, 1, 0.5)
+        x = g.pick(lambda x, c: x + c, lambda x, c: x - c, lambda x, c: c - x, lambda x, c: c * x, _divided)(x, c)
+    return x
+
+
+def _divided(x, c):
+    return x / (c * c + 1)
+
+
+@move(3)
+def join(g, x):
+    def broadcasts(y):
+        return all(1 in (m, n) or m == n or not dims.is_static((m, n)) for m, n in zip(x.shape, y.shape, strict=True))
+
+    return pointwise(g.pick("add", "add", "sub", "mul", "max", "min"), x, g.sibling(x, broadcasts))
+
+
+@move()
+def pad(g, x):
+    widths = tuple(pair if g.chance(0.5) else (0, 0) for pair in g.widths(x.rank, -1, g.pick(2, 7)))
+    return build.pad(x, widths, g.pick(*PaddingMode), g.pick(0, 1.5))
+
+
+def _maybe_padded(g, x, last):
+    if g.chance(0.5):
+        return x
+    space = g.widths(x.rank - 2, most=g.pick(1, 2, 4))
+    widths = ((0, 0), *space, (0, 0)) if last else ((0, 0), (0, 0), *space)
+    return build.pad(x, widths, g.pick(*PaddingMode), g.pick(0, -1.5))
+
+
+def _weights(g, last, channels, kernel):
+    """Dense, grouped or depthwise weights, and the number of groups."""
+    groups = g.pick(1, 1, channels, g.pick(*(n for n in range(1, channels + 1) if channels % n == 0)))
+    outputs = g.pick(channels, *CHANNELS) if groups == 1 else groups * g.pick(1, 1, 2, 3)
+    shape = (outputs, *kernel, channels // groups) if last else (outputs, channels // groups, *kernel)
+    return g.constant(shape, float(np.prod(shape[1:])) ** -0.5), groups
+
+
+@move(5)
+def conv(g, x):
+    last, _, channels = g.image(x)
+    x = _maybe_padded(g, x, last)
+    window = g.window(build.spatial_size(x, last))
+    weights, groups = _weights(g, last, channels, window.kernel)
+    y = g.graph.add(ops.Conv(window, groups, channels_last=last), x, weights)
+    return affine(g, y) if g.chance(0.5) else y
+
+
+@move()
+def conv_transpose(g, x):
+    last, size, channels = g.image(x)
+    window = replace(g.window(size), pads=g.widths(len(size), -1, 1))
+    weights, groups = _weights(g, last, channels, window.kernel)
+    return g.graph.add(ops.ConvTranspose(window, groups, channels_last=last), x, weights)
+
+
+@move(2)
+def pool(g, x):
+    (last, _, _), kind = g.image(x), g.pick("max", "mean")
+    if g.chance(0.15):
+        return build.global_pool(kind, x, last)
+    x = _maybe_padded(g, x, last)
+    size = build.spatial_size(x, last)
+    window = g.window(size)
+    counted = window.pads if kind == "mean" and g.chance(0.4) else None
+    if counted is None and g.chance(0.3):
+        window = build.ceil_mode(window, size)
+    elif g.chance(0.2):
+        window = replace(window, border=Padding(g.widths(len(size)), g.pick(*PaddingMode), 0.5))
+    return g.graph.add(ops.Pool(window, kind, counted, channels_last=last), x)
+
+
+@move()
+def resize(g, x):
+    last, size, _ = g.image(x)
+    samplings = []
+    for axis, old in enumerate(size, 1 if last else 2):
+        new = g.pick(old * 2, old * 2, old * 3 // 2, (old + 1) // 2, 5)
+        half_pixel, asymmetric, corners = (2 * old, old - new, 2 * new), (old, 0, new), (old - 1, 0, new - 1)
+        samplings.append(ops.Sampling(axis, new, *g.pick(half_pixel, asymmetric, corners)))
+    return g.graph.add(ops.Resize(g.pick("nearest", "nearest", "linear", "linear", "cubic"), tuple(samplings)), x)
+
+
+@move(2)
+def transpose(g, x):
+    if x.rank < 3 or g.chance(0.5):
+        return x.transpose(g.rng.sample(range(x.rank), x.rank))
+    g.last = not g.last
+    return x.transpose((to_channels_last if g.last else to_channels_first)(x.rank))
+
+
+@move(2)
+def reshape(g, x):
+    axis = g.rng.randrange(x.rank)
+    if x.rank > 1 and g.chance(0.5):
+        axis = min(axis, x.rank - 2)
+        return x.reshape((*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
+    length = x.shape[axis]
+    factor = g.pick(*(n for n in range(1, 5) if length % n == 0))
+    return x.reshape(replace_at(x.shape, axis, *g.rng.sample([factor, length // factor], 2))) if x.rank < 5 else None
+
+
+@move(2)
+def cut(g, x):
+    bounds = g.pick(None, None, 1, 2, -2), g.pick(None, None, 3, -1)
+    return build.slice_axis(x, g.rng.randrange(x.rank), *bounds, g.pick(1, 1, 1, 2, -1, -2))
+
+
+@move(2)
+def concat(g, x):
+    axis = g.pick(g.rng.randrange(x.rank), x.rank - 1 if g.last else min(1, x.rank - 1))
+    other = g.sibling(x, lambda y: replace_at(y.shape, axis) == replace_at(x.shape, axis))
+    parts = [x, other, *g.pick([], [], [x], [activation(g, x)])]
+    if dims.is_static(x.shape) and g.chance(0.2):
+        parts.append(g.constant(x.shape))
+    return build.concat(g.rng.sample(parts, len(parts)), axis)
+
+
+@move()
+def expand(g, x):
+    return x.expand([g.pick(1, 3) if n == 1 else n for n in x.shape])
+
+
+@move()
+def gather(g, x):
+    indices = g.graph.constant(g.numbers.integers(-2, 2, g.pick((3,), (2, 2))))
+    return build.gather(x, indices, g.rng.randrange(x.rank)) if x.rank < 5 else None
+
+
+@move(2)
+def reduce(g, x):
+    axes = g.axes(x)
+    return build.reduce(g.pick("sum", "mean", "mean", "max", "min"), x, axes, len(axes) == x.rank or g.chance(0.7))
+
+
+@move()
+def softmax(g, x):
+    return g.graph.add(ops.Softmax(g.rng.randrange(x.rank), log=g.chance(0.3)), x)
+
+
+@move(2)
+def norm(g, x):
+    axes = g.pick((x.rank - 1,), g.axes(x))
+    if g.chance(0.6):
+        return g.graph.add(ops.Norm(axes, 1e-2, centred=g.chance(0.7)), x)
+    deviation = x - build.reduce("mean", x, axes)
+    return deviation / pointwise("sqrt", build.reduce("mean", pointwise("pow", deviation, 2), axes) + 1e-2)
+
+
+@move(3)
+def matmul(g, x):
+    if x.rank > 1 and g.chance(0.4):
+        other = g.sibling(x, lambda y: y.shape[:-2] == x.shape[:-2] and y.shape[-1] == x.shape[-1])
+        return x @ other.move_axis(-1, -2) * 0.25
+    if x.rank > 1 and isinstance(rows := x.shape[-2], int) and g.chance(0.2):
+        return g.constant((g.pick(*CHANNELS), rows), rows**-0.5) @ x
+    if not isinstance(depth := x.shape[-1], int):
+        return None
+    weights = g.constant((depth, columns := g.pick(*CHANNELS)), depth**-0.5)
+    return x @ weights if g.chance(0.7) else (x.reshape([-1, depth]) @ weights).reshape([*x.shape[:-1], columns])
