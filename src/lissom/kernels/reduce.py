@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lissom.codegen import Index, Span, Val, maths
 from lissom.codegen.lanes import across
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Shape
+from lissom.ir.dtypes import F32, F64
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.sink import Sink, Writer
 from lissom.kernels.site import Site
@@ -18,6 +19,8 @@ from lissom.kernels.view import View, dense_strides
 from lissom.ops import Norm, Reduce, Softmax
 
 Combine = Callable[[Val, Val], Val]
+Cell = tuple[tuple[Index, ...], Span]
+Term = Callable[[Sequence[Index], Span], Val]
 # Enough independent sums to hide the latency of an addition.
 MOST_VECTORS = 4
 # A longer reduction goes in two steps, which shares it between threads and keeps its rounding error small.
@@ -35,32 +38,55 @@ class Sweep:
     source: Tensor
     out: Writer
 
-    def cells(self) -> Iterator[tuple[tuple[Index, ...], Span]]:
-        k, lengths = self.k, self.k.sizes(self.shape)
-        if self.columns:
-            yield from ((indices, self.columns) for indices in k.grid(lengths))
-        else:
-            yield from (
-                (indices, span) for indices in k.grid(lengths[:-1]) for span in k.spans(lengths[-1], 0, self.lanes)
-            )
+    def cells(self) -> Iterator[Cell]:
+        *outer, length = self.k.sizes(self.shape)
+        for row in self.k.grid(outer):
+            yield from self._run(row, 0, length)
 
-    def fold(self, combine: Combine, neutral: float, term: Callable[[Sequence[Index], Span], Val]) -> Val:
-        total = self.k.variable(self.k.constant(neutral, self.source.base.dtype, self.lanes))
-        for indices, span in self.cells():
-            value = term(indices, span)
-            total.value = combine(value if self.columns else span.keep(value, neutral), total.value)
-        return total.value if self.columns else across(total.value, combine)
+    def fold(self, combine: Combine, neutral: float, term: Term) -> Val:
+        if combine is operator.add and self.source.base.dtype == F32:
+            total = self._sum(term)
+        else:
+            total = self._fold_lanes(self.cells(), combine, neutral, term)
+        return total if self.columns else across(total, combine)
 
     def load(self, indices: Sequence[Index], span: Span) -> Val:
         return self.source[indices].load(span)
 
-    def mean(self, term: Callable[[Sequence[Index], Span], Val]) -> Val:
+    def mean(self, term: Term) -> Val:
         total = self.fold(operator.add, 0, term)
         return total / self.k.lift(self.k.size(dims.product(self.shape))).to(total.dtype)
 
     def store_one(self, result: Val) -> None:
         """Write a result that has no extent along the sweep."""
         self.out[[0] * (len(self.shape) - (not self.columns))].store(self.columns or Span.whole(0, 1), result)
+
+    def _run(self, row: tuple[Index, ...], start: Index, stop: Index) -> Iterator[Cell]:
+        if self.columns:
+            yield from (((*row, index), self.columns) for index in self.k.loop(stop, start))
+        else:
+            yield from ((row, span) for span in self.k.spans(stop, start, self.lanes))
+
+    def _fold_lanes(self, cells: Iterable[Cell], combine: Combine, neutral: float, term: Term) -> Val:
+        total = self.k.variable(self.k.constant(neutral, self.source.base.dtype, self.lanes))
+        for indices, span in cells:
+            value = term(indices, span)
+            total.value = combine(value if self.columns else span.keep(value, neutral), total.value)
+        return total.value
+
+    def _sum(self, term: Term) -> Val:
+        """A long float32 sum would drift, so it is taken in runs, and those are added up in float64."""
+        k, most = self.k, LONGEST_RUN * (1 if self.columns else self.lanes)
+        if dims.at_least(most, dims.product(self.shape)):
+            return self._fold_lanes(self.cells(), operator.add, 0, term)
+        *outer, length = k.sizes(self.shape)
+        total = k.variable(k.constant(0, F64, self.lanes))
+        for row in k.grid(outer):
+            for start in k.loop(length, step=most):
+                run = self._run(row, start, k.minimum(start + most, length))
+                subtotal = self._fold_lanes(run, operator.add, 0, term)
+                total.value += subtotal.to(F64)
+        return total.value.to(F32)
 
 
 def sweeps(site: Site, name: str, sink: Sink, x: View, axes: Sequence[int], passes: float) -> Iterator[Sweep]:
