@@ -94,6 +94,7 @@ class _Sizes:
         awkward = b.equals(0) | b.equals(-1)
         quotient = a.binary("sdiv", k.select(awkward, 1, b))
         rounded_up = (quotient * b).differs(a) & ((a ^ b) < 0)
+        self.overflowed |= a.equals(-(1 << 63)) & b.equals(-1)
         return k.select(awkward, a * b, quotient - rounded_up.to(I64))
 
     def _checked(self, operation: str, a: Val, b: Val) -> Val:
