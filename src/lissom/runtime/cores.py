@@ -34,7 +34,7 @@ def _quotas(root: Path) -> Iterator[float]:
         memberships = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
     except OSError:
         return
-    for _, controllers, path in memberships:
+    for _, controllers, path in (fields for fields in memberships if len(fields) == 3):
         if controllers and "cpu" not in controllers.split(","):
             continue
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
@@ -44,5 +44,5 @@ def _quotas(root: Path) -> Iterator[float]:
             with contextlib.suppress(OSError, ValueError):
                 words = " ".join((root / "sys/fs/cgroup" / controllers / folder / name).read_text() for name in files)
                 quota, period = map(int, words.split())
-                if quota > 0:
+                if quota > 0 and period > 0:
                     yield quota / period
