@@ -43,7 +43,7 @@ def _checked(name: str, kind: TensorType, feed: Any) -> Array:
         feed = _strings(name, feed)
     array = feed if type(feed) is np.ndarray else _as_array(name, kind, feed)
     if array.dtype != kind.dtype:
-        if array.dtype.newbyteorder("=") != kind.dtype:
+        if array.dtype.isnative or array.dtype.newbyteorder("=") != kind.dtype:
             raise InputError(f"input {name!r} must have dtype {kind.dtype}, not {array.dtype}")
         array = array.astype(kind.dtype)
     if array.shape != kind.shape:
