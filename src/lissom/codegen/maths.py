@@ -24,7 +24,7 @@ _EXP2 = (1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272
 # These three are in the square of their argument.
 _ATANH = (2, 0.666666855, 0.39988657, 0.295846118)
 _TANH = (1, -0.333329688, 0.133212186, -0.052702734, 0.0164956298)
-_ERF = (1.12837902, -0.376107762, 0.112460763, -0.0244011977)
+_ERF = (1.12837916, -0.376125149, 0.112823901, -0.0268094104, 0.00511489995, -0.000745153065, 6.25291243e-05)
 # log2 of the normal distribution's tail, up to _TAIL_END.
 _TAIL = (-1, -1.15112184, -0.459041522, -0.0530276565, 0.0078234981, -0.000689339495, 2.38613992e-05)
 _TAIL_END = 12
@@ -102,7 +102,7 @@ def log(x: Val) -> Val:
 
 def erf(x: Val) -> Val:
     far = x.k.fma(_normal_tail(at_most(magnitude(x) * math.sqrt(2), _TAIL_END)), -2.0, 1.0)
-    return x.k.select(magnitude(x) < 0.5, x * polynomial(x * x, _ERF), x.k.apply("copysign", far, x))
+    return x.k.select(magnitude(x) < 1.25, x * polynomial(x * x, _ERF), x.k.apply("copysign", far, x))
 
 
 def gelu(x: Val) -> Val:
