@@ -1,0 +1,58 @@
+"""Nearest and linear resampling."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.harness import EXACT, Compiled, Free, check
+from engine.strategies import epilogues, examples, machines, shapes
+from lissom import ops
+
+
+def from_corner(axis, length, size):
+    return ops.Sampling(axis, size, length, 0, size)
+
+
+def centred(axis, length, size):
+    return ops.Sampling(axis, size, 2 * length, length - size, 2 * size)
+
+
+def resize(x, kind, sampling, sizes):
+    samplings = tuple(sampling(axis, x.shape[axis], size) for axis, size in sorted(sizes.items()))
+    return x.graph.add(ops.Resize(kind, samplings), x)
+
+
+@examples(30)
+@given(
+    st.data(),
+    shapes(longest=40),
+    st.sampled_from(["nearest", "linear"]),
+    st.sampled_from([from_corner, centred]),
+    epilogues,
+    machines,
+)
+def test_any_axes(data, shape, kind, sampling, epilogue, machine):
+    sizes = data.draw(st.dictionaries(st.integers(0, len(shape) - 1), st.integers(1, 20), min_size=1, max_size=3))
+    check(lambda x: epilogue(resize(x, kind, sampling, sizes)), shape, machine=machine, peer=False)
+
+
+@pytest.mark.parametrize("kind", ["nearest", "linear"])
+@pytest.mark.parametrize("sampling", [from_corner, centred])
+def test_enlarging_images_at_every_remainder(kind, sampling):
+    layer = Compiled(lambda x: resize(x, kind, sampling, {2: 2 * x.shape[2], 3: 4 * x.shape[3]}), (1, None, None, None))
+    for size in range(1, 19):
+        layer.check((1, size, 1 + size % 3, size))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "i8"])
+def test_nearest_in_every_element_size(dtype):
+    layer = lambda x: resize(x, "nearest", from_corner, {0: 7})  # noqa: E731
+    check(layer, (3, Free(21)), dtype=dtype, tolerance=EXACT, peer=dtype == "u1")
+
+
+def test_linear_in_float64():
+    check(lambda x: resize(x, "linear", centred, {0: 7, 1: 2}), (3, 5, 11), dtype="f8", peer=False)
+
+
+def test_to_nothing():
+    check(lambda x, like: resize(x, "linear", centred, {0: like.shape[0]}), (3, 5), (Free(0),), peer=False)

@@ -1,0 +1,107 @@
+"""Callers, workers, forks, and the floating-point mode of each."""
+
+import multiprocessing
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lissom
+from engine.harness import graph_of, noise, weights
+from lissom import ops
+from lissom.graph import build
+from lissom.model import programs
+from lissom.runtime.pool import pool
+
+# Only a hang takes this long.
+PATIENCE = 120
+DENORMAL = np.float32(1e-40)
+
+
+def layers(x):
+    return x.graph.add(ops.Softmax(1), x @ weights(x, 64, 96)) @ weights(x, 96, 8)
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = lissom.load(graph_of(layers, (None, 64)), threads=3)
+    assert programs(model)[0].stages[0].is_parallel
+    return model
+
+
+def workers():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("lissom-")]
+
+
+def test_concurrent_callers_get_the_same_bits(model):
+    inputs = [noise((rows, 64)) for rows in (1, 700, 33, 2000, 0, 128)]
+    expected = list(map(model, inputs))
+    with ThreadPoolExecutor(4) as callers:
+        for result, answer in zip(callers.map(model, inputs * 30), expected * 30, strict=True):
+            np.testing.assert_array_equal(result, answer)
+
+
+def test_concurrent_loading():
+    with ThreadPoolExecutor(3) as loaders:
+        models = loaders.map(lambda n: lissom.load(graph_of(lambda x: x + n, ()), threads=2), range(2, 8))
+    assert [model(np.float32(1)) for model in models] == [3, 4, 5, 6, 7, 8]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_gets_workers_of_its_own(model):
+    x = noise((2000, 64))
+    expected = model(x)
+
+    def child():
+        assert workers() == []
+        np.testing.assert_array_equal(model(x), expected)
+        assert len(workers()) == 2
+        assert lissom.load(graph_of(lambda x: x + 1, ()))(np.float32(1)) == 2
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(PATIENCE)
+    assert process.exitcode == 0
+    np.testing.assert_array_equal(model(x), expected)
+
+
+def test_idle_workers_go_to_sleep(model):
+    for _ in range(2):
+        model(noise((2000, 64)))
+        deadline = time.monotonic() + PATIENCE
+        while len(pool._asleep) < len(workers()) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        assert len(pool._asleep) == len(workers()) >= 2
+
+
+def test_a_process_can_end_while_its_workers_spin():
+    script = """
+import numpy as np, lissom.graph
+graph = lissom.graph.Graph()
+graph.output("y", graph.input("x", np.dtype("f4"), [1 << 20]) + 1)
+print(lissom.load(graph, threads=4)(np.zeros(1 << 20, "f4")).sum(dtype=int))
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=PATIENCE)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "1048576\n", "")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_denormals_are_flushed_in_every_thread_unless_exact(threads):
+    x = np.full(1 << 21, DENORMAL)
+    for exact in (False, True, False):
+        result = lissom.load(graph_of(lambda x: x * 2, x), threads=threads, exact=exact)(x)
+        # As bits, which no floating-point mode can blur.
+        assert (result.view("u4") == 2 * exact * DENORMAL.view("u4")).all()
+
+
+def test_the_callers_mode_comes_back_even_after_an_error():
+    lookup = lissom.load(graph_of(lambda x, i: build.gather(x, i, 0), (3,), np.array([0])))
+    lookup(noise((3,)), np.array([2]))
+    assert (DENORMAL + DENORMAL).view("u4") != 0
+    with pytest.raises(lissom.InputError, match="index 3 is out of range"):
+        lookup(noise((3,)), np.array([3]))
+    assert (DENORMAL + DENORMAL).view("u4") != 0
