@@ -18,11 +18,15 @@ from lissom.kernels import (
     conv,
     conv_transpose,
     gather,
+    lines,
     matmul,
     pointwise,
+    recurrent,
     reduce,
     resize,
+    scatter,
     sliding,
+    top_k,
     winograd,
 )
 from lissom.kernels.arithmetic import is_native
@@ -63,6 +67,16 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return _on_bits(gather.gather)
         case ops.Pad() if is_native(operands[0].dtype):
             return border.pad
+        case ops.Scatter() if all(is_native(x.dtype) for x in operands) and (is_number or op.combine == "replace"):
+            return scatter.scatter
+        case ops.Cumulative() if is_number:
+            return lines.cumulative
+        case ops.ArgReduce() if is_number:
+            return lines.arg_reduce
+        case ops.TopK() if is_number:
+            return top_k.top_k
+        case ops.Recurrent() if dtype == F32 and "norm" not in op.extras and all(map(_is_positive, operands[1].shape)):
+            return recurrent.recurrent
         case ops.Iota():
             return pointwise.iota
         case ops.Sizes() if is_native(op.dtype):
@@ -78,6 +92,10 @@ def is_inline(op: ops.Op, operands: Sequence[TensorType], target: Target) -> boo
 def is_movable(dtype: DType) -> bool:
     """Whether elements are plain bits of a size that kernels can copy."""
     return dtype.kind not in "OSUT" and dtype.itemsize in (1, 2, 4, 8)
+
+
+def _is_positive(dim: dims.Dim) -> bool:
+    return isinstance(dim, int) and dim > 0
 
 
 def _conv(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:

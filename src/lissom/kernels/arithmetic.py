@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from lissom.codegen import Emitter, Target, Val, maths
+from lissom.codegen import Emitter, Target, Val, maths, wide_maths
 from lissom.ir.dtypes import BOOL, F16, F32, F64, U16, U32, DType, is_short_float
 from lissom.ops import Pointwise
 from lissom.ops.fused import Formula
@@ -36,7 +36,7 @@ def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> 
 
 
 def compute(k: Emitter, formula: Formula, arguments: Sequence[Val]) -> Val:
-    return formula.compute(arguments, lambda literal: k.constant(literal.value, literal.dtype), _apply)
+    return formula.compute(arguments, lambda literal: k.constant(literal.value, literal.dtype), apply)
 
 
 def cycles(formula: Formula) -> float:
@@ -44,7 +44,7 @@ def cycles(formula: Formula) -> float:
     return sum(6 if term.op.primitive in _FLOAT32 else 0.5 for term in formula.terms)
 
 
-def _apply(op: Pointwise, *operands: Val) -> Val:
+def apply(op: Pointwise, *operands: Val) -> Val:
     if op.primitive in ("cast", "bitcast"):
         return _cast(operands[0], op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
     if op.primitive in _ROUNDING:
@@ -154,4 +154,20 @@ _FLOAT32: dict[str, Callable[..., Val]] = {
     "sigmoid": maths.sigmoid,
     "gelu": maths.gelu,
     "gelu_tanh": maths.gelu_tanh,
+    "pow": wide_maths.power,
+    "softplus": wide_maths.softplus,
+    "mod": wide_maths.mod,
+    "fmod": wide_maths.fmod,
+    "sin": wide_maths.sin,
+    "cos": wide_maths.cos,
+    "tan": wide_maths.tan,
+    "asin": wide_maths.asin,
+    "acos": wide_maths.acos,
+    "atan": wide_maths.atan,
+    "atan2": wide_maths.atan2,
+    "sinh": wide_maths.sinh,
+    "cosh": wide_maths.cosh,
+    "asinh": wide_maths.asinh,
+    "acosh": wide_maths.acosh,
+    "atanh": wide_maths.atanh,
 }

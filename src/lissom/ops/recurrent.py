@@ -143,6 +143,9 @@ class Recurrent(Op):
         """The candidate for the next state. A plain RNN takes it as it is."""
         return self.candidate(maths, _bounded(maths, total, self.clip))
 
+    def bound_projection(self, maths: Maths, total: Any) -> Any:
+        return _bounded(maths, total, self.projection_clip)
+
     def lstm_update(self, maths: Maths, total: Callable[[int, Any], Any], cell: Any) -> tuple[Any, Any]:
         """The output and the next cell state. `total(gate, cell)` gives what enters a gate that peeps at `cell`."""
         admit = self.open_gate(maths, total(0, cell))
@@ -175,7 +178,7 @@ class Recurrent(Op):
 
         hidden, cell = self.lstm_update(_numpy, total, cell)
         if "projection" in given:
-            hidden = _bounded(_numpy, hidden @ given["projection"].T + given["projection_bias"], self.projection_clip)
+            hidden = self.bound_projection(_numpy, hidden @ given["projection"].T + given["projection_bias"])
         return hidden, cell
 
 

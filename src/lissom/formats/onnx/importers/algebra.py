@@ -21,7 +21,7 @@ def determinant(x: Value, *, node: Context) -> Value:
     """Gaussian elimination with partial pivoting, a column at a time."""
     node.require(x.rank >= 2, f"{x.type} has no determinant")
     graph, count = node.graph, dims.product(x.shape[:-2])
-    (order,) = ints_of(graph.sizes([graph.checks.equal(*x.shape[-2:], "a {} by {} matrix is not square")]))
+    (order,) = ints_of(graph.sizes([graph.checks.equal(x.shape[-2], x.shape[-1], "a {} by {} matrix is not square")]))
     rest = x.reshape((count, order, order)).cast(F64 if x.dtype == F64 else F32)
     result = build.full(graph, (count, 1, 1), 1, rest.dtype)
     for size in range(order, 0, -1):

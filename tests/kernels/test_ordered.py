@@ -1,0 +1,77 @@
+"""Kernels in which order counts: running totals, extremes, the top few, and scattering."""
+
+import numpy as np
+import pytest
+
+from engine.harness import EXACT, Compiled, Free, Machine, check, noise
+from lissom import InputError, ops
+
+EAGER = Machine(threads=2, eager=True)
+
+
+def tied(shape, dtype):
+    """Few distinct values, the type's extremes among them."""
+    if np.dtype(dtype).kind == "f":
+        choices = [-np.inf, -1, -0.0, 0.0, 1, 2, np.inf, np.nan]
+    else:
+        choices = [np.iinfo(dtype).min, 0, 1, 2, np.iinfo(dtype).max]
+    return np.random.default_rng(shape).choice(np.array(choices, dtype), shape)
+
+
+def walks(x, axis):
+    totals = [ops.Cumulative("sum", axis), ops.Cumulative("prod", axis, exclusive=True, reverse=True)]
+    extremes = [ops.ArgReduce("max", axis), ops.ArgReduce("min", axis, last=True)]
+    return tuple(x.graph.add(op, x) for op in (*totals, *extremes))
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_lines_at_every_remainder(axis):
+    compiled = Compiled(lambda x: walks(x, axis), (Free(2), 3, Free(9)), machine=EAGER)
+    for columns in range(1, 18):
+        compiled.check((2, 3, columns), peer=False)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
+@pytest.mark.parametrize("axis", range(2))
+def test_lines_with_ties_and_extremes(dtype, axis):
+    check(lambda x: walks(x, axis), tied((7, 11), dtype), tolerance=EXACT, peer=False)
+
+
+def test_results_pass_through_fused_formulas():
+    def problem(x, updates, rows):
+        scattered = x.graph.add(ops.Scatter("add"), x, updates, rows) * x
+        return scattered, *(result + 1 for result in walks(x, 1)), x.graph.add_many(ops.TopK(2, 0), x)[0] * 2
+
+    check(problem, (4, 5), (3, 5), np.array([1, -1, 1]), peer=False)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8", "u8"])
+@pytest.mark.parametrize("largest", [True, False])
+def test_top_k(dtype, largest):
+    def problem(x, count):
+        return x.graph.add_many(ops.TopK(count.shape[0], 1, largest), x)
+
+    x = tied((3, 21, 2), dtype)
+    compiled = Compiled(problem, x, (Free(1),), machine=EAGER)
+    for count in (0, 1, 2, 3, 8, 21):
+        compiled.check(x, (count,), tolerance=EXACT, peer=False)
+
+
+@pytest.mark.parametrize("combine", ["replace", "add", "mul", "min", "max"])
+def test_scatter_rows_at_every_remainder(combine):
+    rows = np.array([[3, -1], [0, 3], [3, 1]], np.int32)
+    compiled = Compiled(
+        lambda *xs: xs[0].graph.add(ops.Scatter(combine), *xs), (5, 2, Free(9)), (3, 2, 2, Free(9)), rows
+    )
+    for columns in range(18):
+        compiled.check((5, 2, columns), (3, 2, 2, columns), rows, tolerance=EXACT, peer=False)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "?"])
+def test_scatter_checks_every_index(dtype):
+    data, updates, rows, columns = noise((3, 4), dtype), noise((2, 2), dtype), np.array([[0], [-3]]), np.array([3, 1])
+    compiled = Compiled(lambda *xs: xs[0].graph.add(ops.Scatter(), *xs), data, updates, rows, columns)
+    compiled.check(data, updates, rows, columns, tolerance=EXACT, peer=False)
+    for wrong in (4, -5):
+        with pytest.raises(InputError, match=f"index {wrong} is out of range for an axis of length 4"):
+            compiled.run(data, updates, rows, np.array([0, wrong]))
