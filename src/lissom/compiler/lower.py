@@ -31,7 +31,8 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
     homes, views = _homes(nodes, results), dict(operands)
     for node in nodes:
         site.nodes = node.origin
-        inputs = [views.get(x) or views.setdefault(x, View.of(x.constant)) for x in node.inputs]  # type: ignore[arg-type]
+        views |= {x: View.of(x.constant) for x in node.inputs if x.constant is not None and x not in views}
+        inputs = [views[x] for x in node.inputs]
         outputs = [homes.get(x) or View.new(x.type) for x in node.outputs]
         if not all(view.size == 0 for view in outputs):
             outputs = _lower_node(site, node.op, inputs, outputs)
@@ -50,7 +51,11 @@ def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View])
     """Give the views that hold the results: `outputs`, unless the operands' memory can serve."""
     match op:
         case ops.Reshape():
-            return [inputs[0].reshape(op.shape) or pointwise.dense(site, inputs[0]).reshape(op.shape)]  # type: ignore[list-item]
+            if reshaped := inputs[0].reshape(op.shape):
+                return [reshaped]
+            whole = outputs[0] if outputs[0].is_dense else View.new(outputs[0].type)
+            pointwise.copy(site, inputs[0], whole.as_dense(inputs[0].shape))
+            return [whole]
         case ops.Transpose():
             return [inputs[0].transpose(op.perm)]
         case ops.Expand():
@@ -62,7 +67,7 @@ def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View])
             return [view]
         case ops.Concat():
             for part, place in zip(inputs, _places(outputs[0], op.axis, inputs), strict=True):
-                if part != place:
+                if part.expand(place.shape) != place:
                     pointwise.copy(site, part, place)
         case Fused():
             extras = (_vectorisable(site, view).expand(outputs[0].shape) for view in inputs[op.head_operands :])

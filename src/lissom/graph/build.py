@@ -18,8 +18,9 @@ from lissom.ir.padding import Padding, PaddingMode, Widths, no_widths
 from lissom.ir.types import replace_at
 from lissom.ops.reduce import Reduction
 
-# Exporters write the largest int32 or int64 for "to the end".
+# Exporters write the largest int32 or int64 for "to the end", or just some vast number.
 _ENDLESS = 2**31 - 1
+_VAST = 10**7
 
 
 def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
@@ -41,6 +42,8 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
             return default
         if isinstance(bound, int) and abs(bound) >= _ENDLESS:
             return high if bound > 0 else low
+        if isinstance(bound, int) and bound >= _VAST and checks.decide(bound, length, likely=True):
+            return high
         if checks.decide(bound, 0, likely=not dims.at_least(0, bound)):
             return dims.minimum(bound, high)
         return dims.maximum(bound + length, low)

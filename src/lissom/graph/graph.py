@@ -120,7 +120,9 @@ class Graph:
                 continue
             changed = True
             for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
-                self._replace(old, new)
+                # Lengths may be spelled differently, but only a literal 1 broadcasts.
+                same_ones = [length == 1 for length in new.shape] == [length == 1 for length in old.shape]
+                self._replace(old, new if same_ones else new.reshape(old.shape))
             absorbed = self._release(node)
             for new_node in self.nodes[first_new:]:
                 new_node.origin = tuple(dict.fromkeys(name for old in reversed(absorbed) for name in old.origin))

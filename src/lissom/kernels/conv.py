@@ -109,9 +109,7 @@ def _as_matrices(site: Site, w: View, groups: int) -> View:
     shape = (groups, w.shape[0] // groups, dims.product(w.shape[1:]))
     constant = w.constant
     flat = dense(site, w) if constant is None else View.of(constant.reshape(dims.static_shape(shape)))
-    matrices = flat.reshape(shape)
-    assert matrices is not None
-    return matrices.move_axis(1, 2)
+    return flat.as_dense(shape).move_axis(1, 2)
 
 
 def _depth(window: Window, pitches: Sequence[int]) -> Depth:

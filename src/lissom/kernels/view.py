@@ -118,10 +118,15 @@ class View:
         """Broadcast. Where the lengths differ and neither is 1, a guard has shown them to be equal."""
         return replace(self, shape=shape, strides=(0,) * (len(shape) - self.rank) + self.strides)
 
+    def as_dense(self, shape: Shape) -> View:
+        """A dense view's elements in another shape."""
+        assert self.is_dense
+        return replace(self, shape=shape, strides=dense_strides(shape))
+
     def reshape(self, shape: Shape) -> View | None:
         """The same elements in another shape, if strides can express that."""
         if self.is_dense:
-            return replace(self, shape=shape, strides=dense_strides(shape))
+            return self.as_dense(shape)
         (runs,) = collapse([self])
         pending, strides = list(zip(runs.shape, runs.strides, strict=True)), []
         covered: Dim = 1

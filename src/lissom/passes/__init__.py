@@ -10,8 +10,9 @@ from lissom.passes.borders import fold_padding
 from lissom.passes.channels import remove_dead_channels
 from lissom.passes.common import merge_duplicates
 from lissom.passes.fusion import fuse
-from lissom.passes.hoist import hoist, mix_before_enlarging
+from lissom.passes.hoist import hoist
 from lissom.passes.layout import channels_last
+from lissom.passes.linear import reorder_linear
 from lissom.passes.pools import simplify_pools
 from lissom.passes.recognise import recognise
 from lissom.passes.slices import slice_early
@@ -34,15 +35,15 @@ PORTABLE: list[Pass] = [
 
 def for_kernels(exact: bool) -> list[Pass]:
     """These suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
-    shortcuts: list[Pass] = [("mix before enlarging", mix_before_enlarging), ("dead channels", remove_dead_channels)]
+    shortcuts: list[Pass] = [("reorder linear", reorder_linear), ("dead channels", remove_dead_channels)]
     return [
         ("widen", partial(widen, exact=exact)),
         ("layout", channels_last),
         ("fold padding after layout", fold_padding),
         ("pools", simplify_pools),
         ("slice early", slice_early),
-        ("hoist", hoist),
         *([] if exact else shortcuts),
+        ("hoist", hoist),
         ("fold affine again", fold_affine),
     ]
 

@@ -18,19 +18,19 @@ def fold_affine(graph: Graph) -> None:
 
 @rules.on("sub")
 def subtraction_as_shift(result: Value, x: Value, shift: Value) -> Value | None:
-    layer = _layer_of(x)
+    layer = layer_of(x)
     return x + -shift if layer and _is_per_channel(shift, layer[0]) else None
 
 
 @rules.on("div")
 def division_as_scale(result: Value, x: Value, divisor: Value) -> Value | None:
-    layer = _layer_of(x)
+    layer = layer_of(x)
     return x * inverse if layer and _is_per_channel(divisor, layer[0]) and _is_finite(inverse := 1 / divisor) else None
 
 
 @rules.on("add")
 def merge_shifts(result: Value, *_: Value) -> Value | None:
-    if (parts := split_constant(result, "add")) and (layer := _layer_of(parts[0])):
+    if (parts := split_constant(result, "add")) and (layer := layer_of(parts[0])):
         product, bias = layer
         if bias is not None and _is_per_channel(parts[1], product):
             return product + (bias + parts[1])
@@ -39,7 +39,7 @@ def merge_shifts(result: Value, *_: Value) -> Value | None:
 
 @rules.on("mul")
 def scale_weights(result: Value, *_: Value) -> Value | None:
-    if not (parts := split_constant(result, "mul")) or not (layer := _layer_of(parts[0])):
+    if not (parts := split_constant(result, "mul")) or not (layer := layer_of(parts[0])):
         return None
     (product, bias), scale = layer, parts[1]
     if not _is_per_channel(scale, product) or product.op is None:
@@ -52,7 +52,7 @@ def scale_weights(result: Value, *_: Value) -> Value | None:
     return scaled if bias is None else scaled + bias * scale
 
 
-def _layer_of(value: Value) -> tuple[Value, Value | None] | None:
+def layer_of(value: Value) -> tuple[Value, Value | None] | None:
     """The product with constant weights, and the bias, that make up a value which nothing else needs."""
     product, bias = split_constant(value, "add") or (value, None)
     if not isinstance(product.op, ops.Conv | ops.ConvTranspose | ops.MatMul) or product.dtype not in (F32, F64):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from lissom import ops
 from lissom.graph import Graph, Node, Value
 from lissom.ops.fused import Formula, Fused, Literal, Term
+from lissom.passes.rules import is_stretched
 
 # A tile repeats its formula for every vector of sums, so long ones are slow to compile.
 MOST_TERMS = 64
@@ -28,7 +29,7 @@ def fuse(graph: Graph, can_inline: Callable[[Node], bool], can_lead: Callable[[N
     for node in reversed(graph.nodes):
         consumers = {groups.get(user) for x in node.outputs for user in x.uses}
         group = consumers.pop() if len(consumers) == 1 else None
-        if group and node.outputs[0].shape != group.nodes[0].output.shape:
+        if group and is_stretched(node.outputs[0], group.nodes[0].output):
             group = None
         if can_inline(node):
             most = MOST_TERMS_AFTER_HEAD if group and group.head else MOST_TERMS

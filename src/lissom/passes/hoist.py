@@ -7,23 +7,20 @@ import numpy as np
 from lissom import ops
 from lissom.graph import Graph, Value, build
 from lissom.ir import dims, dtypes
-from lissom.ir.dims import Dim
 from lissom.ir.types import inverse
 from lissom.passes.reshapes import matching_axes
 from lissom.passes.rules import Rules, is_private, primitive
 from lissom.passes.tidy import tidy
 
 rules = Rules()
-reordering_rules = Rules()
+
+# A constant may be repeated up to this many elements to fit another shape.
+MOST_REPEATED = 4096
 
 
 def hoist(graph: Graph) -> None:
     while graph.rewrite(rules.replacement):
         tidy(graph)
-
-
-def mix_before_enlarging(graph: Graph) -> None:
-    reordering_rules.apply(graph)
 
 
 @rules.on(ops.Pointwise)
@@ -51,17 +48,16 @@ def _unmoved(constant: Value, moved: Value, source: Value) -> Value | None:
     """A constant that broadcasts against `source` as this one does against `moved`."""
     if isinstance(moved.op, ops.Transpose):
         return constant.transpose(inverse(moved.op.perm))
-    shape: list[Dim] = [1] * source.rank
     groups = [] if constant.scalar is not None else matching_axes(source.shape, moved.shape)
     if groups is None:
         return None
-    for old, new in groups:
-        if all(constant.shape[axis] == moved.shape[axis] for axis in new):
-            for axis in old:
-                shape[axis] = source.shape[axis]
-        elif any(constant.shape[axis] != 1 for axis in new):
-            return None
-    return constant.reshape(shape)
+    varying = [(old, new) for old, new in groups if any(constant.shape[axis] != 1 for axis in new)]
+    full = [length if any(axis in new for _, new in varying) else 1 for axis, length in enumerate(moved.shape)]
+    shape = [length if any(axis in old for old, _ in varying) else 1 for axis, length in enumerate(source.shape)]
+    size = dims.product(full)
+    if not isinstance(size, int) or (size != constant.type.size and size > MOST_REPEATED):
+        return None
+    return constant.expand(full).reshape(shape)
 
 
 @rules.on(ops.MatMul)
@@ -102,18 +98,3 @@ def compute_on_table(result: Value, *operands: Value) -> Value | None:
         return None
     rows = (table if x is picked else x.reshape((1, *x.shape[index.rank :])) for x in operands)
     return build.gather(result.graph.add(result.op, *rows), index, 0)
-
-
-@reordering_rules.on(ops.Conv)
-def mix_channels_before_enlarging(result: Value, enlarged: Value, weights: Value) -> Value | None:
-    """Both are linear, and each leaves the other's axes alone."""
-    op, resize = result.op, enlarged.op
-    assert isinstance(op, ops.Conv)
-    if not isinstance(resize, ops.Resize) or not is_private(enlarged) or not dtypes.is_float(result.dtype):
-        return None
-    small = enlarged.operands[0]
-    is_spatial = all(0 < sampling.axis < small.rank - 1 for sampling in resize.samplings)
-    grows = dims.at_least(enlarged.type.size, 2 * small.type.size)
-    if not (op.channels_last and op.window == ops.Window.plain([1] * op.window.rank) and is_spatial and grows):
-        return None
-    return result.graph.add(resize, result.graph.add(op, small, weights))

@@ -149,9 +149,7 @@ def _cost_change(
     change = 0
     for x in entering:
         if isinstance(x.op, ops.Transpose):
-            change += cost(x, permute(x.op.perm, perm)) - cost(x, x.op.perm) * (
-                x.uses.keys() <= region.keys()
-            )
+            change += cost(x, permute(x.op.perm, perm)) - cost(x, x.op.perm) * (x.uses.keys() <= region.keys())
         else:
             change += cost(x, perm)
     for x in leaving:

@@ -23,7 +23,8 @@ def simplify_pools(graph: Graph) -> None:
 
 @rules.on(ops.Pool)
 def whole_image_is_reduction(result: Value, x: Value) -> Value | None:
-    assert isinstance(op := result.op, ops.Pool)
+    op = result.op
+    assert isinstance(op, ops.Pool)
     window = op.window
     is_whole = window.kernel == build.spatial_size(x, op.channels_last) == window.spans
     if not is_whole or window.border or window.pads != no_widths(window.rank):
@@ -33,7 +34,8 @@ def whole_image_is_reduction(result: Value, x: Value) -> Value | None:
 
 @rules.on(ops.Pool)
 def one_axis_at_a_time(result: Value, x: Value) -> Value | None:
-    assert isinstance(op := result.op, ops.Pool)
+    op = result.op
+    assert isinstance(op, ops.Pool)
     window, taps = op.window, dims.product(op.window.kernel)
     if op.kind != "max" or window.border or window.rank < 2 or 1 in window.kernel or set(window.strides) != {1}:
         return None

@@ -53,6 +53,11 @@ def is_private(value: Value) -> bool:
     return len(value.uses) == 1 and None not in value.uses
 
 
+def is_stretched(operand: Value, result: Value) -> bool:
+    """Whether a pointwise result repeats an operand's elements. Lengths other than 1 are equal, by a guard."""
+    return any(old == 1 and new != 1 for old, new in zip(operand.shape, result.shape, strict=True))
+
+
 def split_constant(value: Value, name: str) -> tuple[Value, Value] | None:
     """The variable and the constant operand of a commutative primitive."""
     if primitive(value) == name:

@@ -26,7 +26,8 @@ def slice_early(graph: Graph) -> None:
 
 @rules.on(ops.Slice)
 def slice_operands(result: Value, x: Value) -> Value | None:
-    assert isinstance(cut := result.op, ops.Slice)
+    cut = result.op
+    assert isinstance(cut, ops.Slice)
     every = enumerate(zip(cut.starts, cut.shape, cut.steps, strict=True))
     cuts = {axis: entry for axis, entry in every if entry != (0, x.shape[axis], 1)}
     if not is_private(x) or not cuts or any(step != 1 for _, _, step in cuts.values()):

@@ -1,0 +1,71 @@
+"""Cheaper orders of linear operators. They change the rounding. Channels must be last."""
+
+from __future__ import annotations
+
+from lissom import ops
+from lissom.graph import Graph, Value
+from lissom.ir import dims, dtypes
+from lissom.ir.padding import no_widths
+from lissom.passes.affine import layer_of
+from lissom.passes.rules import Rules, is_private
+
+rules = Rules()
+
+# So few output channels leave most of a vector empty.
+FEW_CHANNELS = 8
+
+
+def reorder_linear(graph: Graph) -> None:
+    rules.apply(graph)
+
+
+@rules.on(ops.Conv)
+def mix_before_enlarging(result: Value, enlarged: Value, weights: Value) -> Value | None:
+    """Each leaves the other's axes alone."""
+    if not isinstance(resize := enlarged.op, ops.Resize) or not is_private(enlarged) or not _only_mixes(result):
+        return None
+    small = enlarged.operands[0]
+    is_spatial = all(0 < sampling.axis < small.rank - 1 for sampling in resize.samplings)
+    if not is_spatial or not dims.at_least(enlarged.type.size, 2 * small.type.size) or result.op is None:
+        return None
+    return result.graph.add(resize, result.graph.add(result.op, small, weights))
+
+
+@rules.on(ops.Conv)
+def merge_layers(result: Value, middle: Value, weights: Value) -> Value | None:
+    """Two 1x1 convolutions with no activation between them, unless they are a bottleneck."""
+    layer = layer_of(middle)
+    if not layer or not _only_mixes(result) or not _only_mixes(layer[0]) or weights.constant is None:
+        return None
+    (x, first), bias = layer[0].operands, layer[1]
+    inputs, inner, outputs = dims.static_shape((x.shape[-1], middle.shape[-1], result.shape[-1]))
+    if inputs * outputs >= inner * (inputs + outputs) or result.op is None:
+        return None
+    merged = result.graph.add(result.op, x, weights @ first.reshape((inner, inputs)))
+    return (
+        merged
+        if bias is None
+        else merged + result.graph.add(result.op, bias.expand((*bias.shape[:-1], inner)), weights)
+    )
+
+
+@rules.on(ops.ConvTranspose)
+def all_phases_at_once(result: Value, x: Value, weights: Value) -> Value | None:
+    """Where the kernel's copies do not overlap, one product gives them all, to be shuffled into place."""
+    op = result.op
+    assert isinstance(op, ops.ConvTranspose)
+    window, rank, channels = op.window, op.window.rank, result.shape[-1]
+    tiles = window.kernel == window.spans == window.strides and window.pads == no_widths(rank)
+    if not tiles or op.groups != 1 or not op.channels_last or not dims.at_least(FEW_CHANNELS - 1, channels):
+        return None
+    filters = weights.move_axis(0, -2).reshape((dims.product(weights.shape[:-1]), *[1] * rank, weights.shape[-1]))
+    blocks = x.graph.add(ops.Conv(ops.Window.plain([1] * rank), channels_last=True), x, filters)
+    order = (0, *(axis for spatial in range(1, rank + 1) for axis in (spatial, spatial + rank)), 2 * rank + 1)
+    return blocks.reshape((*x.shape[:-1], *window.kernel, channels)).transpose(order).reshape(result.shape)
+
+
+def _only_mixes(value: Value) -> bool:
+    """Whether this comes from a plain 1x1 convolution."""
+    return dtypes.is_float(value.dtype) and value.op == ops.Conv(
+        ops.Window.plain([1] * (value.rank - 2)), channels_last=True
+    )

@@ -1,0 +1,186 @@
+"""Each rewrite happens where it should and nowhere else, and keeps the result."""
+
+import math
+
+import numpy as np
+import pytest
+
+from engine.harness import REARRANGED, Compiled, Machine, noise, weights
+from lissom import ops
+from lissom.graph import build, pointwise
+from lissom.ir.dtypes import F16, F32, I32
+from lissom.ir.padding import PaddingMode
+
+
+def steps(function, *inputs, tolerance=REARRANGED, **options):
+    """The plan as text, once its results are known to be right."""
+    compiled = Compiled(function, *inputs, **options)
+    compiled.check(*inputs, tolerance=tolerance, peer=False)
+    return [f"{step.kernel} {step.detail}" for step in compiled.plan.steps]
+
+
+def conv(x, w, pad=0, groups=1, last=True):
+    w = x.graph.constant(w, F32) if isinstance(w, np.ndarray) else w
+    kernel = w.shape[1:-1] if last else w.shape[2:]
+    window = ops.Window(kernel, (1, 1), (1, 1), ((pad, pad),) * 2)
+    return x.graph.add(ops.Conv(window, groups, channels_last=last), x, w)
+
+
+def relu(x):
+    return pointwise("relu", x)
+
+
+def erf_gate(x):
+    return pointwise("erf", x / math.sqrt(2)) + 1
+
+
+def tanh_gate(x):
+    return 1 + pointwise("tanh", (x + 0.044715 * pointwise("pow", x, 3)) * 0.7978846)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [
+        ("gelu", lambda x: x * erf_gate(x) * 0.5),
+        ("gelu", lambda x: (0.5 * x) * erf_gate(x)),
+        ("gelu", lambda x: x * (erf_gate(x) / 2)),
+        ("gelu_tanh", lambda x: 0.5 * x * tanh_gate(x)),
+        ("hard_swish", lambda x: x * pointwise("clip", x + 3, 0, 6) / 6),
+        ("hard_swish", lambda x: pointwise("clip", x * (1 / 6) + 0.5, 0, 1) * x),
+    ],
+)
+def test_activations_are_recognised_in_any_spelling(name, spelling):
+    assert steps(spelling, (50,), tolerance=1e-6) == [f"pointwise [50] {name}"]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        lambda x: x * erf_gate(x) * 0.501,
+        lambda x: x * (pointwise("erf", x / 1.4) + 1) * 0.5,
+        lambda x: x * pointwise("clip", x + 3, 0, 5) / 6,
+        lambda x: relu(x) * erf_gate(x) * 0.5,
+    ],
+)
+def test_near_misses_are_left_alone(spelling):
+    (step,) = steps(spelling, (50,), tolerance=1e-6)
+    assert "gelu" not in step
+    assert "swish" not in step
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_normalisation_is_one_step(centred):
+    def normalised(x):
+        deviation = x - build.reduce("mean", x, [-1]) if centred else x
+        spread = pointwise("sqrt", build.reduce("mean", pointwise("pow", deviation, 2), [-1]) + 1e-5)
+        return deviation / spread * weights(x, 20) + weights(x, 20)
+
+    assert steps(normalised, (3, 20)) == ["norm [3, 20] over [1] then mul add"]
+
+
+def test_batch_norm_folds_into_weights_and_bias():
+    def layer(x):
+        scale, mean, shift = (noise((6, 1, 1), seed=seed) for seed in range(3))
+        return (conv(x, weights(x, 6, 4, 1, 1), last=False) - mean) / (np.abs(scale) + 1) * scale + shift
+
+    (step,) = (step for step in steps(layer, (1, 4, 1, 1)) if "copy" not in step)
+    assert step.endswith("then add")
+
+
+def test_a_layer_that_is_needed_twice_keeps_its_weights():
+    def both(x):
+        product = x @ weights(x, 5, 7)
+        return product, product * noise((7,))
+
+    assert len(steps(both, (3, 5))) == 2
+
+
+@pytest.mark.parametrize("mode", list(PaddingMode))
+def test_padding_before_a_window_costs_no_step(mode):
+    def padded(x):
+        return conv(build.pad(x, ((0, 0), (1, 2), (2, 1), (0, 0)), mode, 0.5), weights(x, 4, 3, 3, 2), pad=1)
+
+    assert len(steps(padded, (1, 6, 5, 2))) == 1
+
+
+def test_only_the_rows_that_a_slice_keeps_are_computed():
+    def first_token(x):
+        normal = x.graph.add(ops.Norm((2,), 1e-5), x)
+        hidden = relu(normal @ weights(x, 16, 24)) @ weights(x, 24, 16) + normal
+        return hidden.narrow(1, 2, 1)
+
+    assert not any("37" in step for step in steps(first_token, (1, 37, 16)))
+
+
+def test_a_slice_does_not_cross_the_axis_of_a_softmax():
+    plan = steps(lambda x: x.graph.add(ops.Softmax(1), x).narrow(1, 2, 3), (4, 9))
+    assert plan[0] == "softmax [4, 9] over [1]"
+
+
+def bottleneck(x, pad_last):
+    """Of 32 channels, 0-7 are zero, 8-15 are constant, and the last layer ignores 16-23."""
+    expand, spread, project = noise((32, 1, 1, 4)), noise((32, 3, 3, 1)), noise((5, *(1 + 2 * pad_last,) * 2, 32))
+    bias = np.abs(noise((32,)))
+    expand[:8], spread[8:16], project[..., 16:24], bias[:8] = 0, 0, 0, 0
+    return conv(relu(conv(relu(conv(x, expand) + bias), spread, pad=1, groups=32) + bias), project, pad=pad_last)
+
+
+@pytest.mark.parametrize(("pad_last", "exact", "left"), [(0, False, 8), (1, False, 16), (0, True, 32)])
+def test_dead_channels_are_removed(pad_last, exact, left):
+    plan = steps(lambda x: bottleneck(x, pad_last), (1, 6, 6, 4), machine=Machine(exact=exact))
+    assert plan[1].startswith(f"depthwise [6, 6, {left}]")
+
+
+def test_a_constant_channel_is_not_constant_after_a_padded_window():
+    def layers(x):
+        expand = noise((16, 1, 1, 4))
+        expand[:8] = 0
+        return conv(conv(conv(x, expand) + 1, weights(x, 16, 3, 3, 1), pad=1, groups=16), weights(x, 3, 1, 1, 16))
+
+    assert steps(layers, (1, 5, 5, 4))[1].startswith("depthwise [5, 5, 16]")
+
+
+def test_a_one_hot_product_is_a_lookup_even_for_indices_that_match_nothing():
+    def embedded(x):
+        one_hot = pointwise("equal", x.unsqueeze(-1), np.arange(6)).cast(F32)
+        return pointwise("tanh", one_hot @ weights(one_hot, 6, 9) + noise((9,)))
+
+    plan = steps(embedded, np.array([[0, 5, 6, -1, 2, 2, 2**31 - 1, 3]], I32))
+    assert plan[-1] == "gather [7, 9] -> [1, 8, 9]"
+
+
+def test_channels_are_mixed_before_an_image_is_enlarged():
+    def enlarged(x):
+        samplings = tuple(ops.Sampling(axis, 8, 2, -1, 4) for axis in (1, 2))
+        return conv(x.graph.add(ops.Resize("linear", samplings), x), weights(x, 3, 1, 1, 5))
+
+    assert steps(enlarged, (1, 4, 4, 5))[0].startswith("conv 1x1 [16, 5]")
+
+
+@pytest.mark.parametrize(("inner", "count"), [(12, 1), (2, 2)])
+def test_linear_layers_merge_unless_they_are_a_bottleneck(inner, count):
+    def layers(x):
+        return conv(conv(x, weights(x, inner, 1, 1, 10)) + noise((inner,)), weights(x, 9, 1, 1, inner))
+
+    assert len(steps(layers, (1, 3, 3, 10))) == count
+
+
+def test_a_large_max_pool_takes_one_axis_at_a_time():
+    window = ops.Window((5, 7), (1, 1), (1, 2), ((2, 2), (6, 3)))
+    assert len(steps(lambda x: x.graph.add(ops.Pool(window, "max", channels_last=True), x), (2, 6, 9, 3))) == 2
+
+
+def test_concatenated_layers_write_in_place():
+    def joined(x):
+        return relu(build.concat([conv(x, weights(x, count, 3, 1, 1), last=False) for count in (4, 9)], 1))
+
+    plan = steps(lambda x: joined(x.transpose((0, 3, 1, 2))).transpose((0, 2, 3, 1)), (1, 5, 5, 3))
+    assert [step.split(" [")[0] for step in plan] == ["conv 1x1", "conv 1x1", "pointwise"]
+
+
+@pytest.mark.parametrize(("exact", "tolerance"), [(False, 2e-3), (True, 1e-3)])
+def test_half_floats_run_natively(exact, tolerance):
+    def layer(x):
+        return relu(x @ weights(x, 8, 8) + 1).transpose((1, 0)) * 0.5
+
+    steps(layer, (5, 8), dtype=F16, tolerance=tolerance, machine=Machine(exact=exact))
