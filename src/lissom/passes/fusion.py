@@ -29,7 +29,7 @@ def fuse(graph: Graph, can_inline: Callable[[Node], bool], can_lead: Callable[[N
     for node in reversed(graph.nodes):
         consumers = {groups.get(user) for x in node.outputs for user in x.uses}
         group = consumers.pop() if len(consumers) == 1 else None
-        if group and is_stretched(node.outputs[0], group.nodes[0].output):
+        if group and any(x.uses and is_stretched(x, group.nodes[0].output) for x in node.outputs):
             group = None
         if can_inline(node):
             most = MOST_TERMS_AFTER_HEAD if group and group.head else MOST_TERMS
