@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from lissom.cli import bench, inspect, run
+from lissom.cli import bench, check, inspect, run
 from lissom.cli.peers import PeerError
 from lissom.errors import LissomError
 from lissom.graph.printer import printable
@@ -21,6 +21,6 @@ class Commands(click.Group):
             raise click.ClickException("\n".join(map(printable, lines))) from None
 
 
-@click.group(cls=Commands, commands=[run.run, bench.bench, inspect.inspect])
+@click.group(cls=Commands, commands=[run.run, bench.bench, inspect.inspect, check.check])
 def main() -> None:
     """Compile ONNX and TFLite models for this processor, and run them."""

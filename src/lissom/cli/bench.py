@@ -15,11 +15,10 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.cli.agreement import TOLERANCE, worst_deviation
 from lissom.cli.containers import flatten
-from lissom.cli.inputs import feeds_for, read_arrays
+from lissom.cli.inputs import constant_feeds, feeds_for, read_arrays
 from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn, wait_until_idle
-from lissom.ir.dtypes import Array
 from lissom.model import Model
 from lissom.runtime.cores import thread_count
 
@@ -70,18 +69,12 @@ def bench(
         "threads": threads,
         "load_seconds": time.perf_counter() - start,
     }
-    peer_feeds = feeds | _constants(source, values) if peers else feeds
+    peer_feeds = feeds | constant_feeds(source, values) if peers else feeds
     runners, report["skipped"] = _load_peers(peers, Path(source), peer_feeds, threads)
     report["engines"] = _race({"lissom": (model.run, feeds)} | {n: (run, peer_feeds) for n, run in runners.items()})
     if profile:
         report["profile"] = _profile(model, feeds)
     (terminal.print_json if as_json else _show)(report)
-
-
-def _constants(source: str, values: Mapping[str, float]) -> dict[str, Array]:
-    """The --value options as feeds, which is how peers take them."""
-    declared = lissom.load(source).inputs if values else ()
-    return {x.name: np.array(values[x.name], x.dtype, ndmin=len(x.shape or ())) for x in declared if x.name in values}
 
 
 def _load_peers(

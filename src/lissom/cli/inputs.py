@@ -11,7 +11,7 @@ from lissom.cli import terminal
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
-from lissom.model import TensorInfo
+from lissom.model import TensorInfo, load
 
 SEED = 0
 IMAGE_SIDE = 224
@@ -33,6 +33,12 @@ def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Itera
         if made:
             error.add_note("The random inputs are guesses: choose sizes with --shape, or contents with -i or --value.")
         raise
+
+
+def constant_feeds(source: str, values: Mapping[str, float]) -> dict[str, Array]:
+    """The --value options as feeds, which is how peers take them."""
+    declared = load(source).inputs if values else ()
+    return {x.name: np.array(values[x.name], x.dtype, ndmin=len(x.shape or ())) for x in declared if x.name in values}
 
 
 def read_arrays(files: Mapping[str, str]) -> dict[str, Array]:

@@ -1,0 +1,130 @@
+"""`lissom check`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+import numpy as np
+
+import lissom
+from lissom.check import Fault, first_disputed, has_nan, locate, meaning, named_tensors, unoptimised
+from lissom.cli import options, terminal
+from lissom.cli.agreement import TOLERANCE, deviation, worst_deviation
+from lissom.cli.containers import flatten
+from lissom.cli.inputs import constant_feeds, feeds_for, read_arrays
+from lissom.cli.peers import PEERS, Peer, PeerError, Tensors, format_of
+from lissom.cli.terminal import Report, number
+from lissom.compiler import Options
+from lissom.feeds import unbox_results
+from lissom.formats.request import Request
+from lissom.graph import Graph
+from lissom.ir.dtypes import Array
+from lissom.runtime.cores import thread_count
+
+# Worst last. 1 and 2 are taken by bad input and bad usage.
+STATUS = {"agrees": 0, "inconclusive": 4, "differs": 3}
+BLAME = {
+    "pass": "The pass {culprit!r} changes its result.",
+    "kernel": "The passes keep its result; the kernel {culprit!r} does not.",
+    "model": "It gives NaN in plain NumPy too: look at the inputs and the weights.",
+    "meaning": "The compiled code agrees with plain NumPy; Lissom and {against} read the model differently.",
+}
+
+
+@click.command()
+@options.source
+@options.files
+@options.shapes
+@options.values
+@options.threads
+@options.layout
+@click.option("--against", type=click.Choice(["numpy", *PEERS]), default="numpy", help="What to compare with.")
+@options.as_json
+def check(
+    source: str,
+    files: dict[str, str],
+    shapes: dict[str, tuple[int, ...]],
+    values: dict[str, float],
+    threads: int | None,
+    layout: lissom.CpuLayout,
+    against: str,
+    as_json: bool,
+) -> None:
+    """Compare a compiled model with plain NumPy or another engine, and find what is to blame.
+
+    The exit status is 0 if the outputs agree, 3 if one differs, and 4 if one is constant and so proves nothing.
+    """
+    peer, given, threads = PEERS.get(against), read_arrays(files), thread_count(threads)
+    if peer and layout != lissom.CpuLayout.NO_CONVERSION_ON_CPU:
+        raise click.UsageError("--against cannot go with --layout: the other engine would not take the same inputs")
+    model = lissom.load(source, threads=threads, shapes=shapes, values=values, layout=layout)
+    with feeds_for(model.inputs, given) as feeds:
+        actual = flatten(model.run(feeds))
+    graph = unoptimised(source, Request(shapes, values), layout, feeds)
+    peer_feeds = feeds | constant_feeds(source, values) if peer else feeds
+    expected = flatten(
+        peer.load(Path(source), peer_feeds, threads)(peer_feeds) if peer else unbox_results(meaning(graph, feeds))
+    )
+
+    folded = {name for name, x in graph.outputs.items() if x.constant is not None}
+    outputs = [_compare(name, array, expected.get(name), name in folded) for name, array in actual.items()]
+    verdict = max((output["verdict"] for output in outputs), key=list(STATUS).index, default="inconclusive")
+    fault = locate(graph, feeds, Options(threads), _agree) if verdict == "differs" else None
+    if verdict == "differs" and peer and not fault:
+        theirs = {**expected, **_inner_tensors(peer, Path(source), graph, peer_feeds)}
+        fault = first_disputed(graph, feeds, theirs, _agree)
+    report = {
+        "random_inputs": [name for name in feeds if name not in given],
+        "against": against,
+        "verdict": verdict,
+        "outputs": outputs,
+        "fault": fault and asdict(fault),
+    }
+    (terminal.print_json if as_json else _show)(report)
+    raise click.exceptions.Exit(STATUS[verdict])
+
+
+def _agree(actual: Tensors, expected: Tensors) -> bool:
+    return worst_deviation(actual, expected) <= TOLERANCE
+
+
+def _compare(name: str, actual: Array, expected: Array | None, is_folded: bool) -> Report:
+    gap = math.inf if expected is None else deviation(actual, expected)
+    if gap > TOLERANCE:
+        verdict, remark = "differs", "NaN" if has_nan(actual) else ""
+    elif is_folded or (actual.size != 1 and np.all(actual == actual.ravel()[:1])):
+        verdict, remark = "inconclusive", "constant"
+    else:
+        verdict, remark = "agrees", ""
+    return {"name": name, "verdict": verdict, "deviation": gap, "remark": remark}
+
+
+def _inner_tensors(peer: Peer, path: Path, graph: Graph, feeds: Tensors) -> Tensors:
+    """The peer's results for every node, where it can be made to show them."""
+    if format_of(path) == "ONNX":
+        from lissom.formats.onnx.expose import write_with_outputs
+
+        with tempfile.TemporaryDirectory() as folder, contextlib.suppress(PeerError):
+            write_with_outputs(path, named_tensors(graph), exposed := Path(folder, "model.onnx"))
+            return peer.load(exposed, feeds, 1)(feeds)
+    return {}
+
+
+def _show(report: Report) -> None:
+    terminal.table(
+        ["Output", f">Deviation from {report['against']}", "Verdict", "Remark"],
+        ([x["name"], number(x["deviation"], ".2g"), x["verdict"], x["remark"]] for x in report["outputs"]),
+    )
+    if report["fault"]:
+        fault = Fault(**report["fault"])
+        terminal.line(f"The first node to diverge is {fault.node}.")
+        terminal.line(BLAME[fault.kind].format(culprit=fault.culprit, against=report["against"]))
+    elif report["verdict"] == "differs":
+        terminal.line("No single node is to blame.")
+    elif report["verdict"] == "inconclusive":
+        terminal.line("A constant output proves nothing: give real inputs with -i.")
