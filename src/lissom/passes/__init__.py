@@ -14,6 +14,7 @@ from lissom.passes.hoist import hoist
 from lissom.passes.layout import channels_last
 from lissom.passes.linear import reorder_linear
 from lissom.passes.pools import simplify_pools
+from lissom.passes.quantization import expand_quantization
 from lissom.passes.recognise import recognise
 from lissom.passes.slices import slice_early
 from lissom.passes.tidy import tidy
@@ -37,6 +38,7 @@ def for_kernels(exact: bool) -> list[Pass]:
     """These suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
     shortcuts: list[Pass] = [("reorder linear", reorder_linear), ("dead channels", remove_dead_channels)]
     return [
+        ("quantisation", expand_quantization),
         ("widen", partial(widen, exact=exact)),
         ("layout", channels_last),
         ("fold padding after layout", fold_padding),
