@@ -1,0 +1,26 @@
+"""A decoder with a key-value cache against ONNX Runtime: make zoo."""
+
+import pytest
+
+import lissom
+from benchmarks import zoo
+from benchmarks.greedy import DECODER, PROMPT, TOKENS, generate
+from lissom.cli.agreement import TOLERANCE, worst_deviation
+from lissom.cli.peers import PEERS
+from lissom.model import programs
+
+
+@pytest.fixture(scope="module")
+def peer():
+    return PEERS["onnxruntime"].load(zoo.path(DECODER), zoo.feeds(DECODER), threads=1)
+
+
+@pytest.mark.parametrize("prompts", [[PROMPT], [PROMPT, PROMPT[:4]]], ids=["one prompt", "padded batch"])
+def test_gives_the_peers_tokens_and_compiles_nothing_after_the_second(peer, prompts):
+    model, compiled = lissom.load(zoo.path(DECODER), fallback=False), []
+    ours, theirs = generate(model.run, prompts), generate(peer, prompts)
+    for (tokens, _, actual), (expected_tokens, _, expected) in zip(ours, theirs, strict=True):
+        assert tokens == expected_tokens
+        assert worst_deviation(actual, expected) <= TOLERANCE
+        compiled.append(set(programs(model)))
+    assert compiled[2:] == [compiled[1]] * (TOKENS - 2)
