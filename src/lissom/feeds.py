@@ -11,8 +11,7 @@ from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed
-
-_CONTIGUOUS_AND_ALIGNED = 0x101
+from lissom.runtime.memory import plain
 
 
 def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -55,7 +54,7 @@ def _checked(name: str, kind: TensorType, feed: Any) -> Array:
                 raise InputError(
                     f"input {name!r} must have shape {dims.show(kind.shape)}, not {dims.show(array.shape)}"
                 )
-    return array if array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED else array.copy()
+    return plain(array)
 
 
 def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:

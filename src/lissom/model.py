@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from lissom.graph.interpreter import GuardError
 from lissom.graph.structure import Unpinned
 from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
+from lissom.ir.guards import OpError
 from lissom.ir.types import TensorType
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.cores import thread_count
@@ -76,17 +77,17 @@ class Model:
         # The inputs whose values, and whose shapes, decide the structure of the graph.
         self._pinned_values: set[str] = set()
         self._pinned_shapes: set[str] = set()
-        self._initial_state: dict[str, Array] = {}
+        # What a stateful model's last call left. Whatever is missing here has its initial value.
+        self._state: dict[str, Array] = {}
         try:
             graph = graph_of(source, request, layout)
         except Unpinned as unpinned:
             self._pin(unpinned)
-            self._describe(unpinned.signature, unpinned.outputs, unpinned.symbols)
+            self._describe(unpinned.signature, unpinned.outputs, unpinned.symbols, unpinned.state)
         else:
-            self._initial_state = dict(graph.state)
             self._general = self._compile(graph)
-            self._describe(graph.signature, {name: x.type for name, x in graph.outputs.items()}, graph.symbols)
-        self.reset()
+            outputs = {name: x.type for name, x in graph.outputs.items()}
+            self._describe(graph.signature, outputs, graph.symbols, graph.state)
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Give every output, by name and in the file's order. The arrays are the caller's."""
@@ -109,19 +110,11 @@ class Model:
     def reset(self) -> None:
         """Put a stateful model back as it was loaded."""
         with self._lock:
-            self._state = {name: array.copy() for name, array in self._initial_state.items()}
+            self._state.clear()
 
     def _run(self, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
-        if not self._initial_state:
-            return self._dispatch(arrays, profile)
-        with self._lock:
-            results = self._dispatch(arrays | self._state, profile)
-            self._state = {name: results.pop(name) for name in self._state}
-            return results
-
-    def _dispatch(self, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
         try:
-            return _call(self._general or self._program_for(arrays, {}), arrays, profile)
+            return self._call(self._general or self._program_for(arrays, {}), arrays, profile)
         except GuardError as error:
             failure = error
         # The code assumed something about the sizes. Most often it is enough to know which of them are 1.
@@ -130,10 +123,25 @@ class Model:
             if not failure.can_recompile:
                 break
             try:
-                return _call(self._program_for(arrays, shapes), arrays, profile)
+                return self._call(self._program_for(arrays, shapes), arrays, profile)
             except GuardError as error:
                 failure = error
         raise InputError(f"{failure} (inputs: {_show_shapes(arrays)})") from None
+
+    def _call(
+        self, program: Program, arrays: Mapping[str, Array], profile: list[StepProfile] | None
+    ) -> dict[str, Array]:
+        plan = program.plan
+        if not plan.state:
+            return dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile), strict=True))
+        with self._lock:
+            given = {**plan.state, **self._state, **arrays}
+            try:
+                results = dict(zip(plan.outputs, program([given[name] for name in plan.inputs], profile), strict=True))
+            except OpError as error:
+                raise InputError(f"the model's state does not fit these inputs, so reset() it: {error}") from None
+            self._state |= {name: results.pop(name) for name in plan.state}
+            return results
 
     def _program_for(self, arrays: Mapping[str, Array], shapes: Shapes) -> Program:
         with self._lock:
@@ -184,29 +192,25 @@ class Model:
         inputs: Mapping[str, TensorType],
         outputs: Mapping[str, TensorType | None],
         declared: Mapping[str, str | None],
+        state: Container[str],
     ) -> None:
         def info(name: str, kind: TensorType | None) -> TensorInfo:
             if kind is None or type(kind) is not TensorType:
-                return TensorInfo(name, kind and kind.dtype, None)
+                return TensorInfo(name, kind.dtype if kind else None, None)
             shape = (
                 dim if isinstance(dim, int) else declared.get(dims.symbol_name(dim) or "") or str(dim)
                 for dim in kind.shape
             )
             return TensorInfo(name, kind.dtype, tuple(shape))
 
-        self._input_types = {name: kind for name, kind in inputs.items() if name not in self._initial_state}
+        self._input_types = {name: kind for name, kind in inputs.items() if name not in state}
         self.inputs = tuple(info(name, kind) for name, kind in self._input_types.items())
-        self.outputs = tuple(info(name, kind) for name, kind in outputs.items() if name not in self._initial_state)
+        self.outputs = tuple(info(name, kind) for name, kind in outputs.items() if name not in state)
 
 
 def programs(model: Model) -> list[Program]:
     """What has been compiled for a model."""
     return [*filter(None, [model._general]), *model._specialised.values()]
-
-
-def _call(program: Program, arrays: Mapping[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
-    plan = program.plan
-    return dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile), strict=True))
 
 
 def _show_shapes(arrays: Mapping[str, Array]) -> str:

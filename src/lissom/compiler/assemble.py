@@ -104,7 +104,16 @@ class _Assembler:
         _dump("asm", module.assembly)
         code = module.object_code() if any(isinstance(stage, NativeStage) for stage in self.stages) else b""
         stages = tuple(self.stages)
-        return Plan(code, self.weights.gather(), graph.signature, outputs, self.constants, stages, tuple(self.steps))
+        return Plan(
+            code,
+            self.weights.gather(),
+            graph.signature,
+            outputs,
+            graph.state,
+            self.constants,
+            stages,
+            tuple(self.steps),
+        )
 
     def _tensor(self, value: Value) -> int:
         number = self.tensors.setdefault(value, len(self.tensors))

@@ -29,7 +29,7 @@ class Unpinned(UnsupportedError):  # noqa: N818
         needs = [f"the value of {name!r}" for name in sorted(values)] + [f"the shape of {n!r}" for n in sorted(shapes)]
         super().__init__(f"{graph.checks.origin}: the model's structure depends on {' and '.join(needs)}")
         self.values, self.shapes = values, shapes
-        self.signature, self.symbols = graph.signature, graph.symbols
+        self.signature, self.symbols, self.state = graph.signature, graph.symbols, graph.state
         # The outputs as far as the file declares them; the reader fills this in.
         self.outputs: dict[str, TensorType | None] = {}
 

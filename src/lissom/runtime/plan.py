@@ -92,6 +92,8 @@ class Plan:
     # The inputs are the first tensors.
     inputs: dict[str, TensorType]
     outputs: dict[str, int]
+    # The initial values of the inputs that the outputs of the same names feed on the next call.
+    state: dict[str, Array]
     constants: dict[int, Array]
     stages: tuple[NativeStage | HostStage, ...]
     steps: tuple[Step, ...]

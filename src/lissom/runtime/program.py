@@ -105,15 +105,15 @@ class Program:
         finally:
             self._idle.append(workspace)
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        """As `run`, for any arrays: a subgraph gets whatever the turn before gave it."""
+    def __call__(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
+        """As `run`, for arrays that nobody has checked: those that a loop or a state carries over."""
         for array, kind in zip(arrays, self.plan.inputs.values(), strict=True):
             lengths = zip(array.shape, kind.shape, strict=False)
             if (array.dtype, array.ndim) != (kind.dtype, kind.rank) or any(
                 isinstance(m, int) and m != n for n, m in lengths
             ):
-                raise OpError(f"a subgraph that takes {kind} was given {array.dtype}{dims.show(array.shape)}")
-        return self.run([memory.plain(array) for array in arrays])
+                raise OpError(f"{array.dtype}{dims.show(array.shape)} was carried over where {kind} is needed")
+        return self.run([memory.plain(array) for array in arrays], profile)
 
     def _prepare_frame(self, stage: NativeStage, frame: _Frame, workspace: _Workspace, sizes: dict[str, int]) -> None:
         words, frame.sizes = frame.words, None
