@@ -76,15 +76,22 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
         / site.nominal(dims.product(blocks))
     )
     chunk = dims.ceildiv(panels.count, parts)
-    pitches = dims.static_shape(dense_strides((*staged_extent(window, block), channels)))
+    parted = _parted(window, block)
+    patches = _patches(window, parted)
+    patch, *pitches = dims.static_shape(dense_strides((patches, *staged_extent(parted, block), channels)))
+    depth = _depth(window, pitches) if patches == 1 else Depth(channels, ((patches, patch),))
 
     detail = f"{dims.show(x.shape[2:])} -> {dims.show(sink.shape[2:])} {window} groups={groups} {shape}"
     with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * panels.depth) as k:
         image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
         corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
-        staged = Tensor(k.scratch(x.dtype, pitches[0] * staged_extent(window, block)[0]), pitches)
-        origin = [start * stride for start, stride in zip(corner, window.strides, strict=True)]
-        Image(k, window, x, 0).stage(k.tensor(x)[image, group], origin, staged_extent(window, counts), x, staged)
+        scratch = Tensor(k.scratch(x.dtype, patches * patch), (patch, *pitches))
+        for number in k.loop(patches):
+            axes = zip(corner, window.strides, k.unravel(number, k.sizes(window.kernel)), window.dilations, strict=True)
+            origin = [start * stride + tap * dilation for start, stride, tap, dilation in axes]
+            source, extent = k.tensor(x)[image, group], staged_extent(parted, counts)
+            Image(k, window, x, 0).stage(source, origin, extent, x, scratch[number])
+        staged = scratch[0]
         out = sink.open(k)[image, group]
 
         def pixel(number: Index):  # type: ignore[no-untyped-def]
@@ -93,15 +100,28 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
             return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]].store
 
         packed, count = k.tensor(panels.view)[group].base, math.prod(counts)
-        panels.multiply(
-            site, k, packed, *k.share(panel_part, chunk, panels.count), count, pixel, _depth(window, pitches)
-        )
+        panels.multiply(site, k, packed, *k.share(panel_part, chunk, panels.count), count, pixel, depth)
 
 
 def staged_extent(window: Window, outputs: Sequence[Count]) -> list[Count]:
     """The input cells, along each axis, that a block of outputs reads."""
     spans = dims.static_shape(window.spans)
     return [(count - 1) * stride + span for count, stride, span in zip(outputs, window.strides, spans, strict=True)]
+
+
+def _parted(window: Window, block: Sequence[int]) -> Window:
+    """What is staged in one piece: the window or, if its gaps would be most of that, each tap by itself."""
+    tap = replace(window, kernel=(1,) * window.rank)
+    is_smaller = _staged_cells(window, tap, block) < _staged_cells(window, window, block)
+    return tap if is_smaller else window
+
+
+def _staged_cells(window: Window, part: Window, block: Sequence[int]) -> int:
+    return _patches(window, part) * math.prod(staged_extent(part, block))
+
+
+def _patches(window: Window, part: Window) -> int:
+    return dims.static(dims.product(window.kernel) // dims.product(part.kernel))
 
 
 def _as_matrices(site: Site, w: View, groups: int) -> View:
@@ -139,7 +159,7 @@ def _block(site: Site, window: Window, size: Shape, pixel_bytes: int, panels: Pa
     while True:
         block = [math.ceil(length / count) for length, count in zip(lengths, parts, strict=True)]
         blocks = math.prod(math.ceil(site.nominal(length) / each) for length, each in zip(size, block, strict=True))
-        fits = math.prod(staged_extent(window, block)) * pixel_bytes <= budget
+        fits = _staged_cells(window, _parted(window, block), block) * pixel_bytes <= budget
         if (fits and blocks * images >= ways) or math.prod(block) <= 2 * panels.shape.rows:
             return block
         # Long rows copy and store fastest, so the outer axes are cut first, until their halo gets heavy.
