@@ -15,6 +15,7 @@ PROT_NONE = 0
 POISON = 0xFF
 # Wide enough that a stray row, and not only a stray element, lands in it.
 FENCE = 16 * mmap.PAGESIZE
+MOST_BYTES = 1 << 30
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -28,6 +29,8 @@ class Fence(enum.Enum):
 
     def empty(self, shape, dtype=np.uint8):
         nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        if nbytes > MOST_BYTES:
+            raise MemoryError(f"a test wants {nbytes} bytes")
         room = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         block = mmap.mmap(-1, room + 2 * FENCE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         pages = np.frombuffer(block, np.uint8)

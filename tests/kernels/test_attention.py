@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from engine import strategies
 from engine.harness import TARGETS, Compiled, Free, Machine, noise
 from lissom import ops
 from lissom.graph import build, pointwise
@@ -68,3 +71,19 @@ def test_weights_that_are_an_output_are_not_fused_away():
         return attend(queries, keys, values, finish=lambda weights: kept.append(weights) or weights), kept[0]
 
     Compiled(both, *shapes(5, 6, 4, 4)).check(*shapes(5, 6, 4, 4), peer=False)
+
+
+@strategies.examples(12)
+@given(st.data(), strategies.each(strategies.sizes(2, 40), 4), st.sampled_from([1, 3]), strategies.machines)
+def test_any_sizes_with_shared_heads_and_a_bias(data, sizes, key_heads, machine):
+    count, length, depth, width = sizes
+    bias = tuple(data.draw(st.sampled_from([n, 1])) for n in (2, 3, count, length))
+    inputs = (2, count, 3, depth), (2, length, key_heads, depth), (2, length, key_heads, width), bias
+    fused(lambda q, k, v, b: attend(q, k, v, lambda scores: scores + b), *inputs, machine=machine).check(*inputs)
+
+
+@pytest.mark.parametrize("target", ["host", "narrow"])
+def test_empty_axes(target):
+    compiled = fused(attend, *shapes(None, None, None, None), machine=Machine(target))
+    for empty in range(4):
+        compiled.check(*shapes(*(0 if axis == empty else 9 for axis in range(4))), peer=False)

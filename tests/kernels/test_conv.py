@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from engine import harness
-from engine.harness import REARRANGED, Compiled, Free, Machine, weights
+from engine.harness import REARRANGED, ROUNDING, Compiled, Free, Machine, assert_close, noise, weights
 from engine.strategies import each, epilogues, examples, machines, sizes
 from engine.windows import Scene, borders, scenes
 from lissom import ops
@@ -92,6 +92,32 @@ def test_every_remainder_of_the_image(channels, groups, stride):
 def test_every_remainder_of_the_channels(channels):
     scene = Scene(SAME_3X3, 1, (2, channels), True)
     check(lambda x: (conv(scene, x, channels + 8), conv(scene, x, channels, channels)), scene.image(channels))
+
+
+@examples(8)
+@given(st.data(), each(st.integers(4, 30), 2), each(sizes(2, 20), 2), dense, machines)
+def test_wide_dilations(data, dilations, size, channels, machine):
+    (groups, inputs, outputs), border = channels, data.draw(st.none() | borders(2))
+    window = ops.Window(
+        (3, 3), data.draw(each(st.integers(1, 2), 2)), dilations, tuple((d, d) for d in dilations), border
+    )
+    scene = Scene(window, 1, size, True)
+    check(
+        lambda x: conv(scene, x, groups * outputs, groups),
+        scene.image(groups * inputs),
+        machine=machine,
+        peer=not border,
+    )
+
+
+def test_the_gaps_of_a_dilated_kernel_take_no_memory():
+    # With its gaps, a single window would be four terabytes.
+    scene = Scene(ops.Window((3, 3), (1, 1), (2**19, 2**19), ((2**19, 2**19),) * 2), 1, (4, 5), True)
+    filters, image = noise((2, 3, 3, 1)), noise(scene.image(1))
+    layer = Compiled(
+        lambda x: x.graph.add(ops.Conv(scene.window, channels_last=True), x, x.graph.constant(filters)), image
+    )
+    assert_close(*layer.run(image), image * filters[:, 1, 1, 0], ROUNDING)
 
 
 def leaves_something(scene):

@@ -3,8 +3,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from engine.harness import REARRANGED, TARGETS, Compiled, Free, Machine, weights
+from engine.strategies import each, epilogues, examples, machines, sizes, widths
+from engine.windows import borders
 from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.ir.padding import PaddingMode
@@ -64,3 +68,23 @@ def test_exact_keeps_a_nan_within_its_windows():
     image[0, 10, 10, 0] = np.nan
     (result,) = Compiled(layer((3, 3), 64), image, machine=Machine(exact=True)).run(image)
     assert np.isnan(result).any(-1).sum() == 9
+
+
+# Kernels, and a side that makes each worth transforming.
+SIDES = {(3, 3): 26, (5, 5): 26, (2, 2): 26, (1, 7): 26, (3, 1): 26, (4, 3): 26, (5,): 300, (3, 1, 3): 12}
+
+
+@examples(10)
+@given(st.data(), st.sampled_from(list(SIDES)), st.integers(33, 70), st.integers(33, 70), epilogues, machines)
+def test_any_kernel_on_a_slice_of_the_channels(data, kernel, inputs, outputs, epilogue, machine):
+    rank, ones = len(kernel), (1,) * len(kernel)
+    window = ops.Window(kernel, ones, ones, data.draw(widths(0, 4, rank)), data.draw(st.none() | borders(rank)))
+    image = data.draw(sizes(1, 2)), *data.draw(each(sizes(SIDES[kernel] // 2, SIDES[kernel]), rank)), inputs + 5
+
+    def conv(x):
+        filters = weights(x, outputs, *kernel, inputs)
+        return epilogue(x.graph.add(ops.Conv(window, channels_last=True), x.narrow(-1, 5, inputs), filters))
+
+    compiled = Compiled(conv, image, machine=machine)
+    assume("winograd" in [step.kernel for step in compiled.plan.steps])
+    compiled.check(image, tolerance=REARRANGED, peer=not window.border)
