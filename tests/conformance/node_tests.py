@@ -32,7 +32,7 @@ def cases():
 @cache
 def expected_failures():
     groups = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text())["failure"]
-    return {name: group["reason"] for group in groups for name in group["cases"]}
+    return {name: group for group in groups for name in group["cases"]}
 
 
 def run(case):

@@ -26,6 +26,9 @@ def outcome_of(case):
         return node_tests.run(case)
     except (AssertionError, LissomError):
         return Outcome.FAILED
+    except Exception as crash:
+        print(f"{case.name}: {crash!r}", flush=True)
+        return Outcome.FAILED
 
 
 def lowerings():
@@ -53,8 +56,8 @@ def operator_rows(outcomes):
 
 def failure_rows():
     by_reason = defaultdict(list)
-    for name, reason in node_tests.expected_failures().items():
-        by_reason[reason].append(name)
+    for name, failure in node_tests.expected_failures().items():
+        by_reason[failure["reason"]].append(name)
     for reason, names in by_reason.items():
         yield f"| `{names[0]}`{f' and {len(names) - 1} more' if names[1:] else ''} | {reason} |"
 

@@ -11,9 +11,11 @@ EVERY = 1 if os.environ.get("LISSOM_CONFORMANCE") == "all" else 23
 
 
 def marked(name):
-    reason = node_tests.expected_failures().get(name)
-    marks = [pytest.mark.xfail(reason=reason, raises=(AssertionError, LissomError), strict=True)] if reason else []
-    return pytest.param(name, marks=marks)
+    failure = node_tests.expected_failures().get(name)
+    if failure is None:
+        return name
+    errors, strict = (AssertionError, LissomError), not failure.get("by_chance")
+    return pytest.param(name, marks=pytest.mark.xfail(reason=failure["reason"], raises=errors, strict=strict))
 
 
 @pytest.mark.parametrize("name", [marked(name) for name in sorted(node_tests.cases())[::EVERY]])
