@@ -1,5 +1,8 @@
 """Operators whose results have sizes that depend on the data, and random ones."""
 
+import multiprocessing
+import os
+
 import numpy as np
 import pytest
 
@@ -59,3 +62,14 @@ def test_every_call_is_fresh_and_a_seed_repeats_the_sequence(seed):
 def test_two_draws_are_not_merged():
     proto = model("a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b)", "float[8] x")
     assert lissom.load(proto)(noise(8)).any()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_worker_draws_its_own_numbers():
+    draw = lissom.load(single_node("RandomUniform", shape=[8])[0], threads=1)
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    worker = context.Process(target=lambda: results.put(draw()))
+    worker.start()
+    assert not np.array_equal(results.get(timeout=30), draw())
+    worker.join()

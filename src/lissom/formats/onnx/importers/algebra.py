@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from lissom import ops
+from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.graph.einsum import einsum
 from lissom.graph.structure import ints_of
-from lissom.ir import dims
-from lissom.ir.dtypes import F32, F64
+from lissom.ir import dims, dtypes
 
 
 @importer("Einsum")
@@ -19,10 +19,10 @@ def einstein_sum(*operands: Value, equation: str) -> Value:
 @importer("Det")
 def determinant(x: Value, *, node: Context) -> Value:
     """Gaussian elimination with partial pivoting, a column at a time."""
-    node.require(x.rank >= 2, f"{x.type} has no determinant")
+    node.require(x.rank >= 2 and dtypes.is_float(x.dtype), f"{x.type} has no determinant")
     graph, count = node.graph, dims.product(x.shape[:-2])
     (order,) = ints_of(graph.sizes([graph.checks.equal(x.shape[-2], x.shape[-1], "a {} by {} matrix is not square")]))
-    rest = x.reshape((count, order, order)).cast(F64 if x.dtype == F64 else F32)
+    rest = widened(x.reshape((count, order, order)))
     result = build.full(graph, (count, 1, 1), 1, rest.dtype)
     for size in range(order, 0, -1):
         best = graph.add(ops.ArgReduce("max", 1), pointwise("abs", rest.narrow(2, 0, 1))).squeeze(2)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from lissom import ops
-from lissom.formats.onnx.importers.arithmetic import log1p
+from lissom.formats.onnx.importers.arithmetic import log1p, widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise
-from lissom.ir.dtypes import F32, F64, I64
+from lissom.ir.dtypes import I64
 
 LossReduction: TypeAlias = Literal["none", "sum", "mean"]
 
@@ -52,7 +52,7 @@ def softmax_cross_entropy(
     ignore_index: int | None = None,
     reduction: LossReduction = "mean",
 ) -> tuple[Value, Value]:
-    logs = _log_softmax(scores.cast(F64 if scores.dtype == F64 else F32)).cast(scores.dtype)
+    logs = _log_softmax(widened(scores)).cast(scores.dtype)
     loss = negative_log_likelihood(
         logs, target, class_weights, node=node, ignore_index=ignore_index, reduction=reduction
     )

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom import ops
+from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.importers.convolution import window_of
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise, sampling
 from lissom.graph.structure import dims_of
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
-from lissom.ir.dtypes import BOOL, F32, F64
+from lissom.ir.dtypes import BOOL
 from lissom.ir.padding import grown
 from lissom.ir.types import replace_at
 
@@ -68,7 +69,7 @@ def deform_conv(
         node.graph.checks.equal(given, needed, "the offsets have an axis of length {}, the output of {}")
 
     # Each group of channels that shares its offsets is sampled as an image of its own.
-    images, precise = batch * offset_group, F64 if x.dtype == F64 else F32
+    images, precise = batch * offset_group, widened(offsets).dtype
     shifts = build.unstack(offsets.cast(precise).reshape((images, *window.kernel, rank, *space)), 1 + rank, rank)
     axes = [
         sampling.taps((cells - before).cast(precise) + shift, "linear")
@@ -109,7 +110,7 @@ def local_response_norm(
 ) -> Value:
     node.require(x.rank >= 2 and size > 0, f"cannot normalise {x.type} over {size} channels")
     # To a pool, the channels are a line of pixels.
-    wide = x if x.dtype == F64 else x.cast(F32)
+    wide = widened(x)
     squares = (wide * wide).reshape((*x.shape[:2], dims.product(x.shape[2:])))
     window = ops.Window((size,), (1,), (1,), (((size - 1) // 2, size // 2),))
     means = node.graph.add(ops.Pool(window, "mean", window.pads, channels_last=True), squares)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom import ops
+from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build
-from lissom.ir.dtypes import F32, F64, I32, U8, DType
+from lissom.ir.dtypes import F32, I32, U8, DType
 
 
 @importer("RandomNormalLike")
@@ -52,7 +53,7 @@ def uniform(
 
 @importer("Bernoulli")
 def bernoulli(chance: Value, *, dtype: DType | None = None, seed: float | None = None) -> Value:
-    wide = chance if chance.dtype == F64 else chance.cast(F32)
+    wide = widened(chance)
     return (uniform_like(wide, seed=seed) < wide).cast(dtype or chance.dtype)
 
 

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from lissom import ops
+from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise, sampling
 from lissom.graph.sampling import Interpolation, Tap
@@ -152,4 +153,4 @@ def _largest(counts: Value) -> Dim:
 
 
 def _wide(x: Value) -> Value:
-    return x if x.dtype == F64 else x.cast(F32 if dtypes.is_float(x.dtype) or x.dtype.itemsize < 4 else F64)
+    return widened(x) if dtypes.is_float(x.dtype) else x.cast(F32 if x.dtype.itemsize < 4 else F64)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, fourier
 from lissom.graph.structure import constant_of, ints_of
+from lissom.ir import dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, F64, I64, DType
 
@@ -71,9 +73,10 @@ def mel_weight_matrix(
 
 
 def _signal(node: Context, x: Value) -> Value:
+    node.require(dtypes.is_float(x.dtype), f"a signal must be floats, not {x.dtype}")
     parts = _number(node, x.shape[-1])
     node.require(parts in (1, 2), f"a number has one part or two, not {parts}")
-    return x.reshape((*x.shape[:-1], parts)).cast(F64 if x.dtype == F64 else F32)
+    return widened(x.reshape((*x.shape[:-1], parts)))
 
 
 def _number(node: Context, size: Value | Dim) -> int:
