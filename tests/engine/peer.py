@@ -76,6 +76,8 @@ class _Model:
                 return self.add("AveragePool", x, count_include_pad=bool(op.counted), **_window(op.window))
             case ops.Pointwise(primitive="gelu_tanh"):
                 return self.add("Gelu", x, approximate="tanh")
+            case ops.Pointwise(primitive="fmod"):
+                return self.add("Mod", x, *others, fmod=1)
             case ops.Pointwise(primitive="clip"):
                 return self.add("Min", self.add("Max", x, others[0]), others[1])
             case ops.Pointwise(primitive="cast"):

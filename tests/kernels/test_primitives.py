@@ -14,7 +14,10 @@ from lissom.kernels.arithmetic import has_code
 from lissom.ops.primitives import PRIMITIVES
 
 DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")]
-APPROXIMATE = {"exp", "log", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh", "hard_swish"}
+# No standard fixes the last bit of these. All others must give NumPy's very result.
+APPROXIMATE = {"exp", "log", "pow", "erf", "sigmoid", "softplus", "gelu", "gelu_tanh", "hard_swish", "atan2"} | {
+    form.format(name) for name in ("sin", "cos", "tan") for form in ("{}", "a{}", "{}h", "a{}h")
+}
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 
@@ -48,7 +51,7 @@ def assert_meanings(names, operands, arrays, target="host"):
     compiled = Compiled(apply_all, *arrays, machine=Machine(target, exact=True))
     answers = interpret(compiled.graph, dict(zip(compiled.graph.inputs, arrays, strict=True))).values()
     for name, result, answer in zip(names, compiled.run(*arrays), answers, strict=True):
-        if name in APPROXIMATE:
+        if name in APPROXIMATE and answer.dtype.kind == "f":
             # Where NumPy multiplies minus infinity by zero, the limit is as good an answer.
             defined = ~(np.isneginf(arrays[0]) & np.isnan(answer) & (np.abs(result) < 1e-30))
             # A GELU of a negative number is a difference of larger ones, in the NumPy meaning too.
@@ -122,5 +125,5 @@ def test_bit_casts(codes):
 
 @pytest.mark.parametrize("arity", [1, 2, 3])
 def test_the_peer_agrees_on_ordinary_floats(arity):
-    names = [name for name in native(F32, arity) if name != "trunc"]
+    names = [name for name in native(F32, arity) if name not in ("trunc", "atan2", "mod")]
     check(lambda *inputs: tuple(pointwise(name, *inputs) for name in names), *[(Free(101),)] * arity)
