@@ -50,6 +50,7 @@ def load(
     values: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     layout: CpuLayout | int = CpuLayout.NO_CONVERSION_ON_CPU,
+    sparse: bool = True,
     exact: bool = False,
     fallback: bool = True,
 ) -> Model:
@@ -57,12 +58,12 @@ def load(
 
     `source` is a path, a file's bytes, an `onnx.ModelProto` or a `Graph`. `shapes` fixes the sizes of inputs,
     `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes the format of
-    image inputs and outputs. `exact` keeps to the plain arithmetic. With `fallback=False`, a model that needs ONNX's
-    reference evaluator is refused.
+    image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to the plain
+    arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
     """
     names = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
     request = Request(dict(shapes or {}), dict(values or {}), names)
-    options = Options(thread_count(threads), exact, fallback)
+    options = Options(thread_count(threads), exact, fallback, sparse)
     return Model(retained(source, request), request, cpu_layout(layout), options)
 
 

@@ -36,6 +36,7 @@ class Options:
     threads: int = 1
     exact: bool = False
     fallback: bool = True
+    sparse: bool = True
     target: Target = field(default_factory=host)
 
 
@@ -70,6 +71,8 @@ class _Assembler:
         self.graph, self.options = graph, options
         self.module, self.weights = Module(options.target), Weights()
         self.nominal_sizes = nominal_sizes(graph)
+        read = {x for node in graph.nodes for x in node.inputs}
+        self.weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
         self.tensors = {value: number for number, value in enumerate(graph.inputs.values())}
         self.constants: dict[int, Array] = {}
         self.known_symbols = set(dims.symbols(dim for kind in graph.signature.values() for dim in kind.shape))
@@ -141,7 +144,8 @@ class _Assembler:
         outside = (x for node in nodes for x in node.inputs if x.constant is None and x.producer not in inside)
         operands = {x: View.new(x.type, external=True) for x in outside}
         results = {x: View.new(x.type, external=True) for node in nodes for x in node.outputs if x.uses.keys() - inside}
-        site = Site(self.module, self.options.threads, self.options.exact, self.nominal_sizes)
+        threads, exact, sparse = self.options.threads, self.options.exact, self.options.sparse
+        site = Site(self.module, threads, exact, self.nominal_sizes, sparse and not exact, self.weight_bytes)
         lower.lower(site, nodes, operands, results)
 
         layout, first_step = FrameLayout(), len(self.steps)

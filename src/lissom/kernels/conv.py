@@ -12,18 +12,19 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from lissom.codegen import Index
+from lissom.codegen import Index, Pointer
 from lissom.ir import dims
 from lissom.ir.dims import Shape
 from lissom.ir.padding import no_widths
 from lissom.kernels.border import Image
 from lissom.kernels.kernel import Tensor
 from lissom.kernels.matmul import matmul
-from lissom.kernels.panels import Panels, pack, tile_for
+from lissom.kernels.panels import Packed
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
-from lissom.kernels.tile import Depth
+from lissom.kernels.sparse import pack_cheapest
+from lissom.kernels.tile import Depth, Store
 from lissom.kernels.view import View, dense_strides
 from lissom.ops import Conv, MatMul, Window
 
@@ -52,7 +53,7 @@ def pointwise_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
         x = x.narrow(axis, 0, sink.shape[axis], stride)
     if set(op.window.strides) != {1}:
         x = dense(site, x)
-    matmul(site, MatMul(), sink, x, _as_matrices(site, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
+    matmul(site, MatMul(), sink, x, as_matrices(site, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
 
 
 def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
@@ -64,25 +65,21 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     x = x.split_axis(-1, groups, channels).move_axis(-2, 1)
     sink = sink.map(lambda view: view.split_axis(-1, groups, outputs // groups).move_axis(-2, 1))
 
-    shape = tile_for(site, x.dtype, dims.product(size), outputs // groups)
-    panels = pack(site, _as_matrices(site, w, groups), shape)
+    panels = pack_cheapest(site, as_matrices(site, w, groups), channels, dims.product(size))
     images = site.nominal(batch * groups)
     block = _block(site, window, tuple(size), channels * x.dtype.itemsize, panels, images)
     blocks = [dims.ceildiv(length, each) for length, each in zip(size, block, strict=True)]
     # Each task stages its block anew, so panels are shared out only as far as threads need it.
-    parts = math.ceil(
-        min(site.ways(_cycles(site, panels, size) * images), 4 * site.threads)
-        / images
-        / site.nominal(dims.product(blocks))
-    )
+    ways = min(site.ways(panels.cycles(site, site.nominal(dims.product(size))) * images), 4 * site.threads)
+    parts = math.ceil(ways / images / site.nominal(dims.product(blocks)))
     chunk = dims.ceildiv(panels.count, parts)
     parted = _parted(window, block)
     patches = _patches(window, parted)
     patch, *pitches = dims.static_shape(dense_strides((patches, *staged_extent(parted, block), channels)))
     depth = _depth(window, pitches) if patches == 1 else Depth(channels, ((patches, patch),))
 
-    detail = f"{dims.show(x.shape[2:])} -> {dims.show(sink.shape[2:])} {window} groups={groups} {shape}"
-    with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * panels.depth) as k:
+    detail = f"{dims.show(x.shape[2:])} -> {dims.show(sink.shape[2:])} {window} groups={groups} {panels}"
+    with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])) as k:
         image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
         corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
         scratch = Tensor(k.scratch(x.dtype, patches * patch), (patch, *pitches))
@@ -94,13 +91,13 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
         staged = scratch[0]
         out = sink.open(k)[image, group]
 
-        def pixel(number: Index):  # type: ignore[no-untyped-def]
+        def pixel(number: Index) -> tuple[Pointer, Store]:
             within = k.unravel(number, counts)
             cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
             return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]].store
 
-        packed, count = k.tensor(panels.view)[group].base, math.prod(counts)
-        panels.multiply(site, k, packed, *k.share(panel_part, chunk, panels.count), count, pixel, depth)
+        first, count = k.share(panel_part, chunk, panels.count)
+        panels.multiply(site, k, [group], first, count, math.prod(counts), pixel, depth)
 
 
 def staged_extent(window: Window, outputs: Sequence[Count]) -> list[Count]:
@@ -124,7 +121,7 @@ def _patches(window: Window, part: Window) -> int:
     return dims.static(dims.product(window.kernel) // dims.product(part.kernel))
 
 
-def _as_matrices(site: Site, w: View, groups: int) -> View:
+def as_matrices(site: Site, w: View, groups: int) -> View:
     """Weights [outputs, *kernel, inputs] as [groups, taps * inputs, outputs per group]."""
     shape = (groups, w.shape[0] // groups, dims.product(w.shape[1:]))
     constant = w.constant
@@ -142,25 +139,23 @@ def _depth(window: Window, pitches: Sequence[int]) -> Depth:
     return Depth(length, tuple(loops))
 
 
-def _cycles(site: Site, panels: Panels, size: Sequence[dims.Dim]) -> float:
-    return panels.shape.cycles(site.nominal(dims.product(size)), site.nominal(panels.columns)) * site.nominal(
-        panels.depth
-    )
-
-
-def _block(site: Site, window: Window, size: Shape, pixel_bytes: int, panels: Panels, images: int) -> list[int]:
+def _block(site: Site, window: Window, size: Shape, pixel_bytes: int, panels: Packed, images: int) -> list[int]:
     """The outputs of one task, along each axis."""
     # A symbolic axis may turn out longer than is likely; scratch is cheap, and small blocks are slow.
     lengths = [length if isinstance(length, int) else max(2 * site.nominal(length), 32) for length in size]
-    streams_weights = panels.group(site) < site.nominal(panels.count)
+    streams_weights = panels.is_large(site)
     budget = site.target.l2_bytes // (2 if streams_weights else 4)
-    ways = 1 if streams_weights else min(site.ways(_cycles(site, panels, size) * images), 8 * site.threads)
+    ways = (
+        1
+        if streams_weights
+        else min(site.ways(panels.cycles(site, site.nominal(dims.product(size))) * images), 8 * site.threads)
+    )
     parts = [1] * len(size)
     while True:
         block = [math.ceil(length / count) for length, count in zip(lengths, parts, strict=True)]
         blocks = math.prod(math.ceil(site.nominal(length) / each) for length, each in zip(size, block, strict=True))
         fits = _staged_cells(window, _parted(window, block), block) * pixel_bytes <= budget
-        if (fits and blocks * images >= ways) or math.prod(block) <= 2 * panels.shape.rows:
+        if (fits and blocks * images >= ways) or math.prod(block) <= max(panels.height, 12):
             return block
         # Long rows copy and store fastest, so the outer axes are cut first, until their halo gets heavy.
         axis = next((a for a, each in enumerate(block) if each > 4), block.index(max(block)))

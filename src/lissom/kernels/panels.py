@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen import Index, Pointer
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import U8, Array, DType
@@ -15,11 +17,43 @@ from lissom.kernels import tile
 from lissom.kernels.kernel import Kernel
 from lissom.kernels.pointwise import copy
 from lissom.kernels.site import Site
-from lissom.kernels.tile import Depth, Prefetch, TileShape
+from lissom.kernels.tile import Depth, Prefetch, Store, TileShape
 from lissom.kernels.view import View
 
 # Gives a row's address, and what takes its results.
-Row = Callable[[Index], tuple[Pointer, Callable[[Span, Val], None]]]
+Row = Callable[[Index], tuple[Pointer, Store]]
+
+
+class Packed(Protocol):
+    """A packed matrix, dense or sparse: `count` panels of columns, which take `height` rows at a time."""
+
+    @property
+    def count(self) -> Dim: ...
+
+    @property
+    def height(self) -> int: ...
+
+    def cycles(self, site: Site, rows: int) -> float:
+        """The time to multiply this many rows by every panel."""
+
+    def is_large(self, site: Site) -> bool:
+        """Whether a task had best take many rows, to spread the cost of fetching the weights."""
+
+    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+        """The rows and the panels of one task."""
+
+    def multiply(
+        self,
+        site: Site,
+        k: Kernel,
+        which: Sequence[Index],
+        first: Index,
+        count: Index,
+        rows: Index,
+        row: Row,
+        depth: Depth,
+    ) -> None:
+        """Multiply `rows` rows by `count` panels from the `first` on. `which` picks one matrix of a batch."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +63,8 @@ class Panels:
     view: View
     shape: TileShape
     columns: Dim
+    # Why the matrix is held dense, if that was a choice.
+    reason: str = ""
 
     @property
     def count(self) -> Dim:
@@ -38,26 +74,49 @@ class Panels:
     def depth(self) -> Dim:
         return self.view.shape[-2]
 
-    def panel_bytes(self, site: Site) -> int:
-        return site.nominal(self.depth) * self.shape.columns * self.view.dtype.itemsize
+    @property
+    def height(self) -> int:
+        return self.shape.rows
 
-    def group(self, site: Site) -> int:
-        """How many panels a tile of rows passes before the next tile starts: as many as stay in the cache."""
-        count, size = site.nominal(self.count), self.panel_bytes(site)
-        if count * size <= site.target.l2_bytes // 4:
-            return count
-        fitting = max(site.target.l2_bytes // 8 // size, 1)
-        return max(group for group in range(1, fitting + 1) if count % group == 0 or not isinstance(self.count, int))
+    def __str__(self) -> str:
+        return f"{self.shape} {self.reason}".rstrip()
+
+    def cycles(self, site: Site, rows: int) -> float:
+        return self.shape.cycles(rows, site.nominal(self.columns)) * (site.nominal(self.depth) + 4)
+
+    def is_large(self, site: Site) -> bool:
+        return self._group(site) < site.nominal(self.count)
+
+    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+        row_chunk = self._row_chunk(site, rows, batch)
+        others = batch * site.nominal(dims.ceildiv(rows, row_chunk))
+        cycles = self.cycles(site, site.nominal(dims.minimum(row_chunk, rows))) / site.nominal(self.count)
+        if self.is_large(site):
+            group = self._group(site)
+            return row_chunk, group * site.chunk(dims.ceildiv(self.count, group), group * cycles, others)
+        return row_chunk, site.chunk(self.count, cycles, others) if others < site.threads else dims.maximum(
+            self.count, 1
+        )
 
     def multiply(
-        self, site: Site, k: Kernel, packed: Pointer, first: Index, count: Index, rows: Index, row: Row, depth: Depth
+        self,
+        site: Site,
+        k: Kernel,
+        which: Sequence[Index],
+        first: Index,
+        count: Index,
+        rows: Index,
+        row: Row,
+        depth: Depth,
     ) -> None:
-        """Multiply `rows` rows by `count` panels, from the `first` on, of the matrix at `packed`."""
-        shape, group = self.shape, self.group(site)
+        shape, group = self.shape, self._group(site)
+        packed = k.tensor(self.view)[which[len(which) - (self.view.rank - 3) :]].base
         size, pitch = k.size(self.depth * shape.columns), shape.columns * packed.dtype.itemsize
         pace = tile.prefetch_pace(k, pitch, (rows + shape.rows - 1) // shape.rows)
         # Weights come from far away, and only the first tile of rows would wait for them.
-        is_cold = self.view.buffer.data is not None and (group < site.nominal(self.count) or self.view.rank > 3)
+        is_cold = self.view.buffer.data is not None and (
+            self.is_large(site) or site.nominal(dims.product(self.view.shape[:-3])) > 1
+        )
         for offset in k.loop(count, step=group):
             start = first + offset
             length = group if isinstance(count, int) and count % group == 0 else k.minimum(group, count - offset)
@@ -70,6 +129,39 @@ class Panels:
                         k, addresses, depth, packed + panel * size, shape.columns, len(spans), prefetch
                     )
                     tile.store_tile(k, sums, spans, stores)
+
+    def _group(self, site: Site) -> int:
+        """How many panels a tile of rows passes before the next tile starts: as many as stay in the cache."""
+        count, size = site.nominal(self.count), site.nominal(self.depth) * self.shape.columns * self.view.dtype.itemsize
+        if count * size <= site.target.l2_bytes // 4:
+            return count
+        fitting = max(site.target.l2_bytes // 8 // size, 1)
+        return max(group for group in range(1, fitting + 1) if count % group == 0 or not isinstance(self.count, int))
+
+    def _row_chunk(self, site: Site, rows: Dim, batch: int) -> Dim:
+        """Few enough rows to stay in the cache while the weights pass, and to keep threads busy."""
+        shape, tiles = self.shape, dims.ceildiv(rows, self.height)
+        if self.is_large(site):
+            tile_bytes = site.nominal(self.depth) * shape.rows * self.view.dtype.itemsize
+            cached = max(site.target.l2_bytes // 2 // tile_bytes, 24)
+            chunk = dims.ceildiv(tiles, dims.maximum(dims.ceildiv(tiles, cached), 1))
+        else:
+            chunk = site.chunk(tiles, self.cycles(site, shape.rows), batch)
+        wanted = dims.maximum(chunk, 1) * shape.rows
+        if not isinstance(rows, int) or dims.static(wanted) >= rows:
+            return wanted
+        # Equal parts need one variant of the kernel fewer.
+        near = range(math.ceil(0.6 * dims.static(wanted)), int(1.3 * dims.static(wanted)) + 1)
+        even = [size for size in near if rows % size == 0]
+        return min(even, key=lambda size: shape.cycles(size, shape.columns) / size) if even else wanted
+
+
+def dense_cycles(site: Site, dtype: DType, rows: int, depth: int, columns: int) -> float:
+    """The time for a product with constant weights, fetching them included."""
+    arithmetic = tile.choose_tile(site.target, dtype, rows, columns).cycles(rows, columns)
+    fetching = columns * dtype.itemsize / site.weight_bytes_per_cycle
+    # The two overlap, but never quite.
+    return depth * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
 
 
 def tile_for(site: Site, dtype: DType, rows: Dim, columns: Dim) -> TileShape:
@@ -101,12 +193,3 @@ def packed_array(matrix: Array, width: int) -> Array:
     for panel, start in enumerate(range(0, columns, width)):
         packed[..., panel, :, : columns - start] = matrix[..., start : start + width]
     return packed
-
-
-def panel_chunk(site: Site, panels: Panels, cycles: float, among: Sequence[int]) -> Dim:
-    """How many panels one task should take, when each costs `cycles` and other axes already give `among` tasks."""
-    group = panels.group(site)
-    others = int(np.prod(among))
-    if group == site.nominal(panels.count):
-        return site.chunk(panels.count, cycles, others) if others < site.threads else dims.maximum(panels.count, 1)
-    return group * site.chunk(dims.ceildiv(panels.count, group), group * cycles, others)

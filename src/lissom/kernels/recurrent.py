@@ -136,11 +136,11 @@ class _Sequences:
     def _multiply(self, name: str, rows: Tensor, column: int = 0) -> None:
         """Leave the product in `sums`, from `column` on."""
         k, panels = self.k, self.panels[name]
-        packed, count, depth = k.pointer(panels.view), k.size(panels.count), Depth(k.size(panels.depth))
+        count, depth = k.size(panels.count), Depth(k.size(panels.depth))
         panels.multiply(
             self.site,
             k,
-            packed,
+            (),
             0,
             count,
             self.count,

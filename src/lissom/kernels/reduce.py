@@ -143,7 +143,7 @@ def reduce(site: Site, op: Reduce, sink: Sink, x: View) -> None:
 
 def softmax(site: Site, op: Softmax, sink: Sink, x: View) -> None:
     for sweep in sweeps(site, "softmax", sink, x, [op.axis], 10):
-        _softmax(sweep, op.log)
+        (_log_softmax if op.log else _softmax)(sweep)
 
 
 def norm(site: Site, op: Norm, sink: Sink, x: View) -> None:
@@ -151,7 +151,7 @@ def norm(site: Site, op: Norm, sink: Sink, x: View) -> None:
         _norm(sweep, op)
 
 
-def _softmax(sweep: Sweep, log: bool) -> None:
+def _softmax(sweep: Sweep) -> None:
     k = sweep.k
     # A NaN that this misses comes back through the sum.
     peak = sweep.fold(maths.at_least, -math.inf, sweep.load)
@@ -166,11 +166,25 @@ def _softmax(sweep: Sweep, log: bool) -> None:
         kept[indices].store(slot(span), value)
         return value
 
-    total = sweep.fold(operator.add, 0, exponential)
-    scale = maths.log(total) if log else 1.0 / total
+    scale = 1.0 / sweep.fold(operator.add, 0, exponential)
     for indices, span in sweep.cells():
-        result = sweep.load(indices, span) - peak - scale if log else kept[indices].load(slot(span)) * scale
-        sweep.out[indices].store(span, result)
+        sweep.out[indices].store(span, kept[indices].load(slot(span)) * scale)
+
+
+def _log_softmax(sweep: Sweep) -> None:
+    """The peak's own 1 is kept out of the sum, since a tiny log-probability would round to 0 beside it."""
+    peak = sweep.fold(maths.at_least, -math.inf, sweep.load)
+
+    def below_peak(indices: Sequence[Index], span: Span) -> Val:
+        value = sweep.load(indices, span)
+        return maths.exp_normal(value - peak) * (value < peak).to(peak.dtype)
+
+    peaks = sweep.fold(operator.add, 0, lambda indices, span: (sweep.load(indices, span) >= peak).to(peak.dtype))
+    rest = sweep.fold(operator.add, 0, below_peak) + (peaks - 1.0)
+    total = rest + 1.0
+    shift = maths.log(total) + (rest - (total - 1.0)) / total
+    for indices, span in sweep.cells():
+        sweep.out[indices].store(span, sweep.load(indices, span) - peak - shift)
 
 
 def _norm(sweep: Sweep, op: Norm) -> None:

@@ -44,6 +44,9 @@ class Site:
     threads: int
     exact: bool
     nominal_sizes: Mapping[str, int]
+    sparse: bool
+    # Of the whole model.
+    weight_bytes: int
     nodes: tuple[str, ...] = ()
     launches: list[Launch] = field(default_factory=list)
     dense_copies: dict[View, View] = field(default_factory=dict)
@@ -51,6 +54,11 @@ class Site:
     @property
     def target(self) -> Target:
         return self.module.target
+
+    @property
+    def weight_bytes_per_cycle(self) -> int:
+        """A small model's weights wait in the last cache between calls; a large one's come from main memory."""
+        return 16 if self.weight_bytes < 12 << 20 else 5
 
     def nominal(self, dim: Dim) -> int:
         """A likely value of a size. It may steer choices, but the code must be right for every value."""

@@ -22,6 +22,9 @@ PIPES, LATENCY, LOADS = 2, 4, 2
 MOST_ROWS = 8
 UNROLL = 4
 
+# Takes some of a row's results.
+Store = Callable[[Span, Val], None]
+
 
 @dataclass(frozen=True)
 class TileShape:
@@ -162,9 +165,7 @@ def column_panels(
         yield whole, [Span(first + v * lanes, k.minimum(left - v * lanes, lanes), lanes) for v in range(vectors)]
 
 
-def store_tile(
-    k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], stores: Sequence[Callable[[Span, Val], None]]
-) -> None:
+def store_tile(k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], stores: Sequence[Store]) -> None:
     """Hand each row of sums to its store, leaving out the vectors that hold no column."""
     if all(isinstance(span.count, int) for span in spans):
         for store, row in zip(stores, sums, strict=True):

@@ -16,12 +16,14 @@ from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, F32, U8, Array
 from lissom.kernels import tile
 from lissom.kernels.border import Image
+from lissom.kernels.conv import as_matrices
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.matmul import multiply_packed
-from lissom.kernels.panels import Panels, packed_array, tile_for
+from lissom.kernels.panels import Panels, dense_cycles, packed_array, tile_for
 from lissom.kernels.pointwise import dense
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
+from lissom.kernels.sparse import cheapest_cycles
 from lissom.kernels.tile import Depth, Prefetch, TileShape
 from lissom.kernels.toom_cook import SIZES, Transform
 from lissom.kernels.view import View
@@ -29,8 +31,6 @@ from lissom.ops import Conv, Window
 
 # More points than this in a tile cost more accuracy and registers than they are worth.
 MOST_POINTS = 36
-# Transformed weights are several times larger, and mostly come from main memory at about this rate.
-BYTES_PER_CYCLE = 5
 # Loading, transforming and storing one vector of one point.
 TRANSFORM_CYCLES = 3
 
@@ -43,24 +43,18 @@ def choose(site: Site, op: Conv, sink: Sink, w: View) -> tuple[Transform, ...] |
     outputs, *kernel, inputs = dims.static_shape(w.shape)
     size, lanes = [site.nominal(length) for length in sink.shape[1:-1]], site.target.lanes
 
-    def cycles(rows: int, points: int) -> float:
-        shape = tile.choose_tile(site.target, F32, rows, outputs)
-        arithmetic, fetching = shape.cycles(rows, outputs), outputs * F32.itemsize / BYTES_PER_CYCLE
-        # The two overlap, but never quite.
-        return points * inputs * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
-
     def transformed_cycles(transforms: Sequence[Transform]) -> float:
         points = math.prod(transform.size for transform in transforms)
         tiles = site.nominal(sink.shape[0]) * math.prod(
             math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True)
         )
         vectors = math.ceil(inputs / lanes) + math.ceil(outputs / lanes)
-        return cycles(tiles, points) + tiles * points * vectors * TRANSFORM_CYCLES
+        return dense_cycles(site, F32, tiles, points * inputs, outputs) + tiles * points * vectors * TRANSFORM_CYCLES
 
     axes = [[Transform(taps, n) for n in SIZES if n > taps] if taps > 1 else [Transform(1, 1)] for taps in kernel]
     options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
     best = min(options, key=transformed_cycles, default=None)
-    direct = cycles(site.nominal(sink.shape[0]) * math.prod(size), math.prod(kernel))
+    direct = cheapest_cycles(site, as_matrices(site, w, 1), inputs, dims.product(sink.shape[:-1]))
     return best if best and transformed_cycles(best) < 0.9 * direct and np.isfinite(weights).all() else None
 
 

@@ -80,8 +80,10 @@ class Softmax(Op):
 
     def evaluate(self, x: Array) -> Array:
         shifted = widened(x) - widened(x).max(self.axis, keepdims=True, initial=-np.inf)
-        total = np.exp(shifted).sum(self.axis, keepdims=True)
-        result: Array = shifted - np.log(total) if self.log else np.exp(shifted) / total
+        # The total less the peak's own 1, beside which a tiny log-probability would round to 0.
+        peaks = (shifted == 0).astype(shifted.dtype)
+        rest = (np.exp(shifted) - peaks).sum(self.axis, keepdims=True) + (peaks.sum(self.axis, keepdims=True) - 1)
+        result: Array = shifted - np.log1p(rest) if self.log else np.exp(shifted) / (1 + rest)
         return result.astype(x.dtype, copy=False)
 
     def permuted(self, perm: Perm) -> Op:

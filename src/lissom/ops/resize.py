@@ -92,7 +92,7 @@ class Resize(Op):
 
     def _filter(self, distance: Array) -> Array:
         if self.kind == "linear":
-            return np.maximum(1 - distance, 0)
+            return np.asarray(np.maximum(1 - distance, 0))
         a = self.cubic_coefficient
         near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
         far = ((distance - 5) * distance + 8) * distance * a - 4 * a

@@ -8,8 +8,9 @@ from lissom import ops
 from lissom.graph import Graph, Value, build
 from lissom.ir import dims, dtypes
 from lissom.ir.types import inverse
+from lissom.passes.affine import layer_of
 from lissom.passes.reshapes import matching_axes
-from lissom.passes.rules import Rules, is_private, primitive
+from lissom.passes.rules import Rules, is_private, is_stretched, primitive
 from lissom.passes.tidy import tidy
 
 rules = Rules()
@@ -58,6 +59,20 @@ def _unmoved(constant: Value, moved: Value, source: Value) -> Value | None:
     if not isinstance(size, int) or (size != constant.type.size and size > MOST_REPEATED):
         return None
     return constant.expand(full).reshape(shape)
+
+
+@rules.on(ops.Pointwise)
+def join_layer_across_reshape(result: Value, *operands: Value) -> Value | None:
+    """A residual can take a layer's shape for nothing, and then be added in its epilogue."""
+    if not result.op or any(layer_of(x) for x in operands):
+        return None
+    for moved in operands:
+        if isinstance(moved.op, ops.Reshape) and is_private(moved) and layer_of(source := moved.operands[0]):
+            if any(is_stretched(x, result) for x in operands):
+                return None
+            joined = result.graph.add(result.op, *(source if x is moved else x.reshape(source.shape) for x in operands))
+            return joined.reshape(result.shape)
+    return None
 
 
 @rules.on(ops.MatMul)

@@ -7,7 +7,7 @@ from lissom.graph import Graph, Value
 from lissom.ir import dims, dtypes
 from lissom.ir.padding import no_widths
 from lissom.passes.affine import layer_of
-from lissom.passes.rules import Rules, is_private
+from lissom.passes.rules import Rules, is_private, split_constant
 
 rules = Rules()
 
@@ -47,6 +47,26 @@ def merge_layers(result: Value, middle: Value, weights: Value) -> Value | None:
         if bias is None
         else merged + result.graph.add(result.op, bias.expand((*bias.shape[:-1], inner)), weights)
     )
+
+
+@rules.on(ops.MatMul)
+def scale_after_multiplying(result: Value, a: Value, b: Value) -> Value | None:
+    """There a scale is part of the epilogue, and not a pass over all the keys of a cache."""
+    if a.constant is not None or b.constant is not None or not dtypes.is_float(result.dtype):
+        return None
+    (a, first), (b, second) = _unscaled(a), _unscaled(b)
+    return None if first == second == 1 else (a @ b) * (first * second)
+
+
+def _unscaled(value: Value) -> tuple[Value, float]:
+    if not is_private(value):
+        return value, 1
+    if (parts := split_constant(value, "mul")) and (scale := parts[1].scalar) and 2**-10 < abs(scale) < 2**10:
+        return parts[0], scale
+    if isinstance(value.op, ops.Reshape | ops.Transpose):
+        inner, scale = _unscaled(value.operands[0])
+        return (value, 1) if scale == 1 else (value.graph.add(value.op, inner), scale)
+    return value, 1
 
 
 @rules.on(ops.ConvTranspose)

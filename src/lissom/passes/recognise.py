@@ -62,6 +62,21 @@ def normalisation(result: Value, a: Value, b: Value) -> Value | None:
     return None
 
 
+@rules.on("sub")
+def log_softmax(result: Value, shifted: Value, log_total: Value) -> Value | None:
+    """s - log(sum(exp(s))), where s is x - max(x)."""
+    if primitive(shifted) != "sub" or primitive(log_total) != "log":
+        return None
+    (x, peak), (total,) = shifted.operands, log_total.operands
+    if not isinstance(summing := total.op, ops.Reduce) or summing.kind != "sum" or len(summing.axes) != 1:
+        return None
+    if primitive(terms := total.operands[0]) != "exp" or terms.operands != (shifted,):
+        return None
+    if peak.op != ops.Reduce("max", summing.axes) or peak.operands != (x,):
+        return None
+    return x.graph.add(ops.Softmax(summing.axes[0], log=True), x)
+
+
 def _normalised(x: Value, spread: Value) -> Value | None:
     if primitive(spread) != "sqrt" or not (shifted := split_constant(spread.operands[0], "add")):
         return None

@@ -1,0 +1,286 @@
+"""Products with pruned weights.
+
+Vectors run across rows (tokens or pixels), so that each non-zero weight multiplies whole vectors. Tensors keep their
+layout: a block of inputs is transposed on its way into the first-level cache, and the sums on their way to the sink.
+That costs a few percent, and spares every other kernel a second layout.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lissom.codegen import Index, Pointer, Span, Target
+from lissom.codegen.lanes import transposed
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import F32, I64, Array
+from lissom.kernels.kernel import Kernel
+from lissom.kernels.panels import Packed, Row, dense_cycles, pack, tile_for
+from lissom.kernels.site import Site
+from lissom.kernels.sparse_format import GROUP, HEAD_WORDS, Stream, stream
+from lissom.kernels.tile import LATENCY, LOADS, PIPES, Depth
+from lissom.kernels.view import View
+
+# The sums of one column: enough to keep the multiply-add pipes full.
+MOST_VECTORS = PIPES * LATENCY
+# A longer block of depth overflows the first-level cache, but a column needs this many weights in it to be worth a visit.
+FEWEST_WEIGHTS = 4
+TRANSPOSE_CYCLES = 3
+MOST_DENSITY = 0.75
+# The estimates are rough, so a narrow lead is not trusted.
+WORTH_IT = 0.9
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """How a product of [rows, taps * channels] and [taps * channels, columns] is cut up."""
+
+    lanes: int
+    taps: int
+    channels: int
+    columns: int
+    density: float
+    # The vectors of rows that are multiplied at once.
+    vectors: int
+    # The places in a block of depth, and the columns in a chunk.
+    block: int
+    chunk: int
+
+    @classmethod
+    def plan(cls, target: Target, matrix: Array, channels: int, rows: int, ways: int = 1) -> Blocking:
+        """With at least `ways` pairs of a strip of rows and a chunk, if the matrix is large enough."""
+        (depth, columns), lanes = matrix.shape, target.lanes
+        density = np.count_nonzero(matrix) / matrix.size
+        strips = math.ceil(rows / (MOST_VECTORS * lanes))
+        vectors = math.ceil(rows / strips / lanes)
+        pitch_bytes = vectors * lanes * F32.itemsize
+        longest = max(target.l1_bytes * 3 // 4 // pitch_bytes, FEWEST_WEIGHTS / max(density, 1e-6))
+        longest = min(longest, (1 << 16) // (vectors * lanes) - 1)
+        places = depth // channels * math.ceil(channels / lanes)
+        block = lanes * math.ceil(places / math.ceil(places / max(longest // lanes, 1)))
+        chunks = max(math.ceil(columns * pitch_bytes / (target.l2_bytes * 3 // 8)), math.ceil(ways / strips))
+        chunk = lanes * math.ceil(columns / chunks / lanes)
+        return cls(lanes, depth // channels, channels, columns, density, vectors, block, chunk)
+
+    @property
+    def height(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def sources(self) -> Array:
+        """The first step of depth in each vector of inputs. A tap's last vector overlaps the one before, if need be."""
+        starts = np.minimum(np.arange(0, self.channels, self.lanes), self.channels - self.lanes)
+        return np.add.outer(np.arange(self.taps) * self.channels, starts).ravel()
+
+    @property
+    def places(self) -> Array:
+        """Where each step of depth stands among the vectors' lanes."""
+        places = np.empty(self.taps * self.channels, I64)
+        places[np.add.outer(self.sources, np.arange(self.lanes)).ravel()] = np.arange(len(self.sources) * self.lanes)
+        return places
+
+    def cycles(self, rows: int) -> float:
+        strips, depth = math.ceil(rows / self.height), len(self.sources) * self.lanes
+        vectors = math.ceil(rows / self.lanes) / strips
+        at_once = _columns_at_once(math.ceil(vectors))
+        each_weight = max((vectors + 1) / LOADS * 1.1, LATENCY / at_once, 1.5)
+        each_visit = 2 * vectors + 8 / at_once
+        weights, visits = self.density * self.taps * self.channels, math.ceil(depth / self.block)
+        moved = depth * math.ceil(self.columns / self.chunk) + self.columns
+        return strips * (
+            self.columns * (weights * each_weight + visits * each_visit) + moved * vectors * TRANSPOSE_CYCLES
+        )
+
+
+def pack_cheapest(site: Site, matrix: View, channels: Dim, rows: Dim) -> Packed:
+    """Pack [..., taps * channels, columns] in whichever form multiplies this many rows faster."""
+    costs = _costs(site, matrix, channels, rows)
+    if costs and costs[0] < WORTH_IT * costs[1]:
+        return SparsePanels.pack(site, _constant(matrix), dims.static(channels), rows, costs[0] / costs[1])
+    panels = pack(site, matrix, tile_for(site, matrix.dtype, rows, matrix.shape[-1]))
+    return replace(panels, reason=f"(dense; sparse would cost {costs[0] / costs[1]:.2f}x)") if costs else panels
+
+
+def cheapest_cycles(site: Site, matrix: View, channels: Dim, rows: Dim) -> float:
+    dense = dense_cycles(site, matrix.dtype, *map(site.nominal, (rows, *matrix.shape[-2:])))
+    return min(_costs(site, matrix, channels, rows) or [dense])
+
+
+def _costs(site: Site, matrix: View, channels: Dim, rows: Dim) -> tuple[float, float] | None:
+    """The cycles of a sparse and of a dense product, if the first is a candidate."""
+    if not site.sparse or matrix.dtype != F32 or matrix.size == 0 or dims.product(matrix.shape[:-2]) != 1:
+        return None
+    if matrix.constant is None or dims.static(channels) < site.target.lanes:
+        return None
+    weights, count = _constant(matrix), site.nominal(rows)
+    if np.count_nonzero(weights) > MOST_DENSITY * weights.size:
+        return None
+    plan = Blocking.plan(site.target, weights, dims.static(channels), _most_rows(rows))
+    return plan.cycles(count), dense_cycles(site, F32, count, *weights.shape)
+
+
+def _constant(matrix: View) -> Array:
+    array = matrix.constant
+    assert array is not None
+    return array.reshape(array.shape[-2:])
+
+
+def _most_rows(rows: Dim) -> int:
+    return max(rows, 1) if isinstance(rows, int) else 1 << 10
+
+
+def _columns_at_once(vectors: int) -> int:
+    return max(count for count in (1, 2, GROUP) if count == 1 or count * vectors <= MOST_VECTORS + 4 * (count < GROUP))
+
+
+@dataclass(frozen=True)
+class SparsePanels:
+    """A packed matrix with a chunk of columns for each panel."""
+
+    blocking: Blocking
+    stream: Stream
+    # Its estimated time over that of the dense product.
+    cost: float
+
+    @classmethod
+    def pack(cls, site: Site, matrix: Array, channels: int, rows: Dim, cost: float) -> SparsePanels:
+        plan = Blocking.plan(site.target, matrix, channels, _most_rows(rows))
+        strips, wanted = (
+            math.ceil(site.nominal(rows) / plan.height),
+            min(site.ways(plan.cycles(site.nominal(rows))), site.threads),
+        )
+        # Each chunk transposes the inputs anew, so there are only more when threads would otherwise wait.
+        if strips < 4 * wanted and strips % wanted:
+            plan = Blocking.plan(
+                site.target, matrix, channels, _most_rows(rows), wanted * math.ceil(_most_rows(rows) / plan.height)
+            )
+        return cls(plan, stream(matrix, plan.places, plan.block, plan.chunk, plan.height), cost)
+
+    @property
+    def count(self) -> int:
+        return len(self.stream.starts)
+
+    @property
+    def height(self) -> int:
+        return self.blocking.height
+
+    def __str__(self) -> str:
+        return f"strip {self.height} (sparse; {1 - self.blocking.density:.0%} zeros cost {self.cost:.2f}x)"
+
+    def cycles(self, site: Site, rows: int) -> float:
+        return self.blocking.cycles(rows)
+
+    def is_large(self, site: Site) -> bool:
+        return False
+
+    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+        return self.height, 1
+
+    def multiply(
+        self,
+        site: Site,
+        k: Kernel,
+        which: Sequence[Index],
+        first: Index,
+        count: Index,
+        rows: Index,
+        row: Row,
+        depth: Depth,
+    ) -> None:
+        plan = self.blocking
+        strip = _Strip(k, plan, self.stream, depth)
+        strips = (rows + plan.height - 1) // plan.height
+        vectors = (rows + plan.lanes - 1) // plan.lanes
+        each = (vectors + strips - 1) // strips
+        for top in k.loop(vectors, step=each):
+            present = each if isinstance(vectors, int) and vectors % each == 0 else k.minimum(each, vectors - top)
+            is_known = isinstance(vectors, int) and isinstance(each, int)
+            choices = {each, vectors % each or each} if is_known else range(1, plan.vectors + 1)
+            for chunk in k.loop(first + count, first):
+                strip.run(chunk, lambda i: row(k.minimum(top * plan.lanes + i, rows - 1)), present, choices)
+
+
+class _Strip:
+    """A few vectors of rows on their way through one chunk."""
+
+    def __init__(self, k: Kernel, plan: Blocking, packed: Stream, depth: Depth) -> None:
+        self.k, self.plan, self.blocks = k, plan, packed.heads.shape[1]
+        self.heads, self.starts, self.weights, self.offsets = (
+            k.pointer(View.of(array)) for array in (packed.heads, packed.starts, packed.weights, packed.offsets)
+        )
+        counts, strides = ([loop[i] for loop in depth.loops] for i in range(2))
+        *taps, within = np.unravel_index(plan.sources, (*counts, dims.static(depth.length)))  # type: ignore[arg-type]
+        self.sources = k.pointer(View.of(sum(map(np.multiply, taps, strides), within).astype(I64)))
+        self.addresses = k.scratch(I64, plan.height)
+        self.inputs, self.sums = (k.scratch(F32, rows * plan.height) for rows in (plan.block + 1, plan.chunk))
+        self.zeros = self.inputs + plan.block * plan.height
+
+    def run(self, chunk: Index, row: Row, vectors: Index, choices: Collection[Index]) -> None:
+        """`vectors` is one of `choices`."""
+        k, plan = self.k, self.plan
+        for i in k.loop(vectors * plan.lanes):
+            (self.addresses + i).point_to(row(i)[0])
+        for span in k.spans(plan.height):
+            self.zeros.store(span, k.constant(0, F32))
+        entry = k.variable(self.starts[chunk])
+        for block in k.loop(self.blocks):
+            self._load_block(block, vectors)
+            heads = self.heads + (chunk * self.blocks + block) * (plan.chunk // GROUP * HEAD_WORDS)
+            for choice in (count for count in range(1, plan.vectors + 1) if count in choices):
+                for _ in k.provided(len(choices) == 1 or k.lift(vectors).equals(choice)):
+                    for group in k.loop(plan.chunk // GROUP):
+                        entry.value = self._multiply_group(heads + group * HEAD_WORDS, entry.value, choice, block)
+        self._store(chunk, row, vectors)
+
+    def _load_block(self, block: Index, vectors: Index) -> None:
+        k, plan, lanes = self.k, self.plan, self.plan.lanes
+        first, count = k.share(block, plan.block // lanes, len(plan.sources))
+        for v in k.loop(vectors):
+            rows = [(self.addresses + v * lanes + lane).follow(F32) for lane in range(lanes)]
+            for square in k.loop(count):
+                source = self.sources[first + square]
+                for lane, vector in enumerate(transposed([row.vector(source, lanes) for row in rows])):
+                    self.inputs.store(Span.whole((square * lanes + lane) * plan.height + v * lanes, lanes), vector)
+
+    def _multiply_group(self, head: Pointer, entry: Index, vectors: int, block: Index) -> Index:
+        """Give the next group's first entry."""
+        k, lanes, at_once = self.k, self.plan.lanes, _columns_at_once(vectors)
+        end, spans = entry + head[0].to(I64) * GROUP, [Span.whole(v * lanes, lanes) for v in range(vectors)]
+        for first in k.loop(GROUP, step=at_once):
+            columns = [self.sums + head[1 + first + i].to(I64) * self.plan.height for i in range(at_once)]
+            starts = [column.unless(block < 1, self.zeros) for column in columns]
+            sums = [[k.variable(start.load(span)) for span in spans] for start in starts]
+            for step in k.loop(end, entry + first, GROUP):
+                for i, totals in enumerate(sums):
+                    weight, inputs = self.weights[step + i], self.inputs + self.offsets[step + i].to(I64)
+                    for total, span in zip(totals, spans, strict=True):
+                        total.add_product(inputs.load(span), weight)
+            for column, totals in zip(columns, sums, strict=True):
+                for total, span in zip(totals, spans, strict=True):
+                    column.store(span, total.value)
+        return end
+
+    def _store(self, chunk: Index, row: Row, vectors: Index) -> None:
+        k, plan, lanes = self.k, self.plan, self.plan.lanes
+        first, count = k.share(chunk, plan.chunk, plan.columns)
+        for v in k.loop(vectors):
+            stores = [row(v * lanes + lane)[1] for lane in range(lanes)]
+            for span in _spans(k, count, plan.columns):
+                columns = [
+                    self.sums.vector((span.start + lane) * plan.height + v * lanes, lanes) for lane in range(lanes)
+                ]
+                for store, vector in zip(stores, transposed(columns), strict=True):
+                    store(span.at(first + span.start), vector)
+
+
+def _spans(k: Kernel, count: Index, total: int) -> Iterator[Span]:
+    """Cover part of `total` columns. Only the last part can leave a remainder, and then it is the total's."""
+    left = total % k.lanes
+    for start in k.loop(count - k.lanes + 1, step=k.lanes):
+        yield Span.whole(start, k.lanes)
+    for _ in k.provided(left > 0 and count % k.lanes > 0):
+        yield Span(count - left, left, k.lanes)
