@@ -9,10 +9,12 @@ __all__ = [
     "CpuLayout",
     "Graph",
     "InputError",
+    "Layout",
     "LissomError",
     "ModelError",
     "Padding2D",
     "PaddingMode",
+    "Tensor",
     "UnsupportedError",
     "convert_layout",
     "load",
@@ -24,8 +26,10 @@ __all__ = [
 _HOMES = {
     "CpuLayout": "passes.layout",
     "Graph": "builder",
+    "Layout": "tensor",
     "Padding2D": "ir.padding",
     "PaddingMode": "ir.padding",
+    "Tensor": "tensor",
     "convert_layout": "sources",
     "load": "model",
     "pad": "arrays",
@@ -39,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from lissom.model import load
     from lissom.passes.layout import CpuLayout
     from lissom.sources import convert_layout, read
+    from lissom.tensor import Layout, Tensor
 else:
 
     def __getattr__(name: str) -> object:

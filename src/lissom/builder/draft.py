@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,9 +21,12 @@ from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, DType
 from lissom.ir.guards import OpError
 from lissom.ir.padding import whole_number
+from lissom.tensor import Layout, Tensor
+from lissom.tensor.storage import Storage
 
 # A number, or the name of a size that is only known at run time.
 Size: TypeAlias = int | str
+MOST_DENSIFIED_BYTES = 1 << 31
 
 
 class Draft:
@@ -59,6 +64,8 @@ class Draft:
 
     def constant(self, data: ArrayLike, dtype: DType | None) -> Value:
         """A copy of `data`. Floats may be rounded to fit `dtype`; nothing else may change."""
+        if is_sparse(data) and math.prod(data.shape) * (dtype or data.dtype).itemsize > MOST_DENSIFIED_BYTES:
+            raise OpError(f"{data} is too large to make dense; only a matrix product keeps it sparse")
         try:
             given = np.asarray(data)
         except ValueError as error:
@@ -66,13 +73,18 @@ class Draft:
         if not _is_numeric(given.dtype):
             raise OpError(f"a constant must hold real numbers or bools, not {given.dtype}")
         if dtype is None:
-            is_plain = not isinstance(data, np.ndarray | np.generic)
+            is_plain = not isinstance(data, np.ndarray | np.generic | Tensor)
             dtype = F32 if is_plain and given.dtype.kind == "f" else given.dtype.newbyteorder("=")
         with np.errstate(all="ignore"):
             array = given.astype(dtype, order="C")
         if not dtypes.is_float(dtype) and not np.array_equal(array, given):
             raise OpError(f"{dtype} cannot hold {given if given.size == 1 else 'these values'}; cast the tensor first")
         return self.graph.constant(array)
+
+    def sparse_constant(self, tensor: Tensor, dtype: DType | None) -> Storage:
+        """A copy of a sparse tensor, with its values cast as by `constant`."""
+        entries = tensor._storage.converted(Layout.SPARSE_COO)
+        return replace(entries, values=np.asarray(self.constant(entries.values, dtype).constant))
 
     def size(self, dim: Dim) -> Size:
         if isinstance(dim, int):
@@ -92,6 +104,10 @@ class Draft:
         for symbol, declared in self.graph.symbols.items():
             if (dim := dims.symbol(symbol)) not in self._sizes.values():
                 self._sizes[f"?{symbol}" if declared is None or declared in self._sizes else declared] = dim
+
+
+def is_sparse(data: object) -> TypeGuard[Tensor]:
+    return isinstance(data, Tensor) and data.layout is not Layout.STRIDED
 
 
 def element_type(dtype: DTypeLike) -> DType:

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from lissom import graph as core
 from lissom import ops
 from lissom.builder import windows
-from lissom.builder.draft import Draft, Size, element_type, integer, listed
-from lissom.builder.tensor import Axes, GraphTensor, Operand, elementwise, matmul, values_of
+from lissom.builder.draft import Draft, Size, element_type, integer, is_sparse, listed
+from lissom.builder.tensor import Axes, GraphTensor, Operand, SparseConstant, elementwise, matmul, values_of
 from lissom.builder.windows import ImagePadding, Sliding, is_channels_last
 from lissom.graph import Value, build
 from lissom.graph.printer import show_graph
 from lissom.ir.guards import OpError
 from lissom.ir.padding import IntOrPair, Mode, Padding2D, Pads, fill_value, pad_widths, padding_mode
+from lissom.tensor import Tensor
 
 
 def _function(primitive: str) -> Callable[[Graph, Operand], GraphTensor]:
@@ -61,7 +62,10 @@ class Graph:
     def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> GraphTensor:
         """A copy of `data`. An array keeps its dtype; Python's floats become float32."""
         with self._draft.step("constant"):
-            return self._handle(self._draft.constant(data, None if dtype is None else element_type(dtype)))
+            wanted = None if dtype is None else element_type(dtype)
+            if is_sparse(data):
+                return SparseConstant(self._draft, Tensor(self._draft.sparse_constant(data, wanted)))
+            return self._handle(self._draft.constant(data, wanted))
 
     def output(self, name: str | GraphTensor, tensor: Operand | None = None) -> None:
         """Declare an output, as `output("y", y)`, `output(y, "y")` or `output(y)`."""

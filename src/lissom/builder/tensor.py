@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from lissom.builder.draft import Draft, Size, element_type, integer, listed
+from lissom.builder.draft import Draft, Size, element_type, integer, is_sparse, listed
 from lissom.errors import ModelError
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import DType
 from lissom.ir.guards import OpError
 from lissom.ops.reduce import Reduction
+from lissom.tensor import Tensor
+from lissom.tensor.products import add_product
 
 Operand: TypeAlias = "GraphTensor | ArrayLike"
 Axes: TypeAlias = int | Sequence[int] | None
@@ -149,6 +152,33 @@ class GraphTensor:
             return self._beside(build.reduce(kind, x, axes, keepdims))
 
 
+class SparseConstant(GraphTensor):
+    """A constant that stays sparse in matrix products, and is made dense only once something else reads it."""
+
+    def __init__(self, draft: Draft, tensor: Tensor) -> None:
+        self._draft, self._tensor = draft, tensor
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return self._tensor.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._tensor.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def transpose(self, *axes: int | Sequence[int]) -> GraphTensor:
+        swaps = not axes or _unpacked(axes) in ([1, 0], [-1, -2])
+        return SparseConstant(self._draft, self._tensor.T) if swaps else super().transpose(*axes)
+
+    @cached_property
+    def _value(self) -> Value:  # type: ignore[override]
+        return self._draft.constant(self._tensor, None)
+
+
 def values_of(draft: Draft, *operands: Operand) -> list[Value]:
     """Numbers and arrays become constants with the dtype of the first tensor, or else of the first of them."""
     dtype = next((x.dtype for x in operands if isinstance(x, GraphTensor)), None)
@@ -171,9 +201,21 @@ def elementwise(draft: Draft, primitive: str, *operands: Operand) -> GraphTensor
 
 def matmul(draft: Draft, a: Operand, b: Operand) -> GraphTensor:
     with draft.step("matmul"):
+        for matrix, other, on_left in ((b, a, False), (a, b, True)):
+            if is_sparse(matrix) or (isinstance(matrix, SparseConstant) and matrix._draft is draft):
+                return GraphTensor(draft, _sparse_product(draft, matrix, other, on_left))
         left, right = values_of(draft, a, b)
         draft.graph.checks.require(min(left.rank, right.rank) > 0, "a scalar has no matrix product; use *")
         return GraphTensor(draft, left @ right)
+
+
+def _sparse_product(draft: Draft, matrix: Tensor | SparseConstant, other: Operand, on_left: bool) -> Value:
+    x = values_of(draft, other)[0] if isinstance(other, GraphTensor) else draft.constant(other, matrix.dtype)
+    draft.graph.checks.require(x.rank > 0, "a scalar has no matrix product; use *")
+    if isinstance(matrix, Tensor):
+        return add_product(draft.sparse_constant(matrix, x.dtype), x, on_left)
+    draft.graph.checks.require(x.dtype == matrix.dtype, f"operands must share a dtype, but are {x.type}, {matrix}")
+    return add_product(matrix._tensor._storage, x, on_left)
 
 
 def _require_floats(x: Value, what: str) -> None:

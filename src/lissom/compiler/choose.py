@@ -17,6 +17,7 @@ from lissom.kernels import (
     border,
     conv,
     conv_transpose,
+    csr,
     gather,
     lines,
     matmul,
@@ -45,6 +46,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
     match op:
         case ops.MatMul() if is_number:
             return matmul.matmul
+        case ops.SparseMatMul() if is_number:
+            return csr.sparse_matmul
         case ops.Conv(channels_last=True) if is_number and dims.is_static(operands[1].shape):
             return _conv
         case ops.ConvTranspose(channels_last=True) if is_number and dims.is_static(operands[1].shape):

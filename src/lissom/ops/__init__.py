@@ -14,6 +14,7 @@ from lissom.ops.reduce import ArgReduce, Norm, Reduce, Softmax
 from lissom.ops.resize import Resize, Sampling
 from lissom.ops.selection import NonMaxSuppression, NonZero, Unique
 from lissom.ops.sizes import Iota, Measure, Sizes
+from lissom.ops.sparse import SparseMatMul
 
 __all__ = [
     "Activation",
@@ -47,6 +48,7 @@ __all__ = [
     "Sizes",
     "Slice",
     "Softmax",
+    "SparseMatMul",
     "TopK",
     "Transpose",
     "Unique",

@@ -1,0 +1,118 @@
+"""Products with a matrix of any size in compressed form.
+
+Vectors run along the rows of the dense operand: each stored weight scales a panel of them, with the sums in registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lissom.codegen import Index, Pointer, Span, Val
+from lissom.ir import dims
+from lissom.ir.dtypes import I64
+from lissom.kernels import pointwise
+from lissom.kernels.kernel import Kernel, Tensor
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.view import View
+from lissom.ops import SparseMatMul
+
+# Enough independent sums to hide the latency of a multiply-add, for a panel and for a lone row.
+ACCUMULATORS, CHAINS = 8, 4
+
+
+@dataclass(frozen=True, eq=False)
+class _Weights:
+    """The compressed matrix, inside a kernel."""
+
+    k: Kernel
+    pointers: Pointer
+    indices: Pointer
+    values: Pointer
+
+    def times_panel(self, column: Index, x: Tensor, spans: Sequence[Span]) -> list[Val]:
+        k = self.k
+        sums = [k.variable(k.constant(0, self.values.dtype, span.lanes)) for span in spans]
+        start, stop = self._entries(column)
+        for entry in k.loop(stop, start):
+            weight, source = k.splat(self.values[entry], spans[0].lanes), x[self.indices[entry].to(I64)]
+            for total, span in zip(sums, spans, strict=True):
+                total.add_product(weight, source.load(span))
+        return [total.value for total in sums]
+
+    def times_row(self, column: Index, x: Tensor, row: Index) -> Val:
+        k, cell = self.k, Span.whole(row, 1)
+        sums = [k.variable(k.constant(0, self.values.dtype, 1)) for _ in range(CHAINS)]
+        start, stop = self._entries(column)
+        rest = stop - (stop - start) % CHAINS
+        for first, last, chains in ((start, rest, CHAINS), (rest, stop, 1)):
+            for entry in k.loop(last, first, chains):
+                for chain in range(chains):
+                    source = x[self.indices[entry + chain].to(I64)]
+                    sums[chain].add_product(source.load(cell), self.values[entry + chain])
+        return sum((total.value for total in sums[1:]), sums[0].value)
+
+    def _entries(self, column: Index) -> tuple[Val, Val]:
+        return self.pointers[column].to(I64), self.pointers[column + 1].to(I64)
+
+
+def sparse_matmul(site: Site, op: SparseMatMul, sink: Sink, x: View, *matrix: View) -> None:
+    if op.transposed:
+        sink, x = sink.map(_turned), _turned(x)
+    sink, (x,) = sink.collapse(x, stop=x.rank - 1)
+    x, turned = pointwise.dense_rows(site, _turned(x)), sink.map(_turned)
+    if turned.out.has_dense_rows:
+        _multiply(site, op, turned, x, matrix)
+        return
+    # Transposing in squares afterwards is far cheaper than storing lane by lane.
+    product = site.temporary(x.dtype, turned.shape)
+    _multiply(site, op, Sink(product), x, matrix)
+    if sink.formula.terms:
+        operands = (pointwise.dense(site, _turned(product)), *sink.operands)
+        pointwise.pointwise(site, Sink(sink.out, operands, sink.formula))
+    else:
+        pointwise.copy(site, _turned(product), sink.out)
+
+
+def _turned(view: View) -> View:
+    return view.move_axis(-1, -2)
+
+
+def _multiply(site: Site, op: SparseMatMul, sink: Sink, x: View, matrix: Sequence[View]) -> None:
+    """From [*batch, depth, rows] to [*batch, columns, rows]."""
+    *batch, columns, rows = sink.shape
+    stored, lanes = dims.static(matrix[-1].size), min(site.target.lanes_of(x.dtype), site.target.lanes)
+    panel = ACCUMULATORS * lanes
+    vectors = -(-min(site.nominal(rows), panel) // lanes)
+    cycles = stored / op.columns * max(vectors, 2) + vectors * sink.cycles
+    chunk = site.chunk(columns, cycles, site.nominal(dims.product(batch) * dims.maximum(rows // panel, 1)))
+
+    detail = f"{dims.show((*batch, rows, op.depth))} x {dims.show((op.depth, columns))} with {stored} entries"
+    with site.kernel("csr matmul", sink.describe(detail), 2 * stored * rows * dims.product(batch)) as k:
+        *position, row_part, column_part = k.tasks(*batch, dims.ceildiv(rows, panel), dims.ceildiv(columns, chunk))
+        (top, height), (left, width) = k.share(row_part, panel, rows), k.share(column_part, chunk, columns)
+        weights, source, out = _Weights(k, *map(k.pointer, matrix)), k.tensor(x)[position], sink.open(k)[position]
+        for _ in k.provided(height < 2):
+            for column in k.loop(left + width, left):
+                out[column].store(Span.whole(top, 1), weights.times_row(column, source, top))
+        for _ in k.provided(height > 1):
+            for spans in _passes(k, top, height, lanes):
+                for column in k.loop(left + width, left):
+                    for span, total in zip(spans, weights.times_panel(column, source, spans), strict=True):
+                        out[column].store(span, total)
+
+
+def _passes(k: Kernel, top: Index, height: Index, lanes: int) -> Iterator[list[Span]]:
+    """Cover a panel's rows: at once if their number is known, and otherwise by its binary digits."""
+    if isinstance(height, int):
+        yield [Span(top + start, min(lanes, height - start), lanes) for start in range(0, height, lanes)]
+        return
+    for digit in reversed(range(ACCUMULATORS.bit_length())):
+        size = lanes << digit
+        with k.when((height & size) > 0):
+            first = top + (height & -2 * size)
+            yield [Span.whole(first + start, lanes) for start in range(0, size, lanes)]
+    rest = height % lanes
+    with k.when(rest > 0):
+        yield [Span(top + height - rest, rest, lanes)]
