@@ -58,6 +58,15 @@ def test_every_kind_of_remainder_without_a_copy(machine):
         compiled.check((18, columns), peer=False)
 
 
+@pytest.mark.parametrize(("depth", "columns"), [(129, 64), (256, Free(150)), (450, 200)])
+def test_deep_matrices_go_in_bands(depth, columns):
+    matrix = Tensor(pruned((803, depth))).to("sparse_csr")._storage
+    compiled = Compiled(
+        lambda x: products.add_product(matrix, x, True) + 1, (depth, columns), machine=Machine(threads=2)
+    )
+    compiled.check((depth, columns), peer=False)
+
+
 @pytest.mark.parametrize("shape", [(18,), (5, 18), (2, 37, 18), (Free(3), Free(7), 18)])
 def test_rows_with_an_epilogue(shape):
     compiled = Compiled(lambda x: times(x) * weights(x, 21), shape, machine=Machine(threads=2, eager=True))

@@ -8,18 +8,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.ir import dims
-from lissom.ir.dtypes import I64
+from lissom.ir.dtypes import I32, I64
 from lissom.kernels import pointwise
 from lissom.kernels.kernel import Kernel, Tensor
-from lissom.kernels.sink import Sink
+from lissom.kernels.sink import Sink, Writer
 from lissom.kernels.site import Site
 from lissom.kernels.view import View
 from lissom.ops import SparseMatMul
 
 # Enough independent sums to hide the latency of a multiply-add, for a panel and for a lone row.
 ACCUMULATORS, CHAINS = 8, 4
+# Cutting the depth into bands pays once a column has this many entries in each, to make up for parking its sums.
+FEWEST_IN_BAND = 4
+# The columns of a task that works in bands: enough to repay staging them, and few enough for their sums to stay in L2.
+BANDED_COLUMNS = 384
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +37,9 @@ class _Weights:
     indices: Pointer
     values: Pointer
 
-    def times_panel(self, column: Index, x: Tensor, spans: Sequence[Span]) -> list[Val]:
+    def times_panel(self, column: Index, x: Tensor, spans: Sequence[Span], initial: Sequence[Val] = ()) -> list[Val]:
         k = self.k
-        sums = [k.variable(k.constant(0, self.values.dtype, span.lanes)) for span in spans]
+        sums = list(map(k.variable, initial or [k.constant(0, self.values.dtype, span.lanes) for span in spans]))
         start, stop = self._entries(column)
         for entry in k.loop(stop, start):
             weight, source = k.splat(self.values[entry], spans[0].lanes), x[self.indices[entry].to(I64)]
@@ -55,6 +61,48 @@ class _Weights:
 
     def _entries(self, column: Index) -> tuple[Val, Val]:
         return self.pointers[column].to(I64), self.pointers[column + 1].to(I64)
+
+
+@dataclass(frozen=True)
+class _Bands:
+    """The matrix cut along its depth, so that the part of a panel that one band reads stays in L1."""
+
+    op: SparseMatMul
+    depth: int
+    # The compressed columns of the first band, then of the second, and so on. Indices count from the band's start.
+    matrix: tuple[View, ...]
+
+    @classmethod
+    def cut(cls, op: SparseMatMul, matrix: Sequence[View], depth: int) -> _Bands | None:
+        pointers, indices, values = (np.asarray(view.constant) for view in matrix)
+        count = -(-op.depth // depth)
+        if count < 2 or len(values) < FEWEST_IN_BAND * count * op.columns:
+            return None
+        runs = indices.astype(I64) // depth * op.columns + np.repeat(np.arange(op.columns), np.diff(pointers))
+        order = np.argsort(runs, kind="stable")
+        starts = np.searchsorted(runs[order], np.arange(count * op.columns + 1)).astype(pointers.dtype)
+        return cls(op, depth, tuple(map(View.of, (starts, (indices[order] % depth).astype(I32), values[order]))))
+
+    def multiply(self, k: Kernel, x: Tensor, out: Writer, top: Index, left: Index, width: Index, lanes: int) -> None:
+        """One whole panel. Each sum is taken in the same order as without bands."""
+        weights, dtype, panel = _Weights(k, *map(k.pointer, self.matrix)), x.base.dtype, ACCUMULATORS * lanes
+        # Rows of `x` that lie a power of two apart would share a few sets of the cache, so each band is staged.
+        staged, parked = (Tensor(k.scratch(dtype, n * panel), (panel, 1)) for n in (self.depth, BANDED_COLUMNS))
+        spans = [Span.whole(start, lanes) for start in range(0, panel, lanes)]
+        count = -(-self.op.depth // self.depth)
+        for first, stop in ((0, 1), (1, count - 1), (count - 1, count)):
+            for band in k.loop(stop, first):
+                for row in k.loop(self.depth if stop < count else self.op.depth - first * self.depth):
+                    for span in spans:
+                        staged[row].store(span, x[band * self.depth + row].load(span.at(top + span.start)))
+                for column in k.loop(width):
+                    so_far = [parked[column].load(span) for span in spans] if first else []
+                    sums = weights.times_panel(band * self.op.columns + left + column, staged, spans, so_far)
+                    for span, total in zip(spans, sums, strict=True):
+                        if stop < count:
+                            parked[column].store(span, total)
+                        else:
+                            out[left + column].store(span.at(top + span.start), total)
 
 
 def sparse_matmul(site: Site, op: SparseMatMul, sink: Sink, x: View, *matrix: View) -> None:
@@ -87,20 +135,29 @@ def _multiply(site: Site, op: SparseMatMul, sink: Sink, x: View, matrix: Sequenc
     vectors = -(-min(site.nominal(rows), panel) // lanes)
     cycles = stored / op.columns * max(vectors, 2) + vectors * sink.cycles
     chunk = site.chunk(columns, cycles, site.nominal(dims.product(batch) * dims.maximum(rows // panel, 1)))
+    band_depth = max(site.target.l1_bytes // (panel * x.dtype.itemsize), 1)
+    bands = None if isinstance(rows, int) and rows < panel else _Bands.cut(op, matrix, band_depth)
+    if bands:
+        chunk = dims.ceildiv(columns, site.threads * dims.ceildiv(columns, site.threads * BANDED_COLUMNS))
 
     detail = f"{dims.show((*batch, rows, op.depth))} x {dims.show((op.depth, columns))} with {stored} entries"
     with site.kernel("csr matmul", sink.describe(detail), 2 * stored * rows * dims.product(batch)) as k:
         *position, row_part, column_part = k.tasks(*batch, dims.ceildiv(rows, panel), dims.ceildiv(columns, chunk))
         (top, height), (left, width) = k.share(row_part, panel, rows), k.share(column_part, chunk, columns)
-        weights, source, out = _Weights(k, *map(k.pointer, matrix)), k.tensor(x)[position], sink.open(k)[position]
-        for _ in k.provided(height < 2):
-            for column in k.loop(left + width, left):
-                out[column].store(Span.whole(top, 1), weights.times_row(column, source, top))
-        for _ in k.provided(height > 1):
-            for spans in _passes(k, top, height, lanes):
+        source, out = k.tensor(x)[position], sink.open(k)[position]
+        if bands:
+            for _ in k.provided(height >= panel):
+                bands.multiply(k, source, out, top, left, width, lanes)
+        for _ in k.provided(height < panel if bands else True):
+            weights = _Weights(k, *map(k.pointer, matrix))
+            for _ in k.provided(height < 2):
                 for column in k.loop(left + width, left):
-                    for span, total in zip(spans, weights.times_panel(column, source, spans), strict=True):
-                        out[column].store(span, total)
+                    out[column].store(Span.whole(top, 1), weights.times_row(column, source, top))
+            for _ in k.provided(height > 1):
+                for spans in _passes(k, top, height, lanes):
+                    for column in k.loop(left + width, left):
+                        for span, total in zip(spans, weights.times_panel(column, source, spans), strict=True):
+                            out[column].store(span, total)
 
 
 def _passes(k: Kernel, top: Index, height: Index, lanes: int) -> Iterator[list[Span]]:
