@@ -45,7 +45,9 @@ def awkward_arithmetic(x):
     whole = x.cast(I64)
     functions = (pointwise(name, x) for name in ("exp", "log", "erf", "sqrt", "floor", "round", "hard_swish"))
     zeros = build.full(x.graph, [x.shape[0], 4096], 0, I8)
-    return *functions, pointwise("mod", whole, whole + 1), x.cast(U64).cast(F32), x.cast(F64) / 3, zeros
+    wide = x.cast(F64)
+    doubles = pointwise("sin", wide), pointwise("pow", wide, wide), pointwise("fmod", wide, wide + 1)
+    return *functions, *doubles, pointwise("mod", whole, whole + 1), x.cast(U64).cast(F32), wide / 3, zeros
 
 
 def undefined_symbols(elf):

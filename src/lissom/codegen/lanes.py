@@ -41,3 +41,9 @@ def _riffled(square: list[Val], unit: int, reach: int) -> list[Val]:
         picks = [side * size + lane + half * reach // 2 for lane, side in map(source, range(size))]
         result.append(square[row].shuffle(picks, square[row + reach // 2]))
     return result
+
+
+def in_any_lane(flags: Val) -> Val:
+    if flags.lanes is None:
+        return flags
+    return Val(flags.k, flags.dtype, None, flags.k.intrinsic(f"vector.reduce.or.{flags.k.suffix(flags)}", "i1", flags))

@@ -6,8 +6,17 @@ import math
 from collections.abc import Callable
 from functools import wraps
 
+from lissom.codegen import double_maths
+from lissom.codegen.double_maths import (
+    split_exponent,
+    sqrt,
+    with_divisor_sign,
+    with_log_limits,
+    with_power_cases,
+    with_sign,
+)
 from lissom.codegen.maths import at_least, at_most, magnitude, polynomial
-from lissom.codegen.values import Number, Val
+from lissom.codegen.values import Val
 from lissom.ir.dtypes import F32, F64, I32, I64
 
 _MANTISSA_BITS = 52
@@ -47,12 +56,12 @@ def tan(x: Val) -> Val:
 
 @_in_float64
 def asin(x: Val) -> Val:
-    return _angle(x, _sqrt(1.0 - x * x))
+    return _angle(x, sqrt(1.0 - x * x))
 
 
 @_in_float64
 def acos(x: Val) -> Val:
-    return _angle(_sqrt(1.0 - x * x), x)
+    return _angle(sqrt(1.0 - x * x), x)
 
 
 @_in_float64
@@ -79,12 +88,12 @@ def cosh(x: Val) -> Val:
 
 @_in_float64
 def asinh(x: Val) -> Val:
-    return _odd(x, _log(magnitude(x) + _sqrt(x * x + 1.0)))
+    return _odd(x, _log(magnitude(x) + sqrt(x * x + 1.0)))
 
 
 @_in_float64
 def acosh(x: Val) -> Val:
-    return x.k.select(x < 1, math.nan, _log(x + _sqrt(x * x - 1.0)))
+    return x.k.select(x < 1, math.nan, _log(x + sqrt(x * x - 1.0)))
 
 
 @_in_float64
@@ -100,14 +109,8 @@ def softplus(x: Val) -> Val:
 
 @_in_float64
 def power(base: Val, exponent: Val) -> Val:
-    """With C's special cases."""
-    k, size = base.k, magnitude(base)
-    result = _exp(k.select(size.equals(1), 0, exponent * _log(size)))
-    # Every large float32 is even.
-    half = magnitude(_fraction(at_most(magnitude(exponent), _WHOLE) * 0.5))
-    result = k.select(half.equals(0.5), _with_sign(result, base), result)
-    is_complex = (base < 0) & (base > -math.inf) & half.differs(0) & half.differs(0.5)
-    return k.select(exponent.equals(0), 1, k.select(is_complex, math.nan, result))
+    size = magnitude(base)
+    return with_power_cases(base, exponent, _exp(base.k.select(size.equals(1), 0, exponent * _log(size))))
 
 
 @_in_float64
@@ -117,8 +120,7 @@ def fmod(a: Val, b: Val) -> Val:
 
 @_in_float64
 def mod(a: Val, b: Val) -> Val:
-    rest = _remainder(a, b)
-    return a.k.select(rest.equals(0), _with_sign(rest, b), a.k.select((rest < 0) ^ (b < 0), rest + b, rest))
+    return with_divisor_sign(_remainder(a, b), b)
 
 
 def _remainder(a: Val, b: Val) -> Val:
@@ -128,20 +130,12 @@ def _remainder(a: Val, b: Val) -> Val:
     for digit in reversed(range(math.ceil(277 / _PIECE_BITS))):
         unit = divisor * 2.0 ** (digit * _PIECE_BITS)
         rest = rest - (rest / unit).to(I32).to(F64) * unit
-    return k.select(b.equals(0) | magnitude(a).equals(math.inf), math.nan, _with_sign(rest, a))
-
-
-def _sqrt(x: Val) -> Val:
-    return x.k.apply("sqrt", x)
-
-
-def _with_sign(size: Number, source: Val) -> Val:
-    return source.k.apply("copysign", size, source)
+    return k.select(b.equals(0) | magnitude(a).equals(math.inf), math.nan, with_sign(rest, a))
 
 
 def _odd(x: Val, of_magnitude: Val) -> Val:
     """An odd function with slope 1 at zero, from its value at |x|."""
-    return x.k.select(magnitude(x) < _LINEAR, x, of_magnitude * _with_sign(1, x))
+    return x.k.select(magnitude(x) < _LINEAR, x, of_magnitude * with_sign(1, x))
 
 
 def _fraction(x: Val) -> Val:
@@ -161,21 +155,12 @@ def _turns(radians: Val) -> Val:
 
 
 def _sine(turns: Val) -> Val:
-    angle = turns.k.select(magnitude(turns) > 0.25, _with_sign(0.5, turns) - turns, turns) * math.tau
+    angle = turns.k.select(magnitude(turns) > 0.25, with_sign(0.5, turns) - turns, turns) * math.tau
     return angle * polynomial(-angle * angle, [1 / math.factorial(n) for n in range(1, 15, 2)])
 
 
 def _angle(y: Val, x: Val) -> Val:
-    """Fold the plane into the wedge where the arctangent's series is short."""
-    k, rise, run = x.k, magnitude(y), magnitude(x)
-    steep = rise > run
-    slope = k.select(steep, run, rise) / k.select(steep, rise, run)
-    slope = k.select(rise.equals(run), (rise > 0).to(F64), slope)
-    turned = slope > math.tan(math.pi / 8)
-    slope = k.select(turned, (slope - 1.0) / (slope + 1.0), slope)
-    angle = k.fma(slope, polynomial(-slope * slope, [1 / n for n in range(1, 21, 2)]), turned.to(F64) * (math.pi / 4))
-    angle = k.select(steep, math.pi / 2 - angle, angle)
-    return _with_sign(k.select(_with_sign(1, x) < 0, math.pi - angle, angle), y)
+    return double_maths.atan2(y, x, terms=10)
 
 
 def _exp(x: Val) -> Val:
@@ -189,12 +174,8 @@ def _exp(x: Val) -> Val:
 
 
 def _log(x: Val) -> Val:
-    k, bits = x.k, x.bits_as(I64)
-    # Split into a power of two and a mantissa between sqrt(1/2) and sqrt(2).
-    exponent = (bits - 0x3FE6A09E667F3BCD) >> _MANTISSA_BITS
-    mantissa = (bits - (exponent << _MANTISSA_BITS)).bits_as(F64)
-    result = k.fma(exponent.to(I32).to(F64), math.log(2), _log_ratio((mantissa - 1.0) / (mantissa + 1.0)))
-    return k.select(x < 0, math.nan, k.select(x.equals(0), -math.inf, k.select(x < math.inf, result, x)))
+    exponent, mantissa = split_exponent(x)
+    return with_log_limits(x, x.k.fma(exponent, math.log(2), _log_ratio((mantissa - 1.0) / (mantissa + 1.0))))
 
 
 def _log_ratio(t: Val) -> Val:

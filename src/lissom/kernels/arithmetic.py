@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from lissom.codegen import Emitter, Target, Val, maths, wide_maths
+from lissom.codegen import Emitter, Target, Val, double_maths, maths, wide_maths
+from lissom.codegen.lanes import in_any_lane
 from lissom.ir.dtypes import BOOL, F16, F32, F64, U16, U32, DType, is_short_float
 from lissom.ops import Pointwise
 from lissom.ops.fused import Formula
@@ -30,7 +31,7 @@ def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> 
     return (
         op.primitive in ("cast", "bitcast")
         or op.primitive in _ANY_DTYPE
-        or (op.primitive in _FLOAT32 and op.dtype == F32)
+        or (op.primitive in _ELEMENTARY and op.dtype.kind == "f")
         or (op.primitive in _INTEGER and op.dtype.kind in "iu")
     )
 
@@ -41,7 +42,7 @@ def compute(k: Emitter, formula: Formula, arguments: Sequence[Val]) -> Val:
 
 def cycles(formula: Formula) -> float:
     """A rough cost for each vector."""
-    return sum(6 if term.op.primitive in _FLOAT32 else 0.5 for term in formula.terms)
+    return sum(6 if term.op.primitive in _ELEMENTARY else 0.5 for term in formula.terms)
 
 
 def apply(op: Pointwise, *operands: Val) -> Val:
@@ -49,8 +50,12 @@ def apply(op: Pointwise, *operands: Val) -> Val:
         return _cast(operands[0], op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
     if op.primitive in _ROUNDING:
         return operands[0].k.apply(_ROUNDING[op.primitive], operands[0])
-    tables = (_ANY_DTYPE, _FLOAT32 if op.dtype == F32 else _INTEGER)
-    return next(table[op.primitive] for table in tables if op.primitive in table)(*operands)
+    if op.primitive in _ANY_DTYPE:
+        return _ANY_DTYPE[op.primitive](*operands)
+    if op.dtype.kind in "iu":
+        return _INTEGER[op.primitive](*operands)
+    single, double = _ELEMENTARY[op.primitive]
+    return (single if op.dtype == F32 else double)(*operands)
 
 
 def _cast(x: Val, dtype: DType) -> Val:
@@ -100,6 +105,20 @@ def _rounds_up(a: Val, b: Val) -> Val:
     return _remainder(a, b).differs(0) & ((a ^ b) < 0)
 
 
+def _power(base: Val, exponent: Val) -> Val:
+    """By squaring, and wrapping around. A negative power of anything but 1 and -1 is 0."""
+    k = base.k
+    base, exponent = k.unify(base, exponent)
+    vanishes = (exponent < 0) & base.differs(1) & base.differs(-1)
+    result, square = k.variable((~vanishes).to(base.dtype)), k.variable(base)
+    bits = k.variable(k.select(exponent < 0, exponent & 1, exponent))
+    with k.while_(lambda: in_any_lane(bits.value > 0)):
+        result.value *= k.select((bits.value & 1).equals(1), square.value, 1)
+        square.value *= square.value
+        bits.value >>= 1
+    return result.value
+
+
 def _shifted(shift: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val]:
     def checked(x: Val, by: Val) -> Val:
         last = 8 * x.dtype.itemsize - 1
@@ -142,32 +161,34 @@ _INTEGER: dict[str, Callable[..., Val]] = {
     "floor_div": lambda a, b: _divide(a, b) - _rounds_up(a, b).to(a.dtype),
     "mod": lambda a, b: _remainder(a, b) + a.k.select(_rounds_up(a, b), b, 0),
     "fmod": _remainder,
+    "pow": _power,
     "shift_left": _shifted(operator.lshift),
     "shift_right": _shifted(operator.rshift),
 }
 
-_FLOAT32: dict[str, Callable[..., Val]] = {
-    "exp": maths.exp,
-    "log": maths.log,
-    "erf": maths.erf,
-    "tanh": maths.tanh,
-    "sigmoid": maths.sigmoid,
-    "gelu": maths.gelu,
-    "gelu_tanh": maths.gelu_tanh,
-    "pow": wide_maths.power,
-    "softplus": wide_maths.softplus,
-    "mod": wide_maths.mod,
-    "fmod": wide_maths.fmod,
-    "sin": wide_maths.sin,
-    "cos": wide_maths.cos,
-    "tan": wide_maths.tan,
-    "asin": wide_maths.asin,
-    "acos": wide_maths.acos,
-    "atan": wide_maths.atan,
-    "atan2": wide_maths.atan2,
-    "sinh": wide_maths.sinh,
-    "cosh": wide_maths.cosh,
-    "asinh": wide_maths.asinh,
-    "acosh": wide_maths.acosh,
-    "atanh": wide_maths.atanh,
+# For float32, and for float64.
+_ELEMENTARY: dict[str, tuple[Callable[..., Val], Callable[..., Val]]] = {
+    "exp": (maths.exp, double_maths.exp),
+    "log": (maths.log, double_maths.log),
+    "erf": (maths.erf, double_maths.erf),
+    "tanh": (maths.tanh, double_maths.tanh),
+    "sigmoid": (maths.sigmoid, double_maths.sigmoid),
+    "gelu": (maths.gelu, double_maths.gelu),
+    "gelu_tanh": (maths.gelu_tanh, double_maths.gelu_tanh),
+    "pow": (wide_maths.power, double_maths.power),
+    "softplus": (wide_maths.softplus, double_maths.softplus),
+    "mod": (wide_maths.mod, double_maths.mod),
+    "fmod": (wide_maths.fmod, double_maths.fmod),
+    "sin": (wide_maths.sin, double_maths.sin),
+    "cos": (wide_maths.cos, double_maths.cos),
+    "tan": (wide_maths.tan, double_maths.tan),
+    "asin": (wide_maths.asin, double_maths.asin),
+    "acos": (wide_maths.acos, double_maths.acos),
+    "atan": (wide_maths.atan, double_maths.atan),
+    "atan2": (wide_maths.atan2, double_maths.atan2),
+    "sinh": (wide_maths.sinh, double_maths.sinh),
+    "cosh": (wide_maths.cosh, double_maths.cosh),
+    "asinh": (wide_maths.asinh, double_maths.asinh),
+    "acosh": (wide_maths.acosh, double_maths.acosh),
+    "atanh": (wide_maths.atanh, double_maths.atanh),
 }

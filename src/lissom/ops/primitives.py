@@ -60,7 +60,7 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(base: Array, exponent: Array) -> Any:
     if dtypes.is_float(base.dtype):
         return np.power(base, exponent)
-    return np.where((exponent < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(exponent)))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, base ** np.where(exponent < 0, exponent & 1, exponent))
 
 
 def _less(a: Dim, b: Dim) -> Dim | None:
