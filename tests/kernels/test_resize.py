@@ -1,4 +1,4 @@
-"""Nearest and linear resampling."""
+"""Resampling."""
 
 import pytest
 from hypothesis import given
@@ -17,9 +17,9 @@ def centred(axis, length, size):
     return ops.Sampling(axis, size, 2 * length, length - size, 2 * size)
 
 
-def resize(x, kind, sampling, sizes):
+def resize(x, kind, sampling, sizes, **options):
     samplings = tuple(sampling(axis, x.shape[axis], size) for axis, size in sorted(sizes.items()))
-    return x.graph.add(ops.Resize(kind, samplings), x)
+    return x.graph.add(ops.Resize(kind, samplings, **options), x)
 
 
 @examples(30)
@@ -56,3 +56,18 @@ def test_linear_in_float64():
 
 def test_to_nothing():
     check(lambda x, like: resize(x, "linear", centred, {0: like.shape[0]}), (3, 5), (Free(0),), peer=False)
+
+
+@pytest.mark.parametrize("exclude_outside", [False, True])
+@pytest.mark.parametrize(("kind", "antialias"), [("cubic", False), ("cubic", True), ("linear", True)])
+def test_filters_at_every_remainder(kind, antialias, exclude_outside):
+    options = {"antialias": antialias, "exclude_outside": exclude_outside}
+    layer = Compiled(lambda x: resize(x, kind, centred, {0: 5, 1: 7}, **options), (None, None, None))
+    for size in range(1, 19):
+        layer.check((size, 19 - size, size), peer=False)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i4", "f8"])
+@pytest.mark.parametrize("kind", ["linear", "cubic"])
+def test_filters_in_other_dtypes(kind, dtype):
+    check(lambda x: resize(x, kind, centred, {0: 7, 1: 22}), (3, 11), dtype=dtype, peer=False)

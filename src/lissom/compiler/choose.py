@@ -24,6 +24,7 @@ from lissom.kernels import (
     pointwise,
     recurrent,
     reduce,
+    resample,
     resize,
     scatter,
     sliding,
@@ -56,9 +57,11 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return sliding.pool
         case Attention():
             return attention.attention
-        case ops.Reduce() if dtype in (F32, F64) or (is_native(operands[0].dtype) and op.kind != "mean"):
-            return reduce.reduce if dtype != BOOL or op.kind in ("min", "max") else None
-        case ops.Softmax() if dtype == F32:
+        case ops.Reduce(kind="mean") if is_number and dtype not in (F32, F64):
+            return reduce.integer_mean
+        case ops.Reduce() if is_number or (is_native(operands[0].dtype) and op.kind in ("min", "max")):
+            return reduce.reduce
+        case ops.Softmax() if dtype in (F32, F64):
             return reduce.softmax
         case ops.Norm() if dtype in (F32, F64):
             return reduce.norm
@@ -66,6 +69,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return _on_bits(resize.resize)
         case ops.Resize(kind="linear", antialias=False) if dtype in (F32, F64):
             return resize.resize
+        case ops.Resize() if is_number and op.samplings:
+            return resample.resample
         case ops.Gather() if is_movable(operands[0].dtype) and all(is_native(x.dtype) for x in operands[1:]):
             return _on_bits(gather.gather)
         case ops.Pad() if is_native(operands[0].dtype):

@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lissom.codegen import Index, Span, Val, maths
+from lissom.codegen import Index, Span, Val, double_maths, maths
 from lissom.codegen.lanes import across
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Shape
-from lissom.ir.dtypes import F32, F64
+from lissom.ir.dtypes import F32, F64, I64, U64
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.sink import Sink, Writer
 from lissom.kernels.site import Site
@@ -141,6 +141,19 @@ def reduce(site: Site, op: Reduce, sink: Sink, x: View) -> None:
         sweep.store_one(total / sweep.k.lift(sweep.k.size(count)).to(x.dtype) if op.kind == "mean" else total)
 
 
+def integer_mean(site: Site, op: Reduce, sink: Sink, x: View) -> None:
+    """Summed in 64 bits, and rounded towards zero."""
+    wide = I64 if x.dtype.kind == "i" else U64
+    for sweep in sweeps(site, "reduce mean", sink, x, op.axes, 2):
+        k = sweep.k
+        sums = k.variable(k.constant(0, wide, sweep.lanes))
+        for indices, span in sweep.cells():
+            sums.value += span.keep(sweep.load(indices, span).to(wide), 0)
+        total = sums.value if sweep.columns else across(sums.value, operator.add)
+        count = k.lift(k.maximum(k.size(dims.product(sweep.shape)), 1))
+        sweep.store_one((total.to(F64) / count.to(F64)).to(x.dtype))
+
+
 def softmax(site: Site, op: Softmax, sink: Sink, x: View) -> None:
     for sweep in sweeps(site, "softmax", sink, x, [op.axis], 10):
         (_log_softmax if op.log else _softmax)(sweep)
@@ -149,6 +162,10 @@ def softmax(site: Site, op: Softmax, sink: Sink, x: View) -> None:
 def norm(site: Site, op: Norm, sink: Sink, x: View) -> None:
     for sweep in sweeps(site, "norm", sink, x, op.axes, 4):
         _norm(sweep, op)
+
+
+def _exp(x: Val) -> Val:
+    return maths.exp_normal(x) if x.dtype == F32 else double_maths.exp(x)
 
 
 def _softmax(sweep: Sweep) -> None:
@@ -162,7 +179,7 @@ def _softmax(sweep: Sweep) -> None:
         return Span.whole(0 if sweep.columns else span.start, span.lanes)
 
     def exponential(indices: Sequence[Index], span: Span) -> Val:
-        value = maths.exp_normal(sweep.load(indices, span) - peak)
+        value = _exp(sweep.load(indices, span) - peak)
         kept[indices].store(slot(span), value)
         return value
 
@@ -177,12 +194,12 @@ def _log_softmax(sweep: Sweep) -> None:
 
     def below_peak(indices: Sequence[Index], span: Span) -> Val:
         value = sweep.load(indices, span)
-        return maths.exp_normal(value - peak) * (value < peak).to(peak.dtype)
+        return _exp(value - peak) * (value < peak).to(peak.dtype)
 
     peaks = sweep.fold(operator.add, 0, lambda indices, span: (sweep.load(indices, span) >= peak).to(peak.dtype))
     rest = sweep.fold(operator.add, 0, below_peak) + (peaks - 1.0)
     total = rest + 1.0
-    shift = maths.log(total) + (rest - (total - 1.0)) / total
+    shift = (maths if total.dtype == F32 else double_maths).log(total) + (rest - (total - 1.0)) / total
     for indices, span in sweep.cells():
         sweep.out[indices].store(span, sweep.load(indices, span) - peak - shift)
 

@@ -1,4 +1,4 @@
-"""Nearest and linear resampling."""
+"""Nearest and linear resampling, of all axes in one pass."""
 
 from __future__ import annotations
 
