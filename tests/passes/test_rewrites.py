@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from engine.harness import REARRANGED, Compiled, Machine, noise, weights
+from engine.harness import REARRANGED, Compiled, Free, Machine, noise, weights
 from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.ir.dtypes import F16, F32, I32
@@ -184,3 +184,14 @@ def test_half_floats_run_natively(exact, tolerance):
         return relu(x @ weights(x, 8, 8) + 1).transpose((1, 0)) * 0.5
 
     steps(layer, (5, 8), dtype=F16, tolerance=tolerance, machine=Machine(exact=exact))
+
+
+@pytest.mark.parametrize("size", [int, Free])
+@pytest.mark.parametrize("pads", [(0, 0), (3, 2), (9, -5)])
+def test_a_transposed_convolution_of_many_phases_is_one_convolution(pads, size):
+    def enlarged(x):
+        window = ops.Window((16, 5), (8, 4), (1, 1), (pads, (1, 0)))
+        return x.graph.add(ops.ConvTranspose(window, channels_last=True), x, weights(x, 9, 16, 5, 3))
+
+    plan = steps(enlarged, (2, size(4), size(3), 3))
+    assert sum(step.startswith(("conv", "winograd [")) for step in plan) == 1

@@ -27,7 +27,7 @@ from lissom.kernels.view import View
 
 # The sums of one column: enough to keep the multiply-add pipes full.
 MOST_VECTORS = PIPES * LATENCY
-# A longer block of depth overflows the first-level cache, but a column needs this many weights in it to be worth a visit.
+# A block of depth outgrows the first-level cache rather than give a column fewer weights than this.
 FEWEST_WEIGHTS = 4
 TRANSPOSE_CYCLES = 3
 MOST_DENSITY = 0.75

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 from lissom import ops
-from lissom.graph import Graph, Value
+from lissom.graph import Graph, Value, build
 from lissom.ir import dims, dtypes
 from lissom.ir.padding import no_widths
+from lissom.ir.types import replace_at
 from lissom.passes.affine import layer_of
 from lissom.passes.rules import Rules, is_private, split_constant
 
@@ -13,6 +17,7 @@ rules = Rules()
 
 # So few output channels leave most of a vector empty.
 FEW_CHANNELS = 8
+FEW_PHASES = 8
 
 
 def reorder_linear(graph: Graph) -> None:
@@ -71,17 +76,44 @@ def _unscaled(value: Value) -> tuple[Value, float]:
 
 @rules.on(ops.ConvTranspose)
 def all_phases_at_once(result: Value, x: Value, weights: Value) -> Value | None:
-    """Where the kernel's copies do not overlap, one product gives them all, to be shuffled into place."""
+    """One convolution gives each phase of the strides its own channels, which are then shuffled into place.
+
+    The shuffle is free in one dimension. In more it pays where a convolution for each phase would be many or narrow.
+    """
     op = result.op
     assert isinstance(op, ops.ConvTranspose)
     window, rank, channels = op.window, op.window.rank, result.shape[-1]
-    tiles = window.kernel == window.spans == window.strides and window.pads == no_widths(rank)
-    if not tiles or op.groups != 1 or not op.channels_last or not dims.at_least(FEW_CHANNELS - 1, channels):
+    is_plain = op.groups == 1 and op.channels_last and set(window.dilations) == {1} and dims.is_static(weights.shape)
+    if not is_plain or not all(isinstance(before, int) and before >= 0 for before, _ in window.pads):
         return None
-    filters = weights.move_axis(0, -2).reshape((dims.product(weights.shape[:-1]), *[1] * rank, weights.shape[-1]))
-    blocks = x.graph.add(ops.Conv(ops.Window.plain([1] * rank), channels_last=True), x, filters)
-    order = (0, *(axis for spatial in range(1, rank + 1) for axis in (spatial, spatial + rank)), 2 * rank + 1)
-    return blocks.reshape((*x.shape[:-1], *window.kernel, channels)).transpose(order).reshape(result.shape)
+    if rank > 1 and math.prod(window.strides) <= FEW_PHASES and dims.at_least(channels, FEW_CHANNELS):
+        return None
+    # Before cropping, output q * stride + phase gets input q - lag from the tap at lag * stride + phase.
+    lags = [dims.ceildiv(taps, stride) for taps, stride in zip(window.kernel, window.strides, strict=True)]
+    filters, pads, starts = weights, [], []
+    for axis, (count, stride, (before, _)) in enumerate(zip(lags, window.strides, window.pads, strict=True), 1):
+        filters = build.pad(filters, replace_at(no_widths(rank + 2), axis, (0, count * stride - weights.shape[axis])))
+        skipped = dims.minimum(before // stride, count - 1)
+        needed = dims.ceildiv(before + result.shape[axis], stride)
+        pads.append((count - 1 - skipped, dims.maximum(needed - x.shape[axis], 0)))
+        starts.append(before - skipped * stride)
+    lag_axes, phase_axes = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
+    filters = filters.reshape(
+        (channels, *(n for pair in zip(lags, window.strides, strict=True) for n in pair), x.shape[-1])
+    )
+    for axis, count in zip(lag_axes, lags, strict=True):
+        filters = filters.narrow(axis, count - 1, count, -1)
+    filters = filters.transpose((*phase_axes, 0, *lag_axes, -1))
+    filters = filters.reshape((math.prod(window.strides) * channels, *lags, x.shape[-1]))
+    blocks = x.graph.add(ops.Conv(replace(ops.Window.plain(lags), pads=tuple(pads)), channels_last=True), x, filters)
+
+    batch, *size, _ = blocks.shape
+    order = (0, *(axis for spatial in range(1, rank + 1) for axis in (spatial, spatial + rank)), -1)
+    image = blocks.reshape((batch, *size, *window.strides, channels)).transpose(order)
+    image = image.reshape((batch, *(n * stride for n, stride in zip(size, window.strides, strict=True)), channels))
+    for axis, start in enumerate(starts, 1):
+        image = image.narrow(axis, start, result.shape[axis])
+    return image
 
 
 def _only_mixes(value: Value) -> bool:
