@@ -2,12 +2,16 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from engine.harness import EXACT, Compiled, Free, Machine, check, noise
 from lissom import ops
+from lissom.codegen.target import host
 from lissom.graph import pointwise
+from lissom.ir.dtypes import F64
+from lissom.kernels.arithmetic import has_code
 from lissom.ops.primitives import PRIMITIVES
 
 ANGULAR = [form.format(name) for name in ("sin", "cos", "tan") for form in ("{}", "a{}", "{}h", "a{}h")]
@@ -77,3 +81,18 @@ def test_softmax_at_every_remainder(axis, log):
 @pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
 def test_mean_of_integers(dtype, axes):
     check(lambda x: x.graph.add(ops.Reduce("mean", axes), x), (7, Free(37)), dtype=dtype, tolerance=EXACT, peer=False)
+
+
+@pytest.mark.parametrize("short", [np.float16, ml_dtypes.bfloat16])
+def test_casts_to_and_from_short_floats_around_every_tie(short):
+    if not has_code(ops.Pointwise("cast", np.dtype(short)), [F64], host()):
+        pytest.skip("this processor does not convert float16")
+    with np.errstate(all="ignore"):
+        every = np.arange(1 << 16, dtype=np.uint16).view(short)
+        ties = (every[1:].astype(F64) + every[:-1].astype(F64)) / 2
+        wide = np.concatenate([ties, ties * (1 + 2**-40), ties * (1 - 2**-40), SPECIAL, -SPECIAL])
+        wide = wide[~np.isnan(wide)]
+        compiled = Compiled(lambda a, b: (a.cast(every.dtype), b.cast(F64)), wide, every, machine=Machine(exact=True))
+        narrowed, widened = compiled.run(wide, every)
+        np.testing.assert_array_equal(narrowed.astype(F64), wide.astype(short).astype(F64))
+        np.testing.assert_array_equal(widened, every.astype(F64))

@@ -71,3 +71,8 @@ def test_filters_at_every_remainder(kind, antialias, exclude_outside):
 @pytest.mark.parametrize("kind", ["linear", "cubic"])
 def test_filters_in_other_dtypes(kind, dtype):
     check(lambda x: resize(x, kind, centred, {0: 7, 1: 22}), (3, 11), dtype=dtype, peer=False)
+
+
+@pytest.mark.parametrize("sampling", [from_corner, centred])
+def test_the_peer_agrees_on_cubic_images(sampling):
+    check(lambda x: resize(x, "cubic", sampling, {2: 13, 3: 6}), (2, 3, 5, 9))

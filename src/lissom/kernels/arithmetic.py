@@ -19,7 +19,7 @@ def is_native(dtype: DType) -> bool:
 
 def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> bool:
     involved = (op.dtype, *operand_dtypes)
-    if op.primitive == "cast" and F64 not in involved:
+    if op.primitive == "cast":
         # Without this instruction LLVM would call a library.
         converts_halves = not target.is_x86 or "+f16c" in target.features
         return all(is_native(x) or (is_short_float(x) and (x != F16 or converts_halves)) for x in involved)
@@ -64,12 +64,19 @@ def _cast(x: Val, dtype: DType) -> Val:
         x = x.to(F32) if x.dtype == F16 else (x.bits_as(U16).to(U32) << 16).bits_as(F32)
     if not is_short_float(dtype):
         return x.to(dtype)
-    wide = x.to(F32)
+    wide = _rounded_to_odd(x) if x.dtype == F64 else x.to(F32)
     if dtype == F16:
         return wide.to(F16)
     bits = wide.bits_as(U32)
     to_nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
     return (x.k.select(wide.differs(wide), bits | 0x400000, to_nearest_even) >> 16).to(U16).bits_as(dtype)
+
+
+def _rounded_to_odd(x: Val) -> Val:
+    """A float32 whose last bit says that more was dropped, so that rounding it again makes no false tie."""
+    nearest = x.to(F32)
+    towards_zero = nearest.bits_as(U32) - (maths.magnitude(nearest.to(F64)) > maths.magnitude(x)).to(U32)
+    return (towards_zero | nearest.to(F64).differs(x).to(U32)).bits_as(F32)
 
 
 def _is_number(x: Val) -> bool:
