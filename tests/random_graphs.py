@@ -70,7 +70,7 @@ class Grower:
         """Often one that the graph holds already."""
         key = tuple(shape), scale
         if key not in self.constants or self.chance(0.4):
-            self.constants[key] = self.graph.constant(self.numbers.standard_normal(key[0]) * scale, F32)
+            self.constants[key] = self.graph.constant(self._pruned(self.numbers.standard_normal(key[0])) * scale, F32)
         return self.constants[key]
 
     def broadcastable(self, x):
@@ -132,6 +132,13 @@ class Grower:
         for step, feeds in enumerate(self.feeds):
             feeds[name] = self.numbers.standard_normal(np.add(sizes, np.multiply(growth, step)), F32)
         return self.graph.input(name, F32, [None if more else n for n, more in zip(sizes, growth, strict=True)])
+
+    def _pruned(self, array):
+        """Now and then with zeros, scattered or in whole slices."""
+        if array.size < 4 or self.chance(0.7):
+            return array
+        kept = self.pick(range(array.ndim), [0], [array.ndim - 1], [min(1, array.ndim - 1)])
+        return array * (self.numbers.random([n if axis in kept else 1 for axis, n in enumerate(array.shape)]) < 0.4)
 
     def _is_sound(self, y):
         """Whether the tensor is of modest size and magnitude, and hardly stirred by rounding in the inputs."""
@@ -340,3 +347,13 @@ def matmul(g, x):
         return None
     weights = g.constant((depth, columns := g.pick(*CHANNELS)), depth**-0.5)
     return x @ weights if g.chance(0.7) else (x.reshape([-1, depth]) @ weights).reshape([*x.shape[:-1], columns])
+
+
+@move()
+def attention(g, x):
+    if x.rank < 2:
+        return None
+    keys, values = (g.sibling(x, lambda y: y.shape == x.shape) for _ in range(2))
+    scores = x @ keys.move_axis(-1, -2) * 0.25
+    masked = g.pick(scores, scores + g.broadcastable(scores), build.where(g.broadcastable(scores) < 1, scores, -1e9))
+    return g.graph.add(ops.Softmax(x.rank - 1), masked) @ values

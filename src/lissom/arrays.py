@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -21,6 +22,8 @@ from lissom.runtime.program import Program
 
 Widths = Sequence[tuple[int, int]]
 
+# The result's size, a polynomial in the lengths and widths, has three times the terms with each further axis.
+_MOST_AXES = 5
 _BITS = {dtype.itemsize: dtype for dtype in (I8, I16, I32, I64)}
 _NEGATED_BY_KERNEL = (I8, I16, I32, I64, F32, F64)
 
@@ -75,6 +78,13 @@ def _moved(x: Array, widths: Widths, mode: PaddingMode, fill: Array) -> Array:
 
 
 def _run(x: Array, widths: Widths, mode: PaddingMode, fill: Array) -> Array:
+    if x.ndim > _MOST_AXES:
+        for axis, pair in enumerate(widths):
+            outer, length, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+            if any(pair):
+                folded = x.reshape(math.prod(outer), length, math.prod(inner))
+                x = _run(folded, [(0, 0), pair, (0, 0)], mode, fill).reshape(*outer, length + sum(pair), *inner)
+        return x
     try:
         befores, afters = (np.empty((0, *side), I8) for side in zip(*widths, strict=True))
         return _program(x.ndim, x.dtype, mode)([x, befores, afters, fill.reshape((1,) * x.ndim)])[0]

@@ -68,6 +68,11 @@ def test_operators():
     assert_as_numpy(build, noise(3, 4))
 
 
+def test_a_choice_between_plain_numbers_is_a_float_if_either_is():
+    (chosen,) = results(lambda g, x: [g.where(x > 0, 1, 0.5)], np.float32([-1, 1]))
+    assert_close(chosen, np.float32([0.5, 1]))
+
+
 def test_integers():
     assert_as_numpy(lambda g, x: [x // 3, x % 3, x * 2, x ^ 5, (x > 0).sum(1)], np.int32([[-7, 8], [0, 3]]))
 

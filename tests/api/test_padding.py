@@ -128,6 +128,12 @@ def test_anti_periodic_negates_any_signed_dtype(dtype):
         assert_identical(np.signbit(padded), np.signbit(expected))
 
 
+def test_many_axes():
+    x, pads = noise(*[2] * 9), [(axis % 2, axis % 3) for axis in range(9)]
+    assert_identical(lissom.pad(x, pads, "wrap"), np.pad(x, pads, "wrap"))
+    assert_identical(lissom.pad(x, pads, value=3), np.pad(x, pads, constant_values=3))
+
+
 def test_scalars_and_empty_arrays():
     assert_identical(lissom.pad(np.float32(3), 2, "reflect"), np.array(3, np.float32))
     empty = np.zeros((0, 3), np.float32)

@@ -180,14 +180,16 @@ class SparseConstant(GraphTensor):
 
 
 def values_of(draft: Draft, *operands: Operand) -> list[Value]:
-    """Numbers and arrays become constants with the dtype of the first tensor, or else of the first of them."""
+    """Numbers and arrays become constants with the dtype of the first tensor, or else of the first float."""
     dtype = next((x.dtype for x in operands if isinstance(x, GraphTensor)), None)
+    if dtype is None:
+        own = [draft.constant(x, None).dtype for x in operands if not isinstance(x, GraphTensor)]
+        dtype = max(own, key=dtypes.is_float)
     values = []
     for x in operands:
         if isinstance(x, GraphTensor) and x._draft is not draft:
             raise OpError(f"{x} belongs to another graph")
         values.append(x._value if isinstance(x, GraphTensor) else draft.constant(x, dtype))
-        dtype = values[0].dtype if dtype is None else dtype
     return values
 
 
