@@ -11,7 +11,7 @@ from typing import Any
 
 from lissom.compiler import Options, compile_graph
 from lissom.errors import InputError, ModelError
-from lissom.feeds import check_feeds, unbox_results
+from lissom.feeds import FeedChecker, unbox_results
 from lissom.formats.request import Request
 from lissom.graph import Graph
 from lissom.graph.interpreter import GuardError
@@ -92,20 +92,20 @@ class Model:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Give every output, by name and in the file's order. The arrays are the caller's."""
-        return unbox_results(self._run(check_feeds(self._input_types, feeds), None))
+        return unbox_results(self._run(self._check(feeds), None))
 
     def __call__(self, *arrays: Any) -> Any:
         """Take the inputs in order; give one array for one output, and else a tuple."""
         if len(arrays) != len(self._input_types):
             names = ", ".join(map(repr, self._input_types))
             raise InputError(f"the model takes {len(self._input_types)} inputs ({names}), not {len(arrays)}")
-        results = tuple(self.run(dict(zip(self._input_types, arrays, strict=True))).values())
+        results = tuple(self.run(dict(zip(self._input_types, arrays))).values())
         return results[0] if len(results) == 1 else results
 
     def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
         """Run once, and give the time and arithmetic of each step."""
         steps: list[StepProfile] = []
-        self._run(check_feeds(self._input_types, feeds), steps)
+        self._run(self._check(feeds), steps)
         return steps
 
     def reset(self) -> None:
@@ -134,7 +134,7 @@ class Model:
     ) -> dict[str, Array]:
         plan = program.plan
         if not plan.state:
-            return dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile), strict=True))
+            return dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile)))
         with self._lock:
             given = {**plan.state, **self._state, **arrays}
             try:
@@ -205,6 +205,7 @@ class Model:
             return TensorInfo(name, kind.dtype, tuple(shape))
 
         self._input_types = {name: kind for name, kind in inputs.items() if name not in state}
+        self._check = FeedChecker(self._input_types)
         self.inputs = tuple(info(name, kind) for name, kind in self._input_types.items())
         self.outputs = tuple(info(name, kind) for name, kind in outputs.items() if name not in state)
 

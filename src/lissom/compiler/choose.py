@@ -97,6 +97,11 @@ def is_inline(op: ops.Op, operands: Sequence[TensorType], target: Target) -> boo
     return isinstance(op, ops.Pointwise) and arithmetic.has_code(op, [x.dtype for x in operands], target)
 
 
+def slides(op: ops.Op | None) -> bool:
+    """Whether the operator is a pool or, most likely, a depthwise convolution."""
+    return isinstance(op, ops.Pool) or (isinstance(op, ops.Conv) and op.groups > 1)
+
+
 def is_movable(dtype: DType) -> bool:
     """Whether elements are plain bits of a size that kernels can copy."""
     return dtype.kind not in "OSUT" and dtype.itemsize in (1, 2, 4, 8)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from lissom import ops
 from lissom.codegen import Target
-from lissom.compiler.choose import choose, is_inline, is_movable
+from lissom.compiler.choose import choose, is_inline, is_movable, slides
 from lissom.graph import Node, Value
 from lissom.ir.dims import Dim
 from lissom.ir.types import inverse
@@ -108,6 +108,11 @@ def _homes(nodes: Sequence[Node], results: Mapping[Value, View]) -> dict[Value, 
         elif isinstance(op, ops.Reshape | ops.Transpose) and len((x := node.inputs[0]).uses) == 1:
             home = homes.get(node.output) or View.new(node.output.type)
             offer(x, home.reshape(x.shape) if isinstance(op, ops.Reshape) else home.transpose(inverse(op.perm)))
+        elif slides(op.head if isinstance(op, Fused) else op):
+            # Such a kernel walks down a column of pixels, a vector of channels at a time.
+            for x in (node.inputs[0], node.output):
+                if not any(user and isinstance(user.op, ops.Reshape) for user in x.uses):
+                    offer(x, View.staggered(x.type))
     return homes
 
 

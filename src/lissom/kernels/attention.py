@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from lissom.codegen import Index, Pointer, Span, Val, maths
 from lissom.codegen.lanes import transposed
+from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dtypes import F32
 from lissom.kernels import arithmetic, tile
@@ -48,11 +49,21 @@ def attention(site: Site, op: Attention, sink: Sink, queries: View, keys: View, 
                 peaks = head.score(
                     k.tensor(keys)[indices], k.size(depth), panel, op.before, extras[: op.before_operands]
                 )
-                scales = head.exponentiate(peaks)
+                scales = head.exponentiate(peaks, _next_head(k, (keys, values.move_axis(-1, -2)), indices, number))
                 if op.after.terms:
                     scales = head.finish_weights(scales, op.after, extras[op.before_operands :])
                 head.mix(k.tensor(values)[indices], k.size(width), scales, mixed)
                 head.store(mixed, k.size(width), sink.open(k)[indices])
+
+
+def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index], panel: Index) -> list[Tensor]:
+    """A line of each key's and value's features in the head after this one. Each panel of queries picks another."""
+    lines = []
+    for view in views:
+        if indices and view.strides[-1] == 1:
+            rows, line = k.tensor(view)[*indices[:-1], indices[-1] + 1], CACHE_LINE // F32.itemsize
+            lines.append(Tensor(rows.base + panel * line % k.size(dims.maximum(view.shape[-1], 1)), rows.strides))
+    return lines
 
 
 def _by_key(site: Site, operand: View) -> View:
@@ -98,11 +109,13 @@ class _Head:
                 peak.value = maths.at_least(peak.value, self.scores.load(self._slot(key, v)))
         return [peak.value for peak in peaks]
 
-    def exponentiate(self, peaks: Sequence[Val]) -> list[Val]:
+    def exponentiate(self, peaks: Sequence[Val], needed_next: Sequence[Tensor]) -> list[Val]:
         """Give the factors that would make each query's weights add up to one."""
         k = self.k
         totals = [k.variable(k.constant(0, F32, self.shape.lanes)) for _ in peaks]
         for key in k.loop(self.keys):
+            for rows in needed_next:
+                rows[key].base.prefetch()
             for v, (peak, total) in enumerate(zip(peaks, totals, strict=True)):
                 weight = maths.exp_normal(self.scores.load(self._slot(key, v)) - peak)
                 self.scores.store(self._slot(key, v), weight)

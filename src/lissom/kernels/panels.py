@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from lissom.codegen import Index, Pointer
+from lissom.codegen import Index, Pointer, Span
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import U8, Array, DType
@@ -22,6 +22,9 @@ from lissom.kernels.view import View
 
 # Gives a row's address, and what takes its results.
 Row = Callable[[Index], tuple[Pointer, Store]]
+
+# A batch or a sequence is likely to have no more rows than this, and often has one. An image hardly ever does.
+FEW_ROWS = 128
 
 
 class Packed(Protocol):
@@ -65,6 +68,8 @@ class Panels:
     columns: Dim
     # Why the matrix is held dense, if that was a choice.
     reason: str = ""
+    # Whether to add code that takes a single row through several panels at once.
+    may_be_one_row: bool = False
 
     @property
     def count(self) -> Dim:
@@ -91,12 +96,10 @@ class Panels:
         row_chunk = self._row_chunk(site, rows, batch)
         others = batch * site.nominal(dims.ceildiv(rows, row_chunk))
         cycles = self.cycles(site, site.nominal(dims.minimum(row_chunk, rows))) / site.nominal(self.count)
-        if self.is_large(site):
-            group = self._group(site)
-            return row_chunk, group * site.chunk(dims.ceildiv(self.count, group), group * cycles, others)
-        return row_chunk, site.chunk(self.count, cycles, others) if others < site.threads else dims.maximum(
-            self.count, 1
-        )
+        if not self.is_large(site) and others >= site.threads:
+            return row_chunk, dims.maximum(self.count, 1)
+        unit = math.lcm(self._group(site) if self.is_large(site) else 1, self._abreast)
+        return row_chunk, unit * site.chunk(dims.ceildiv(self.count, unit), unit * cycles, others)
 
     def multiply(
         self,
@@ -117,6 +120,9 @@ class Panels:
         is_cold = self.view.buffer.data is not None and (
             self.is_large(site) or site.nominal(dims.product(self.view.shape[:-3])) > 1
         )
+        if self.may_be_one_row:
+            done = self._multiply_one_row(k, packed, first, k.select(rows < 2, count, 0), row, depth)
+            first, count = first + done, count - done
         for offset in k.loop(count, step=group):
             start = first + offset
             length = group if isinstance(count, int) and count % group == 0 else k.minimum(group, count - offset)
@@ -129,6 +135,25 @@ class Panels:
                         k, addresses, depth, packed + panel * size, shape.columns, len(spans), prefetch
                     )
                     tile.store_tile(k, sums, spans, stores)
+
+    @property
+    def _abreast(self) -> int:
+        """The panels that a single row needs at once to keep the multiply-add pipes full."""
+        return math.ceil(tile.PIPES * tile.LATENCY / self.shape.vectors) if self.may_be_one_row else 1
+
+    def _multiply_one_row(
+        self, k: Kernel, packed: Pointer, first: Index, count: Index, row: Row, depth: Depth
+    ) -> Index:
+        """Give the number of panels done, which leaves a few to the tiles."""
+        shape, size = self.shape, k.size(self.depth * self.shape.columns)
+        whole = k.maximum(k.minimum(count, k.size(self.columns // shape.columns) - first), 0)
+        done = whole - whole % self._abreast
+        for panel in k.loop(first + done, first, self._abreast):
+            (address, store), panels = row(0), [packed + (panel + i) * size for i in range(self._abreast)]
+            (sums,) = tile.multiply(k, [address], depth, panels[0], shape.columns, shape.vectors, beside=panels[1:])
+            for v, total in enumerate(sums):
+                store(Span.whole(panel * shape.columns + v * shape.lanes, shape.lanes), total)
+        return done
 
     def _group(self, site: Site) -> int:
         """How many panels a tile of rows passes before the next tile starts: as many as stay in the cache."""
@@ -185,6 +210,15 @@ def pack(site: Site, matrix: View, shape: TileShape) -> Panels:
     copy(site, View.of(np.zeros((), matrix.dtype)), last)
     copy(site, matrix.narrow(-1, whole * shape.columns, left).new_axis(len(batch)), last.narrow(-1, 0, left))
     return Panels(packed, shape, columns)
+
+
+def pack_for(site: Site, matrix: View, rows: Dim) -> Panels:
+    """Pack with the tile that suits this many rows."""
+    # Main memory serves several narrow streams faster than one wide one.
+    streams = rows == 1 and site.nominal(matrix.size) * matrix.dtype.itemsize > 2 * site.target.l2_bytes
+    shape = tile_for(site, matrix.dtype, rows, matrix.shape[-1])
+    panels = pack(site, matrix, replace(shape, vectors=min(shape.vectors, 2)) if streams else shape)
+    return replace(panels, may_be_one_row=streams or (not isinstance(rows, int) and site.nominal(rows) <= FEW_ROWS))
 
 
 def packed_array(matrix: Array, width: int) -> Array:

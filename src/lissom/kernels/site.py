@@ -17,7 +17,7 @@ from lissom.kernels.kernel import PARAMETERS, Argument, Kernel
 from lissom.kernels.view import View
 
 # Handing a task to another core costs about a microsecond, so none should be much shorter than this.
-TASK_CYCLES = 4000
+TASK_CYCLES = 2500
 # Enough tasks that threads finish together, even when one is held up.
 TASKS_PER_THREAD = 16
 

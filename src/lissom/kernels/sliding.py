@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from lissom.codegen import Flag, Index, Span, Val, Variable, maths
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
@@ -20,7 +22,7 @@ from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
 from lissom.kernels.tile import LATENCY, PIPES
-from lissom.kernels.view import View
+from lissom.kernels.view import View, stagger
 from lissom.ops import Conv, Pool, Window
 
 # Wider kernels are looped over, since their weights would not stay in registers.
@@ -32,6 +34,9 @@ Combine = Callable[[Variable, Val, Val | None], None]
 
 def depthwise(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     weights = dense(site, w.transpose((w.rank - 1, *range(1, w.rank - 1), 0)))
+    if (constant := weights.constant) is not None:
+        padded = np.pad(constant, [(0, 0)] * (w.rank - 1) + [(0, stagger(weights.type))])
+        weights = View.of(padded).narrow(-1, 0, w.shape[0])
 
     def combine(total: Variable, cell: Val, weight: Val | None) -> None:
         assert weight is not None

@@ -15,11 +15,12 @@ import numpy as np
 
 from lissom.codegen import Index, Pointer, Span, Target
 from lissom.codegen.lanes import transposed
+from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I64, Array
 from lissom.kernels.kernel import Kernel
-from lissom.kernels.panels import Packed, Row, dense_cycles, pack, tile_for
+from lissom.kernels.panels import Packed, Row, dense_cycles, pack_for
 from lissom.kernels.site import Site
 from lissom.kernels.sparse_format import GROUP, HEAD_WORDS, Stream, stream
 from lissom.kernels.tile import LATENCY, LOADS, PIPES, Depth
@@ -30,6 +31,7 @@ MOST_VECTORS = PIPES * LATENCY
 # A block of depth outgrows the first-level cache rather than give a column fewer weights than this.
 FEWEST_WEIGHTS = 4
 TRANSPOSE_CYCLES = 3
+PREFETCHED_WEIGHTS = 384
 MOST_DENSITY = 0.75
 # The estimates are rough, so a narrow lead is not trusted.
 WORTH_IT = 0.9
@@ -101,8 +103,8 @@ def pack_cheapest(site: Site, matrix: View, channels: Dim, rows: Dim) -> Packed:
     costs = _costs(site, matrix, channels, rows)
     if costs and costs[0] < WORTH_IT * costs[1]:
         return SparsePanels.pack(site, _constant(matrix), dims.static(channels), rows, costs[0] / costs[1])
-    panels = pack(site, matrix, tile_for(site, matrix.dtype, rows, matrix.shape[-1]))
-    return replace(panels, reason=f"(dense; sparse would cost {costs[0] / costs[1]:.2f}x)") if costs else panels
+    reason = f"(dense; sparse would cost {costs[0] / costs[1]:.2f}x)" if costs else ""
+    return replace(pack_for(site, matrix, rows), reason=reason)
 
 
 def cheapest_cycles(site: Site, matrix: View, channels: Dim, rows: Dim) -> float:
@@ -250,6 +252,10 @@ class _Strip:
         """Give the next group's first entry."""
         k, lanes, at_once = self.k, self.plan.lanes, _columns_at_once(vectors)
         end, spans = entry + head[0].to(I64) * GROUP, [Span.whole(v * lanes, lanes) for v in range(vectors)]
+        for ahead in k.loop(end, entry, CACHE_LINE // F32.itemsize):
+            (self.weights + ahead + PREFETCHED_WEIGHTS).prefetch(into_l1=True)
+            (self.offsets + ahead + PREFETCHED_WEIGHTS).prefetch(into_l1=True)
+        (head + PREFETCHED_WEIGHTS // GROUP).prefetch(into_l1=True)
         for first in k.loop(GROUP, step=at_once):
             columns = [self.sums + head[1 + first + i].to(I64) * self.plan.height for i in range(at_once)]
             starts = [column.unless(block < 1, self.zeros) for column in columns]

@@ -49,8 +49,8 @@ class TileShape:
 
 def _step_cycles(rows: float, vectors: int) -> float:
     loads = rows + vectors
-    # Loads and the loop itself are never quite free.
-    return max(rows * vectors / PIPES, loads / LOADS, LATENCY) + 0.03 * loads
+    # Weights mostly come from the second-level cache, and loads and the loop itself are never quite free.
+    return max(rows * vectors / PIPES, loads / LOADS, 1.25 * vectors, LATENCY) + 0.03 * loads
 
 
 def choose_tile(target: Target, dtype: DType, rows: int, columns: int) -> TileShape:
@@ -88,22 +88,23 @@ def multiply(
     pitch: Index,
     vectors: int,
     prefetch: Prefetch | None = None,
-    initial: Sequence[Sequence[Val]] | None = None,
+    beside: Sequence[Pointer] = (),
 ) -> list[list[Val]]:
-    """Multiply rows by a panel that has `pitch` elements for each step of depth. Sums run in order of depth."""
+    """Multiply rows by a panel, and by any `beside` it, with `pitch` elements for each step of depth.
+
+    Sums run in order of depth, so the shape of a tile never changes a result.
+    """
     lanes = k.target.lanes_of(panel.dtype)
     zero = k.constant(0, panel.dtype, lanes)
-    sums = [[k.variable(initial[row][v] if initial else zero) for v in range(vectors)] for row in range(len(rows))]
+    sums = [[k.variable(zero) for _ in range(vectors * (1 + len(beside)))] for _ in rows]
 
     def steps(offset: Index, done: Index, first: Index, count: int) -> None:
         if prefetch:
             (prefetch.start + (done + first) * prefetch.pace).prefetch()
-        starts, weights_start = (
-            [row + offset + first * depth.stride for row in rows],
-            panel + done * pitch + first * pitch,
-        )
+        starts = [row + offset + first * depth.stride for row in rows]
+        panels = [each + done * pitch + first * pitch for each in (panel, *beside)]
         for i in range(count):
-            weights = [weights_start.vector(i * pitch + v * lanes, lanes) for v in range(vectors)]
+            weights = [each.vector(i * pitch + v * lanes, lanes) for each in panels for v in range(vectors)]
             for start, row_sums in zip(starts, sums, strict=True):
                 element = k.splat(start[i * depth.stride], lanes)
                 for total, weight in zip(row_sums, weights, strict=True):

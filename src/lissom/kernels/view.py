@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array, DType
@@ -38,6 +39,11 @@ class View:
     @classmethod
     def new(cls, kind: TensorType, external: bool = False) -> View:
         return cls(Buffer(kind.nbytes, external=external), kind.dtype, kind.shape, dense_strides(kind.shape))
+
+    @classmethod
+    def staggered(cls, kind: TensorType) -> View:
+        length = kind.shape[-1]
+        return cls.new(kind.with_shape((*kind.shape[:-1], length + stagger(kind)))).narrow(-1, 0, length)
 
     @classmethod
     def of(cls, array: Array) -> View:
@@ -137,6 +143,11 @@ class View:
                 covered = 1
                 pending.pop()
         return None if pending or covered != 1 else replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+
+def stagger(kind: TensorType) -> int:
+    """The elements to add to each row, where rows would otherwise crowd into a few sets of the cache."""
+    return CACHE_LINE // kind.dtype.itemsize if kind.shape[-1] * kind.dtype.itemsize % (8 * CACHE_LINE) == 0 else 0
 
 
 def dense_strides(shape: Sequence[Dim]) -> Shape:

@@ -25,6 +25,11 @@ class Slot(enum.IntEnum):
     # Worked out by `prepare`: the arena holds the tensors, and then the scratch of each thread.
     TENSOR_BYTES = 6
     SCRATCH_BYTES = 7
+    # What `run` is to do, and with whom. Every further argument of a foreign call would cost Python its time.
+    FIRST_STEP = 8
+    END_STEP = 9
+    BOARD = 10
+    THREADS = 11
 
 
 # `prepare` gives 0, or this, or the number of the guard that failed, counted from 1.

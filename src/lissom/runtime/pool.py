@@ -13,6 +13,9 @@ from lissom.runtime import memory
 from lissom.runtime.cores import MOST_THREADS
 from lissom.runtime.scheduler import BLOCK_WORDS, Board, worker_module
 
+# An enum's members are slow to look up, and this one is needed on every call.
+_BUSY = int(Board.BUSY)
+
 
 class Pool:
     """Serves one caller at a time. Others, finding it taken, work alone: the cores are busy anyway."""
@@ -35,7 +38,7 @@ class Pool:
 
     def take(self, threads: int) -> bool:
         """Get the workers ready for a call on this many threads, the caller's included."""
-        if not self._taken.acquire(blocking=False):
+        if not self._taken.acquire(False):
             return False
         try:
             while len(self._workers) < threads - 1:
@@ -46,19 +49,19 @@ class Pool:
         except BaseException:
             self._taken.release()
             raise
-        self._board[Board.BUSY] = 1
+        self._board[_BUSY] = 1
         if self._asleep:
             self._wake(threads)
         return True
 
     def give_back(self) -> None:
-        self._board[Board.BUSY] = 0
+        self._board[_BUSY] = 0
         self._taken.release()
 
     def close(self) -> None:
         """End the workers, so that none is in generated code when the interpreter unloads it."""
         self._closed = True
-        self._board[Board.BUSY] = 0
+        self._board[_BUSY] = 0
         self._wake(MOST_THREADS)
         for worker in self._workers:
             worker.join(timeout=1)
@@ -83,7 +86,7 @@ class Pool:
         while not self._closed:
             work(self.board, thread)
             # A call may have begun while this thread waited for the interpreter.
-            if not self._board[Board.BUSY] and not self._closed:
+            if not self._board[_BUSY] and not self._closed:
                 self._asleep[thread] = alarm
                 alarm.acquire()
 

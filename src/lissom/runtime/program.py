@@ -12,9 +12,9 @@ import numpy as np
 from lissom.codegen.module import Library
 from lissom.errors import InputError
 from lissom.graph.control import ControlFlow
-from lissom.graph.interpreter import GuardError, bind_sizes, run_op
+from lissom.graph.interpreter import GuardError, run_op
 from lissom.ir import dims
-from lissom.ir.dtypes import Array
+from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 from lissom.ops import Op
 from lissom.runtime import memory
@@ -22,10 +22,10 @@ from lissom.runtime.memory import address
 from lissom.runtime.plan import OVERFLOW, HostStage, NativeStage, Plan, Slot
 from lissom.runtime.pool import pool
 
-_PREPARE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-_RUN = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64
-)
+# `prepare` and `run` both take a frame and give a status.
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+# An enum's members are slow to look up, and these are needed on every call.
+_BOARD, _THREADS = int(Slot.BOARD), int(Slot.THREADS)
 
 
 @dataclass(frozen=True)
@@ -46,20 +46,22 @@ class _Frame:
         self.words = (ctypes.c_int64 * words)()
         self.address = ctypes.addressof(self.words)
         self.sizes: dict[str, int] | None = None
-        self.shapes: list[tuple[int, ...]] = []
+        self.results: list[tuple[int, int, tuple[int, ...], DType]] = []
 
 
 class _Workspace:
     """What one caller needs for itself."""
 
     def __init__(self, plan: Plan) -> None:
-        self.frames = [_Frame(stage.frame_words if isinstance(stage, NativeStage) else 0) for stage in plan.stages]
+        self.stages = [
+            (stage, _Frame(stage.frame_words if isinstance(stage, NativeStage) else 0)) for stage in plan.stages
+        ]
         self.arena = memory.allocate(0)
 
     def reserve(self, nbytes: int) -> None:
         if nbytes > len(self.arena):
             self.arena = memory.allocate(max(nbytes, len(self.arena) * 5 // 4))
-            for frame in self.frames:
+            for _, frame in self.stages:
                 frame.sizes = None
 
 
@@ -69,11 +71,16 @@ class Program:
         natives = [stage for stage in plan.stages if isinstance(stage, NativeStage)]
         if natives:
             self._library = Library(plan.object_code, ["run", *(stage.prepare for stage in natives)])
-            self._run = _RUN(self._library.address("run"))
-        self._prepare = {stage.prepare: _PREPARE(self._library.address(stage.prepare)) for stage in natives}
+            self._run = _ENTRY(self._library.address("run"))
+        self._prepare = {stage.prepare: _ENTRY(self._library.address(stage.prepare)) for stage in natives}
         hosted = [stage for stage in plan.stages if isinstance(stage, HostStage)]
         self._host_ops = {stage.step: _with_bodies(stage, threads) for stage in hosted}
-        self._symbolic = [(i, kind) for i, kind in enumerate(plan.inputs.values()) if not dims.is_static(kind.shape)]
+        self._symbols = [
+            (name, position, axis)
+            for position, kind in enumerate(plan.inputs.values())
+            for axis, dim in enumerate(kind.shape)
+            if (name := dims.symbol_name(dim))
+        ]
         # An output is the caller's to keep and change, so one that is anything but fresh gets copied.
         fresh = {result.tensor for stage in natives for result in stage.results}
         tensors = list(plan.outputs.values())
@@ -82,17 +89,17 @@ class Program:
 
     def run(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """Arrays must fit the plan's inputs in dtype and shape, and be C-contiguous and aligned."""
-        tensors = dict(enumerate(arrays))
-        tensors.update(self.plan.constants)
+        tensors = self.plan.constants.copy()
+        tensors.update(enumerate(arrays))
         sizes: dict[str, int] = {}
-        for position, kind in self._symbolic:
-            bind_sizes(sizes, kind, arrays[position])
+        for name, position, axis in self._symbols:
+            sizes[name] = arrays[position].shape[axis]
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(self.plan)
         try:
-            for stage, frame in zip(self.stages, workspace.frames, strict=True):
+            for stage, frame in workspace.stages:
                 if isinstance(stage, NativeStage):
                     if frame.sizes != sizes:
                         self._prepare_frame(stage, frame, workspace, sizes)
@@ -127,24 +134,25 @@ class Program:
             raise GuardError(check.relation, check.origin, check.complaint, words[Slot.LEFT], words[Slot.RIGHT])
         workspace.reserve(words[Slot.TENSOR_BYTES] + self.threads * words[Slot.SCRATCH_BYTES])
         words[Slot.ARENA], words[Slot.WEIGHTS] = address(workspace.arena), address(self.plan.weights)
-        frame.shapes = [tuple(words[slot] for slot in result.shape_slots) for result in stage.results]
+        words[Slot.FIRST_STEP], words[Slot.END_STEP] = stage.steps.start, stage.steps.stop
+        frame.results = [
+            (x.tensor, x.slot, tuple(words[slot] for slot in x.shape_slots), x.dtype) for x in stage.results
+        ]
         frame.sizes = dict(sizes)
 
     def _run_native(
         self, stage: NativeStage, frame: _Frame, tensors: dict[int, Array], profile: list[StepProfile] | None
     ) -> None:
-        words, steps = frame.words, stage.steps
+        words = frame.words
         for tensor, slot in stage.operand_slots.items():
             words[slot] = address(tensors[tensor])
-        for result, shape in zip(stage.results, frame.shapes, strict=True):
-            array = tensors[result.tensor] = np.empty(shape, result.dtype)
-            words[result.slot] = address(array)
+        for tensor, slot, shape, dtype in frame.results:
+            tensors[tensor] = array = np.empty(shape, dtype)
+            words[slot] = address(array)
         threads = self.threads if stage.is_parallel and self.threads > 1 and pool.take(self.threads) else 1
         try:
-            if profile is None:
-                failed = self._run(frame.address, steps.start, steps.stop, pool.board, threads)
-            else:
-                failed = self._time_steps(steps, frame, threads, profile)
+            words[_BOARD], words[_THREADS] = pool.board, threads
+            failed = self._run(frame.address) if profile is None else self._time_steps(stage.steps, frame, profile)
         finally:
             if threads > 1:
                 pool.give_back()
@@ -153,14 +161,17 @@ class Program:
             complaint = step.complaint.format(words[Slot.LEFT], words[Slot.RIGHT])
             raise InputError(f"{step.nodes[0] if step.nodes else step.kernel}: {complaint}")
 
-    def _time_steps(self, steps: range, frame: _Frame, threads: int, profile: list[StepProfile]) -> int:
-        moments = [time.perf_counter()]
+    def _time_steps(self, steps: range, frame: _Frame, profile: list[StepProfile]) -> int:
+        # The frame's range of steps is about to change, so the next call must prepare it again.
+        sizes, frame.sizes = frame.sizes or {}, None
+        bounds, moments = slice(Slot.FIRST_STEP, Slot.END_STEP + 1), [time.perf_counter()]
         for step in steps:
-            if failed := self._run(frame.address, step, step + 1, pool.board, threads):
+            frame.words[bounds] = step, step + 1
+            if failed := self._run(frame.address):
                 return int(failed)
             moments.append(time.perf_counter())
         for step, start, end in zip(steps, moments, moments[1:], strict=False):
-            profile.append(self._step_profile(step, end - start, frame.sizes or {}))
+            profile.append(self._step_profile(step, end - start, sizes))
         return 0
 
     def _run_host(

@@ -46,10 +46,11 @@ IDLE_OFFERS = 200
 
 
 def add_run(module: Module, kernels: str, steps: str, arguments: str, flush_denormals: bool) -> None:
-    """Define `run(frame, first, last, board, threads)`. It gives 0, or the failed step's number counted from 1."""
+    """Define `run(frame)`. It gives 0, or the failed step's number counted from 1."""
     k = Emitter(module.target)
-    frame, board = Pointer(k, I64, "%frame"), Pointer(k, I64, "%board")
-    first, last, threads = (Val(k, I64, None, name) for name in ("%first", "%last", "%threads"))
+    frame = Pointer(k, I64, "%frame")
+    first, last, threads = (frame[slot] for slot in (Slot.FIRST_STEP, Slot.END_STEP, Slot.THREADS))
+    board = (frame + Slot.BOARD).follow(I64)
     callers_mode = processor.float_mode(k)
     mode = processor.with_denormals(callers_mode, flushed=flush_denormals)
     processor.set_float_mode(k, mode)
@@ -80,7 +81,7 @@ def add_run(module: Module, kernels: str, steps: str, arguments: str, flush_deno
             k.leave(number + 1)
     processor.set_float_mode(k, callers_mode)
     k.leave(0)
-    module.export("run", "i64", "ptr %frame, i64 %first, i64 %last, ptr %board, i64 %threads", k)
+    module.export("run", "i64", "ptr %frame", k)
 
 
 def worker_module(target: Target) -> Module:
