@@ -150,16 +150,16 @@ class Val:
         return self.binary("fdiv", other, swap=True)
 
     def __floordiv__(self, other: Index) -> Val:
-        return self if isinstance(other, int) and other == 1 else self.binary("udiv", other)
+        return self if isinstance(other, int) and other == 1 else self._divided("udiv", other)
 
     def __rfloordiv__(self, other: Index) -> Val:
-        return self.binary("udiv", other, swap=True)
+        return self._divided("udiv", other, swap=True)
 
     def __mod__(self, other: Index) -> Val:
-        return self.binary("urem", other)
+        return self._divided("urem", other)
 
     def __rmod__(self, other: Index) -> Val:
-        return self.binary("urem", other, swap=True)
+        return self._divided("urem", other, swap=True)
 
     def __neg__(self) -> Val:
         return self.like(f"fneg {self}") if self.is_float else 0 - self
@@ -204,6 +204,11 @@ class Val:
             (other.lanes is None) if isinstance(other, Val) else (isinstance(other, int) and abs(other) < 1 << 31)
         )
         return self.lanes is None and self.dtype == I64 and is_small
+
+    def _divided(self, opcode: str, other: Index, swap: bool = False) -> Val:
+        result = self.binary(opcode, other, swap)
+        # This hides the division from strength reduction, which would repeat it in inner loops.
+        return result.like(f"freeze {result}")
 
     def _converted(self, opcode: str, dtype: DType) -> Val:
         return self.like(f"{opcode} {self} to {llvm_type(dtype, self.lanes)}", dtype)

@@ -41,10 +41,14 @@ def plan_arena(launches: Sequence[Launch], nominal: Callable[[Dim], int]) -> tup
             slot_of[buffer], likely[slot] = slot, max(likely[slot], need)
             sizes[slot][buffer.nbytes] = None
         free += [slot_of[buffer] for buffer in buffers if last_use[buffer] == step]
-    offsets: list[Dim] = [0]
+    middles: list[Dim] = []
+    end: Dim = 0
     for candidates in sizes:
-        offsets.append(offsets[-1] + _whole_lines(dims.maximum(*candidates)) + STAGGER)
-    return {buffer: offsets[slot] for buffer, slot in slot_of.items()}, offsets[-1]
+        half = _half(dims.maximum(*candidates))
+        middles.append(end + half)
+        end = end + 2 * half + STAGGER
+    # Threads split a tensor evenly. With tensors centred in their slot, each tends to write where it wrote before.
+    return {buffer: middles[slot] - _half(buffer.nbytes) for buffer, slot in slot_of.items()}, end
 
 
 class Weights:
@@ -73,6 +77,10 @@ class Weights:
 def _temporaries(launch: Launch) -> Iterable[Buffer]:
     buffers = dict.fromkeys(argument.buffer for argument in launch.arguments)
     return [buffer for buffer in buffers if buffer and buffer.data is None and not buffer.external]
+
+
+def _half(nbytes: Dim) -> Dim:
+    return _whole_lines(dims.ceildiv(nbytes, 2))
 
 
 def _whole_lines(nbytes: Dim) -> Dim:

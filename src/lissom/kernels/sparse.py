@@ -259,7 +259,8 @@ class _Strip:
         for first in k.loop(GROUP, step=at_once):
             columns = [self.sums + head[1 + first + i].to(I64) * self.plan.height for i in range(at_once)]
             starts = [column.unless(block < 1, self.zeros) for column in columns]
-            sums = [[k.variable(start.load(span)) for span in spans] for start in starts]
+            zero = k.constant(0, F32, lanes)
+            sums = [[k.variable(start.load(span) if self.blocks > 1 else zero) for span in spans] for start in starts]
             for step in k.loop(end, entry + first, GROUP):
                 for i, totals in enumerate(sums):
                     weight, inputs = self.weights[step + i], self.inputs + self.offsets[step + i].to(I64)
