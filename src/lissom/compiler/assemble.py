@@ -14,6 +14,7 @@ from lissom.codegen.module import Module
 from lissom.codegen.target import host
 from lissom.compiler import lower
 from lissom.compiler.arena import Weights, plan_arena
+from lissom.compiler.batching import batched_inputs
 from lissom.compiler.choose import choose, is_inline
 from lissom.compiler.prepare import FrameLayout
 from lissom.errors import UnsupportedError
@@ -73,6 +74,7 @@ class _Assembler:
         self.nominal_sizes = nominal_sizes(graph)
         read = {x for node in graph.nodes for x in node.inputs}
         self.weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
+        self.batched = batched_inputs(graph)
         self.tensors = {value: number for number, value in enumerate(graph.inputs.values())}
         self.constants: dict[int, Array] = {}
         self.known_symbols = set(dims.symbols(dim for kind in graph.signature.values() for dim in kind.shape))
@@ -106,16 +108,16 @@ class _Assembler:
         _dump("llvm", module.__str__)
         _dump("asm", module.assembly)
         code = module.object_code() if any(isinstance(stage, NativeStage) for stage in self.stages) else b""
-        stages = tuple(self.stages)
         return Plan(
-            code,
-            self.weights.gather(),
-            graph.signature,
-            outputs,
-            graph.state,
-            self.constants,
-            stages,
-            tuple(self.steps),
+            object_code=code,
+            weights=self.weights.gather(),
+            inputs=graph.signature,
+            outputs=outputs,
+            state=graph.state,
+            constants=self.constants,
+            stages=tuple(self.stages),
+            steps=tuple(self.steps),
+            batched=self.batched if code and len(self.stages) == 1 else (),
         )
 
     def _tensor(self, value: Value) -> int:
@@ -152,6 +154,7 @@ class _Assembler:
         offsets, arena_bytes = plan_arena(site.launches, site.nominal)
         layout.compute(Slot.TENSOR_BYTES, arena_bytes)
         layout.compute(Slot.SCRATCH_BYTES, dims.maximum(0, *{launch.scratch_bytes for launch in site.launches}))
+        layout.compute(Slot.FLOPS, sum(launch.flops for launch in site.launches) if self.batched else 0)
         slots = {view.buffer: layout.new_slot() for view in (*operands.values(), *results.values())}
         for launch in site.launches:
             self._add_launch(launch, layout, slots, offsets)

@@ -25,11 +25,13 @@ class Slot(enum.IntEnum):
     # Worked out by `prepare`: the arena holds the tensors, and then the scratch of each thread.
     TENSOR_BYTES = 6
     SCRATCH_BYTES = 7
+    # Likewise, where a batch could be split: the arithmetic of the call.
+    FLOPS = 8
     # What `run` is to do, and with whom. Every further argument of a foreign call would cost Python its time.
-    FIRST_STEP = 8
-    END_STEP = 9
-    BOARD = 10
-    THREADS = 11
+    FIRST_STEP = 9
+    END_STEP = 10
+    BOARD = 11
+    THREADS = 12
 
 
 # `prepare` gives 0, or this, or the number of the guard that failed, counted from 1.
@@ -102,3 +104,5 @@ class Plan:
     constants: dict[int, Array]
     stages: tuple[NativeStage | HostStage, ...]
     steps: tuple[Step, ...]
+    # The inputs whose first axis counts independent items, if the plan is one native stage.
+    batched: tuple[int, ...]

@@ -27,6 +27,11 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 # An enum's members are slow to look up, and these are needed on every call.
 _BOARD, _THREADS = int(Slot.BOARD), int(Slot.THREADS)
 
+# A batch is split while each thread's share of its tensors is larger than this, and each part still does this much
+# arithmetic for every byte of weights that it fetches.
+CACHED_BYTES = 1 << 20
+FLOPS_PER_WEIGHT_BYTE = 24
+
 
 @dataclass(frozen=True)
 class StepProfile:
@@ -102,7 +107,10 @@ class Program:
             for stage, frame in workspace.stages:
                 if isinstance(stage, NativeStage):
                     if frame.sizes != sizes:
-                        self._prepare_frame(stage, frame, workspace, sizes)
+                        self._prepare_sizes(stage, frame, sizes)
+                        if self.plan.batched and profile is None and (results := self._run_in_parts(arrays, frame)):
+                            return results
+                        self._prepare_memory(stage, frame, workspace, sizes)
                     self._run_native(stage, frame, tensors, profile)
                 else:
                     self._run_host(stage, tensors, sizes, profile)
@@ -122,7 +130,7 @@ class Program:
                 raise OpError(f"{array.dtype}{dims.show(array.shape)} was carried over where {kind} is needed")
         return self.run([memory.plain(array) for array in arrays], profile)
 
-    def _prepare_frame(self, stage: NativeStage, frame: _Frame, workspace: _Workspace, sizes: dict[str, int]) -> None:
+    def _prepare_sizes(self, stage: NativeStage, frame: _Frame, sizes: dict[str, int]) -> None:
         words, frame.sizes = frame.words, None
         for name, slot in stage.symbol_slots.items():
             words[slot] = sizes[name]
@@ -132,6 +140,9 @@ class Program:
         if status:
             check = stage.checks[status - 1]
             raise GuardError(check.relation, check.origin, check.complaint, words[Slot.LEFT], words[Slot.RIGHT])
+
+    def _prepare_memory(self, stage: NativeStage, frame: _Frame, workspace: _Workspace, sizes: dict[str, int]) -> None:
+        words = frame.words
         workspace.reserve(words[Slot.TENSOR_BYTES] + self.threads * words[Slot.SCRATCH_BYTES])
         words[Slot.ARENA], words[Slot.WEIGHTS] = address(workspace.arena), address(self.plan.weights)
         words[Slot.FIRST_STEP], words[Slot.END_STEP] = stage.steps.start, stage.steps.stop
@@ -139,6 +150,23 @@ class Program:
             (x.tensor, x.slot, tuple(words[slot] for slot in x.shape_slots), x.dtype) for x in stage.results
         ]
         frame.sizes = dict(sizes)
+
+    def _run_in_parts(self, arrays: Sequence[Array], frame: _Frame) -> list[Array] | None:
+        """Run a batch that would overflow the cache a few items at a time. The frame holds the whole batch's sizes."""
+        batched, words = self.plan.batched, frame.words
+        count = len(arrays[batched[0]])
+        to_fit = words[Slot.TENSOR_BYTES] // (CACHED_BYTES * self.threads)
+        worth_fetching = words[Slot.FLOPS] // (FLOPS_PER_WEIGHT_BYTE * max(self.plan.weights.nbytes, 1))
+        if (parts := min(count, to_fit, worth_fetching)) < 2:
+            return None
+        each, results = -(-count // parts), []
+        for start in range(0, count, each):
+            try:
+                results.append(self.run([x[start : start + each] if i in batched else x for i, x in enumerate(arrays)]))
+            except GuardError:
+                # The network takes the whole batch, but not one of this size.
+                return None
+        return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
     def _run_native(
         self, stage: NativeStage, frame: _Frame, tensors: dict[int, Array], profile: list[StepProfile] | None
