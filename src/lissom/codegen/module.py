@@ -92,13 +92,17 @@ class Library:
 def _llvm() -> Any:
     from llvmlite import binding
 
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     return binding
 
 
 @cache
 def _machine(target: Target) -> Any:
+    # The other back ends would take up memory for nothing.
+    if target.triple != host().triple:
+        _llvm().initialize_all_targets()
+        _llvm().initialize_all_asmprinters()
     return (
         _llvm()
         .Target.from_triple(target.triple)

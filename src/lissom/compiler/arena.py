@@ -66,11 +66,13 @@ class Weights:
 
     def gather(self) -> Array:
         """Move the constants into one block, freeing each as it goes."""
+        memory.trim()
         block = memory.allocate(self._size)
         for buffer, offset in self._offsets.items():
             data, buffer.data = buffer.data, None
             assert data is not None
             block[offset : offset + data.nbytes].view(data.dtype).reshape(data.shape)[...] = data
+        memory.trim()
         return block
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -29,6 +30,12 @@ def allocate(nbytes: int) -> Array:
     memory = np.frombuffer(block, U8)
     skipped = -address(memory) % boundary
     return memory[skipped : skipped + nbytes]
+
+
+def trim() -> None:
+    """Hand back what compiling has freed. The GNU C library would keep it, and the arena cannot use it."""
+    if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        malloc_trim(0)
 
 
 def plain(array: Array) -> Array:
