@@ -110,7 +110,8 @@ def multiply(
                 for total, weight in zip(row_sums, weights, strict=True):
                     total.add_product(element, weight)
 
-    unroll = _unroll(depth.length)
+    # One step of a large tile outweighs the loop already, and LLVM would spill registers to overlap several.
+    unroll = _unroll(depth.length) if len(sums) * len(sums[0]) <= 16 else 1
     for taps in k.grid([count for count, _ in depth.loops]):
         offset: Index = 0
         run: Index = 0
