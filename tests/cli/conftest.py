@@ -6,7 +6,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from lissom.cli import bench, main
+from lissom.cli import bench, limits, main
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +14,8 @@ def _quick_and_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(bench, "TURN_SECONDS", 0)
     monkeypatch.setattr(bench, "ROUNDS", 2)
+    monkeypatch.setattr(limits, "TURNS", 100)
+    monkeypatch.setattr(limits, "STREAMED_BYTES", 1 << 16)
 
 
 @pytest.fixture

@@ -16,6 +16,20 @@ def test_percentiles_and_profile(cli, report, convolution):
     assert "GFLOP/s" in cli("bench", convolution, "--profile").stdout
 
 
+def test_a_profile_gives_shares_of_the_limits(report, affine):
+    found = report("bench", affine, "--profile", "--value", "gain=2", "--shape", "x=50x3")
+    (step,), limits = found["profile"], found["limits"]
+    assert step["bytes"] >= 4 * (50 * 3 + 3 * 2 + 50 * 2)
+    assert step["arithmetic_share"] == pytest.approx(step["flops"] / step["seconds"] / limits["flops_per_second"])
+    assert step["bandwidth_share"] == pytest.approx(step["bytes"] / step["seconds"] / limits["bytes_per_second"])
+
+
+def test_a_gather_counts_only_the_rows_that_it_reads(report, save_model):
+    model = save_model("(int64[n] i) => (float[n, 8] y) { y = Gather(table, i) }", table=np.ones((999, 8), np.float32))
+    (step,) = report("bench", model, "--profile", "--shape", "i=5")["profile"]
+    assert step["bytes"] == 5 * 8 + 2 * (5 * 8 * 4)
+
+
 @pytest.mark.parametrize("peer", ["onnxruntime", "openvino"])
 def test_a_peer_gets_the_same_inputs(report, affine, peer):
     if not PEERS[peer].version:

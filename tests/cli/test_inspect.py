@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 
@@ -25,6 +26,23 @@ def test_graph_and_plan(report, convolution):
     assert "stride" in line
     assert "pad" in line.lower()
     assert any("conv" in step["kernel"] and step["native"] for step in found["plan"])
+
+
+def test_sizes_have_their_declared_names(report, save_model):
+    model = save_model('(float["Dim.0", 3] a, float["Dim.0", 3] b) => (float[?, 3] y) { y = Add(b, a) }')
+    found = report("inspect", model, "--plan")
+    assert [x["shape"] for x in found["inputs"] + found["outputs"]] == [["Dim.0", 3]] * 3
+    assert "Dim.0" in found["plan"][0]["detail"]
+
+
+@pytest.mark.parametrize("flag", ["--dense", "--exact"])
+def test_zeros_are_skipped_unless_a_flag_forbids_it(report, save_model, flag):
+    rng = np.random.default_rng(0)
+    w = rng.standard_normal((256, 256), np.float32) * (rng.random((256, 256)) < 0.05)
+    model = save_model("(float[64, 256] x) => (float[64, 256] y) { y = MatMul(x, w) }", w=w)
+    assert "sparse" in str(report("inspect", model, "--plan")["plan"])
+    assert "sparse" not in str(report("inspect", model, "--plan", flag)["plan"])
+    assert report("check", model, flag)["verdict"] == "agrees"
 
 
 def test_an_input_that_shapes_the_graph_is_asked_for(cli, report, save_model):

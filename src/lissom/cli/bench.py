@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from lissom.cli import options, terminal
 from lissom.cli.agreement import TOLERANCE, worst_deviation
 from lissom.cli.containers import flatten
 from lissom.cli.inputs import constant_feeds, feeds_for, read_arrays
+from lissom.cli.limits import Limits, measure_limits
 from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn, wait_until_idle
@@ -42,7 +44,9 @@ def _peers(ctx: click.Context, option: click.Parameter, names: str | None) -> li
 @options.values
 @options.threads
 @options.layout
-@click.option("--profile", is_flag=True, help="Show the time and GFLOP/s of each kernel.")
+@options.dense
+@options.exact
+@click.option("--profile", is_flag=True, help="Show each kernel's time, and its share of the machine's limits.")
 @click.option("--against", "peers", metavar="PEERS", callback=_peers, help=f"Also time any of {','.join(PEERS)}.")
 @options.as_json
 def bench(
@@ -52,6 +56,8 @@ def bench(
     values: dict[str, float],
     threads: int | None,
     layout: lissom.CpuLayout,
+    dense: bool,
+    exact: bool,
     profile: bool,
     peers: list[Peer],
     as_json: bool,
@@ -61,7 +67,9 @@ def bench(
         raise click.UsageError("--against cannot go with --layout: the other engines would not take the same inputs")
     given, threads = read_arrays(files), thread_count(threads)
     start = time.perf_counter()
-    model = lissom.load(source, threads=threads, shapes=shapes, values=values, layout=layout)
+    model = lissom.load(
+        source, threads=threads, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact
+    )
     with feeds_for(model.inputs, given) as feeds:
         model.run(feeds)
     report: Report = {
@@ -73,7 +81,8 @@ def bench(
     runners, report["skipped"] = _load_peers(peers, Path(source), peer_feeds, threads)
     report["engines"] = _race({"lissom": (model.run, feeds)} | {n: (run, peer_feeds) for n, run in runners.items()})
     if profile:
-        report["profile"] = _profile(model, feeds)
+        limits = measure_limits(threads)
+        report |= {"limits": asdict(limits), "profile": _profile(model, feeds, limits)}
     (terminal.print_json if as_json else _show)(report)
 
 
@@ -110,25 +119,36 @@ def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:
     ]
 
 
-def _profile(model: Model, feeds: Tensors) -> list[Report]:
+def _profile(model: Model, feeds: Tensors, limits: Limits) -> list[Report]:
     """Each step, in the order of running, with its median time over a few runs."""
     runs = [model.profile(feeds) for _ in range(PROFILE_RUNS)]
-    return [
+    steps: list[Report] = [
         {
             "kernel": step.kernel,
             "detail": step.detail,
             "nodes": step.nodes,
             "native": step.native,
             "flops": step.flops,
+            "bytes": step.nbytes,
             "seconds": statistics.median(again.seconds for again in (step, *repeats)),
         }
         for step, *repeats in zip(*runs, strict=False)
     ]
+    return [step | _shares([step], limits) for step in steps]
+
+
+def _shares(steps: Sequence[Report], limits: Limits) -> Report:
+    """The part of these steps' time that their arithmetic, and their bytes, would take at the machine's limits."""
+    seconds, flops, nbytes = (sum(step[key] for step in steps) for key in ("seconds", "flops", "bytes"))
+    return {
+        "arithmetic_share": flops / limits.flops_per_second / seconds if flops and seconds else None,
+        "bandwidth_share": nbytes / limits.bytes_per_second / seconds if nbytes and seconds else None,
+    }
 
 
 def _show(report: Report) -> None:
     if "profile" in report:
-        _show_profile(report["profile"])
+        _show_profile(report["profile"], Limits(**report["limits"]))
     terminal.line(f"Load and first run: {report['load_seconds']:.2f} s. Threads: {report['threads']}.")
     own, *peers = report["engines"]
     headings = ["Engine", ">Runs", *(f">{label} ms" for label in PERCENTILES)]
@@ -141,23 +161,28 @@ def _show(report: Report) -> None:
     terminal.table(headings, rows)
 
 
-def _show_profile(steps: Sequence[Report]) -> None:
+def _show_profile(steps: Sequence[Report], limits: Limits) -> None:
     total = sum(step["seconds"] for step in steps)
 
     def costs(some: Sequence[Report]) -> list[str]:
         seconds, flops = sum(step["seconds"] for step in some), sum(step["flops"] for step in some)
         speed = flops / seconds / 1e9 if flops and seconds else None
-        return [f"{seconds * 1e3:.3f}", number(seconds / total if total else None, ".1%"), number(speed, ".1f")]
+        cells = [f"{seconds * 1e3:.3f}", number(seconds / total if total else None, ".1%"), number(speed, ".1f")]
+        return cells + [number(share, ".0%") for share in _shares(some, limits).values()]
 
     kernels: dict[str, list[Report]] = {}
     for step in steps:
         kernels.setdefault(step["kernel"], []).append(step)
     slowest_first = sorted(kernels.items(), key=lambda item: -sum(step["seconds"] for step in item[1]))
+    headings = [">ms", ">Share", ">GFLOP/s", ">Of peak", ">Of bandwidth"]
     terminal.table(
-        ["Kernel", ">ms", ">Share", ">GFLOP/s", "Detail", "Source"],
+        ["Kernel", *headings, "Detail", "Source"],
         ([step["kernel"], *costs([step]), step["detail"], terminal.first_of(step["nodes"])] for step in steps),
     )
     terminal.table(
-        ["Kernel", ">Steps", ">ms", ">Share", ">GFLOP/s"],
+        ["Kernel", ">Steps", *headings],
         ([kernel, len(some), *costs(some)] for kernel, some in slowest_first),
+    )
+    terminal.line(
+        f"Peak: {limits.flops_per_second / 1e9:.1f} GFLOP/s. Bandwidth: {limits.bytes_per_second / 1e9:.1f} GB/s."
     )

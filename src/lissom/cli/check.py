@@ -43,6 +43,8 @@ BLAME = {
 @options.values
 @options.threads
 @options.layout
+@options.dense
+@options.exact
 @click.option("--against", type=click.Choice(["numpy", *PEERS]), default="numpy", help="What to compare with.")
 @options.as_json
 def check(
@@ -52,6 +54,8 @@ def check(
     values: dict[str, float],
     threads: int | None,
     layout: lissom.CpuLayout,
+    dense: bool,
+    exact: bool,
     against: str,
     as_json: bool,
 ) -> None:
@@ -62,7 +66,9 @@ def check(
     peer, given, threads = PEERS.get(against), read_arrays(files), thread_count(threads)
     if peer and layout != lissom.CpuLayout.NO_CONVERSION_ON_CPU:
         raise click.UsageError("--against cannot go with --layout: the other engine would not take the same inputs")
-    model = lissom.load(source, threads=threads, shapes=shapes, values=values, layout=layout)
+    model = lissom.load(
+        source, threads=threads, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact
+    )
     with feeds_for(model.inputs, given) as feeds:
         actual = flatten(model.run(feeds))
     graph = unoptimised(source, Request(shapes, values), layout, feeds)
@@ -74,7 +80,7 @@ def check(
     folded = {name for name, x in graph.outputs.items() if x.constant is not None}
     outputs = [_compare(name, array, expected.get(name), name in folded) for name, array in actual.items()]
     verdict = max((output["verdict"] for output in outputs), key=list(STATUS).index, default="inconclusive")
-    fault = locate(graph, feeds, Options(threads), _agree) if verdict == "differs" else None
+    fault = locate(graph, feeds, Options(threads, exact, sparse=not dense), _agree) if verdict == "differs" else None
     if verdict == "differs" and peer and not fault:
         theirs = {**expected, **_inner_tensors(peer, Path(source), graph, peer_feeds)}
         fault = first_disputed(graph, feeds, theirs, _agree)

@@ -14,7 +14,7 @@ from lissom.cli import options, terminal
 from lissom.cli.terminal import Report
 from lissom.formats.request import Request
 from lissom.graph import Graph, Value
-from lissom.graph.printer import show_graph
+from lissom.graph.printer import as_declared, show_graph
 from lissom.graph.structure import Unpinned
 from lissom.model import Model, programs
 from lissom.passes.layout import change_format
@@ -26,6 +26,8 @@ from lissom.sources import graph_of
 @options.shapes
 @options.values
 @options.layout
+@options.dense
+@options.exact
 @click.option("--graph", "with_graph", is_flag=True, help="Print each operator with its shapes and attributes.")
 @click.option("--plan", "with_plan", is_flag=True, help="Compile the model and print the chosen kernels.")
 @options.as_json
@@ -34,6 +36,8 @@ def inspect(
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
     layout: lissom.CpuLayout,
+    dense: bool,
+    exact: bool,
     with_graph: bool,
     with_plan: bool,
     as_json: bool,
@@ -57,7 +61,9 @@ def inspect(
     if with_graph:
         report["graph"] = show_graph(graph).split("\n")
     if with_plan:
-        report["plan"] = _plan(lissom.load(source, shapes=shapes, values=values, layout=layout))
+        report["plan"] = _plan(
+            lissom.load(source, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact)
+        )
     (terminal.print_json if as_json else _show)(report)
 
 
@@ -65,9 +71,9 @@ def _tensors(values: Mapping[str, Value]) -> list[Report]:
     return [
         {
             "name": name,
-            "type": str(x.type),
+            "type": as_declared(str(x.type), x.graph.symbols),
             "dtype": str(x.dtype),
-            "shape": [dim if isinstance(dim, int) else str(dim) for dim in x.shape],
+            "shape": [dim if isinstance(dim, int) else as_declared(str(dim), x.graph.symbols) for dim in x.shape],
         }
         for name, x in values.items()
     ]

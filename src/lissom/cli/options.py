@@ -79,4 +79,6 @@ layout = click.option(
     callback=lambda ctx, option, name: LAYOUTS.get(name, CpuLayout.NO_CONVERSION_ON_CPU),
     help="Change the format of the model's image inputs and outputs.",
 )
+dense = click.option("--dense", is_flag=True, help="Multiply pruned weights as dense ones.")
+exact = click.option("--exact", is_flag=True, help="Keep to the plain arithmetic.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

@@ -27,6 +27,8 @@ SHOWN_VALUES = 4
 @options.values
 @options.threads
 @options.layout
+@options.dense
+@options.exact
 @options.as_json
 def run(
     source: str,
@@ -36,11 +38,15 @@ def run(
     values: dict[str, float],
     threads: int | None,
     layout: lissom.CpuLayout,
+    dense: bool,
+    exact: bool,
     as_json: bool,
 ) -> None:
     """Run a model once and summarise its outputs."""
     given = read_arrays(files)
-    model = lissom.load(source, threads=threads, shapes=shapes, values=values, layout=layout)
+    model = lissom.load(
+        source, threads=threads, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact
+    )
     with feeds_for(model.inputs, given) as feeds:
         outputs = flatten(model.run(feeds))
     if target is not None:

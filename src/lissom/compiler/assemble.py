@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lissom import passes
 from lissom.codegen import Target
@@ -20,7 +20,7 @@ from lissom.compiler.prepare import FrameLayout
 from lissom.errors import UnsupportedError
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow
-from lissom.graph.printer import printable, show_graph
+from lissom.graph.printer import as_declared, printable, show_graph
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
@@ -189,11 +189,11 @@ class _Assembler:
             else:
                 base, start = Slot.WEIGHTS, self.weights.offset(buffer)
             words += (base, *layout.split(start + argument.offset))
-        step = Step(launch.kernel, launch.detail, launch.nodes, True, launch.flops, launch.complaint)
+        step = Step(launch.kernel, launch.detail, launch.nodes, True, launch.flops, launch.nbytes, launch.complaint)
         self._add_step(step, launch.symbol, words, layout.split(launch.tasks))
 
     def _add_step(self, step: Step, kernel: str, arguments: Sequence[int], tasks: tuple[int, int]) -> None:
-        self.steps.append(step)
+        self.steps.append(replace(step, detail=as_declared(step.detail, self.graph.symbols)))
         self.kernels.append(kernel)
         self.step_words += (len(self.argument_words), *map(int, tasks))
         self.argument_words += map(int, arguments)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
+
 from lissom.graph.graph import Graph
 from lissom.graph.value import Value
 
@@ -23,6 +26,11 @@ def show_graph(graph: Graph) -> str:
         lines.append(printable(f"{results} = {call}  # {node.label}" if node.origin else f"{results} = {call}"))
     lines += [f"output {printable(name)} = {operand(value)}" for name, value in graph.outputs.items()]
     return "\n".join(lines)
+
+
+def as_declared(text: str, symbols: Mapping[str, str | None]) -> str:
+    """Text with each symbol called what the model's file calls it. Different symbols may then read the same."""
+    return re.sub(r"\w+", lambda word: symbols.get(word[0]) or word[0], text)
 
 
 def printable(text: str) -> str:

@@ -32,7 +32,7 @@ def gather(site: Site, op: Gather, sink: Sink, data: View, *indices: View) -> No
     sink, (rest,) = sink.collapse(_aligned(data, indexed, sink.shape[:picked]), start=picked)
     lanes = 1 if sink.shape[-1] == 1 else min(site.target.lanes_of(data.dtype), site.target.lanes)
     with site.kernel("gather", detail) as k:
-        source, out = k.tensor(data), sink.open(k)
+        source, out = k.tensor(data, touched=sink.out.size), sink.open(k)
         tables = [k.tensor(index.expand(sink.shape[op.axis : picked])) for index in indices]
         for position in site.nest(k, sink.shape[:-1], site.nominal(sink.shape[-1]) / lanes * sink.cycles + 4):
             found = (table[position[op.axis : picked]].base[0] for table in tables)

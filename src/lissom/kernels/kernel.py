@@ -61,6 +61,8 @@ class Kernel(Emitter):
         self.task_count: Dim = 1
         self.scratch_bytes: Dim = 0
         self.complaint = ""
+        # The bytes that all tasks together read or write through each address, however often.
+        self.traffic: dict[Argument, Dim] = {}
         self._frame = Pointer(self, I64, "%frame")
 
     def size(self, dim: Dim) -> Index:
@@ -73,13 +75,16 @@ class Kernel(Emitter):
     def sizes(self, shape: Sequence[Dim]) -> tuple[Index, ...]:
         return tuple(map(self.size, shape))
 
-    def pointer(self, view: View) -> Pointer:
-        address = self._argument(Argument(view.buffer, view.offset * view.dtype.itemsize))
+    def pointer(self, view: View, touched: Dim | None = None) -> Pointer:
+        """`touched` counts the elements that the step uses, if it skips some."""
+        argument = Argument(view.buffer, view.offset * view.dtype.itemsize)
+        self.traffic[argument] = (view.distinct if touched is None else touched) * view.dtype.itemsize
+        address = self._argument(argument)
         assert isinstance(address, Pointer)
         return address.of(view.dtype)
 
-    def tensor(self, view: View) -> Tensor:
-        return Tensor(self.pointer(view), self.sizes(view.strides))
+    def tensor(self, view: View, touched: Dim | None = None) -> Tensor:
+        return Tensor(self.pointer(view, touched), self.sizes(view.strides))
 
     def scratch(self, dtype: DType, count: Dim) -> Pointer:
         """Memory of this thread's own, which keeps nothing from one task to the next."""

@@ -34,6 +34,7 @@ class Launch:
     tasks: Dim
     scratch_bytes: Dim
     flops: Dim
+    nbytes: Dim
     complaint: str
 
 
@@ -74,9 +75,11 @@ class Site:
         yield k
         k.leave()
         symbol = self.module.private(name.replace(" ", "_"), "void", PARAMETERS, k)
-        arguments = tuple(k.arguments)
+        arguments, nbytes = tuple(k.arguments), sum(k.traffic.values())
         self.launches.append(
-            Launch(name, detail, self.nodes, symbol, arguments, k.task_count, k.scratch_bytes, flops, k.complaint)
+            Launch(
+                name, detail, self.nodes, symbol, arguments, k.task_count, k.scratch_bytes, flops, nbytes, k.complaint
+            )
         )
 
     def ways(self, cycles: float) -> int:

@@ -59,6 +59,11 @@ class View:
         return dims.product(self.shape)
 
     @property
+    def distinct(self) -> Dim:
+        """The size, without the repeats of broadcasting."""
+        return dims.product(length for length, stride in zip(self.shape, self.strides, strict=True) if stride != 0)
+
+    @property
     def type(self) -> TensorType:
         return TensorType(self.dtype, self.shape)
 

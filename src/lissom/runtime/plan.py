@@ -45,6 +45,7 @@ class Step:
     nodes: tuple[str, ...]
     native: bool
     flops: Dim = 0
+    nbytes: Dim = 0
     complaint: str = ""
 
 

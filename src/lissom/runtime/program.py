@@ -42,6 +42,8 @@ class StepProfile:
     native: bool
     seconds: float
     flops: int
+    # Of the tensors and weights that a native step reads or writes, each counted once.
+    nbytes: int
 
 
 class _Frame:
@@ -215,8 +217,8 @@ class Program:
 
     def _step_profile(self, number: int, seconds: float, sizes: dict[str, int]) -> StepProfile:
         step = self.steps[number]
-        flops = dims.static(dims.substitute(step.flops, sizes))
-        return StepProfile(step.kernel, step.detail, step.nodes, step.native, seconds, flops)
+        flops, nbytes = (dims.static(dims.substitute(dim, sizes)) for dim in (step.flops, step.nbytes))
+        return StepProfile(step.kernel, step.detail, step.nodes, step.native, seconds, flops, nbytes)
 
 
 def _with_bodies(stage: HostStage, threads: int) -> Op:
