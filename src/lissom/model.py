@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 import time
@@ -9,17 +10,21 @@ from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from lissom.compiler import Options, compile_graph
-from lissom.errors import InputError, ModelError
+from lissom.errors import InputError, LissomError, ModelError
 from lissom.feeds import FeedChecker, unbox_results
 from lissom.formats.request import Request
 from lissom.graph import Graph
 from lissom.graph.interpreter import GuardError
+from lissom.graph.printer import as_declared
 from lissom.graph.structure import Unpinned
 from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 from lissom.ir.types import TensorType
+from lissom.outcomes import Outcome
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile
@@ -49,6 +54,7 @@ def load(
     shapes: Shapes | None = None,
     values: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    signature: str | None = None,
     layout: CpuLayout | int = CpuLayout.NO_CONVERSION_ON_CPU,
     sparse: bool = True,
     exact: bool = False,
@@ -60,9 +66,10 @@ def load(
     `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes the format of
     image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to the plain
     arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
+    `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
     """
     names = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
-    request = Request(dict(shapes or {}), dict(values or {}), names)
+    request = Request(dict(shapes or {}), dict(values or {}), names, signature)
     options = Options(thread_count(threads), exact, fallback, sparse)
     return Model(retained(source, request), request, cpu_layout(layout), options)
 
@@ -74,7 +81,11 @@ class Model:
         self._source, self._request, self._layout, self._options = source, request, layout, options
         self._lock = threading.RLock()
         self._general: Program | None = None
-        self._specialised: dict[Hashable, Program] = {}
+        self._specialised: dict[tuple[Hashable, Hashable], Program] = {}
+        # Programs that leave pinned shapes open, by the pinned values and the sizes that are 0 or 1.
+        self._shared: dict[Hashable, dict[Program, Outcome]] = {}
+        # The same model with some initializers as inputs, by their names.
+        self._overriding: dict[frozenset[str], Model] = {}
         # The inputs whose values, and whose shapes, decide the structure of the graph.
         self._pinned_values: set[str] = set()
         self._pinned_shapes: set[str] = set()
@@ -92,7 +103,13 @@ class Model:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Give every output, by name and in the file's order. The arrays are the caller's."""
-        return unbox_results(self._run(self._check(feeds), None))
+        try:
+            arrays = self._check(feeds)
+        except InputError:
+            if model := self._with_initializers_in(feeds):
+                return model.run(feeds)
+            raise
+        return unbox_results(self._run(arrays, None))
 
     def __call__(self, *arrays: Any) -> Any:
         """Take the inputs in order; give one array for one output, and else a tuple."""
@@ -113,13 +130,26 @@ class Model:
         with self._lock:
             self._state.clear()
 
+    def _with_initializers_in(self, feeds: Mapping[str, Any]) -> Model | None:
+        """The model that takes these feeds, if those it does not know are ONNX inputs that have initializers."""
+        if not isinstance(feeds, Mapping) or not feeds.keys() > self._input_types.keys():
+            return None
+        names, asked = frozenset(feeds.keys() - self._input_types.keys()), self._request
+        with self._lock, contextlib.suppress(InputError, ValueError):
+            if names not in self._overriding and names.isdisjoint(asked.values):
+                shapes = {**asked.shapes, **{name: [None] * np.ndim(feeds[name]) for name in names}}
+                model = Model(self._source, replace(asked, shapes=shapes), self._layout, self._options)
+                self._overriding[names] = model
+        return self._overriding.get(names)
+
     def _run(self, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
         try:
             return self._call(self._general or self._program_for(arrays, {}), arrays, profile)
         except GuardError as error:
             failure = error
+        stretches = self._request.stretch
         # The code assumed something about the sizes. Most often it is enough to know which of them are 1.
-        ones = {name: [n if n <= 1 else None for n in arrays[name].shape] for name in self._input_types}
+        ones = {name: _ones(arrays[name]) for name in self._input_types}
         for shapes in (ones, {name: arrays[name].shape for name in self._input_types}):
             if not failure.can_recompile:
                 break
@@ -127,6 +157,12 @@ class Model:
                 return self._call(self._program_for(arrays, shapes), arrays, profile)
             except GuardError as error:
                 failure = error
+        if failure.can_recompile and not stretches:
+            # Every input size was known, so the 1 comes from the data.
+            with self._lock:
+                self._request = replace(self._request, stretch=True)
+                self._specialised.clear()
+            return self._run(arrays, profile)
         raise InputError(f"{failure} (inputs: {_show_shapes(arrays)})") from None
 
     def _call(
@@ -154,7 +190,11 @@ class Model:
                     tuple((name, tuple(shape)) for name, shape in fixed.items()),
                 )
                 try:
-                    program = self._specialised.pop(key, None) or self._specialise(values, fixed)
+                    program = (
+                        self._specialised.pop(key, None)
+                        or (None if shapes else self._shared_program(key[0], values, arrays))
+                        or self._compile(self._read(values, fixed, {}))
+                    )
                 except Unpinned as unpinned:
                     if unpinned.values <= self._pinned_values and unpinned.shapes <= self._pinned_shapes:
                         raise
@@ -167,7 +207,29 @@ class Model:
                     del self._specialised[next(iter(self._specialised))]
                 return program
 
-    def _specialise(self, values: Mapping[str, Array], shapes: Shapes) -> Program:
+    def _shared_program(
+        self, values_key: Hashable, values: Mapping[str, Array], arrays: Mapping[str, Array]
+    ) -> Program | None:
+        """A program for all the shapes that branch like these. The first gets its own: most callers keep to it."""
+        if not self._pinned_shapes or not any(key[0] == values_key for key in self._specialised):
+            return None
+        ones = {name: _ones(arrays[name]) for name in sorted(self._pinned_shapes)}
+        shared = self._shared.setdefault((values_key, *ones.items()), {})
+        if len(self._shared) > MOST_SPECIALISATIONS:
+            del self._shared[next(iter(self._shared))]
+        for program, outcome in shared.items():
+            if outcome.admits(arrays):
+                return program
+        # The structure may hang on the shapes in other ways too. If so, or if they are wrong, fixing them will tell.
+        with contextlib.suppress(LissomError):
+            graph = self._read(values, ones, {name: arrays[name].shape for name in ones})
+            outcome = Outcome(dict(graph.signature), tuple(graph.checks.guards))
+            if len(shared) < MOST_SPECIALISATIONS and outcome.admits(arrays):
+                shared[program := self._compile(graph)] = outcome
+                return program
+        return None
+
+    def _read(self, values: Mapping[str, Array], shapes: Shapes, examples: Mapping[str, Sequence[int]]) -> Graph:
         asked = self._request
         merged = dict(asked.shapes)
         for name, shape in shapes.items():
@@ -175,8 +237,8 @@ class Model:
             declared = self._input_types[name].shape or shape
             merged[name] = [old if isinstance(old, int) else new for old, new in zip(declared, shape, strict=True)]
         copies = {name: array.copy() for name, array in values.items()}
-        request = replace(asked, shapes=merged, values={**asked.values, **copies})
-        return self._compile(graph_of(self._source, request, self._layout))
+        request = replace(asked, shapes=merged, values={**asked.values, **copies}, examples=examples)
+        return graph_of(self._source, request, self._layout)
 
     def _compile(self, graph: Graph) -> Program:
         start = time.perf_counter()
@@ -198,10 +260,7 @@ class Model:
         def info(name: str, kind: TensorType | None) -> TensorInfo:
             if kind is None or type(kind) is not TensorType:
                 return TensorInfo(name, kind.dtype if kind else None, None)
-            shape = (
-                dim if isinstance(dim, int) else declared.get(dims.symbol_name(dim) or "") or str(dim)
-                for dim in kind.shape
-            )
+            shape = (dim if isinstance(dim, int) else as_declared(str(dim), declared) for dim in kind.shape)
             return TensorInfo(name, kind.dtype, tuple(shape))
 
         self._input_types = {name: kind for name, kind in inputs.items() if name not in state}
@@ -212,7 +271,11 @@ class Model:
 
 def programs(model: Model) -> list[Program]:
     """What has been compiled for a model."""
-    return [*filter(None, [model._general]), *model._specialised.values()]
+    return [*filter(None, [model._general]), *dict.fromkeys(model._specialised.values())]
+
+
+def _ones(array: Array) -> tuple[int | None, ...]:
+    return tuple(n if n <= 1 else None for n in array.shape)
 
 
 def _show_shapes(arrays: Mapping[str, Array]) -> str:

@@ -15,6 +15,7 @@ from lissom.ir.guards import Guard
 
 def narrowed(graph: Graph, request: Request) -> Graph:
     """A copy of the graph with the interface that `request` asks for."""
+    request.refuse_signature()
     asked = requested_inputs(graph, request)
     sizes = {
         symbol: length

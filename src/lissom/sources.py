@@ -92,16 +92,16 @@ def _read(source: Any, request: Request) -> Graph:
 
 def _most_general(source: Any, request: Request, last: bool) -> tuple[Graph, bool]:
     """The graph with no more of the request than its structure depends on, and whether that is none of it."""
-    needed, graph = Request(outputs=request.outputs), None
+    needed, graph = replace(request, shapes={}, values={}), None
     while graph is None:
         try:
             graph = _read_in_either_order(source, needed, last)
         except Unpinned as unpinned:
             shapes = {name: np.shape(array) for name, array in request.values.items()} | dict(request.shapes)
-            more = Request(
-                {**needed.shapes, **{name: shapes[name] for name in unpinned.shapes & shapes.keys()}},
-                {**needed.values, **{name: request.values[name] for name in unpinned.values & request.values.keys()}},
-                request.outputs,
+            more = replace(
+                request,
+                shapes={**needed.shapes, **{name: shapes[name] for name in unpinned.shapes & shapes.keys()}},
+                values={**needed.values, **{n: request.values[n] for n in unpinned.values & request.values.keys()}},
             )
             if (more.shapes.keys(), more.values.keys()) == (needed.shapes.keys(), needed.values.keys()):
                 raise UnsupportedError(f"{unpinned}; with layout=, give that with shapes= or values=") from None

@@ -25,11 +25,21 @@ class Request:
     values: Mapping[str, ArrayLike] = field(default_factory=dict)
     # Tensors to return in place of the file's outputs.
     outputs: Sequence[str] | None = None
+    # Which of a TFLite file's signatures to read.
+    signature: str | None = None
+    # Shapes that stay open, but decide the branches that depend on them.
+    examples: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # Whether to allow for any symbolic size being 1 where it broadcasts.
+    stretch: bool = False
 
     def check_inputs(self, names: Collection[str]) -> None:
         for name in (*self.shapes, *self.values):
             if name not in names:
                 raise InputError(f"the model has no input {name!r}; its inputs are {', '.join(map(repr, names))}")
+
+    def refuse_signature(self) -> None:
+        if self.signature is not None:
+            raise InputError(f"the model has no signature {self.signature!r}; only TFLite files have signatures")
 
     def declare(self, graph: Graph, name: str, dtype: DType, shape: Sequence[Declared]) -> Value:
         """Add a file's input to the graph, as a constant or with fixed sizes if that was asked for."""
@@ -39,7 +49,11 @@ class Request:
                 array = array.reshape((1,) * len(shape))
             _narrowed(name, shape, array.shape)
             return graph.constant(array)
-        return graph.input(name, dtype, _narrowed(name, shape, self.shapes[name]) if name in self.shapes else shape)
+        x = graph.input(name, dtype, _narrowed(name, shape, self.shapes[name]) if name in self.shapes else shape)
+        for dim, length in zip(x.shape, self.examples.get(name, ()), strict=False):
+            if symbol := dims.symbol_name(dim):
+                graph.checks.examples[symbol] = length
+        return x
 
 
 def _narrowed(name: str, declared: Sequence[Declared], asked: Sequence[int | None]) -> list[Declared]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.errors import UnsupportedError
+from lissom.graph.conditions import as_number
 from lissom.graph.graph import Graph
 from lissom.graph.interpreter import interpret
 from lissom.graph.structure import BodyGraph, Unpinned, constant_of
@@ -98,7 +99,7 @@ class Body:
     """A graph under construction inside another. Sizes that are equal outside are one symbol inside."""
 
     def __init__(self, outer: Graph) -> None:
-        self.graph, self.outer = BodyGraph(), outer
+        self.graph, self.outer = BodyGraph(outer.stretch), outer
         self.captured: dict[Value, Value] = {}
         self._inner_dims: dict[Dim, Dim] = {}
 
@@ -140,6 +141,7 @@ class Body:
         for position, result in enumerate(results):
             self.graph.output(str(position), result)
         self.graph.prune()
+        self.graph.stretch = False
         return self.graph
 
     def outer_dim(self, dim: Dim) -> Dim | None:
@@ -163,6 +165,9 @@ def branch(condition: Value, *arms: Callable[[Body], Sequence[Value]]) -> Sequen
         with body.building():
             results.append(arm(body))
     graph.checks.require(len(results[0]) == len(results[1]), "the branches differ in their number of outputs")
+    if any(a.rank != b.rank for a, b in zip(*results, strict=True)) and as_number(condition) is not None:
+        # Inside a body, a rank may still hang on the model's input shapes. Ask for those.
+        constant_of(condition)
     pairs = [(_like(a, b.type), _like(b, a.type)) for a, b in zip(*results, strict=True)]
     fresh: list[Dim] = []
     types = []

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from lissom import ops
 from lissom.errors import ModelError
-from lissom.graph import folding
+from lissom.graph import folding, stretching
 from lissom.graph.value import Node, Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
@@ -25,7 +25,9 @@ Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, stretch: bool = False) -> None:
+        # Whether pointwise nodes allow for symbolic sizes of 1, in place of guarding against them.
+        self.stretch = stretch
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
         self.nodes: list[Node] = []
@@ -91,6 +93,8 @@ class Graph:
 
     def add_many(self, op: ops.Op, *inputs: Value) -> tuple[Value, ...]:
         """Append a node and give its results. What can be computed now is, and leaves no node."""
+        if self.stretch and isinstance(op, ops.Pointwise):
+            inputs = stretching.stretched(inputs)
         inferred = op.infer(self.checks, *(x.type for x in inputs))
         types = inferred if isinstance(inferred, tuple) else (inferred,)
         folded = folding.fold(self, op, inputs, types)

@@ -52,6 +52,8 @@ class Checks:
     def __init__(self) -> None:
         self.guards: dict[Guard, None] = {}
         self.origin = ""
+        # The sizes of one call, for branches to follow.
+        self.examples: dict[str, int] = {}
 
     def require(self, condition: bool, complaint: str) -> None:
         if not condition:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+import lissom
 from formats.tflite.builder import SAME, Model, Subgraph, Tensor, constant, fed, given, op, weights
 from formats.tflite.compare import assert_agrees, interpreted
 from lissom.errors import InputError, ModelError, UnsupportedError
@@ -106,6 +107,16 @@ def test_the_first_signature_is_read():
         "infer": {"subgraph": 1, "inputs": {"audio": "x"}, "outputs": {"score": "y"}},
         "save": {"subgraph": 0, "inputs": {}, "outputs": {}},
     }
+
+
+def test_any_signature_loads_under_its_own_names():
+    model = Model(op("FlexSave", fed(2), custom=b""))
+    index = model.add(Subgraph([op("NEG", fed(2, name="x"), out=Tensor(name="y"))]))
+    names = [schema.TensorMapT("audio", 0)], [schema.TensorMapT("score", 1)]
+    model.tree.signatureDefs = [schema.SignatureDefT([], [], "save", 0), schema.SignatureDefT(*names, "infer", index)]
+    assert lissom.load(model.data, signature="infer").run({"audio": [1, -2]})["score"].tolist() == [-1, 2]
+    with pytest.raises(InputError, match="it has 'save', 'infer'"):
+        lissom.load(model.data, signature="train")
 
 
 @pytest.mark.parametrize("unset", ["builtinCode", "deprecatedBuiltinCode"])

@@ -31,15 +31,16 @@ def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
     # Protobuf hands over text that is not UTF-8 as bytes.
     if not all(isinstance(declared.name, str) for declared in (*model.graph.input, *model.graph.output)):
         raise ModelError(f"{_describe(source)} is damaged: the name of an input or output is not UTF-8")
-    graph = Graph()
+    request.refuse_signature()
+    graph = Graph(request.stretch)
     graph.metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
     library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None))
     scope = Scope(graph, library, opsets_of(model))
     outputs = _output_names(model.graph, request.outputs)
 
     request.check_inputs([declared.name for declared in model.graph.input])
-    # An input that has an initializer is a constant, unless the caller has another value for it.
-    constants = initializers(model.graph).keys() - request.values.keys()
+    # An input that has an initializer is a constant, unless the caller has another value or a shape for it.
+    constants = initializers(model.graph).keys() - request.values.keys() - request.shapes.keys()
     for declared in model.graph.input:
         if declared.name not in constants:
             with graph.at(f"input {declared.name!r}"):
@@ -54,6 +55,7 @@ def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
         unpinned.outputs = {name: _declared_output(graph, library, name) for name in outputs}
         raise
     graph.prune()
+    graph.stretch = False
     return graph
 
 

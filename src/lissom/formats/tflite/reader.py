@@ -5,13 +5,13 @@ from __future__ import annotations
 import difflib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.request import Request
 from lissom.formats.tflite.parse import parse
 from lissom.formats.tflite.registry import find_importer
-from lissom.formats.tflite.schema import File, Operator, Tensor
+from lissom.formats.tflite.schema import File, Operator, Signature, Subgraph, Tensor
 from lissom.formats.tflite.scope import Scope
 from lissom.formats.tflite.variables import Variables
 from lissom.graph import Graph
@@ -20,21 +20,26 @@ from lissom.ir.types import TensorType
 
 
 def read(data: bytes, request: Request) -> Graph:
-    """The graph of the first signature, or of the first subgraph if the file has no signatures."""
+    """The graph of the signature asked for, under its names. By default, the main subgraph under its tensors' names."""
     file = parse(data)
-    _check_supported(file)
-    inputs = _by_name(file.main.inputs)
-    outputs = _by_name(file.main.outputs) if request.outputs is None else _find(file.main.tensors, request.outputs)
+    if request.signature is None:
+        main, inputs, outputs = file.main, _by_name(file.main.inputs), _by_name(file.main.outputs)
+    else:
+        signature = _signature(file, request.signature)
+        main, inputs, outputs = file.subgraphs[signature.subgraph], dict(signature.inputs), dict(signature.outputs)
+    _check_supported(file, main)
+    if request.outputs is not None:
+        outputs = _find(_by_name(main.tensors) | (outputs if request.signature else {}), request.outputs)
     request.check_inputs(inputs)
 
-    graph = Graph()
+    graph = Graph(request.stretch)
     if file.signatures:
         graph.metadata["tflite.signatures"] = _describe_signatures(file)
     scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}))
     arguments = [request.declare(graph, name, tensor.dtype, tensor.signature) for name, tensor in inputs.items()]
     try:
         with graph.at():
-            scope.run(file.main, dict(zip(inputs.values(), arguments, strict=True)))
+            scope.run(main, dict(zip(inputs.values(), arguments, strict=True)))
             for name, tensor in outputs.items():
                 graph.output(name, scope.stored(tensor))
             scope.variables.carry_over()
@@ -43,12 +48,20 @@ def read(data: bytes, request: Request) -> Graph:
         unpinned.signature = {name: type_ for name, type_ in graph.signature.items() if name not in graph.state}
         raise
     graph.prune()
+    graph.stretch = False
     return graph
 
 
-def _check_supported(file: File) -> None:
+def _signature(file: File, key: str) -> Signature:
+    signatures = {signature.key: signature for signature in file.signatures}
+    if key not in signatures:
+        raise InputError(f"the model has no signature {key!r}; it has {', '.join(map(repr, signatures)) or 'none'}")
+    return signatures[key]
+
+
+def _check_supported(file: File, main: Subgraph) -> None:
     """Refuse at once every operator without an importer. Subgraphs that are never called may hold anything."""
-    operators = (operator for subgraph in file.reached_from([file.main]) for operator in subgraph.operators)
+    operators = (operator for subgraph in file.reached_from([main]) for operator in subgraph.operators)
     missing = Counter(_describe_kind(operator) for operator in operators if find_importer(operator) is None)
     if missing:
         listed = ", ".join(f"{kind} x{count}" if count > 1 else kind for kind, count in sorted(missing.items()))
@@ -72,8 +85,7 @@ def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
     return named
 
 
-def _find(tensors: Sequence[Tensor], names: Sequence[str]) -> dict[str, Tensor]:
-    named = _by_name(tensors)
+def _find(named: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, Tensor]:
     for name in names:
         if name not in named:
             similar = difflib.get_close_matches(name, named)

@@ -9,7 +9,8 @@ from lissom.formats.tflite import operands
 from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.variables import Variable, Variables
 from lissom.graph import Value, control
-from lissom.graph.structure import constant_of, is_switch
+from lissom.graph.conditions import outcome
+from lissom.graph.structure import is_switch
 from lissom.ir import dtypes
 from lissom.ir.dtypes import BOOL, I64
 
@@ -25,7 +26,7 @@ def if_(
 ) -> Sequence[Value]:
     condition = _truth(node, [condition])
     if is_switch(condition):
-        return node.scope.call(then_subgraph_index if constant_of(condition) else else_subgraph_index, inputs)
+        return node.scope.call(then_subgraph_index if outcome(condition) else else_subgraph_index, inputs)
     shared = _shared_variables(node)
 
     def arm(subgraph: int, body: control.Body) -> list[Value]:

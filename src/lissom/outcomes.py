@@ -1,0 +1,29 @@
+"""Telling whether a call branches as the one did that a program was compiled for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lissom.graph.interpreter import GuardError, bind_sizes, check_guards
+from lissom.ir.dtypes import Array
+from lissom.ir.guards import Guard
+from lissom.ir.types import TensorType
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a graph takes for granted about the sizes of its inputs."""
+
+    signature: Mapping[str, TensorType]
+    guards: tuple[Guard, ...]
+
+    def admits(self, arrays: Mapping[str, Array]) -> bool:
+        sizes: dict[str, int] = {}
+        for name in self.signature.keys() & arrays.keys():
+            bind_sizes(sizes, self.signature[name], arrays[name])
+        try:
+            check_guards(self.guards, sizes)
+        except GuardError:
+            return False
+        return True
