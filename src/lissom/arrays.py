@@ -34,7 +34,11 @@ def pad(array: ArrayLike, pads: Pads, mode: Mode = "constant", value: Any = 0) -
     `pads` is as for `numpy.pad`, but a negative width crops, before any padding. `mode` is a `PaddingMode` or its
     name here, in NumPy, in ONNX or in PyTorch. `value` fills the cells in CONSTANT mode.
     """
-    x, mode = np.asarray(array), padding_mode(mode)
+    try:
+        x = np.asarray(array)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"pad takes an array: {error}") from None
+    mode = padding_mode(mode)
     x, widths = _cropped(x, pad_widths(pads, x.ndim))
     fill = _fill(mode, value, x.dtype)
     if mode is PaddingMode.ANTI_PERIODIC and not (dtypes.is_signed(x.dtype) or x.dtype.kind in "cm"):

@@ -79,7 +79,10 @@ def _checked(name: str, kind: TensorType, feed: Any) -> Array:
                 raise InputError(
                     f"input {name!r} must have shape {dims.show(kind.shape)}, not {dims.show(array.shape)}"
                 )
-    return plain(array)
+    try:
+        return plain(array)
+    except MemoryError as error:
+        raise InputError(f"input {name!r} needs more memory than there is: {error}") from None
 
 
 def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from lissom.compiler import Options, compile_graph
 from lissom.errors import InputError, LissomError, ModelError
 from lissom.feeds import FeedChecker, unbox_results
-from lissom.formats.request import Request
+from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
 from lissom.graph import Graph
 from lissom.graph.interpreter import GuardError
 from lissom.graph.printer import as_declared
@@ -68,8 +68,7 @@ def load(
     arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
     """
-    names = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
-    request = Request(dict(shapes or {}), dict(values or {}), names, signature)
+    request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature)
     options = Options(thread_count(threads), exact, fallback, sparse)
     return Model(retained(source, request), request, cpu_layout(layout), options)
 

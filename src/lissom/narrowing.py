@@ -64,4 +64,4 @@ def _open_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> Iterable[
         elif not guard.relation.holds(*(sides := guard.sides(sizes))):
             hint = " (in a Graph, only a size that is declared as 1 stretches)" if 1 in sides else ""
             complaint = guard.complaint.format(*sides) + (hint if guard.relation.can_recompile(*sides) else "")
-            raise InputError(f"{guard.origin}: {complaint}")
+            raise InputError(f"{guard.origin}: {complaint}" if guard.origin else complaint)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from lissom import builder, formats, passes
 from lissom.builder.graph import unwrap, wrap
 from lissom.errors import InputError, ModelError, UnsupportedError
-from lissom.formats.request import Request
+from lissom.formats.request import Request, checked_shapes, checked_values
 from lissom.graph import Graph
 from lissom.graph.structure import Unpinned
 from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
@@ -25,7 +27,7 @@ def read(
 ) -> builder.Graph:
     """The graph of a model, with constants folded. `source`, `shapes` and `values` are as for `load`."""
     try:
-        graph = _read(source, Request(dict(shapes or {}), dict(values or {})))
+        graph = _read(source, Request(checked_shapes(shapes), checked_values(values)))
     except Unpinned as unpinned:
         raise UnsupportedError(f"{unpinned}; give that with shapes= or values=") from None
     passes.simplify(graph)
@@ -47,7 +49,11 @@ def convert_layout(graph: builder.Graph, layout: CpuLayout | int, keep_interface
 
 
 def retained(source: Any, request: Request) -> Any:
-    """What to keep of a source in order to read it again. A user may go on changing a Graph, so that is copied."""
+    """What to keep of a source in order to read it again. A user may change a Graph, a buffer or the current folder."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source).absolute()
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
     return _read(source, Request(outputs=request.outputs)) if isinstance(source, builder.Graph) else source
 
 

@@ -110,3 +110,17 @@ def test_the_module_fails_without_a_traceback():
     assert result.returncode == 1
     assert result.stderr.startswith("Error: ")
     assert "Traceback" not in result.stderr
+
+
+def test_a_damaged_npy_header(cli, affine, tmp_path):
+    np.save(path := tmp_path / "x.npy", np.ones((2, 3), np.float32))
+    path.write_bytes(path.read_bytes().replace(b"(2, 3", b"((2,3"))
+    assert "is not a .npy file" in cli("run", affine, "-i", "x=x.npy", status=1).stderr
+
+
+def test_random_inputs_beyond_any_memory(cli, affine):
+    assert "cannot make up inputs" in cli("run", affine, "--shape", f"x={1 << 50}x3", status=1).stderr
+
+
+def test_an_empty_batch_proves_nothing(cli, affine):
+    assert "inconclusive" in cli("check", affine, "--shape", "x=0x3", status=4).stdout

@@ -103,7 +103,7 @@ def _compare(name: str, actual: Array, expected: Array | None, is_folded: bool) 
     gap = math.inf if expected is None else deviation(actual, expected)
     if gap > TOLERANCE:
         verdict, remark = "differs", "NaN" if has_nan(actual) else ""
-    elif is_folded or (actual.size != 1 and np.all(actual == actual.ravel()[:1])):
+    elif is_folded or (actual.size != 1 and np.all(actual.ravel() == actual.ravel()[:1])):
         verdict, remark = "inconclusive", "constant"
     else:
         verdict, remark = "agrees", ""

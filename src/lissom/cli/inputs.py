@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from tokenize import TokenError
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def read_arrays(files: Mapping[str, str]) -> dict[str, Array]:
                 arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
         except OSError as error:
             raise InputError(f"input {name!r}: cannot read {path}: {error.strerror}") from None
-        except (ValueError, MemoryError) as error:
+        except (ValueError, MemoryError, SyntaxError, TokenError) as error:
             raise InputError(f"input {name!r}: {path} is not a .npy file of numbers ({error})") from None
     return arrays
 
@@ -57,7 +58,10 @@ def read_arrays(files: Mapping[str, str]) -> dict[str, Array]:
 def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> dict[str, Array]:
     """Values for the inputs that are not given."""
     rng = np.random.default_rng(SEED)
-    return {x.name: _contents(x, _sizes(x, inputs, given), rng) for x in inputs if x.name not in given}
+    try:
+        return {x.name: _contents(x, _sizes(x, inputs, given), rng) for x in inputs if x.name not in given}
+    except (MemoryError, ValueError) as error:
+        raise InputError(f"cannot make up inputs of these sizes: {error}") from None
 
 
 def _sizes(x: TensorInfo, inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> tuple[int, ...]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,10 +57,42 @@ class Request:
         return x
 
 
+def checked_shapes(shapes: Any) -> dict[str, Sequence[int | None]]:
+    """A copy of a user's `shapes`. Whether the sizes fit is for `Request.declare` to say."""
+    checked: dict[str, Sequence[int | None]] = {}
+    for name, shape in _by_name(shapes, "shapes", "sizes").items():
+        sizes = shape.tolist() if isinstance(shape, np.ndarray) else shape
+        if isinstance(sizes, str | bytes) or not isinstance(sizes, Sequence):
+            raise InputError(f"the shape of {name!r} must be a sequence of sizes, such as (1, 128), not {shape!r}")
+        checked[name] = tuple(sizes)
+    return checked
+
+
+def checked_values(values: Any) -> dict[str, ArrayLike]:
+    """A copy of a user's `values`, which a model needs again whenever it specialises."""
+    given = _by_name(values, "values", "arrays or numbers")
+    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in given.items()}
+
+
+def checked_outputs(outputs: Any) -> list[str] | None:
+    if outputs is None:
+        return None
+    names = [outputs] if isinstance(outputs, str) or not isinstance(outputs, Iterable) else list(outputs)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"outputs must be the names of one tensor or more, not {outputs!r}")
+    return names
+
+
+def _by_name(given: Any, argument: str, content: str) -> Mapping[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{argument} must map input names to {content}, not be a {type(given).__name__}")
+    return given or {}
+
+
 def _narrowed(name: str, declared: Sequence[Declared], asked: Sequence[int | None]) -> list[Declared]:
     def fits(old: Declared, new: int | None) -> bool:
         return new is None or (
-            isinstance(new, int | np.integer) and new >= 0 and (old == new or not isinstance(old, int))
+            isinstance(new, int | np.integer) and 0 <= new < 1 << 63 and (old == new or not isinstance(old, int))
         )
 
     if len(asked) != len(declared) or not all(map(fits, declared, asked)):
@@ -73,7 +106,8 @@ def _converted(name: str, value: ArrayLike, dtype: DType) -> Array:
         given = np.asarray(value)
         with np.errstate(all="ignore"):
             array = given.astype(dtype)
-        if dtypes.is_float(dtype) or np.array_equal(array, given):
+        # NumPy would make NaN of None, and parse a string.
+        if (dtypes.is_float(dtype) and given.dtype.kind not in "OSU") or np.array_equal(array, given):
             return array
     except (TypeError, ValueError, OverflowError):
         pass

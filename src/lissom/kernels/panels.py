@@ -173,9 +173,9 @@ class Panels:
         else:
             chunk = site.chunk(tiles, self.cycles(site, shape.rows), batch)
         wanted = dims.maximum(chunk, 1) * shape.rows
-        if not isinstance(rows, int) or dims.static(wanted) >= rows:
+        if not isinstance(rows, int) or dims.static(wanted) >= min(rows, 1 << 16):
             return wanted
-        # Equal parts need one variant of the kernel fewer.
+        # Equal parts need one variant of the kernel fewer, which is worth a short search.
         near = range(math.ceil(0.6 * dims.static(wanted)), int(1.3 * dims.static(wanted)) + 1)
         even = [size for size in near if rows % size == 0]
         return min(even, key=lambda size: shape.cycles(size, shape.columns) / size) if even else wanted
