@@ -49,3 +49,17 @@ def test_an_input_that_shapes_the_graph_is_asked_for(cli, report, save_model):
     model = save_model("(float[2, 3] x, int64[1] axes) => (float[?] y) { y = ReduceSum<keepdims = 0>(x, axes) }")
     assert "--value" in cli("inspect", model, status=1).stderr
     assert report("inspect", model, "--value", "axes=1", "--plan")["outputs"][0]["shape"] == [2]
+
+
+def test_the_plan_shows_the_steps_inside_a_loop(report, save_model):
+    body = "b (int64 i, bool go) => (bool more, float[2] r) { more = Identity(go) r = RandomNormal<shape = [2]>() }"
+    model = save_model(f'(int64 turns) => (float[?, 2] y) {{ y = Loop<body = {body}>(turns, "") }}')
+    hosted = [step for step in report("inspect", model, "--plan")["plan"] if not step["native"]]
+    assert [(step["kernel"], step["depth"]) for step in hosted] == [("host Loop", 0), ("host Random", 1)]
+
+
+def test_a_branch_on_a_shape_follows_likely_sizes(report, save_model):
+    arms = "then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Abs(x) }"
+    model = save_model(f"(float[n] x) => (float[n] y) {{ n = Size(x) c = Cast<to = 9>(n) y = If<{arms}>(c) }}")
+    found = report("inspect", model, "--plan")
+    assert (found["branches_as_for"], found["operators"]) == ({"x": [128]}, {"Neg": 1})

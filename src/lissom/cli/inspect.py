@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import click
 import numpy as np
@@ -12,12 +14,17 @@ import lissom
 from lissom import passes
 from lissom.cli import options, terminal
 from lissom.cli.terminal import Report
+from lissom.compiler import Options, compile_graph
 from lissom.formats.request import Request
 from lissom.graph import Graph, Value
 from lissom.graph.printer import as_declared, show_graph
 from lissom.graph.structure import Unpinned
-from lissom.model import Model, programs
+from lissom.ir import dims
+from lissom.ir.types import TensorType
 from lissom.passes.layout import change_format
+from lissom.passes.nominal import nominal_sizes
+from lissom.runtime.cores import thread_count
+from lissom.runtime.plan import HostStage, Plan
 from lissom.sources import graph_of
 
 
@@ -43,12 +50,7 @@ def inspect(
     as_json: bool,
 ) -> None:
     """Describe a model: inputs, outputs, operators and weights."""
-    try:
-        graph = graph_of(source, Request(shapes, values), layout)
-    except Unpinned as error:
-        inputs = ", ".join(f"{name} {kind}" for name, kind in error.signature.items())
-        error.add_note(f"Fix that with --value or --shape. The inputs are: {inputs}")
-        raise
+    graph, request = _read(source, Request(shapes, values), layout)
     passes.simplify(graph)
     if layout is not lissom.CpuLayout.NO_CONVERSION_ON_CPU:
         change_format(graph, last=layout is lissom.CpuLayout.NCHW_TO_NHWC, keep_interface=True)
@@ -58,13 +60,41 @@ def inspect(
         "operators": dict(Counter(node.op.name for node in graph.nodes).most_common()),
         "weights": _weights(graph),
     }
+    if request.examples:
+        report["branches_as_for"] = request.examples
     if with_graph:
         report["graph"] = show_graph(graph).split("\n")
     if with_plan:
-        report["plan"] = _plan(
-            lissom.load(source, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact)
-        )
+        choices = Options(thread_count(None), exact, fallback=True, sparse=not dense)
+        report["plan"] = list(_steps(compile_graph(graph_of(source, request, layout), choices)))
     (terminal.print_json if as_json else _show)(report)
+
+
+def _read(source: str, request: Request, layout: lissom.CpuLayout) -> tuple[Graph, Request]:
+    """The graph, and the request that gave it: where the model branches on open sizes, likely ones decide."""
+    try:
+        return graph_of(source, request, layout), request
+    except Unpinned as error:
+        for examples in () if error.values else _likely_shapes(error.signature):
+            with contextlib.suppress(Unpinned, lissom.ModelError):
+                guided = replace(request, examples=examples)
+                return graph_of(source, guided, layout), guided
+        inputs = ", ".join(f"{name} {kind}" for name, kind in error.signature.items())
+        error.add_note(f"Fix that with --value or --shape. The inputs are: {inputs}")
+        raise
+
+
+def _likely_shapes(signature: dict[str, TensorType]) -> Iterator[dict[str, tuple[int, ...]]]:
+    """The cost models' sizes, and then longer ones: a strided network may leave nothing of a short input."""
+    interface = Graph()
+    interface.signature = signature
+    for scale in 1, 2, 4:
+        sizes = {name: size if size == 1 else size * scale for name, size in nominal_sizes(interface).items()}
+        yield {
+            name: dims.static_shape(dims.substitute(dim, sizes) for dim in kind.shape)
+            for name, kind in signature.items()
+            if not dims.is_static(kind.shape)
+        }
 
 
 def _tensors(values: Mapping[str, Value]) -> list[Report]:
@@ -88,12 +118,19 @@ def _weights(graph: Graph) -> Report:
     return {"count": count, "bytes": sum(array.nbytes for array in arrays), "zero_share": zeros / max(count, 1)}
 
 
-def _plan(model: Model) -> list[Report]:
-    (program,) = programs(model)
-    return [{"kernel": s.kernel, "detail": s.detail, "nodes": s.nodes, "native": s.native} for s in program.steps]
+def _steps(plan: Plan, depth: int = 0) -> Iterator[Report]:
+    """The steps in order. Those in the bodies of a branch or loop follow it, one level deeper."""
+    bodies = {stage.step: stage.bodies for stage in plan.stages if isinstance(stage, HostStage)}
+    for number, step in enumerate(plan.steps):
+        yield {"kernel": step.kernel, "detail": step.detail, "nodes": step.nodes, "native": step.native, "depth": depth}
+        for body in bodies.get(number, ()):
+            yield from _steps(body, depth + 1)
 
 
 def _show(report: Report) -> None:
+    if examples := report.get("branches_as_for"):
+        shapes = ", ".join(f"{name} {dims.show(shape)}" for name, shape in examples.items())
+        terminal.line(f"Branches are shown as taken for {shapes}; --shape chooses others.")
     for heading, tensors in ("Input", report["inputs"]), ("Output", report["outputs"]):
         terminal.table([heading, "Type"], ([x["name"], x["type"]] for x in tensors))
     terminal.table(["Operator", ">Count"], report["operators"].items())
@@ -109,7 +146,12 @@ def _show(report: Report) -> None:
         terminal.table(
             ["Kernel", "Runs in", "Detail", "Source"],
             (
-                [s["kernel"], "native code" if s["native"] else "NumPy", s["detail"], terminal.first_of(s["nodes"])]
+                [
+                    "| " * s["depth"] + s["kernel"],
+                    "native code" if s["native"] else "NumPy",
+                    s["detail"],
+                    terminal.first_of(s["nodes"]),
+                ]
                 for s in report["plan"]
             ),
         )

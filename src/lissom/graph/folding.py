@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # A folded result may be this large, or twice its operands, so that a tiny file cannot fill the memory.
 FOLDED_BYTES = 1 << 20
+# Nor may a chain of folds grow without end: only to this multiple of that size, or of the constants it began with.
+MOST_GROWTH = 16
 
 
 def fold(graph: Graph, op: ops.Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:
@@ -32,9 +34,16 @@ def fold(graph: Graph, op: ops.Op, inputs: Sequence[Value], types: Sequence[Tens
         return None
     if len(arrays) < len(inputs):
         return _fold_sizes(graph, op, inputs, types[0])
-    if sum(dims.static(result.nbytes) for result in types) > max(FOLDED_BYTES, 2 * sum(a.nbytes for a in arrays)):
+    nbytes, given = sum(dims.static(result.nbytes) for result in types), [array.nbytes for array in arrays]
+    roots = [x.root_bytes or size for x, size in zip(inputs, given, strict=True)]
+    if nbytes > max(FOLDED_BYTES, 2 * sum(given)) or nbytes > max(
+        [MOST_GROWTH * max(FOLDED_BYTES, sum(roots)), *given]
+    ):
         return None
-    return tuple(graph.constant(array, t.dtype) for array, t in zip(evaluate(op, arrays), types, strict=True))
+    results = tuple(graph.constant(array, t.dtype) for array, t in zip(evaluate(op, arrays), types, strict=True))
+    for result in results:
+        result.root_bytes = max([1, *roots])
+    return results
 
 
 def evaluate(op: ops.Op, arrays: Sequence[Array]) -> tuple[Array, ...]:

@@ -153,6 +153,7 @@ class Graph:
         def twin(value: Value) -> Value:
             if value not in twins:
                 twins[value] = Value(copy, value.type, constant=value.constant, name=value.name)
+                twins[value].root_bytes = value.root_bytes
             return twins[value]
 
         for node in self.nodes:

@@ -48,6 +48,8 @@ class Value:
     type: TensorType
     producer: Node | None = None
     constant: Array | None = None
+    # If folding made the constant, the size of the largest original one that went into it.
+    root_bytes: int = field(default=0, kw_only=True)
     name: str = ""
     # An ordered set. A graph output counts as the use `None`.
     uses: dict[Node | None, None] = field(default_factory=dict)

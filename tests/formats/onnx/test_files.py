@@ -131,6 +131,13 @@ def test_a_tiny_file_cannot_fill_the_memory():
     assert operators(read(model("y = ConstantOfShape(s)", "", s=[1 << 20, 1 << 20]))) == ["Expand"]
 
 
+def test_a_chain_of_folds_stops_growing():
+    doubling = " ".join(f"x{i + 1} = Concat<axis=0>(x{i}, x{i})" for i in range(24))
+    graph = read(model(doubling, "", outputs="x24", x0=[1.0]))
+    assert operators(graph) == ["Concat"] * 2
+    assert operators(graph.copy()) == ["Concat"] * 2
+
+
 def test_all_unsupported_operators_are_listed_at_once():
     branches = "then_branch = a () => (p) { p = local.Inner(x) }, else_branch = b () => (q) { q = Relu(x) }"
     proto = model(f"h = Frobnicate(x) g = local.Twiddle(h) y = If<{branches}>(g)", "float[2] x")
