@@ -28,7 +28,7 @@ from lissom.outcomes import Outcome
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile
-from lissom.sources import cpu_layout, graph_of, retained
+from lissom.sources import blaming, cpu_layout, graph_of, retained
 
 log = logging.getLogger("lissom")
 
@@ -70,7 +70,8 @@ def load(
     """
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature)
     options = Options(thread_count(threads), exact, fallback, sparse)
-    return Model(retained(source, request), request, cpu_layout(layout), options)
+    with blaming(source, request):
+        return Model(retained(source, request), request, cpu_layout(layout), options)
 
 
 class Model:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,10 @@ def read(
     source: Any, *, shapes: Mapping[str, Sequence[int | None]] | None = None, values: Mapping[str, Any] | None = None
 ) -> builder.Graph:
     """The graph of a model, with constants folded. `source`, `shapes` and `values` are as for `load`."""
+    request = Request(checked_shapes(shapes), checked_values(values))
     try:
-        graph = _read(source, Request(checked_shapes(shapes), checked_values(values)))
+        with blaming(source, request):
+            graph = _read(source, request)
     except Unpinned as unpinned:
         raise UnsupportedError(f"{unpinned}; give that with shapes= or values=") from None
     passes.simplify(graph)
@@ -80,6 +82,19 @@ def graph_of(source: Any, request: Request, layout: CpuLayout) -> Graph:
     graph = _read(source, _before_transposing(request, inputs))
     transpose_interface(graph, {name: perm for name, perm in inputs.items() if name in graph.inputs}, outputs)
     return graph
+
+
+@contextlib.contextmanager
+def blaming(source: Any, request: Request) -> Iterator[None]:
+    """A model that only fails with the sizes or values that were asked for is not the one at fault."""
+    try:
+        yield
+    except ModelError as error:
+        if not request.shapes and not request.values:
+            raise
+        with contextlib.suppress(Unpinned):
+            _read(source, replace(request, shapes={}, values={}))
+        raise InputError(str(error)) from None
 
 
 def cpu_layout(layout: CpuLayout | int) -> CpuLayout:

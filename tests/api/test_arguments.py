@@ -40,6 +40,17 @@ def test_load_says_what_it_expected(arguments, message):
         lissom.load(SUM, **arguments)
 
 
+@pytest.mark.parametrize("function", [lissom.load, lissom.read])
+def test_sizes_that_the_network_refuses_are_the_callers_fault(function):
+    pool = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
+        model (float[1, 1, n] x) => (float[1, 1, ?] y) { y = MaxPool<kernel_shape = [5]>(x) }""")
+    with pytest.raises(lissom.InputError, match=r"MaxPool.*2 cells"):
+        function(pool, shapes={"x": (1, 1, 2)})
+    pool.graph.node[0].attribute[0].ints[0] = -1
+    with pytest.raises(lissom.ModelError):
+        function(pool, shapes={"x": (1, 1, 2)})
+
+
 def test_a_model_keeps_what_it_was_given():
     source, gain = bytearray(SUM), np.array(2, np.float32)
     model = lissom.load(source, values={"gain": gain})
