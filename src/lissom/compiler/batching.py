@@ -52,7 +52,7 @@ def _keeps_items_apart(node: Node, batch: Dim) -> bool:
             return False
         if op.head is None:
             return True
-        op, operands = op.head, operands[: op.head_operands]
+        operands, op = operands[: op.head_operands], op.head
     first, others = operands[0] if operands else result, operands[1:]
     are_others_plain = not any(_axes(x, batch) for x in others)
     match op:

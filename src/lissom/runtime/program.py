@@ -196,7 +196,7 @@ class Program:
         sizes, frame.sizes = frame.sizes or {}, None
         bounds, moments = slice(Slot.FIRST_STEP, Slot.END_STEP + 1), [time.perf_counter()]
         for step in steps:
-            frame.words[bounds] = step, step + 1
+            frame.words[bounds] = [step, step + 1]
             if failed := self._run(frame.address):
                 return int(failed)
             moments.append(time.perf_counter())
