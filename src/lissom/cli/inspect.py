@@ -75,7 +75,7 @@ def _read(source: str, request: Request, layout: lissom.CpuLayout) -> tuple[Grap
     try:
         return graph_of(source, request, layout), request
     except Unpinned as error:
-        for examples in () if error.values else _likely_shapes(error.signature):
+        for examples in () if error.values else _likely_shapes({name: error.signature[name] for name in error.shapes}):
             with contextlib.suppress(Unpinned, lissom.ModelError):
                 guided = replace(request, examples=examples)
                 return graph_of(source, guided, layout), guided

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+import lissom
 from formats.tflite.builder import Model, Subgraph, Tensor, constant, fed, op, weights
 from formats.tflite.compare import assert_agrees
 from lissom.errors import ModelError, UnsupportedError
@@ -118,6 +119,14 @@ def delay_line():
 
 def test_variables_agree_with_litert():
     assert_agrees(delay_line(), calls=5)
+
+
+def test_reset_puts_the_variables_back():
+    model, x = lissom.load(delay_line().data), np.ones((1, 2), F)
+    first, second = model(x)[0], model(x)[0]
+    assert not np.array_equal(first, second)
+    model.reset()
+    np.testing.assert_array_equal(model(x)[0], first)
 
 
 def test_a_state_is_an_input_and_an_output_under_a_free_name():
