@@ -14,7 +14,7 @@ from lissom import InputError, PaddingMode, ops
 from lissom.graph import Graph, build, pointwise
 from lissom.graph.interpreter import interpret
 from lissom.ir import dims
-from lissom.ir.dtypes import F32
+from lissom.ir.dtypes import F16, F32, I32
 from lissom.ir.guards import OpError
 from lissom.ir.padding import Padding, no_widths, same_widths
 from lissom.ir.types import replace_at, to_channels_first, to_channels_last
@@ -357,3 +357,132 @@ def attention(g, x):
     scores = x @ keys.move_axis(-1, -2) * 0.25
     masked = g.pick(scores, scores + g.broadcastable(scores), build.where(g.broadcastable(scores) < 1, scores, -1e9))
     return g.graph.add(ops.Softmax(x.rank - 1), masked) @ values
+
+
+@move()
+def scaled_attention(g, x):
+    """Queries and keys each take a part of the scale, as PyTorch exports it."""
+    if x.rank < 2:
+        return None
+    keys, values = (g.sibling(x, lambda y: y.shape == x.shape) for _ in range(2))
+    keys = g.pick(lambda k: (k * 0.5).move_axis(-1, -2), lambda k: k.move_axis(-1, -2) * 0.5)(keys)
+    return g.graph.add(ops.Softmax(x.rank - 1), (x * 0.5) @ keys) @ values
+
+
+def _layer(g, x, last, outputs, taps=1, groups=1, dead=None):
+    """A convolution that keeps the size. Most of the slices along its weights' `dead` axis are zero."""
+    inputs, kernel = x.shape[-1 if last else 1] // groups, (taps,) * (x.rank - 2)
+    weights = g.numbers.standard_normal((outputs, *kernel, inputs)) / np.sqrt(inputs * np.prod(kernel))
+    if dead is not None:
+        np.moveaxis(weights, dead, 0)[g.numbers.random(weights.shape[dead]) < 0.6] = 0
+    window = replace(ops.Window.plain(kernel), pads=((taps // 2,) * 2,) * len(kernel))
+    constant = g.graph.constant(weights if last else np.moveaxis(weights, -1, 1), F32)
+    y = g.graph.add(ops.Conv(window, groups, channels_last=last), x, constant)
+    return y + build.per_channel(g.constant((outputs,)), y, last) if g.chance(0.5) else y
+
+
+@move(2)
+def linear_layers(g, x):
+    """A 1x1 convolution straight after another, or after a resize."""
+    last, _, _ = g.image(x)
+    middle = _layer(g, x, last, g.pick(*CHANNELS)) if g.chance(0.5) else resize(g, x)
+    return _layer(g, middle, last, g.pick(*CHANNELS)) if isinstance(middle.shape[-1 if last else 1], int) else None
+
+
+@move()
+def bottleneck(g, x):
+    """With channels that are constant, or that the last layer ignores."""
+    (last, _, _), wide = g.image(x), g.pick(17, 24, 32)
+    x = activation(g, _layer(g, x, last, wide, dead=g.pick(0, 0, None)))
+    if g.chance(0.5):
+        x = activation(g, _layer(g, x, last, wide, 3, wide, g.pick(0, None)))
+    return _layer(g, x, last, g.pick(*CHANNELS), g.pick(1, 1, 3), dead=g.pick(-1, None))
+
+
+@move()
+def pruned_layers(g, x):
+    """Wide and sparse enough for the sparse kernel."""
+    if not isinstance(depth := x.shape[-1], int):
+        return None
+    wide, columns = g.pick(32, 50), g.pick(*CHANNELS)
+    pruned = g.numbers.standard_normal((wide, columns)) * (g.numbers.random((wide, columns)) < 0.1)
+    return activation(g, x @ g.constant((depth, wide), depth**-0.5)) @ g.graph.constant(pruned, F32)
+
+
+@move(2)
+def partly_needed(g, x):
+    """Nothing but a slice needs the result."""
+    if (y := g.pick(matmul, matmul, norm, softmax, transpose, reshape)(g, x)) is None:
+        return None
+    y = activation(g, y) if g.chance(0.5) else y
+    return build.slice_axis(y, g.rng.randrange(y.rank), *g.pick((0, 1), (-1, None), (1, None), (1, 3)))
+
+
+@move()
+def one_hot_product(g, x):
+    """The indices are positions, which rounding cannot change. Some match no class."""
+    count, index = g.pick(1, 3, 6), build.iota(x, g.rng.randrange(x.rank)).cast(I32) - 1
+    one_hot = pointwise("equal", index.unsqueeze(-1), np.arange(count)).cast(F32)
+    rows = activation(g, one_hot @ g.constant((count, g.pick(1, 3))))
+    return x * build.reduce("sum", rows, [-1], keep_axes=False)
+
+
+@move()
+def half_floats(g, x):
+    """On small whole numbers, which no order of rounding changes."""
+    whole = build.iota(x, g.rng.randrange(x.rank)).expand(x.shape).cast(F16)
+    moved = cut(g, pointwise("min", whole, 5) * 2 - 3)
+    return x + build.reduce("max", pointwise("abs", moved), range(x.rank)).cast(F32) / 8
+
+
+@move()
+def repeated_constant(g, x):
+    return g.broadcastable(x).expand(x.shape)
+
+
+@move()
+def enlarged_by_phases(g, x):
+    last, size, channels = g.image(x)
+    strides = tuple(g.pick(1, 2, 2, 3) for _ in size)
+    kernel = tuple(g.pick(stride, 2 * stride, 3) for stride in strides)
+    window = ops.Window(kernel, strides, (1,) * len(size), g.widths(len(size), 0, 1))
+    shape = (g.pick(1, 3, 4), *kernel, channels) if last else (g.pick(1, 3, 4), channels, *kernel)
+    return g.graph.add(ops.ConvTranspose(window, channels_last=last), x, g.constant(shape, channels**-0.5))
+
+
+@move()
+def other_input(g, x):
+    """Guards then tie the two inputs' sizes together, for the passes to spell alike."""
+    other = g.inputs[-1]
+    return g.pick(x + other, build.concat([x, other], 0)) if x is not other and x.rank == other.rank else None
+
+
+@move()
+def sized_by_a_guard(g, x):
+    """A layer on an axis whose length is an expression, though it is the same in every call."""
+    axis = g.rng.randrange(x.rank)
+    if isinstance(x.shape[axis], int):
+        return None
+    some, window = build.slice_axis(x, axis, 0, 2).move_axis(axis, -1), ops.Window.plain([g.pick(1, 2)] * (x.rank - 2))
+    if x.rank < 3 or g.chance(0.3):
+        return some @ g.constant((2, g.pick(*CHANNELS)))
+    groups = g.pick(1, 2)
+    weights = g.constant((g.pick(2, 8), *window.kernel, 2 // groups), 0.5)
+    return g.graph.add(ops.Conv(window, groups, channels_last=True), some, weights)
+
+
+@move()
+def residual_layer(g, x):
+    """The layer works on rows, and a reshape hides it from the addition."""
+    if x.rank < 3 or not isinstance(depth := x.shape[-1], int):
+        return None
+    rows = x.reshape([-1, depth]) @ g.constant((depth, depth), depth**-0.5)
+    flat = x.reshape([*x.shape[:-2], x.shape[-2] * depth])
+    return rows.reshape(flat.shape) + flat
+
+
+@move()
+def lookup(g, x):
+    index = pointwise("min", build.iota(x, g.rng.randrange(x.rank)), 1)
+    rows = activation(g, build.gather(g.constant((2, 3)), index, 0) + g.constant((3,)))
+    return x + build.reduce("max", rows, [-1], keep_axes=False)

@@ -13,6 +13,7 @@ from lissom.graph.interpreter import interpret
 from lissom.graph.printer import show_graph
 from lissom.kernels import site
 from lissom.model import programs
+from lissom.runtime import program
 from random_graphs import random_problem
 
 FIRST, END = map(int, os.environ.get("LISSOM_TEST_SEEDS", "0:16").split(":"))
@@ -60,3 +61,10 @@ def test_compiled_code_agrees_with_numpy_whatever_the_threads(solved, monkeypatc
         assert_agrees(outputs, expected, f"\n{show_graph(graph)}")
         assert [y.tobytes() for y in shared.run(feeds).values()] == [y.tobytes() for y in outputs.values()]
     assert len(programs(alone)) == 1
+
+
+def test_a_batch_that_runs_in_parts_keeps_the_result(solved, monkeypatch):
+    monkeypatch.setattr(program, "CACHED_BYTES", 1)
+    monkeypatch.setattr(program, "FLOPS_PER_WEIGHT_BYTE", 1e-9)
+    graph, [_, (feeds, expected)] = solved
+    assert_agrees(lissom.load(wrap(graph), threads=1).run(feeds), expected, f"\n{show_graph(graph)}")

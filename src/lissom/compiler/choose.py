@@ -112,6 +112,8 @@ def _is_positive(dim: dims.Dim) -> bool:
 
 
 def _conv(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
+    # A guard holds the channels to what the weights need, which is a number.
+    x = x.expand((*x.shape[:-1], w.shape[-1] * op.groups))
     op, sink, x, w = conv.without_idle_axes(op, sink, x, w)
     if op.groups == w.shape[0] and w.shape[-1] == 1 and op.groups > 1:
         sliding.depthwise(site, op, sink, x, w)

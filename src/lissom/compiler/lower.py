@@ -10,7 +10,7 @@ from lissom.compiler.choose import choose, is_inline, is_movable, slides
 from lissom.graph import Node, Value
 from lissom.ir.dims import Dim
 from lissom.ir.types import inverse
-from lissom.kernels import pointwise
+from lissom.kernels import gather, pointwise
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
 from lissom.kernels.view import View
@@ -36,6 +36,8 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
         outputs = [homes.get(x) or View.new(x.type) for x in node.outputs]
         if not all(view.size == 0 for view in outputs):
             outputs = _lower_node(site, node.op, inputs, outputs)
+        else:
+            _lower_empty(site, node.op, inputs)
         for value, view in zip(node.outputs, outputs, strict=True):
             views[value] = view
             if value in results and view != results[value]:
@@ -79,6 +81,14 @@ def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View])
         case _:
             _generate(site, op, Sink(outputs[0]) if len(outputs) == 1 else tuple(map(Sink, outputs)), inputs)
     return outputs
+
+
+def _lower_empty(site: Site, op: ops.Op | None, inputs: Sequence[View]) -> None:
+    """There is nothing to compute, but an index out of range is still an error."""
+    if isinstance(op, Fused):
+        inputs, op = inputs[: op.head_operands], op.head
+    if isinstance(op, ops.Gather):
+        gather.check_indices(site, op, *inputs)
 
 
 def _generate(site: Site, op: ops.Op, sink: Sink | tuple[Sink, ...], inputs: Sequence[View]) -> None:

@@ -85,6 +85,8 @@ class _Sizes:
             k, operands = self.k, list(map(self.value, atom.args))
             if atom.kind == "floordiv":
                 self._atoms[atom.text] = self._floordiv(*operands)
+            elif atom.kind == "product":
+                self._atoms[atom.text] = self._checked("smul", *operands)
             else:
                 self._atoms[atom.text] = reduce(lambda a, b: k.apply(f"s{atom.kind}", a, b), operands)
         return self._atoms[atom.text]

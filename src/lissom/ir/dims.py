@@ -7,6 +7,7 @@ Symbols are never negative.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,19 +18,24 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Interval: TypeAlias = tuple[float, float]
 
+# Sums multiply out into this many terms at most, or a size would grow exponentially with the rank.
+MOST_TERMS = 64
+
 
 @dataclass(frozen=True, order=True)
 class Atom:
     """A factor that does not multiply out. Its text is its identity."""
 
     text: str
-    kind: Literal["symbol", "floordiv", "min", "max"] = field(compare=False)
+    kind: Literal["symbol", "product", "floordiv", "min", "max"] = field(compare=False)
     args: Shape = field(default=(), compare=False)
 
     @cached_property
     def bounds(self) -> Interval:
         if self.kind == "symbol":
             return 0, math.inf
+        if self.kind == "product":
+            return _times(*map(bounds, self.args))
         lows, highs = zip(*map(bounds, self.args), strict=True)
         if self.kind != "floordiv":
             pick = min if self.kind == "min" else max
@@ -54,6 +60,10 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        counts = len(self.terms), len(_terms(other))
+        if min(counts) > 1 and math.prod(counts) > MOST_TERMS:
+            first, second = sorted((self, other), key=str)
+            return _bare(Atom(f"(({first})*({second}))", "product", (first, second)))
         return _sum((tuple(sorted(m + n)), a * b) for m, a in self.terms for n, b in _terms(other))
 
     def __neg__(self) -> Dim:
@@ -172,10 +182,10 @@ def bounds(dim: Dim) -> Interval:
     low: float = 0
     high: float = 0
     for monomial, coefficient in _terms(dim):
-        ends: list[float] = [coefficient]
+        ends: Interval = coefficient, coefficient
         for atom in monomial:
-            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.bounds]
-        low, high = low + min(ends), high + max(ends)
+            ends = _times(ends, atom.bounds)
+        low, high = low + ends[0], high + ends[1]
     return low, high
 
 
@@ -229,7 +239,17 @@ def show(shape: Iterable[object]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-_REBUILD: dict[str, Callable[..., Dim]] = {"floordiv": floordiv, "min": minimum, "max": maximum}
+_REBUILD: dict[str, Callable[..., Dim]] = {
+    "product": operator.mul,
+    "floordiv": floordiv,
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def _times(left: Interval, right: Interval) -> Interval:
+    ends = [a * b if a and b else 0 for a in left for b in right]
+    return min(ends), max(ends)
 
 
 def _bare(atom: Atom) -> Expr:

@@ -45,6 +45,17 @@ def gather(site: Site, op: Gather, sink: Sink, data: View, *indices: View) -> No
                 out[position].store(span, block[position[picked:]].load(span))
 
 
+def check_indices(site: Site, op: Gather, data: View, *indices: View) -> None:
+    """All that is left of a gather whose rows are empty."""
+    if any(index.size == 0 for index in indices):
+        return
+    for index, length in zip(indices, data.shape[op.axis :], strict=False):
+        with site.kernel("check indices", dims.show(index.shape)) as k:
+            table = k.tensor(index)
+            for position in site.nest(k, index.shape, 2):
+                checked_index(k, table[position].base[0], k.size(length))
+
+
 def _aligned(data: View, indexed: int, leading: dims.Shape) -> View:
     """The axes of `data` from `indexed` on, behind the output's leading axes."""
     return replace(data, shape=data.shape[indexed:], strides=data.strides[indexed:]).expand(

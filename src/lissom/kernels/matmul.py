@@ -18,12 +18,14 @@ def matmul(site: Site, op: MatMul, sink: Sink, a: View, b: View, name: str = "ma
     # Batch axes over which the right-hand side repeats are only more rows.
     matrices = b.expand((*sink.shape[:-2], *b.shape[-2:]))
     varying = max((axis + 1 for axis in range(matrices.rank - 2) if matrices.strides[axis] != 0), default=0)
-    a = dense_rows(site, a).expand((*sink.shape[:-1], a.shape[-1]))
+    # A guard holds the two depths equal, and only one of them may be a number.
+    depth = b.shape[-2] if isinstance(b.shape[-2], int) else a.shape[-1]
+    a = dense_rows(site, a).expand((*sink.shape[:-1], depth))
     sink, (a,) = sink.collapse(a, start=varying, stop=a.rank - 1)
     for _ in range(matrices.rank - 2 - varying):
         b = b.drop_axis(-3) if b.rank > 2 else b
-    panels = pack_cheapest(site, b, a.shape[-1], sink.shape[-2])
-    multiply_packed(site, name, sink, a, panels, 2 * sink.out.size * a.shape[-1], varying)
+    panels = pack_cheapest(site, b, depth, sink.shape[-2])
+    multiply_packed(site, name, sink, a, panels, 2 * sink.out.size * depth, varying)
 
 
 def multiply_packed(site: Site, name: str, sink: Sink, a: View, panels: Packed, flops: Dim, varying: int) -> None:

@@ -65,6 +65,8 @@ class Blocking:
         places = depth // channels * math.ceil(channels / lanes)
         block = lanes * math.ceil(places / math.ceil(places / max(longest // lanes, 1)))
         chunks = max(math.ceil(columns * pitch_bytes / (target.l2_bytes * 3 // 8)), math.ceil(ways / strips))
+        # A column's number within its chunk is stored in 16 bits.
+        chunks = max(chunks, math.ceil(columns / (1 << 16)))
         chunk = lanes * math.ceil(columns / chunks / lanes)
         return cls(lanes, depth // channels, channels, columns, density, vectors, block, chunk)
 

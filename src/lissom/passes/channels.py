@@ -49,7 +49,7 @@ def _mixes(value: Value) -> bool:
         is_layer = op.groups == 1 and op.channels_last
     else:
         is_layer = isinstance(op, ops.MatMul) and value.operands[1].rank == 2
-    return is_layer and value.operands[1].constant is not None and value.dtype == F32
+    return is_layer and value.dtype == F32 and _has_weights(value)
 
 
 def _is_depthwise(value: Value) -> bool:
@@ -57,7 +57,12 @@ def _is_depthwise(value: Value) -> bool:
     is_grouped = (
         isinstance(op, ops.Conv) and op.channels_last and op.groups == value.shape[-1] == value.operands[0].shape[-1]
     )
-    return is_grouped and value.operands[1].constant is not None and not op.window.border  # type: ignore[union-attr]
+    return is_grouped and _has_weights(value) and not op.window.border  # type: ignore[union-attr]
+
+
+def _has_weights(layer: Value) -> bool:
+    weights = layer.operands[1].constant
+    return weights is not None and weights.size > 0
 
 
 def _as_filters(layer: Value) -> Array:
@@ -80,7 +85,9 @@ def _chain(x: Value, consumer: Value) -> list[Value] | None:
             keeps_apart = isinstance(value.op, ops.Pointwise) or _is_depthwise(value)
             if not keeps_apart or depth > LONGEST_CHAIN or value.shape[-1] != x.shape[-1]:
                 return False
-            if not all(visit(operand, depth + 1) for operand in value.operands if operand.constant is None):
+            # There are none if the value was too large to fold.
+            variables = [operand for operand in value.operands if operand.constant is None]
+            if not variables or not all(visit(operand, depth + 1) for operand in variables):
                 return False
         chain[value] = None
         return value.shape[-1] == x.shape[-1]
@@ -105,7 +112,7 @@ def _levels(chain: list[Value]) -> Array:
             (levels[value],) = folding.evaluate(op, [rows[x] if x in rows else levels[x] for x in value.operands])
         else:
             fixed[value] = np.count_nonzero(_as_filters(value), (1, 2)) == 0
-            levels[value] = np.zeros(len(fixed[value]), F32)
+            levels[value] = np.zeros(len(fixed[value]), value.dtype)
             if not _mixes(value):
                 fixed[value] |= fixed[value.operands[0]] & (levels[value.operands[0]] == 0)
     return np.where(fixed[chain[-1]], levels[chain[-1]], np.float32("nan"))

@@ -117,8 +117,8 @@ def _better_orders(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, Perm]:
             continue
         best = min(costs, key=costs.__getitem__)
         # At equal cost a transpose moves on towards the outputs, where it may meet another; it never moves back.
-        undone = ops.Transpose(inverse(best))
-        if costs[best] < all(x.op == undone or x.constant is not None for x in entering):
+        undone = [x.op == ops.Transpose(inverse(best)) for x in entering if x.constant is None]
+        if costs[best] < 0 or (costs[best] == 0 and undone and all(undone)):
             choices |= dict.fromkeys(region, best)
             touched.update(before, after)
     return choices

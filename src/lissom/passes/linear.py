@@ -43,7 +43,7 @@ def merge_layers(result: Value, middle: Value, weights: Value) -> Value | None:
     if not layer or not _only_mixes(result) or not _only_mixes(layer[0]) or weights.constant is None:
         return None
     (x, first), bias = layer[0].operands, layer[1]
-    inputs, inner, outputs = dims.static_shape((x.shape[-1], middle.shape[-1], result.shape[-1]))
+    inputs, inner, outputs = dims.static_shape((first.shape[-1], middle.shape[-1], result.shape[-1]))
     if inputs * outputs >= inner * (inputs + outputs) or result.op is None:
         return None
     merged = result.graph.add(result.op, x, weights @ first.reshape((inner, inputs)))
@@ -99,12 +99,12 @@ def all_phases_at_once(result: Value, x: Value, weights: Value) -> Value | None:
         starts.append(before - skipped * stride)
     lag_axes, phase_axes = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
     filters = filters.reshape(
-        (channels, *(n for pair in zip(lags, window.strides, strict=True) for n in pair), x.shape[-1])
+        (channels, *(n for pair in zip(lags, window.strides, strict=True) for n in pair), weights.shape[-1])
     )
     for axis, count in zip(lag_axes, lags, strict=True):
         filters = filters.narrow(axis, count - 1, count, -1)
     filters = filters.transpose((*phase_axes, 0, *lag_axes, -1))
-    filters = filters.reshape((math.prod(window.strides) * channels, *lags, x.shape[-1]))
+    filters = filters.reshape((math.prod(window.strides) * channels, *lags, weights.shape[-1]))
     blocks = x.graph.add(ops.Conv(replace(ops.Window.plain(lags), pads=tuple(pads)), channels_last=True), x, filters)
 
     batch, *size, _ = blocks.shape

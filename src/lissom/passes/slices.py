@@ -37,14 +37,15 @@ def slice_operands(result: Value, x: Value) -> Value | None:
         case ops.Pointwise():
             return graph.add(op, *(_cut(operand, cuts) for operand in x.operands)).expand(result.shape)
         case ops.Norm() | ops.Softmax() if cuts.keys().isdisjoint(op.axes if isinstance(op, ops.Norm) else [op.axis]):
-            return graph.add(op, _cut(x.operands[0], cuts))
+            return graph.add(op, _cut(x.operands[0], cuts)).expand(result.shape)
         case ops.MatMul() if last not in cuts or dims.is_static(cuts[last]):
             a, b = x.operands
             left = {axis + a.rank - x.rank: entry for axis, entry in cuts.items() if axis != last}
             right = {axis + b.rank - x.rank: entry for axis, entry in cuts.items() if axis != last - 1}
             return (_cut(a, left) @ _cut(b, right)).expand(result.shape)
         case ops.Transpose():
-            return graph.add(op, _cut(x.operands[0], {op.perm[axis]: entry for axis, entry in cuts.items()}))
+            moved = {op.perm[axis]: entry for axis, entry in cuts.items()}
+            return graph.add(op, _cut(x.operands[0], moved)).expand(result.shape)
         case ops.Reshape():
             groups = matching_axes(x.operands[0].shape, x.shape) or []
             kept = {new[0]: old[0] for old, new in groups if len(old) == len(new) == 1}
@@ -54,7 +55,7 @@ def slice_operands(result: Value, x: Value) -> Value | None:
 
 
 def _cut(x: Value, cuts: Cuts) -> Value:
-    """Axes that the operand lacks or broadcasts stay as they are."""
+    """Axes that the operand lacks stay as they are. So do those of length 1, even if the cut leaves none of them."""
     entries = [cuts[axis] if axis in cuts and length != 1 else (0, length, 1) for axis, length in enumerate(x.shape)]
     if all(entry == (0, length, 1) for entry, length in zip(entries, x.shape, strict=True)):
         return x

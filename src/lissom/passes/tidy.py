@@ -76,7 +76,7 @@ def multiply_without_reshaping(result: Value, product: Value) -> Value | None:
     if not isinstance(product.op, ops.MatMul) or not is_private(product) or result.rank < 2:
         return None
     a, b = product.operands
-    if result.shape[-1] != product.shape[-1]:
+    if result.shape[-1] != product.shape[-1] or result.type.size == 0:
         return None
     if b.rank == 2 and isinstance(a.op, ops.Reshape):
         return a.reshape((*result.shape[:-1], a.shape[-1])) @ b
