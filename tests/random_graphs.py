@@ -483,6 +483,7 @@ def residual_layer(g, x):
 
 @move()
 def lookup(g, x):
-    index = pointwise("min", build.iota(x, g.rng.randrange(x.rank)), 1)
+    """The indices hang on `x`, so that they are not folded, but only as no rounding can change."""
+    index = pointwise("min", build.iota(x, g.rng.randrange(x.rank)).cast(I32), (x < LARGEST_VALUE).cast(I32))
     rows = activation(g, build.gather(g.constant((2, 3)), index, 0) + g.constant((3,)))
     return x + build.reduce("max", rows, [-1], keep_axes=False)

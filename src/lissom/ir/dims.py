@@ -19,7 +19,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Interval: TypeAlias = tuple[float, float]
 
 # Sums multiply out into this many terms at most, or a size would grow exponentially with the rank.
-MOST_TERMS = 64
+MOST_TERMS = 256
 
 
 @dataclass(frozen=True, order=True)
