@@ -184,7 +184,8 @@ class Panels:
 def dense_cycles(site: Site, dtype: DType, rows: int, depth: int, columns: int) -> float:
     """The time for a product with constant weights, fetching them included."""
     arithmetic = tile.choose_tile(site.target, dtype, rows, columns).cycles(rows, columns)
-    fetching = columns * dtype.itemsize / site.weight_bytes_per_cycle
+    # A single row reads several streams at once, which come faster.
+    fetching = columns * dtype.itemsize / site.weight_bytes_per_cycle / (1.6 if rows == 1 else 1)
     # The two overlap, but never quite.
     return depth * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
 

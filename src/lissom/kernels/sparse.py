@@ -91,7 +91,7 @@ class Blocking:
         strips, depth = math.ceil(rows / self.height), len(self.sources) * self.lanes
         vectors = math.ceil(rows / self.lanes) / strips
         at_once = _columns_at_once(math.ceil(vectors))
-        each_weight = max((vectors + 1) / LOADS * 1.1, LATENCY / at_once, 1.5)
+        each_weight = max((vectors + 1) / LOADS * 1.1, LATENCY / at_once, 2)
         each_visit = 2 * vectors + 8 / at_once
         weights, visits = self.density * self.taps * self.channels, math.ceil(depth / self.block)
         moved = depth * math.ceil(self.columns / self.chunk) + self.columns

@@ -1,0 +1,162 @@
+"""The programs of one model: one for all calls where that is possible, and others for particular values or sizes."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lissom.compiler import Options, compile_graph
+from lissom.errors import InputError, LissomError, ModelError
+from lissom.formats.request import Request
+from lissom.graph import Graph
+from lissom.graph.interpreter import GuardError
+from lissom.graph.structure import Unpinned
+from lissom.ir import dims
+from lissom.ir.dtypes import Array
+from lissom.outcomes import Outcome
+from lissom.passes.layout import CpuLayout
+from lissom.runtime.program import Program, StepProfile
+from lissom.sources import graph_of
+
+log = logging.getLogger("lissom")
+
+# Programs kept for particular values or sizes. The one used longest ago makes room for a new one.
+MOST_SPECIALISATIONS = 32
+
+Shapes = Mapping[str, Sequence[int | None]]
+Call = Callable[[Program, Mapping[str, Array], list[StepProfile] | None], dict[str, Array]]
+
+
+class Specialiser:
+    def __init__(self, source: Any, request: Request, layout: CpuLayout, options: Options) -> None:
+        self.source, self.request, self.layout, self.options = source, request, layout, options
+        self._lock = threading.RLock()
+        self._general: Program | None = None
+        self._specialised: dict[tuple[Hashable, Hashable], Program] = {}
+        # Programs that leave pinned shapes open, by the pinned values and the sizes that are 0 or 1.
+        self._shared: dict[Hashable, dict[Program, Outcome]] = {}
+        # The inputs whose values, and whose shapes, decide the structure of the graph.
+        self._pinned_values: set[str] = set()
+        self._pinned_shapes: set[str] = set()
+        try:
+            graph = graph_of(source, request, layout)
+        except Unpinned as unpinned:
+            self._pin(unpinned)
+            outputs = unpinned.outputs
+            inputs, self.symbols, state = unpinned.signature, unpinned.symbols, unpinned.state
+        else:
+            self._general = self._compile(graph)
+            outputs = {name: x.type for name, x in graph.outputs.items()}
+            inputs, self.symbols, state = graph.signature, graph.symbols, graph.state
+        self.inputs = {name: kind for name, kind in inputs.items() if name not in state}
+        self.outputs = {name: kind for name, kind in outputs.items() if name not in state}
+
+    def dispatch(self, call: Call, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
+        """Make a call with the program that fits its checked inputs."""
+        try:
+            return call(self._general or self._program_for(arrays, {}), arrays, profile)
+        except GuardError as error:
+            failure = error
+        stretches = self.request.stretch
+        # The code assumed something about the sizes. Most often it is enough to know which of them are 1.
+        ones = {name: _ones(arrays[name]) for name in self.inputs}
+        for shapes in (ones, {name: arrays[name].shape for name in self.inputs}):
+            if not failure.can_recompile:
+                break
+            try:
+                return call(self._program_for(arrays, shapes), arrays, profile)
+            except GuardError as error:
+                failure = error
+        if failure.can_recompile and not stretches:
+            # Every input size was known, so the 1 comes from the data.
+            with self._lock:
+                self.request = replace(self.request, stretch=True)
+                self._specialised.clear()
+            return self.dispatch(call, arrays, profile)
+        raise InputError(f"{failure} (inputs: {_show_shapes(arrays)})") from None
+
+    def compiled(self) -> list[Program]:
+        return [*filter(None, [self._general]), *dict.fromkeys(self._specialised.values())]
+
+    def _program_for(self, arrays: Mapping[str, Array], shapes: Shapes) -> Program:
+        with self._lock:
+            while True:
+                values = {name: arrays[name] for name in sorted(self._pinned_values)}
+                fixed = {**shapes, **{name: arrays[name].shape for name in sorted(self._pinned_shapes)}}
+                key = (
+                    tuple((name, array.shape, array.tobytes()) for name, array in values.items()),
+                    tuple((name, tuple(shape)) for name, shape in fixed.items()),
+                )
+                try:
+                    program = (
+                        self._specialised.pop(key, None)
+                        or (None if shapes else self._shared_program(key[0], values, arrays))
+                        or self._compile(self._read(values, fixed, {}))
+                    )
+                except Unpinned as unpinned:
+                    if unpinned.values <= self._pinned_values and unpinned.shapes <= self._pinned_shapes:
+                        raise
+                    self._pin(unpinned)
+                    continue
+                except ModelError as error:
+                    raise InputError(f"{error} (inputs: {_show_shapes(arrays)})") from None
+                self._specialised[key] = program
+                if len(self._specialised) > MOST_SPECIALISATIONS:
+                    del self._specialised[next(iter(self._specialised))]
+                return program
+
+    def _shared_program(
+        self, values_key: Hashable, values: Mapping[str, Array], arrays: Mapping[str, Array]
+    ) -> Program | None:
+        """A program for all the shapes that branch like these. The first gets its own: most callers keep to it."""
+        if not self._pinned_shapes or not any(key[0] == values_key for key in self._specialised):
+            return None
+        ones = {name: _ones(arrays[name]) for name in sorted(self._pinned_shapes)}
+        shared = self._shared.setdefault((values_key, *ones.items()), {})
+        if len(self._shared) > MOST_SPECIALISATIONS:
+            del self._shared[next(iter(self._shared))]
+        for program, outcome in shared.items():
+            if outcome.admits(arrays):
+                return program
+        # The structure may hang on the shapes in other ways too. If so, or if they are wrong, fixing them will tell.
+        with contextlib.suppress(LissomError):
+            graph = self._read(values, ones, {name: arrays[name].shape for name in ones})
+            outcome = Outcome(dict(graph.signature), tuple(graph.checks.guards))
+            if len(shared) < MOST_SPECIALISATIONS and outcome.admits(arrays):
+                shared[program := self._compile(graph)] = outcome
+                return program
+        return None
+
+    def _read(self, values: Mapping[str, Array], shapes: Shapes, examples: Mapping[str, Sequence[int]]) -> Graph:
+        asked = self.request
+        merged = dict(asked.shapes)
+        for name, shape in shapes.items():
+            # An input of unknown rank declares no sizes.
+            declared = self.inputs[name].shape or shape
+            merged[name] = [old if isinstance(old, int) else new for old, new in zip(declared, shape, strict=True)]
+        copies = {name: array.copy() for name, array in values.items()}
+        request = replace(asked, shapes=merged, values={**asked.values, **copies}, examples=examples)
+        return graph_of(self.source, request, self.layout)
+
+    def _compile(self, graph: Graph) -> Program:
+        start = time.perf_counter()
+        program = Program(compile_graph(graph, self.options), self.options.threads)
+        log.info("compiled %d steps in %.2f s", len(program.steps), time.perf_counter() - start)
+        return program
+
+    def _pin(self, unpinned: Unpinned) -> None:
+        self._pinned_values |= unpinned.values
+        self._pinned_shapes |= unpinned.shapes
+
+
+def _ones(array: Array) -> tuple[int | None, ...]:
+    return tuple(n if n <= 1 else None for n in array.shape)
+
+
+def _show_shapes(arrays: Mapping[str, Array]) -> str:
+    return ", ".join(f"{name!r} {dims.show(array.shape)}" for name, array in arrays.items())
