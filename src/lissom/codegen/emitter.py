@@ -208,6 +208,10 @@ class Emitter:
         self._branch(True, head, head)
         self._begin(done)
 
+    def barrier(self) -> None:
+        """Keep LLVM from moving instructions across this point. The processor sees nothing of it."""
+        self.emit('fence syncscope("singlethread") seq_cst')
+
     def leave(self, result: Index | None = None) -> None:
         """Return from the function."""
         self.emit("ret void" if result is None else f"ret {self.lift(result)}")

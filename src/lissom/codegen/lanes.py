@@ -18,6 +18,14 @@ def across(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
     return vector.lane(0)
 
 
+def joined(vectors: Sequence[Val]) -> Val:
+    """One long vector of several, whose number is a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    low, high = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+    return low.shuffle(list(range(2 * (low.lanes or 1))), high)
+
+
 def transposed(rows: Sequence[Val]) -> list[Val]:
     """Transpose a square of vectors: the elements within each group, and then the groups."""
     square = list(rows)

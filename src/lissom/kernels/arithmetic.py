@@ -40,6 +40,11 @@ def compute(k: Emitter, formula: Formula, arguments: Sequence[Val]) -> Val:
     return formula.compute(arguments, lambda literal: k.constant(literal.value, literal.dtype), apply)
 
 
+def is_long(formula: Formula) -> bool:
+    """Whether the formula holds an elementary function, which is a long chain of dependent instructions."""
+    return any(term.op.primitive in _ELEMENTARY for term in formula.terms)
+
+
 def cycles(formula: Formula) -> float:
     """A rough cost for each vector."""
     return sum(6 if term.op.primitive in _ELEMENTARY else 0.5 for term in formula.terms)

@@ -23,13 +23,18 @@ from lissom.kernels.tile import Depth, TileShape
 from lissom.kernels.view import View
 from lissom.ops.fused import Attention, Formula
 
+# From this many queries and keys on, it pays to copy the keys and values into the order in which they are read.
+LONG = 400
+
 
 def attention(site: Site, op: Attention, sink: Sink, queries: View, keys: View, values: View, *operands: View) -> None:
     *batch, count, width = sink.shape
     depth, length = keys.shape[-2:]
     queries = dense_rows(site, queries).expand((*batch, count, depth))
-    keys = keys.move_axis(-1, -2).expand((*batch, length, depth))
-    values = values.move_axis(-1, -2).expand((*batch, width, length))
+    keys, values = keys.move_axis(-1, -2), values.move_axis(-1, -2)
+    if min(site.nominal(count), site.nominal(length)) >= LONG:
+        keys, values = dense(site, keys), dense(site, values)
+    keys, values = keys.expand((*batch, length, depth)), values.expand((*batch, width, length))
     masks = [_by_key(site, operand).expand((*batch, length, count)) for operand in operands]
     shape = tile.choose_tile(site.target, F32, 1 << 10, site.nominal(count))
     if shape.vectors * 2 > shape.rows:

@@ -21,10 +21,10 @@ from lissom.kernels.kernel import Tensor
 from lissom.kernels.matmul import matmul
 from lissom.kernels.panels import Packed
 from lissom.kernels.pointwise import dense, dense_rows
-from lissom.kernels.sink import Sink
+from lissom.kernels.sink import Sink, Writer
 from lissom.kernels.site import Site
 from lissom.kernels.sparse import pack_cheapest
-from lissom.kernels.tile import Depth, Store
+from lissom.kernels.tile import Depth
 from lissom.kernels.view import View, dense_strides
 from lissom.ops import Conv, MatMul, Window
 
@@ -91,10 +91,10 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
         staged = scratch[0]
         out = sink.open(k)[image, group]
 
-        def pixel(number: Index) -> tuple[Pointer, Store]:
+        def pixel(number: Index) -> tuple[Pointer, Writer]:
             within = k.unravel(number, counts)
             cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
-            return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]].store
+            return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]]
 
         first, count = k.share(panel_part, chunk, panels.count)
         panels.multiply(site, k, [group], first, count, math.prod(counts), pixel, depth)

@@ -43,6 +43,6 @@ def multiply_packed(site: Site, name: str, sink: Sink, a: View, panels: Packed, 
             indices[:varying],
             *k.share(part, chunk, panels.count),
             count,
-            lambda row: (left[top + row].base, out[top + row].store),
+            lambda row: (left[top + row].base, out[top + row]),
             Depth(k.size(depth)),
         )

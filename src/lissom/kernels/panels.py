@@ -16,12 +16,13 @@ from lissom.ir.dtypes import U8, Array, DType
 from lissom.kernels import tile
 from lissom.kernels.kernel import Kernel
 from lissom.kernels.pointwise import copy
+from lissom.kernels.sink import Destination
 from lissom.kernels.site import Site
-from lissom.kernels.tile import Depth, Prefetch, Store, TileShape
+from lissom.kernels.tile import Depth, Prefetch, TileShape
 from lissom.kernels.view import View
 
 # Gives a row's address, and what takes its results.
-Row = Callable[[Index], tuple[Pointer, Store]]
+Row = Callable[[Index], tuple[Pointer, Destination]]
 
 # A batch or a sequence is likely to have no more rows than this, and often has one. An image hardly ever does.
 FEW_ROWS = 128
@@ -127,14 +128,14 @@ class Panels:
             start = first + offset
             length = group if isinstance(count, int) and count % group == 0 else k.minimum(group, count - offset)
             for number, indices in tile.row_tiles(k, rows, shape.rows):
-                addresses, stores = zip(*map(row, indices), strict=True)
+                addresses, outs = zip(*map(row, indices), strict=True)
                 for panel, spans in tile.column_panels(k, shape, self.columns, start, start + length):
                     ahead = (packed + (panel + group) * size).of(U8) + number * pace * k.size(self.depth)
                     prefetch = Prefetch(ahead, pace) if is_cold and shape.rows > 1 else None
                     sums = tile.multiply(
                         k, addresses, depth, packed + panel * size, shape.columns, len(spans), prefetch
                     )
-                    tile.store_tile(k, sums, spans, stores)
+                    tile.store_tile(k, sums, spans, outs)
 
     @property
     def _abreast(self) -> int:
@@ -149,10 +150,10 @@ class Panels:
         whole = k.maximum(k.minimum(count, k.size(self.columns // shape.columns) - first), 0)
         done = whole - whole % self._abreast
         for panel in k.loop(first + done, first, self._abreast):
-            (address, store), panels = row(0), [packed + (panel + i) * size for i in range(self._abreast)]
+            (address, out), panels = row(0), [packed + (panel + i) * size for i in range(self._abreast)]
             (sums,) = tile.multiply(k, [address], depth, panels[0], shape.columns, shape.vectors, beside=panels[1:])
-            for v, total in enumerate(sums):
-                store(Span.whole(panel * shape.columns + v * shape.lanes, shape.lanes), total)
+            spans = [Span.whole(panel * shape.columns + v * shape.lanes, shape.lanes) for v in range(len(sums))]
+            tile.store_tile(k, [sums], spans, [out])
         return done
 
     def _group(self, site: Site) -> int:

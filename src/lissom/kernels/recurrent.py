@@ -144,7 +144,7 @@ class _Sequences:
             0,
             count,
             self.count,
-            lambda i: (rows[i].base, (self.sums[i].base + column).store),
+            lambda i: (rows[i].base, self.sums[i].base + column),
             depth,
         )
 

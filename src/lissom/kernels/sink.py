@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from lissom.codegen import Index, Span, Val
+from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen.lanes import joined
 from lissom.ir.dims import Shape
 from lissom.kernels import arithmetic
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.view import View, collapse
 from lissom.ops.fused import Formula
+
+# The vectors that go through a long formula together.
+ABREAST = 4
 
 
 @dataclass(frozen=True)
@@ -62,5 +67,37 @@ class Writer:
         return Writer(self.k, self.formula, self.out[indices], tuple(operand[indices] for operand in self.operands))
 
     def store(self, span: Span, *result: Val) -> None:
-        arguments = [*result, *(operand.load(span) for operand in self.operands)]
-        self.out.store(span, arithmetic.compute(self.k, self.formula, arguments))
+        self.out.store(span, arithmetic.compute(self.k, self.formula, self.arguments(span, *result)))
+
+    def arguments(self, span: Span, *result: Val) -> list[Val]:
+        return [*result, *(operand.load(span) for operand in self.operands)]
+
+
+Destination: TypeAlias = Writer | Tensor | Pointer
+
+
+def store_all(results: Sequence[tuple[Destination, Span, Val]]) -> None:
+    """Store a tile of vectors.
+
+    A long formula is bound by its latency unless several vectors go through it abreast, and LLVM only allows that
+    where registers are free. So the tile waits in memory.
+    """
+    written = [(to, span, vector) for to, span, vector in results if isinstance(to, Writer)]
+    if len(written) < ABREAST or not arithmetic.is_long(written[0][0].formula):
+        for to, span, vector in results:
+            to.store(span, vector)
+        return
+    writer, span, vector = written[0]
+    k, lanes = writer.k, span.lanes
+    parked = k.scratch(vector.dtype, len(written) * lanes)
+    for number, (_, _, vector) in enumerate(written):
+        parked.store(Span.whole(number * lanes, lanes), vector)
+    done = 0
+    while done < len(written):
+        k.barrier()
+        group = list(enumerate(written))[done : done + min(ABREAST, 1 << (len(written) - done).bit_length() - 1)]
+        arguments = [to.arguments(span, parked.vector(number * lanes, lanes)) for number, (to, span, _) in group]
+        wide = arithmetic.compute(k, writer.formula, [joined(parts) for parts in zip(*arguments, strict=True)])
+        for part, (_, (to, span, _)) in enumerate(group):
+            to.out.store(span, wide.shuffle(list(range(part * lanes, (part + 1) * lanes))))
+        done += len(group)

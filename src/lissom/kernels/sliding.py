@@ -19,7 +19,7 @@ from lissom.ir.padding import no_widths
 from lissom.kernels.border import Image, Place
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.pointwise import dense, dense_rows
-from lissom.kernels.sink import Sink
+from lissom.kernels.sink import Sink, store_all
 from lissom.kernels.site import Site
 from lissom.kernels.tile import LATENCY, PIPES
 from lissom.kernels.view import View, stagger
@@ -97,9 +97,16 @@ class _Slide:
                     divisors = [self._divisor([*row, x], is_interior) for x in xs]
                     for span in k.spans(k.size(channels), lanes=lanes):
                         totals = self._tile(image, row, reach, xs, is_interior, span)
-                        for x, total, divisor in zip(xs, totals, divisors, strict=True):
-                            for _ in k.provided(is_interior or x < k.size(width)):
-                                out[x].store(span, total if divisor is None else total / divisor)
+                        results = [
+                            (out[x], span, total if divisor is None else total / divisor)
+                            for x, total, divisor in zip(xs, totals, divisors, strict=True)
+                        ]
+                        if is_interior or (xs[-1] < k.size(width)) is True:
+                            store_all(results)
+                            continue
+                        for x, result in zip(xs, results, strict=True):
+                            with k.when(x < k.size(width)):
+                                store_all([result])
 
     def _tiles(
         self, k: Kernel, first: Index, count: Index, pixels: int, width: Dim

@@ -21,6 +21,7 @@ from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I64, Array
 from lissom.kernels.kernel import Kernel
 from lissom.kernels.panels import Packed, Row, dense_cycles, pack_for
+from lissom.kernels.sink import store_all
 from lissom.kernels.site import Site
 from lissom.kernels.sparse_format import GROUP, HEAD_WORDS, Stream, stream
 from lissom.kernels.tile import LATENCY, LOADS, PIPES, Depth
@@ -277,13 +278,13 @@ class _Strip:
         k, plan, lanes = self.k, self.plan, self.plan.lanes
         first, count = k.share(chunk, plan.chunk, plan.columns)
         for v in k.loop(vectors):
-            stores = [row(v * lanes + lane)[1] for lane in range(lanes)]
+            outs = [row(v * lanes + lane)[1] for lane in range(lanes)]
             for span in _spans(k, count, plan.columns):
                 columns = [
                     self.sums.vector((span.start + lane) * plan.height + v * lanes, lanes) for lane in range(lanes)
                 ]
-                for store, vector in zip(stores, transposed(columns), strict=True):
-                    store(span.at(first + span.start), vector)
+                place = span.at(first + span.start)
+                store_all([(to, place, vector) for to, vector in zip(outs, transposed(columns), strict=True)])
 
 
 def _spans(k: Kernel, count: Index, total: int) -> Iterator[Span]:

@@ -6,7 +6,7 @@ Matrix products, convolutions, Winograd and attention all come down to `multiply
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lissom.codegen import Index, Pointer, Span, Target, Val
@@ -15,15 +15,13 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import DType
 from lissom.kernels.kernel import Kernel
+from lissom.kernels.sink import Destination, store_all
 
 # Two multiply-add pipes that each take four cycles, and two loads a cycle: so on most cores of the last decade.
 PIPES, LATENCY, LOADS = 2, 4, 2
 # Each row may need an address register of its own.
 MOST_ROWS = 8
 UNROLL = 4
-
-# Takes some of a row's results.
-Store = Callable[[Span, Val], None]
 
 
 @dataclass(frozen=True)
@@ -167,17 +165,17 @@ def column_panels(
         yield whole, [Span(first + v * lanes, k.minimum(left - v * lanes, lanes), lanes) for v in range(vectors)]
 
 
-def store_tile(k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], stores: Sequence[Store]) -> None:
-    """Hand each row of sums to its store, leaving out the vectors that hold no column."""
+def store_tile(k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], rows: Sequence[Destination]) -> None:
+    """Store each row of sums, leaving out the vectors that hold no column."""
+    results = [
+        [(to, span, total) for span, total in zip(spans, row, strict=True)] for to, row in zip(rows, sums, strict=True)
+    ]
     if all(isinstance(span.count, int) for span in spans):
-        for store, row in zip(stores, sums, strict=True):
-            for span, total in zip(spans, row, strict=True):
-                store(span, total)
+        store_all([result for row in results for result in row])
         return
     for v, span in enumerate(spans):
         with k.when(span.count > 0):
-            for store, row in zip(stores, sums, strict=True):
-                store(span, row[v])
+            store_all([row[v] for row in results])
 
 
 def prefetch_pace(k: Kernel, panel_pitch_bytes: int, tiles: Index) -> Index:

@@ -118,7 +118,7 @@ def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int)
                     len(spans),
                     ahead,
                 )
-                tile.store_tile(k, sums, spans, [after[point, row].store for row in rows])
+                tile.store_tile(k, sums, spans, [after[point, row] for row in rows])
     for number in k.loop(length):
         tiles.backward(k, first + number, Tensor(after[0, number].base, (after.strides[0], 1)))
 
