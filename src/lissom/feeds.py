@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
-from lissom.ir.dtypes import Array, DType
+from lissom.ir.dtypes import Array
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed
 from lissom.runtime.memory import plain
 
@@ -24,31 +24,6 @@ def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> d
         expected = ", ".join(f"{name!r} {kind}" for name, kind in inputs.items()) or "no inputs"
         raise InputError(f"{'; '.join(unknown + missing)}; expected {expected}")
     return {name: _checked(name, kind, feeds[name]) for name, kind in inputs.items()}
-
-
-class FeedChecker:
-    """`check_feeds` for a stream of calls: arrays like the last ones are let through at a glance."""
-
-    def __init__(self, inputs: Mapping[str, TensorType]) -> None:
-        self._inputs = inputs
-        self._are_tensors = all(type(kind) is TensorType and not kind.dtype.hasobject for kind in inputs.values())
-        self._last: list[tuple[str, DType, tuple[int, ...]]] | None = None
-
-    def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        last = self._last
-        if last is not None and type(feeds) is dict and len(feeds) == len(last):
-            arrays = {}
-            for name, dtype, shape in last:
-                array = feeds.get(name)
-                if type(array) is not np.ndarray or array.dtype != dtype or array.shape != shape:
-                    break
-                arrays[name] = plain(array)
-            else:
-                return arrays
-        arrays = check_feeds(self._inputs, feeds)
-        if self._are_tensors:
-            self._last = [(name, array.dtype, array.shape) for name, array in arrays.items()]
-        return arrays
 
 
 def unbox_results(results: dict[str, Array]) -> dict[str, Any]:

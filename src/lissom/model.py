@@ -12,7 +12,7 @@ import numpy as np
 
 from lissom.compiler import Options
 from lissom.errors import InputError
-from lissom.feeds import FeedChecker, unbox_results
+from lissom.feeds import check_feeds, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
 from lissom.graph.printer import as_declared
 from lissom.ir.dtypes import Array, DType
@@ -21,6 +21,7 @@ from lissom.ir.types import TensorType
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile
+from lissom.runtime.repeat import Repeat
 from lissom.sources import blaming, cpu_layout, retained
 from lissom.specialiser import Shapes, Specialiser
 
@@ -72,14 +73,16 @@ class Model:
         # What a stateful model's last call left. Whatever is missing here has its initial value.
         self._state: dict[str, Array] = {}
         self._input_types = self._programs.inputs
-        self._check = FeedChecker(self._input_types)
+        self._repeat: Repeat | None = None
         self.inputs = tuple(self._info(name, kind) for name, kind in self._input_types.items())
         self.outputs = tuple(self._info(name, kind) for name, kind in self._programs.outputs.items())
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Give every output, by name and in the file's order. The arrays are the caller's."""
+        if (repeat := self._repeat) and (results := repeat(feeds)):
+            return results
         try:
-            arrays = self._check(feeds)
+            arrays = check_feeds(self._input_types, feeds)
         except InputError:
             if model := self._with_initializers_in(feeds):
                 return model.run(feeds)
@@ -97,7 +100,7 @@ class Model:
     def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
         """Run once, and give the time and arithmetic of each step."""
         steps: list[StepProfile] = []
-        self._programs.dispatch(self._call, self._check(feeds), steps)
+        self._programs.dispatch(self._call, check_feeds(self._input_types, feeds), steps)
         return steps
 
     def reset(self) -> None:
@@ -122,7 +125,9 @@ class Model:
     ) -> dict[str, Array]:
         plan = program.plan
         if not plan.state:
-            return dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile)))
+            results = dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile)))
+            self._repeat = Repeat.of(program, arrays)
+            return results
         with self._lock:
             given = {**plan.state, **self._state, **arrays}
             try:

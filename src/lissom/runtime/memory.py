@@ -38,9 +38,13 @@ def trim() -> None:
         malloc_trim(0)
 
 
+def is_plain(array: Array) -> bool:
+    """Whether generated code can read the array as it is."""
+    return array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+
+
 def plain(array: Array) -> Array:
-    """The array, or a copy of it, as generated code can read it: contiguous and aligned."""
-    return array if array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED else array.copy()
+    return array if is_plain(array) else array.copy()
 
 
 def _address_reader() -> Callable[[Array], int]:

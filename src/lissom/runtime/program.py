@@ -92,17 +92,15 @@ class Program:
         fresh = {result.tensor for stage in natives for result in stage.results}
         tensors = list(plan.outputs.values())
         self._outputs = [(tensor, tensor in fresh and tensor not in tensors[:i]) for i, tensor in enumerate(tensors)]
-        self._idle: list[_Workspace] = []
+        self.idle: list[_Workspace] = []
 
     def run(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """Arrays must fit the plan's inputs in dtype and shape, and be C-contiguous and aligned."""
         tensors = self.plan.constants.copy()
         tensors.update(enumerate(arrays))
-        sizes: dict[str, int] = {}
-        for name, position, axis in self._symbols:
-            sizes[name] = arrays[position].shape[axis]
+        sizes = self.sizes_of(arrays)
         try:
-            workspace = self._idle.pop()
+            workspace = self.idle.pop()
         except IndexError:
             workspace = _Workspace(self.plan)
         try:
@@ -120,7 +118,7 @@ class Program:
         except MemoryError as error:
             raise InputError(f"these inputs need more memory than there is: {error}") from None
         finally:
-            self._idle.append(workspace)
+            self.idle.append(workspace)
 
     def __call__(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """As `run`, for arrays that nobody has checked: those that a loop or a state carries over."""
@@ -131,6 +129,20 @@ class Program:
             ):
                 raise OpError(f"{array.dtype}{dims.show(array.shape)} was carried over where {kind} is needed")
         return self.run([memory.plain(array) for array in arrays], profile)
+
+    def sizes_of(self, arrays: Sequence[Array]) -> dict[str, int]:
+        return {name: arrays[position].shape[axis] for name, position, axis in self._symbols}
+
+    def execute(self, stage: NativeStage, frame: _Frame, profile: list[StepProfile] | None = None) -> int:
+        """Run a stage whose frame is complete. Give 0, or the failed step's number counted from 1."""
+        threads = self.threads if stage.is_parallel and self.threads > 1 and pool.take(self.threads) else 1
+        try:
+            frame.words[_BOARD], frame.words[_THREADS] = pool.board, threads
+            failed: int = self._run(frame.address) if profile is None else self._time_steps(stage.steps, frame, profile)
+            return failed
+        finally:
+            if threads > 1:
+                pool.give_back()
 
     def _prepare_sizes(self, stage: NativeStage, frame: _Frame, sizes: dict[str, int]) -> None:
         words, frame.sizes = frame.words, None
@@ -179,14 +191,7 @@ class Program:
         for tensor, slot, shape, dtype in frame.results:
             tensors[tensor] = array = np.empty(shape, dtype)
             words[slot] = address(array)
-        threads = self.threads if stage.is_parallel and self.threads > 1 and pool.take(self.threads) else 1
-        try:
-            words[_BOARD], words[_THREADS] = pool.board, threads
-            failed = self._run(frame.address) if profile is None else self._time_steps(stage.steps, frame, profile)
-        finally:
-            if threads > 1:
-                pool.give_back()
-        if failed:
+        if failed := self.execute(stage, frame, profile):
             step = self.steps[failed - 1]
             complaint = step.complaint.format(words[Slot.LEFT], words[Slot.RIGHT])
             raise InputError(f"{step.nodes[0] if step.nodes else step.kernel}: {complaint}")
