@@ -68,6 +68,9 @@ class Worker:
 
     def load(self, engine: str, path: Path, feeds: dict, threads: int) -> tuple[float, dict]:
         """The seconds from importing the engine to its first outputs, and those outputs."""
+        if hasattr(os, "sched_setaffinity"):
+            # On a shared machine each core has its own neighbours, so all engines get the same ones.
+            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
         start = time.perf_counter()
         if engine == "lissom":
             import lissom
