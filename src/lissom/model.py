@@ -56,7 +56,7 @@ def load(
     arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
     """
-    request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature)
+    request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
     options = Options(thread_count(threads), exact, fallback, sparse)
     with blaming(source, request):
         return Model(retained(source, request), request, cpu_layout(layout), options)

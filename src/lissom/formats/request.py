@@ -32,6 +32,8 @@ class Request:
     examples: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Whether to allow for any symbolic size being 1 where it broadcasts.
     stretch: bool = False
+    # Whether to spell quantised operators in the very integer arithmetic of the format's reference kernels.
+    exact: bool = False
 
     def check_inputs(self, names: Collection[str]) -> None:
         for name in (*self.shapes, *self.values):

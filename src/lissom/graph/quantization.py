@@ -7,6 +7,7 @@ import numpy as np
 from lissom import ops
 from lissom.graph import build
 from lissom.graph.value import Value, pointwise
+from lissom.ir.dtypes import I32
 from lissom.ir.types import replace_at
 from lissom.ops.quantize import Rounding
 
@@ -21,6 +22,11 @@ def dequantize(x: Value, scale: Value, zero: Value | None = None, axis: int = 0,
     """The result has the scale's dtype."""
     zero = zero or x.graph.constant(np.zeros((), x.dtype))
     return x.graph.add(ops.Dequantize(blocks=_blocks(x, axis, block)), x, along(scale, x, axis), along(zero, x, axis))
+
+
+def centred(x: Value, zero: Value | None = None, axis: int = 0) -> Value:
+    """The integers less their zero point, as int32. Weights stay as they are stored."""
+    return dequantize(x, x.graph.constant(1, I32), zero, axis)
 
 
 def along(parameter: Value, x: Value, axis: int) -> Value:

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from lissom.ir import dims, dtypes
-from lissom.ir.dtypes import F64, I64, Array, DType, widened
+from lissom.ir.dtypes import F64, I32, I64, Array, DType, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
 from lissom.ops.base import Op, check_axes, check_same_dtype
@@ -32,7 +32,6 @@ class Affine(Op):
     blocks: Blocks | None = field(default=None, kw_only=True)
 
     def check_parameters(self, checks: Checks, x: TensorType, scale: TensorType, zero: TensorType) -> None:
-        checks.require(dtypes.is_float(scale.dtype), f"a scale must be a float, not {scale.dtype}")
         if self.blocks:
             check_axes(checks, [self.blocks.axis], x.rank)
             checks.require(self.blocks.size > 0, f"a block cannot hold {self.blocks.size} elements")
@@ -62,6 +61,7 @@ class Quantize(Affine):
     def infer(self, checks: Checks, x: TensorType, scale: TensorType, zero: TensorType) -> TensorType:
         self.check_parameters(checks, x, scale, zero)
         check_same_dtype(checks, x, scale)
+        checks.require(dtypes.is_float(scale.dtype), f"a scale must be a float, not {scale.dtype}")
         fits = dtypes.is_integer(zero.dtype) and zero.dtype.itemsize <= 4
         checks.require(fits, f"cannot quantise to {zero.dtype}")
         return TensorType(zero.dtype, x.shape)
@@ -75,13 +75,18 @@ class Quantize(Affine):
 
 @dataclass(frozen=True)
 class Dequantize(Affine):
-    """The real numbers, in the scale's dtype. What is stored may also be a narrow float."""
+    """The real numbers, in the scale's dtype. What is stored may also be a narrow float.
+
+    A scale of int32 gives integers, for a product whose sums are to stay integers.
+    """
 
     foldable = False
 
     def infer(self, checks: Checks, x: TensorType, scale: TensorType, zero: TensorType) -> TensorType:
         self.check_parameters(checks, x, scale, zero)
         check_same_dtype(checks, x, zero)
+        fits = dtypes.is_float(scale.dtype) or (scale.dtype == I32 and dtypes.is_integer(x.dtype))
+        checks.require(fits, f"{x.dtype} cannot have a scale of {scale.dtype}")
         return TensorType(scale.dtype, x.shape)
 
     def evaluate(self, x: Array, scale: Array, zero: Array) -> Array:

@@ -42,7 +42,7 @@ def _dequantize(result: Value, x: Value, scale: Value, zero: Value) -> Value | N
     if len(constants) == 3:
         # Float kernels pack their weights at load.
         return x.graph.constant(folding.evaluate(op, constants)[0])
-    if scale.dtype not in (F32, F64) or x.dtype.kind not in "iu":
+    if scale.dtype not in (F32, F64, I32) or x.dtype.kind not in "iu":
         return None
     whole = I32 if x.dtype.itemsize <= 2 else I64
     return (x.cast(whole) - _spread(op, zero, x).cast(whole)).cast(scale.dtype) * _spread(op, scale, x)

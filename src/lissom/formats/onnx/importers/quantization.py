@@ -8,9 +8,9 @@ from lissom.formats.onnx.importers.convolution import AutoPad, Ints, conv
 from lissom.formats.onnx.registry import Context, importer
 from lissom.formats.onnx.tensors import dtype_of
 from lissom.graph import Value, build, pointwise
-from lissom.graph.quantization import along, dequantize, quantize, spread
+from lissom.graph.quantization import centred, dequantize, quantize, spread
 from lissom.ir import dtypes
-from lissom.ir.dtypes import F32, I32, U8
+from lissom.ir.dtypes import F32, U8
 
 
 @importer("QuantizeLinear")
@@ -59,7 +59,7 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
 
 @importer("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
-    return _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+    return centred(a, a_zero, -2) @ centred(b, b_zero, -1)
 
 
 @importer("QLinearMatMul")
@@ -84,7 +84,7 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    x, w = _centred(x, x_zero, 1), _centred(w, w_zero, 0)
+    x, w = centred(x, x_zero, 1), centred(w, w_zero, 0)
     return conv(
         x,
         w,
@@ -136,8 +136,3 @@ def qlinear_conv(
 def _axis(x: Value, axis: int) -> int:
     """Files leave the axis of a vector at its default of 1."""
     return 0 if x.rank == 1 else axis
-
-
-def _centred(x: Value, zero: Value | None, axis: int) -> Value:
-    """The integers less their zero point, wide enough for exact sums."""
-    return x.cast(I32) - along(zero, x, axis).cast(I32) if zero else x.cast(I32)
