@@ -19,7 +19,9 @@ __all__ = [
     "convert_layout",
     "load",
     "pad",
+    "prune",
     "read",
+    "write",
 ]
 
 # The compiler takes long to import, so each name brings in its module on first use.
@@ -33,15 +35,19 @@ _HOMES = {
     "convert_layout": "sources",
     "load": "model",
     "pad": "arrays",
+    "prune": "pruning",
     "read": "sources",
+    "write": "conversion",
 }
 
 if _typing.TYPE_CHECKING:
     from lissom.arrays import pad
     from lissom.builder import Graph
+    from lissom.conversion import write
     from lissom.ir.padding import Padding2D, PaddingMode
     from lissom.model import load
     from lissom.passes.layout import CpuLayout
+    from lissom.pruning import prune
     from lissom.sources import convert_layout, read
     from lissom.tensor import Layout, Tensor
 else:

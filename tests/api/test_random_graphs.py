@@ -8,7 +8,7 @@ import pytest
 import lissom
 from lissom import CpuLayout
 from lissom.builder.graph import unwrap, wrap
-from lissom.compiler.assemble import Options, pipeline
+from lissom.compiler.pipeline import Options, pipeline
 from lissom.graph.interpreter import interpret
 from lissom.graph.printer import show_graph
 from lissom.kernels import site

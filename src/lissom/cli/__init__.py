@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import importlib
+
 import click
 
-from lissom.cli import bench, check, inspect, run
 from lissom.cli.peers import PeerError
 from lissom.errors import LissomError
 from lissom.graph.printer import printable
 
+# Each is a function in the module of its name.
+COMMANDS = ["run", "bench", "inspect", "check", "convert", "prune", "compile", "cache"]
+
 
 class Commands(click.Group):
-    """A group that reports the errors raised on purpose without a traceback."""
+    """A group that imports a command only to use it, and reports the errors raised on purpose without a traceback."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(importlib.import_module(f"{__name__}.{name}"), name) if name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -21,6 +31,6 @@ class Commands(click.Group):
             raise click.ClickException("\n".join(map(printable, lines))) from None
 
 
-@click.group(cls=Commands, commands=[run.run, bench.bench, inspect.inspect, check.check])
+@click.group(cls=Commands)
 def main() -> None:
     """Compile ONNX and TFLite models for this processor, and run them."""

@@ -26,6 +26,9 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
     @property
     def lanes(self) -> int:
         """The float32 elements in a vector."""

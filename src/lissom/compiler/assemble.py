@@ -6,16 +6,13 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from lissom import passes
-from lissom.codegen import Target
 from lissom.codegen.module import Module
-from lissom.codegen.target import host
 from lissom.compiler import lower
 from lissom.compiler.arena import Weights, plan_arena
 from lissom.compiler.batching import batched_inputs
-from lissom.compiler.choose import choose, is_inline
+from lissom.compiler.pipeline import Options, pipeline
 from lissom.compiler.prepare import FrameLayout
 from lissom.errors import UnsupportedError
 from lissom.graph import Graph, Node, Value
@@ -24,21 +21,11 @@ from lissom.graph.printer import as_declared, printable, show_graph
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
-from lissom.kernels.arithmetic import is_native
 from lissom.kernels.site import Launch, Site
 from lissom.kernels.view import Buffer, View
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime import scheduler
 from lissom.runtime.plan import Check, HostStage, NativeStage, Plan, Result, Slot, Step
-
-
-@dataclass(frozen=True)
-class Options:
-    threads: int = 1
-    exact: bool = False
-    fallback: bool = True
-    sparse: bool = True
-    target: Target = field(default_factory=host)
 
 
 def compile_graph(graph: Graph, options: Options) -> Plan:
@@ -47,24 +34,6 @@ def compile_graph(graph: Graph, options: Options) -> Plan:
         transform(graph)
     _dump("graph", lambda: show_graph(graph))
     return _Assembler(graph, options).assemble()
-
-
-def pipeline(options: Options) -> list[tuple[str, Callable[[Graph], None]]]:
-    """The passes between a graph as read and a graph to generate code from, by name."""
-
-    def can_inline(node: Node) -> bool:
-        return is_inline(node.op, [x.type for x in node.inputs], options.target)
-
-    def can_lead(node: Node) -> bool:
-        has_kernel = choose(node.op, [x.type for x in node.inputs]) is not None
-        return has_kernel and len(node.outputs) == 1 and is_native(node.output.dtype)
-
-    return [
-        *passes.PORTABLE,
-        *passes.for_kernels(options.exact),
-        ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead)),
-        ("attention", passes.fuse_attention),
-    ]
 
 
 class _Assembler:

@@ -1,0 +1,40 @@
+"""What a compilation is asked for, and the passes that it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lissom import passes
+from lissom.codegen import Target
+from lissom.codegen.target import host
+from lissom.compiler.choose import choose, is_inline
+from lissom.graph import Graph, Node
+from lissom.kernels.arithmetic import is_native
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int = 1
+    exact: bool = False
+    fallback: bool = True
+    sparse: bool = True
+    target: Target = field(default_factory=host)
+
+
+def pipeline(options: Options) -> list[tuple[str, Callable[[Graph], None]]]:
+    """The passes between a graph as read and a graph to generate code from, by name."""
+
+    def can_inline(node: Node) -> bool:
+        return is_inline(node.op, [x.type for x in node.inputs], options.target)
+
+    def can_lead(node: Node) -> bool:
+        has_kernel = choose(node.op, [x.type for x in node.inputs]) is not None
+        return has_kernel and len(node.outputs) == 1 and is_native(node.output.dtype)
+
+    return [
+        *passes.PORTABLE,
+        *passes.for_kernels(options.exact),
+        ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead)),
+        ("attention", passes.fuse_attention),
+    ]
