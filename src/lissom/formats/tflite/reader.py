@@ -35,7 +35,7 @@ def read(data: bytes, request: Request) -> Graph:
     graph = Graph(request.stretch)
     if file.signatures:
         graph.metadata["tflite.signatures"] = _describe_signatures(file)
-    scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}))
+    scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), request.exact)
     arguments = [request.declare(graph, name, tensor.dtype, tensor.signature) for name, tensor in inputs.items()]
     try:
         with graph.at():

@@ -28,6 +28,8 @@ class Scope:
 
     file: File
     variables: Variables
+    # Whether quantised operators must equal LiteRT's reference kernels bit for bit.
+    exact: bool = False
     depth: int = 0
     calls: Iterator[int] = field(default_factory=count)
     _stored: dict[Tensor, Value] = field(default_factory=dict, init=False)
@@ -51,7 +53,7 @@ class Scope:
             raise ModelError(f"subgraphs call each other more than {MOST_NESTING} deep or {MOST_CALLS} times")
         if len(arguments) != len(subgraph.inputs):
             raise OpError(f"subgraph {index} takes {len(subgraph.inputs)} inputs, not {len(arguments)}")
-        inner = Scope(self.file, variables, self.depth + 1, self.calls)
+        inner = Scope(self.file, variables, self.exact, self.depth + 1, self.calls)
         inner.run(subgraph, dict(zip(subgraph.inputs, arguments, strict=True)))
         return [inner.stored(tensor) for tensor in subgraph.outputs]
 
