@@ -30,6 +30,7 @@ class Unpinned(UnsupportedError):  # noqa: N818
         super().__init__(f"{graph.checks.origin}: the model's structure depends on {' and '.join(needs)}")
         self.values, self.shapes = values, shapes
         self.signature, self.symbols, self.state = graph.signature, graph.symbols, graph.state
+        self.metadata = graph.metadata
         # The outputs as far as the file declares them; the reader fills this in.
         self.outputs: dict[str, TensorType | None] = {}
 
