@@ -26,7 +26,7 @@ __all__ = [
 
 # The compiler takes long to import, so each name brings in its module on first use.
 _HOMES = {
-    "CpuLayout": "passes.layout",
+    "CpuLayout": "ir.layout",
     "Graph": "builder",
     "Layout": "tensor",
     "Padding2D": "ir.padding",
@@ -44,9 +44,9 @@ if _typing.TYPE_CHECKING:
     from lissom.arrays import pad
     from lissom.builder import Graph
     from lissom.conversion import write
+    from lissom.ir.layout import CpuLayout
     from lissom.ir.padding import Padding2D, PaddingMode
     from lissom.model import load
-    from lissom.passes.layout import CpuLayout
     from lissom.pruning import prune
     from lissom.sources import convert_layout, read
     from lissom.tensor import Layout, Tensor

@@ -17,12 +17,12 @@ from lissom.formats.request import Request, checked_outputs, checked_shapes, che
 from lissom.graph.printer import as_declared
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
+from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import TensorType
-from lissom.passes.layout import CpuLayout
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile
 from lissom.runtime.repeat import Repeat
-from lissom.sources import blaming, cpu_layout, retained
+from lissom.sources import blaming, retained
 from lissom.specialiser import Shapes, Specialiser
 
 

@@ -17,9 +17,10 @@ from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.formats.request import Request, checked_shapes, checked_values
 from lissom.graph import Graph
 from lissom.graph.structure import Unpinned
+from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
 from lissom.narrowing import narrowed, requested_inputs
-from lissom.passes.layout import CpuLayout, change_format, image_interface, transpose_interface
+from lissom.passes.layout import change_format, image_interface, transpose_interface
 
 
 def read(
@@ -95,15 +96,6 @@ def blaming(source: Any, request: Request) -> Iterator[None]:
         with contextlib.suppress(Unpinned):
             _read(source, replace(request, shapes={}, values={}))
         raise InputError(str(error)) from None
-
-
-def cpu_layout(layout: CpuLayout | int) -> CpuLayout:
-    try:
-        return CpuLayout(layout)
-    except ValueError:
-        raise InputError(
-            f"layout must be one of CpuLayout's {', '.join(CpuLayout.__members__)}, not {layout!r}"
-        ) from None
 
 
 def _read(source: Any, request: Request) -> Graph:

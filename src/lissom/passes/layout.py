@@ -6,27 +6,19 @@ the transposes on its boundary; those on constants fold away, and those that mee
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterable, Mapping
 
 from lissom import ops
 from lissom.graph import Graph, Node, Value
 from lissom.ir import dims
 from lissom.ir.dims import Shape
+from lissom.ir.layout import CpuLayout as CpuLayout
 from lissom.ir.types import Perm, inverse, is_identity, permute, to_channels_first, to_channels_last
 from lissom.passes.common import merge_duplicates
 from lissom.passes.nominal import nominal_sizes
 from lissom.passes.tidy import tidy
 
 Region = dict[Node, None]
-
-
-class CpuLayout(enum.IntEnum):
-    """Which way to convert a model's images. The values are those of TensorFlow's RewriterConfig."""
-
-    NO_CONVERSION_ON_CPU = 0
-    NCHW_TO_NHWC = 1
-    NHWC_TO_NCHW = 2
 
 
 def channels_last(graph: Graph) -> None:
