@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from lissom.errors import InputError
+from lissom.formats import hub
+from lissom.formats.files import Files
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.graph import Graph
@@ -17,13 +19,15 @@ if TYPE_CHECKING:
 
 __all__ = ["Request", "Source", "read"]
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Files | ModelProto"
 
 
 def read(source: Source, request: Request = Request()) -> Graph:  # noqa: B008 (a Request is immutable)
     """The graph of an ONNX or TFLite model. The format is told from the content."""
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source), request)
+        return _read_file(hub.fetch(source) if hub.is_address(source) else Path(source), request)
+    if isinstance(source, Files):
+        return _read_tflite(source.contents(), request) if source.is_tflite else _read_onnx(source, request)
     if isinstance(source, bytes | bytearray | memoryview):
         source = bytes(source)
         if sniff(source[:HEAD_BYTES], "the model") == "tflite":
@@ -38,7 +42,7 @@ def _read_file(path: Path, request: Request) -> Graph:
     return _read_tflite(contents(path), request) if is_tflite else _read_onnx(path, request)
 
 
-def _read_onnx(source: Path | bytes | ModelProto, request: Request) -> Graph:
+def _read_onnx(source: Path | bytes | Files | ModelProto, request: Request) -> Graph:
     from lissom.formats.onnx import reader
 
     return reader.read(source, request)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,20 @@ def contents(path: Path, limit: int = -1) -> bytes:
             return file.read(limit)
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def check_location(location: str) -> None:
+    """The name is judged, not where its links lead: a Hugging Face cache links each file out of the folder."""
+    if not isinstance(location, str) or "\0" in location or Path(location).anchor or ".." in Path(location).parts:
+        raise ModelError(f"the data file {location!r} lies outside the model's folder")
+
+
+def data_file(folder: Path, location: str) -> Path:
+    """Where a model's external data is."""
+    check_location(location)
+    if not os.path.isfile(folder / location):
+        raise ModelError(f"the data file {location!r} is missing: it must be in {folder}, with the model")
+    return folder / location
 
 
 def is_lfs_pointer(head: bytes) -> bool:

@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lissom.errors import InputError, ModelError
+from lissom.formats.files import Files
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.library import Library, opsets_of
 from lissom.formats.onnx.order import defined_names, initializers
@@ -24,7 +25,7 @@ from lissom.graph.structure import Unpinned
 from lissom.ir.types import TensorType, UnrankedType
 
 
-def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
+def read(source: Path | bytes | Files | onnx.ModelProto, request: Request) -> Graph:
     model = source if isinstance(source, onnx.ModelProto) else _parsed(source)
     if not model.HasField("graph"):
         raise ModelError(f"{_describe(source)} holds no graph; expected an ONNX or TFLite model")
@@ -34,7 +35,8 @@ def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
     request.refuse_signature()
     graph = Graph(request.stretch)
     graph.metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
-    library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None))
+    held = source.beside if isinstance(source, Files) else None
+    library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None, held))
     scope = Scope(graph, library, opsets_of(model))
     outputs = _output_names(model.graph, request.outputs)
 
@@ -59,17 +61,18 @@ def read(source: Path | bytes | onnx.ModelProto, request: Request) -> Graph:
     return graph
 
 
-def _parsed(source: Path | bytes) -> onnx.ModelProto:
+def _parsed(source: Path | bytes | Files) -> onnx.ModelProto:
     model = onnx.ModelProto()
+    data = source.contents() if isinstance(source, Files) else contents(source) if isinstance(source, Path) else source
     try:
-        model.ParseFromString(contents(source) if isinstance(source, Path) else source)
+        model.ParseFromString(data)
     except DecodeError:
         raise ModelError(f"{_describe(source)} is damaged, cut short, or not an ONNX or TFLite model") from None
     return model
 
 
 def _describe(source: object) -> str:
-    return str(source) if isinstance(source, Path) else "the model"
+    return source.name if isinstance(source, Files) else str(source) if isinstance(source, Path) else "the model"
 
 
 def _output_names(proto: onnx.GraphProto, requested: Sequence[str] | None) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import onnx
 from onnx import TensorProto
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.sniff import is_lfs_pointer
+from lissom.formats.sniff import data_file, is_lfs_pointer
 from lissom.ir import dims
 from lissom.ir.dtypes import I64, U8, Array, DType
 from lissom.ir.guards import OpError
@@ -28,11 +29,11 @@ def dtype_of(code: int) -> DType:
 
 
 class TensorReader:
-    """Reads the tensors of one model. `folder` holds its external data; a model that has no file has none."""
+    """Reads the tensors of one model. Its external data is `held` already, or in `folder`."""
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, held: Mapping[str, Array] | None = None) -> None:
         self._folder = folder
-        self._mapped: dict[str, Array] = {}
+        self._mapped = dict(held or {})
 
     def dense(self, tensor: TensorProto) -> Array:
         dtype, shape = dtype_of(tensor.data_type), _shape(tensor)
@@ -82,14 +83,8 @@ class TensorReader:
     def _map(self, location: str) -> Array:
         if self._folder is None:
             raise ModelError(f"the weights are in the separate file {location!r}, so load the model by its path")
-        # The name is judged, not where its links lead: a Hugging Face cache links each file out of the folder.
-        if not isinstance(location, str) or "\0" in location or Path(location).anchor or ".." in Path(location).parts:
-            raise ModelError(f"the data file {location!r} lies outside the model's folder")
-        path = self._folder / location
         try:
-            if not path.is_file():
-                raise ModelError(f"the data file {location!r} is missing: it must be in {self._folder}, with the model")
-            with path.open("rb") as file:
+            with data_file(self._folder, location).open("rb") as file:
                 is_empty = os.fstat(file.fileno()).st_size == 0
                 return np.frombuffer(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), U8)
         except OSError as error:
