@@ -45,6 +45,16 @@ def test_integer_sums_are_exact(by):
 
 
 @both
+@pytest.mark.parametrize("rows", [1, 37])
+def test_a_pair_of_large_products_does_not_saturate(by, rows):
+    a, b = np.full((rows, 2), 255, np.uint8), np.full((2, 1), 127, np.int8)
+    np.testing.assert_array_equal(*by("MatMulInteger", a, Fixed(b)), 64770)
+    np.testing.assert_array_equal(*by("ConvInteger", a.T.reshape(1, 2, rows, 1), Fixed(b.reshape(1, 2, 1, 1))), 64770)
+    left, right = (a, Fixed(1.0), Fixed(np.uint8(0))), (Fixed(b), Fixed(1.0), Fixed(np.int8(0)))
+    np.testing.assert_array_equal(*by("QLinearMatMul", *left, *right, Fixed(510.0), Fixed(np.uint8(0))), 64770 / 510)
+
+
+@both
 def test_integer_convolution_pads_with_the_zero_point(by):
     x, w = integers(0, 256, 2, 4, 6, 5, dtype=np.uint8), Fixed(integers(0, 256, 6, 2, 3, 3, dtype=np.uint8))
     agrees("ConvInteger", x, w, Fixed(np.uint8(7)), Fixed(np.uint8(130)), group=2, pads=[1, 1, 2, 0], by=by)

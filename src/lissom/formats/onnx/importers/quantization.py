@@ -5,6 +5,7 @@ from __future__ import annotations
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.importers.casts import cast
 from lissom.formats.onnx.importers.convolution import AutoPad, Ints, conv
+from lissom.formats.onnx.importers.microsoft_fused import MICROSOFT
 from lissom.formats.onnx.registry import Context, importer
 from lissom.formats.onnx.tensors import dtype_of
 from lissom.graph import Value, build, pointwise
@@ -14,6 +15,7 @@ from lissom.ir.dtypes import F32, U8
 
 
 @importer("QuantizeLinear")
+@importer("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
     x: Value,
     scale: Value,
@@ -41,6 +43,7 @@ def quantize_linear(
 
 
 @importer("DequantizeLinear")
+@importer("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
     x: Value, scale: Value, zero: Value | None, *, axis: int = 1, block_size: USize = 0, output_dtype: int = 0
 ) -> Value:
@@ -60,6 +63,20 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
 @importer("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
     return centred(a, a_zero, -2) @ centred(b, b_zero, -1)
+
+
+@importer("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(
+    a: Value, b: Value, a_scale: Value, b_scale: Value, a_zero: Value | None, b_zero: Value | None, bias: Value | None
+) -> Value:
+    product = (matmul_integer(a, b, a_zero, b_zero).cast(F32) * (a_scale * b_scale).cast(F32)).cast(a_scale.dtype)
+    return product + bias if bias else product
+
+
+@importer("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None) -> Value:
+    stored, scale, zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(stored, b, scale, b_scale, zero, b_zero, bias)
 
 
 @importer("QLinearMatMul")
@@ -99,6 +116,7 @@ def conv_integer(
 
 
 @importer("QLinearConv")
+@importer("QLinearConv", domain=MICROSOFT)
 def qlinear_conv(
     x: Value,
     x_scale: Value,
@@ -111,12 +129,14 @@ def qlinear_conv(
     bias: Value | None,
     *,
     auto_pad: AutoPad = "NOTSET",
+    channels_last: bool = False,
     dilations: Ints = (),
     group: USize = 1,
     kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
+    x = x.move_axis(-1, 1) if channels_last else x
     x, w = dequantize(x, x_scale, x_zero, 1), dequantize(w, w_scale, w_zero, 0)
     bias = bias and dequantize(bias, x_scale * w_scale)
     y = conv(
@@ -130,7 +150,8 @@ def qlinear_conv(
         pads=pads,
         strides=strides,
     )
-    return quantize(y, scale, zero, "half_even", 1)
+    y = quantize(y, scale, zero, "half_even", 1)
+    return y.move_axis(1, -1) if channels_last else y
 
 
 def _axis(x: Value, axis: int) -> int:

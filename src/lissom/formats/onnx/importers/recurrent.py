@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM."""
+"""RNN, GRU and LSTM, the last also with quantised weights."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from dataclasses import replace
 from typing import Literal
 
 from lissom import ops
+from lissom.formats.onnx.importers.microsoft_fused import MICROSOFT
+from lissom.formats.onnx.importers.quantization import dynamic_quantize_matmul
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build
+from lissom.graph.quantization import dequantize
 from lissom.ops.recurrent import GATES, Cell
 
+_QUANTIZED_LSTM = "DynamicQuantizeLSTM"
 _CELLS: dict[str, Cell] = {"RNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
 # What a cell's activations are for, in the order in which a node lists them.
 _ROLES = {"rnn": ("candidate",), "gru": ("gate", "candidate"), "lstm": ("gate", "candidate", "output")}
@@ -31,6 +35,7 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
 
 
 @importer(*_CELLS, since=7)
+@importer(_QUANTIZED_LSTM, domain=MICROSOFT)
 def recurrent(
     x: Value,
     w: Value,
@@ -40,7 +45,7 @@ def recurrent(
     initial_h: Value | None,
     initial_c: Value | None,
     peepholes: Value | None,
-    *,
+    *quantization: Value,
     node: Context,
     activations: Sequence[str] = (),
     activation_alpha: Sequence[float] = (),
@@ -52,12 +57,14 @@ def recurrent(
     layout: Literal[0, 1] = 0,
     linear_before_reset: int = 0,
 ) -> list[Value]:
-    cell = _CELLS[node.operator]
+    cell = _CELLS.get(node.operator, "lstm")
+    wanted = 4 if node.operator == _QUANTIZED_LSTM else 0
+    node.require(len(quantization) == wanted, f"expected {wanted} scales and zero points, not {len(quantization)}")
     reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     node.require(x.rank == w.rank == r.rank == 3, f"X {x.type}, W {w.type} and R {r.type} must have rank 3")
     node.require(cell == "lstm" or initial_c is peepholes is None, "only an LSTM has a cell state")
     node.require(clip is None or clip > 0, f"clip must be positive, not {clip}")
-    units, gates, roles = r.shape[2], len(GATES[cell]), _ROLES[cell]
+    units, gates, roles = r.shape[1 if quantization else 2], len(GATES[cell]), _ROLES[cell]
     node.graph.checks.equal(units, hidden_size or units, "R has {} units, but hidden_size is {}")
     node.require(not activations or len(activations) >= len(roles) * len(reversals), "too few activations are given")
     functions = _activations(node, activations, iter(activation_alpha), iter(activation_beta))
@@ -70,7 +77,8 @@ def recurrent(
     hiddens, cells = (each_direction(state, layout) or zeros for state in (initial_h, initial_c))
     biases = each_direction(b or build.full(node.graph, (len(reversals), 2 * gates * units), 0, x.dtype))
     results = []
-    for side, (inward, weights) in enumerate(zip(each_direction(w), each_direction(r), strict=True)):
+    for side, parameters in enumerate(zip(*map(each_direction, (w, r, *quantization)), strict=True)):
+        projected, weights = _quantized_sides(x, *parameters) if quantization else _sides(x, *parameters)
         extras = {"cell": cells[side]} if cell == "lstm" else {}
         if lengths:
             extras["lengths"] = lengths
@@ -82,13 +90,25 @@ def recurrent(
             recurrent_bias = build.pad(outside, ((0, units),))
         op = ops.Recurrent(cell, tuple(extras), reversals[side], clip=clip, coupled=input_forget)
         op = replace(op, **dict(zip(roles, functions, strict=False)))  # type: ignore[arg-type]
-        projected = x @ inward.transpose((1, 0)) + (bias + recurrent_bias)
+        projected = projected + (bias + recurrent_bias)
         results.append(node.graph.add_many(op, projected, weights, hiddens[side], *extras.values()))
     history, *states = zip(*results, strict=True)
     if lengths:
         # The last output of an empty sequence is zero, like all of its outputs.
         states = [tuple(build.where(lengths.unsqueeze(1) > 0, side, 0) for side in state) for state in states]
     return [build.stack(history, 1).move_axis(2, 0 if layout else 2), *(build.stack(s, layout) for s in states)]
+
+
+def _sides(x: Value, w: Value, r: Value) -> tuple[Value, Value]:
+    """What the input adds to the gates at every step, and the weights of the hidden state."""
+    return x @ w.transpose((1, 0)), r
+
+
+def _quantized_sides(
+    x: Value, w: Value, r: Value, w_scale: Value, w_zero: Value, r_scale: Value, r_zero: Value
+) -> tuple[Value, Value]:
+    """These weights are stored transposed. ONNX Runtime also rounds the hidden state to 8 bits; here it stays float."""
+    return dynamic_quantize_matmul(x, w, w_scale, w_zero, None), dequantize(r.transpose((1, 0)), r_scale, r_zero)
 
 
 def _activations(
