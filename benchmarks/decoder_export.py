@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnx
 import torch
 import transformers
 
@@ -44,3 +45,25 @@ def export(repository: str, target: Path) -> None:
         external_data=False,
         verbose=False,
     )
+
+
+def with_plain_products(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Every product as a MatMul by an initializer. ONNX Runtime's block quantiser leaves any other in float."""
+    graph, nodes = model.graph, []
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Gemm":
+            settings = {entry.name: onnx.helper.get_attribute_value(entry) for entry in node.attribute}
+            assert settings.items() <= {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}.items(), settings
+            product = f"{node.output[0]}_product"
+            nodes.append(onnx.helper.make_node("MatMul", node.input[:2], [product], node.name))
+            nodes.append(onnx.helper.make_node("Add", [product, node.input[2]], node.output, f"{node.name}_bias"))
+        elif node.op_type == "Transpose" and node.input[0] in weights:
+            # The output layer shares the embedding's table.
+            turned = onnx.numpy_helper.to_array(weights[node.input[0]]).T
+            graph.initializer.append(onnx.numpy_helper.from_array(turned, node.output[0]))
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return model

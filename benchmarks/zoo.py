@@ -150,6 +150,32 @@ def _by_quantizing(name: str, entry: dict, target: Path) -> None:
     quantize_static(path(entry["of"]), target, Reader(), per_channel=True, activation_type=QuantType.QUInt8)
 
 
+def _by_dynamic_quantizing(name: str, entry: dict, target: Path) -> None:
+    """Int8 weights; activations are quantised as they arrive."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = onnx.load(path(entry["of"]))
+    # The quantiser transposes a Gemm's weights, and then trips over the shape that is noted for them.
+    del model.graph.value_info[:]
+    quantize_dynamic(model, target)
+
+
+def _by_block_quantizing(name: str, entry: dict, target: Path) -> None:
+    """MatMulNBits, with the defaults of ONNX Runtime's command: blocks of 32, symmetric, float activations."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    from benchmarks.decoder_export import with_plain_products
+
+    model = with_plain_products(onnx.load(path(entry["of"])))
+    quantizer = MatMulNBitsQuantizer(model, bits=entry["bits"], block_size=32, is_symmetric=True)
+    quantizer.process()
+    onnx.save(quantizer.model.model, target)
+
+
 _SOURCES = {
     "file": _from_publisher,
     "wheel": _from_wheel,
@@ -158,6 +184,8 @@ _SOURCES = {
     "decoder": _by_decoder_export,
     "prune": _by_pruning,
     "quantize": _by_quantizing,
+    "dynamic": _by_dynamic_quantizing,
+    "bits": _by_block_quantizing,
 }
 
 if __name__ == "__main__":
