@@ -142,6 +142,7 @@ class _Parser:
             self.picked(operator, "Outputs", tensors),
             self.options(operator),
             custom,
+            self.picked(operator, "Intermediates", tensors),
         )
 
     def options(self, operator: Table) -> dict[str, Any]:

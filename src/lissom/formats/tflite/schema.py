@@ -96,6 +96,8 @@ class Operator:
     # The fields of the options table, under the schema's names.
     options: Mapping[str, Any]
     custom_options: bytes
+    # Tensors that only lend their scales to steps inside the operator.
+    intermediates: tuple[Tensor, ...] = ()
 
     @property
     def label(self) -> str:
