@@ -1,23 +1,24 @@
-"""Readers for model files. Each is imported on first use, since its parser takes long to load."""
+"""Readers and writers for model files. Each is imported on first use, since its parser takes long to load."""
 
 from __future__ import annotations
 
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from lissom.errors import InputError
 from lissom.formats import hub
 from lissom.formats.files import Files
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, sniff
+from lissom.formats.storage import Storage
 from lissom.graph import Graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["Request", "Source", "read"]
+__all__ = ["Request", "Source", "format_for", "read", "write"]
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Files | ModelProto"
 
@@ -35,6 +36,25 @@ def read(source: Source, request: Request = Request()) -> Graph:  # noqa: B008 (
     elif "onnx" not in sys.modules or not isinstance(source, sys.modules["onnx"].ModelProto):
         raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     return _read_onnx(source, request)
+
+
+def format_for(path: Path) -> Literal["ONNX", "TFLite"]:
+    """The format that a file of this name is written in."""
+    if (suffix := path.suffix.lower()) not in (".onnx", ".tflite"):
+        raise InputError(f"cannot tell a format from the name {path.name!r}: it must end in .onnx or .tflite")
+    return "ONNX" if suffix == ".onnx" else "TFLite"
+
+
+def write(graph: Graph, path: Path, storage: Storage) -> None:
+    """Write a portable graph, which is used up. Weights that the file cannot hold go into another beside it."""
+    if format_for(path) == "ONNX":
+        from lissom.formats.onnx.writer import write as write_onnx
+
+        write_onnx(graph, path, storage)
+    else:
+        from lissom.formats.tflite.writer import write as serialise
+
+        path.write_bytes(serialise(graph, storage))
 
 
 def _read_file(path: Path, request: Request) -> Graph:

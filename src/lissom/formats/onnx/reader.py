@@ -14,6 +14,7 @@ from lissom.errors import InputError, ModelError
 from lissom.formats.files import Files
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.library import Library, opsets_of
+from lissom.formats.onnx.metadata import read_metadata
 from lissom.formats.onnx.order import defined_names, initializers
 from lissom.formats.onnx.scope import Scope
 from lissom.formats.onnx.tensors import TensorReader
@@ -34,7 +35,7 @@ def read(source: Path | bytes | Files | onnx.ModelProto, request: Request) -> Gr
         raise ModelError(f"{_describe(source)} is damaged: the name of an input or output is not UTF-8")
     request.refuse_signature()
     graph = Graph(request.stretch)
-    graph.metadata = {str(entry.key): str(entry.value) for entry in model.metadata_props}
+    graph.metadata = read_metadata(model)
     held = source.beside if isinstance(source, Files) else None
     library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None, held))
     scope = Scope(graph, library, opsets_of(model))

@@ -29,7 +29,7 @@ Coordinates: TypeAlias = Literal[
 ]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
-_ROUNDINGS: dict[Rounding, Literal["floor", "ceil", "half_up", "half_down"]] = {
+ROUNDINGS: dict[Rounding, Literal["floor", "ceil", "half_up", "half_down"]] = {
     "round_prefer_floor": "half_down",
     "round_prefer_ceil": "half_up",
     "floor": "floor",
@@ -59,7 +59,7 @@ def upsample_7(
 @importer("Resize", since=10)
 def resize_10(x: Value, scales: Value, *, node: Context, mode: Literal["nearest", "linear"] = "nearest") -> Value:
     stretches = _from_scales(x, range(x.rank), scales)
-    samplings = [_sampling(axis, stretch, "asymmetric") for axis, stretch in enumerate(stretches)]
+    samplings = [sampling_for(axis, stretch, "asymmetric") for axis, stretch in enumerate(stretches)]
     if mode == "nearest":
         # The text is silent on rounding. ONNX Runtime, which these models were made for, rounds up when shrinking.
         samplings = [s.rounded("ceil") if dims.at_least(s.step, s.divisor + 1) else s for s in samplings]
@@ -98,10 +98,10 @@ def resize(
         node.require(len(box) == 2 * len(along), f"{len(box)} roi values for {len(along)} axes")
         exact = list(map(_crop_sampling, along, stretches, box, box[len(along) :]))
     else:
-        exact = [_sampling(*pair, coordinate_transformation_mode) for pair in zip(along, stretches, strict=True)]
+        exact = [sampling_for(*pair, coordinate_transformation_mode) for pair in zip(along, stretches, strict=True)]
 
     if mode == "nearest":
-        y = _resampled(x, ops.Resize(mode, tuple(sampling.rounded(_ROUNDINGS[nearest_mode]) for sampling in exact)))
+        y = _resampled(x, ops.Resize(mode, tuple(sampling.rounded(ROUNDINGS[nearest_mode]) for sampling in exact)))
     else:
         y = _resampled(x, ops.Resize(mode, tuple(exact), cubic_coeff_a, exclude_outside, antialias))
     for sampling in exact if is_cropping else ():
@@ -142,13 +142,13 @@ def _from_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> lis
     targets = structure.shape_from(sizes) if policy == "stretch" else structure.ints_of(sizes)
     x.graph.checks.require(len(targets) == len(axes), f"{len(targets)} sizes for {len(axes)} axes")
     if policy == "stretch":
-        return [Stretch(length, size, *_ratio(size, length)) for length, size in zip(lengths, targets, strict=True)]
+        return [Stretch(length, size, *size_ratio(size, length)) for length, size in zip(lengths, targets, strict=True)]
     known = structure.ints_of(x.graph.sizes(lengths))
     scale = (min if policy == "not_larger" else max)(map(Fraction, dims.static_shape(targets), known))
     return [Stretch(n, math.floor(n * scale + Fraction(1, 2)), *scale.as_integer_ratio()) for n in known]
 
 
-def _ratio(size: Dim, length: Dim) -> tuple[Dim, Dim]:
+def size_ratio(size: Dim, length: Dim) -> tuple[Dim, Dim]:
     """`size / length`, in numbers if one is a multiple of the other."""
     if isinstance(up := dims.floordiv(size, length), int) and up and up * length == size:
         return up, 1
@@ -157,7 +157,7 @@ def _ratio(size: Dim, length: Dim) -> tuple[Dim, Dim]:
     return size, length
 
 
-def _sampling(axis: int, stretch: Stretch, coordinates: Coordinates) -> ops.Sampling:
+def sampling_for(axis: int, stretch: Stretch, coordinates: Coordinates) -> ops.Sampling:
     length, size, up, down = stretch
     if size == length and up == down and coordinates != "tf_half_pixel_for_nn":
         return ops.Sampling(axis, size, 1, 0, 1)

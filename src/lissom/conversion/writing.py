@@ -1,0 +1,79 @@
+"""`lissom.write`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from lissom import builder, formats, passes
+from lissom.builder.graph import unwrap
+from lissom.conversion.files import staged
+from lissom.conversion.interface import IO_TYPES, retype_interface
+from lissom.errors import InputError
+from lissom.formats.request import Request
+from lissom.formats.storage import Storage
+from lissom.graph import Graph
+from lissom.graph.control import ControlFlow
+from lissom.narrowing import narrowed
+from lissom.passes.layout import change_format
+
+
+def write(
+    graph: builder.Graph,
+    path: str | os.PathLike[str],
+    *,
+    opset: int | None = None,
+    weights: Literal["float16"] | None = None,
+    store: Literal["dense", "sparse"] = "dense",
+    io: Literal["float32", "int8", "uint8"] | None = None,
+) -> None:
+    """Save a graph as ONNX or TFLite, by the path's suffix. The file appears whole or not at all.
+
+    `opset` is ONNX's. `weights="float16"` halves float32 weights, and `store="sparse"` leaves out the zeros of pruned
+    ones. `io` is the type of a quantised model's inputs and outputs.
+    """
+    if not isinstance(graph, builder.Graph):
+        raise InputError(f"write takes a Graph, not {type(graph).__name__}; get one with lissom.read")
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"write takes a path, not {type(path).__name__}")
+    storage = storage_for(Path(path), opset, weights, store)
+    _check_choice("io", io, None, *IO_TYPES)
+    own = narrowed(unwrap(graph), Request())
+    passes.simplify(own)
+    if io:
+        retype_interface(own, io)
+    with staged(Path(path)) as draft:
+        save(own, draft, storage)
+
+
+def storage_for(path: Path, opset: int | None, weights: str | None, store: str) -> Storage:
+    """Check what is asked of a file before any work is done for it."""
+    if formats.format_for(path) != "ONNX" and opset is not None:
+        raise InputError("only an ONNX file has an opset")
+    _check_choice("weights", weights, None, "float16")
+    _check_choice("store", store, "dense", "sparse")
+    return Storage(opset, halve_weights=weights == "float16", sparse=store == "sparse")
+
+
+def save(graph: Graph, path: Path, storage: Storage) -> None:
+    """Write a portable graph, which is used up."""
+    _arrange(graph, channels_last=formats.format_for(path) == "TFLite")
+    formats.write(graph, path, storage)
+
+
+def _arrange(graph: Graph, channels_last: bool) -> None:
+    """Give the inside of a graph, and of its bodies, the layout that a format demands."""
+    change_format(graph, channels_last, keep_interface=True)
+    for node in graph.nodes:
+        if isinstance(node.op, ControlFlow):
+            node.op = replace(node.op, bodies=tuple(body.copy() for body in node.op.bodies))
+            for body in node.op.bodies:
+                passes.simplify(body)
+                _arrange(body, channels_last)
+
+
+def _check_choice(name: str, given: object, *choices: str | None) -> None:
+    if not isinstance(given, str | None) or given not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {given!r}")

@@ -1,0 +1,71 @@
+"""Padding. The modes that ONNX lacks become a Gather by the one rule for border cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partialmethod
+from typing import Any
+
+import numpy as np
+
+from lissom import ops
+from lissom.formats.onnx.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.exporters.patterns import parameter
+from lissom.graph import Value, build, pointwise
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.padding import PaddingMode, source_index
+
+# Each mode's name, and the opset that brought it.
+_MODES = {
+    PaddingMode.CONSTANT: ("constant", 1),
+    PaddingMode.REFLECT: ("reflect", 1),
+    PaddingMode.CLAMP_TO_EDGE: ("edge", 1),
+    PaddingMode.WRAP: ("wrap", 19),
+}
+
+
+@exporter(ops.Pad)
+def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
+    mode, widths = op.padding.mode, op.padding.widths
+    # ONNX Runtime goes round an axis only once.
+    goes_round = mode in (PaddingMode.REFLECT, PaddingMode.WRAP) and any(
+        dims.at_least(width, length) for pair, length in zip(widths, x.shape, strict=True) for width in pair
+    )
+    if mode not in _MODES or out.opset < _MODES[mode][1] or goes_round:
+        for axis, (before, after) in enumerate(widths):
+            if (before, after) != (0, 0):
+                x = _gathered(x, axis, before, after, mode)
+        return x
+    pads = out.extents.vector(pair[side] for side in (0, 1) for pair in widths)
+    if mode is not PaddingMode.CONSTANT:
+        return out.emit("Pad", x, pads, mode=_MODES[mode][0])
+    return out.emit("Pad", x, pads, parameter(fill) if fill else np.array(op.padding.value, x.dtype))
+
+
+def _gathered(x: Value, axis: int, before: Dim, after: Dim, mode: PaddingMode) -> Value:
+    length = x.shape[axis]
+    positions = build.arange(x.graph, before + length + after) - before
+    cells, flips = source_index(mode, _Index(positions), _Index(x.graph.sizes([length])), _Index)
+    padded = build.gather(x, cells.value, axis)
+    if mode is not PaddingMode.ANTI_PERIODIC:
+        return padded
+    signs = (1 - (flips % 2).value * 2).cast(x.dtype)
+    return padded * signs.reshape([padded.shape[axis] if other == axis else 1 for other in range(x.rank)])
+
+
+@dataclass(frozen=True)
+class _Index:
+    """A tensor of integers with the arithmetic that `source_index` uses."""
+
+    value: Value
+
+    def apply(self, primitive: str, other: Any, swap: bool = False) -> _Index:
+        operands = self.value, other.value if isinstance(other, _Index) else other
+        return _Index(pointwise(primitive, *operands[:: -1 if swap else 1]))
+
+    __add__, __sub__, __mul__ = partialmethod(apply, "add"), partialmethod(apply, "sub"), partialmethod(apply, "mul")
+    __rsub__, __rmul__ = partialmethod(apply, "sub", swap=True), partialmethod(apply, "mul")
+    __floordiv__, __mod__ = partialmethod(apply, "div"), partialmethod(apply, "mod")
+    __neg__ = partialmethod(apply, "mul", -1)
+    minimum, maximum = partialmethod(apply, "min"), partialmethod(apply, "max")

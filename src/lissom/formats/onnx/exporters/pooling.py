@@ -1,0 +1,44 @@
+"""Pools."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lissom import ops
+from lissom.formats.onnx.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.exporters.convolution import bordered, padding_attributes, spatial, window_attributes
+from lissom.formats.onnx.opsets import InexpressibleError
+from lissom.graph import Value, build
+from lissom.ir import dims, dtypes
+from lissom.ir.padding import grown, no_widths
+
+
+@exporter(ops.Pool)
+def pool(out: Emitter, op: ops.Pool, x: Value) -> Tensor:
+    window, nothing = op.window, no_widths(op.window.rank)
+    if op.kind == "mean" and window.border and window.border.is_zero and window.pads == nothing:
+        cells = window.border.widths
+        return x.graph.add(replace(op, window=replace(window, pads=cells, border=None), counted=cells), x)
+    x, window = bordered(x, window), replace(window, border=None)
+    name, counted = "MaxPool" if op.kind == "max" else "AveragePool", op.counted or nothing
+    if window.kernel == x.shape[2:] and window.pads == nothing:
+        return out.emit(f"Global{name}", x) if dtypes.is_float(x.dtype) else build.reduce("max", x, range(2, x.rank))
+    if not dims.is_static(window.kernel):
+        raise InexpressibleError(f"a pool's window cannot have the varying size {dims.show(window.kernel)}")
+
+    padding = padding_attributes(x, window)
+    # ONNX Runtime wants each pad shorter than the kernel.
+    is_wide = any(dims.at_least(dims.maximum(*pair), n) for pair, n in zip(window.pads, window.kernel, strict=True))
+    if padding is not None and not is_wide and counted in (nothing, window.pads):
+        counts = 1 if op.kind == "mean" and counted != nothing else None
+        return out.emit(name, x, **window_attributes(window), **padding, count_include_pad=counts)
+
+    unpadded = replace(op, window=replace(window, pads=nothing), counted=None)
+    if op.kind == "max":
+        return x.graph.add(unpadded, build.pad(x, spatial(window.pads), value=dtypes.limits(x.dtype)[0]))
+    mean = x.graph.add(unpadded, build.pad(x, spatial(window.pads)))
+    if counted == window.pads:
+        return mean
+    ones = build.full(x.graph, (1, 1, *grown(x.shape[2:], counted)), 1, x.dtype)
+    absent = tuple((a - c, b - d) for (a, b), (c, d) in zip(window.pads, counted, strict=True))
+    return mean / x.graph.add(unpadded, build.pad(ones, spatial(absent)))

@@ -1,0 +1,26 @@
+"""What a model says about itself, as text by key."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from onnx import ModelProto
+
+# The fields that have a place of their own in a ModelProto.
+_DOC, _DOMAIN, _VERSION = "onnx.doc_string", "onnx.domain", "onnx.model_version"
+
+
+def read_metadata(model: ModelProto) -> dict[str, str]:
+    fields = {_DOC: model.doc_string, _DOMAIN: model.domain, _VERSION: model.model_version}
+    entries = {str(entry.key): str(entry.value) for entry in model.metadata_props}
+    return {key: str(value) for key, value in fields.items() if value} | entries
+
+
+def write_metadata(model: ModelProto, metadata: Mapping[str, str]) -> None:
+    for key, value in metadata.items():
+        if key in (_DOC, _DOMAIN):
+            setattr(model, key.removeprefix("onnx."), value)
+        elif key == _VERSION and value.isdecimal() and len(value) <= 19 and int(value) < 1 << 63:
+            model.model_version = int(value)
+        else:
+            model.metadata_props.add(key=key, value=value)

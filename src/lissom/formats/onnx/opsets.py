@@ -1,0 +1,53 @@
+"""What each opset allows, by the schemas of the `onnx` package."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import onnx
+from onnx import TensorProto, defs, helper
+
+from lissom.ir.dtypes import DType
+
+OLDEST, DEFAULT, NEWEST = 13, 20, defs.onnx_opset_version()
+
+
+class InexpressibleError(Exception):
+    """A node cannot be written in the opset at hand. `opset` is the nearest that would do, if any."""
+
+    def __init__(self, reason: str, opset: int | None = None) -> None:
+        super().__init__(reason if opset is None else f"{reason} needs opset {opset}")
+        self.opset = opset
+
+
+def element_code(dtype: DType) -> int:
+    try:
+        return int(helper.np_dtype_to_tensor_dtype(dtype))
+    except (KeyError, ValueError):
+        raise InexpressibleError(f"there is no element type {dtype}") from None
+
+
+def check_node(operator: str, opset: int, dtypes: tuple[DType | None, ...], attributes: tuple[str, ...]) -> None:
+    """Refuse a node that the opset does not have. `dtypes` are those of its inputs, where known."""
+    if missing := _missing(operator, opset, dtypes, attributes):
+        later = (n for n in range(opset + 1, NEWEST + 1) if not _missing(operator, n, dtypes, attributes))
+        needed = next(later, None)
+        raise InexpressibleError(missing if needed else f"there is no {missing}", needed)
+
+
+@cache
+def _missing(operator: str, opset: int, dtypes: tuple[DType | None, ...], attributes: tuple[str, ...]) -> str | None:
+    try:
+        schema = defs.get_schema(operator, opset)
+    except onnx.defs.SchemaError:
+        return operator
+    for attribute in attributes:
+        if attribute not in schema.attributes:
+            return f"{operator} with {attribute}"
+    for position, dtype in enumerate(dtypes):
+        # A container passes as dtype object, like a string.
+        if dtype is not None and not dtype.hasobject:
+            allowed = schema.inputs[min(position, len(schema.inputs) - 1)].types
+            if f"tensor({TensorProto.DataType.Name(element_code(dtype)).lower()})" not in allowed:
+                return f"{operator} of {dtype}"
+    return None
