@@ -13,6 +13,8 @@ from lissom.ir.dtypes import Array
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed
 from lissom.runtime.memory import plain
 
+_NUMPYS_OWN = ("__array__", "__array_interface__", "__array_struct__")
+
 
 def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> dict[str, Array]:
     """Give arrays, in the inputs' order, that generated code can read as they are."""
@@ -90,7 +92,9 @@ def _strings(name: str, feed: Any) -> Array:
 def _as_array(name: str, kind: TensorType, feed: Any) -> Array:
     """Python's numbers and lists have no dtype of their own, so they take the input's if it can hold them."""
     try:
-        array = np.asarray(feed)
+        # DLPack comes last, since it knows fewer dtypes.
+        is_dlpack = hasattr(feed, "__dlpack__") and not any(hasattr(feed, name) for name in _NUMPYS_OWN)
+        array = np.from_dlpack(feed) if is_dlpack else np.asarray(feed)
         if (
             isinstance(feed, bool | int | float | list | tuple)
             and not isinstance(feed, np.generic)
@@ -100,6 +104,6 @@ def _as_array(name: str, kind: TensorType, feed: Any) -> Array:
                 converted = array.astype(kind.dtype)
             if dtypes.is_float(kind.dtype) or np.array_equal(converted, array):
                 return converted
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputError(f"input {name!r} must be a {kind} array: {error}") from None
     return array

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from lissom.compiler import Options
-from lissom.errors import InputError
+from lissom.cache.folder import Folder
+from lissom.cache.recipe import Choices, Recipe, folder_for
+from lissom.cache.source import Source, hold
+from lissom.errors import InputError, ModelError
 from lissom.feeds import check_feeds, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
 from lissom.graph.printer import as_declared
@@ -19,10 +20,10 @@ from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import TensorType
+from lissom.runtime import forks
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile
 from lissom.runtime.repeat import Repeat
-from lissom.sources import blaming, retained
 from lissom.specialiser import Shapes, Specialiser
 
 
@@ -47,35 +48,52 @@ def load(
     sparse: bool = True,
     exact: bool = False,
     fallback: bool = True,
+    cache: bool | Literal["require"] = True,
 ) -> Model:
     """Compile a model for this machine.
 
-    `source` is a path, a file's bytes, an `onnx.ModelProto` or a `Graph`. `shapes` fixes the sizes of inputs,
-    `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes the format of
-    image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to the plain
-    arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
+    `source` is a path, "hf://owner/repo/file", a file's bytes, an `onnx.ModelProto` or a `Graph`. `shapes` fixes the
+    sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes
+    the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to
+    the plain arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
+    `cache=False` neither reads nor writes the cache of compiled programs, and `cache="require"` raises on a miss.
     """
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
-    options = Options(thread_count(threads), exact, fallback, sparse)
-    with blaming(source, request):
-        return Model(retained(source, request), request, cpu_layout(layout), options)
+    choices = Choices(cpu_layout(layout), bool(fallback), bool(sparse), cache)
+    return _load(lambda folder: hold(source, request, folder), request, choices, threads)
+
+
+def _load(held: Callable[[Folder | None], Source], request: Request, choices: Choices, threads: int | None) -> Model:
+    count, folder = thread_count(threads), folder_for(choices.cache)
+    with forks.delayed():
+        source = held(folder if isinstance(folder, Folder) else None)
+    try:
+        return Model(Recipe(source, choices, count, folder), request, threads)
+    except ModelError:
+        from lissom.sources import blaming
+
+        with blaming(source.readable(), request):
+            raise
 
 
 class Model:
     """A compiled model, from `load`. Any number of threads may call it at once."""
 
-    def __init__(self, source: Any, request: Request, layout: CpuLayout, options: Options) -> None:
-        self._programs = Specialiser(source, request, layout, options)
-        self._lock = threading.RLock()
+    def __init__(self, recipe: Recipe, request: Request, asked_threads: int | None = None) -> None:
+        self._programs = Specialiser(recipe, request)
+        self._request, self._asked_threads = request, asked_threads
+        self._lock = forks.lock()
         # The same model with some initializers as inputs, by their names.
         self._overriding: dict[frozenset[str], Model] = {}
         # What a stateful model's last call left. Whatever is missing here has its initial value.
         self._state: dict[str, Array] = {}
-        self._input_types = self._programs.inputs
+        self._input_types = self._programs.interface.inputs
+        # The program and shapes of the last call that went the long way, and the short way if they came twice.
+        self._latest: object = None
         self._repeat: Repeat | None = None
         self.inputs = tuple(self._info(name, kind) for name, kind in self._input_types.items())
-        self.outputs = tuple(self._info(name, kind) for name, kind in self._programs.outputs.items())
+        self.outputs = tuple(self._info(name, kind) for name, kind in self._programs.interface.outputs.items())
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Give every output, by name and in the file's order. The arrays are the caller's."""
@@ -108,6 +126,13 @@ class Model:
         with self._lock:
             self._state.clear()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The source travels, and not the code: the process that receives it may have another processor."""
+        recipe = self._programs.recipe
+        with self._lock:
+            state = {"_state": dict(self._state)}
+        return _load, (recipe.source.portable(), self._request, recipe.choices, self._asked_threads), state
+
     def _with_initializers_in(self, feeds: Mapping[str, Any]) -> Model | None:
         """The model that takes these feeds, if those it does not know are ONNX inputs that have initializers."""
         if not isinstance(feeds, Mapping) or not feeds.keys() > self._input_types.keys():
@@ -116,8 +141,7 @@ class Model:
         with self._lock, contextlib.suppress(InputError, ValueError):
             if names not in self._overriding and names.isdisjoint(asked.values):
                 shapes = {**asked.shapes, **{name: [None] * np.ndim(feeds[name]) for name in names}}
-                source, layout, options = self._programs.source, self._programs.layout, self._programs.options
-                self._overriding[names] = Model(source, replace(asked, shapes=shapes), layout, options)
+                self._overriding[names] = Model(self._programs.recipe, replace(asked, shapes=shapes))
         return self._overriding.get(names)
 
     def _call(
@@ -126,7 +150,11 @@ class Model:
         plan = program.plan
         if not plan.state:
             results = dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile)))
-            self._repeat = Repeat.of(program, arrays)
+            if (latest := (program, [array.shape for array in arrays.values()])) != self._latest:
+                self._latest, self._repeat = latest, None
+            elif not self._repeat and not program.modest_calls:
+                # The short way counts no calls, so it waits until an outlier's arena has gone.
+                self._repeat = Repeat.of(program, arrays)
             return results
         with self._lock:
             given = {**plan.state, **self._state, **arrays}
@@ -140,10 +168,16 @@ class Model:
     def _info(self, name: str, kind: TensorType | None) -> TensorInfo:
         if kind is None or type(kind) is not TensorType:
             return TensorInfo(name, kind.dtype if kind else None, None)
-        shape = (dim if isinstance(dim, int) else as_declared(str(dim), self._programs.symbols) for dim in kind.shape)
+        symbols = self._programs.interface.symbols
+        shape = (dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
         return TensorInfo(name, kind.dtype, tuple(shape))
 
 
 def programs(model: Model) -> list[Program]:
     """What has been compiled for a model."""
     return model._programs.compiled()
+
+
+def metadata(model: Model) -> dict[str, str]:
+    """The keys and values that the model's file carries."""
+    return dict(model._programs.interface.metadata)

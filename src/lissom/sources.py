@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import io
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from lissom import builder, formats, passes
 from lissom.builder.graph import unwrap, wrap
 from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.formats.request import Request, checked_shapes, checked_values
-from lissom.graph import Graph
+from lissom.graph import Graph, Node, Value
 from lissom.graph.structure import Unpinned
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
@@ -52,12 +52,45 @@ def convert_layout(graph: builder.Graph, layout: CpuLayout | int, keep_interface
 
 
 def retained(source: Any, request: Request) -> Any:
-    """What to keep of a source in order to read it again. A user may change a Graph, a buffer or the current folder."""
-    if isinstance(source, str | os.PathLike):
-        return Path(source).absolute()
-    if isinstance(source, bytearray | memoryview):
-        return bytes(source)
+    """What to keep of a source in order to read it again: a user may go on building a Graph."""
     return _read(source, Request(outputs=request.outputs)) if isinstance(source, builder.Graph) else source
+
+
+def flattened(graph: Graph) -> bytes:
+    """A graph pickled a node or value at a time. In one go, a long chain of them would overflow the stack."""
+    parts: list[Node | Value] = []
+    numbers: dict[int, int] = {}
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, thing: object) -> tuple[int, type] | None:
+            if not isinstance(thing, Node | Value):
+                return None
+            if numbers.setdefault(id(thing), len(parts)) == len(parts):
+                parts.append(thing)
+            return numbers[id(thing)], type(thing)
+
+    pickler = Pickler(file := io.BytesIO())
+    pickler.dump(graph)
+    for part in parts:
+        pickler.dump({field.name: getattr(part, field.name) for field in fields(part)})
+    return file.getvalue()
+
+
+def unflattened(data: bytes) -> Graph:
+    parts: list[object] = []
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, key: tuple[int, type]) -> object:
+            if key[0] == len(parts):
+                parts.append(object.__new__(key[1]))
+            return parts[key[0]]
+
+    unpickler = Unpickler(io.BytesIO(data))
+    graph: Graph = unpickler.load()
+    for part in parts:
+        for name, value in unpickler.load().items():
+            setattr(part, name, value)
+    return graph
 
 
 def graph_of(source: Any, request: Request, layout: CpuLayout) -> Graph:

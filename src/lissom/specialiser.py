@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import logging
-import threading
-import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from lissom.compiler import Options, compile_graph
-from lissom.errors import InputError, LissomError, ModelError
+from lissom.cache.build import Build, Needs
+from lissom.cache.recipe import Recipe
+from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
 from lissom.formats.request import Request
-from lissom.graph import Graph
 from lissom.graph.interpreter import GuardError
-from lissom.graph.structure import Unpinned
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
 from lissom.outcomes import Outcome
-from lissom.passes.layout import CpuLayout
+from lissom.runtime import forks
+from lissom.runtime.pool import pool
 from lissom.runtime.program import Program, StepProfile
-from lissom.sources import graph_of
-
-log = logging.getLogger("lissom")
 
 # Programs kept for particular values or sizes. The one used longest ago makes room for a new one.
 MOST_SPECIALISATIONS = 32
@@ -33,28 +26,18 @@ Call = Callable[[Program, Mapping[str, Array], list[StepProfile] | None], dict[s
 
 
 class Specialiser:
-    def __init__(self, source: Any, request: Request, layout: CpuLayout, options: Options) -> None:
-        self.source, self.request, self.layout, self.options = source, request, layout, options
-        self._lock = threading.RLock()
-        self._general: Program | None = None
+    def __init__(self, recipe: Recipe, request: Request) -> None:
+        self.recipe, self.request = recipe, request
+        self._lock = forks.lock()
         self._specialised: dict[tuple[Hashable, Hashable], Program] = {}
         # Programs that leave pinned shapes open, by the pinned values and the sizes that are 0 or 1.
         self._shared: dict[Hashable, dict[Program, Outcome]] = {}
         # The inputs whose values, and whose shapes, decide the structure of the graph.
         self._pinned_values: set[str] = set()
         self._pinned_shapes: set[str] = set()
-        try:
-            graph = graph_of(source, request, layout)
-        except Unpinned as unpinned:
-            self._pin(unpinned)
-            outputs = unpinned.outputs
-            inputs, self.symbols, state = unpinned.signature, unpinned.symbols, unpinned.state
-        else:
-            self._general = self._compile(graph)
-            outputs = {name: x.type for name, x in graph.outputs.items()}
-            inputs, self.symbols, state = graph.signature, graph.symbols, graph.state
-        self.inputs = {name: kind for name, kind in inputs.items() if name not in state}
-        self.outputs = {name: kind for name, kind in outputs.items() if name not in state}
+        build = recipe.build(request)
+        self.interface = build.interface
+        self._general = self._loaded(build)
 
     def dispatch(self, call: Call, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
         """Make a call with the program that fits its checked inputs."""
@@ -64,8 +47,8 @@ class Specialiser:
             failure = error
         stretches = self.request.stretch
         # The code assumed something about the sizes. Most often it is enough to know which of them are 1.
-        ones = {name: _ones(arrays[name]) for name in self.inputs}
-        for shapes in (ones, {name: arrays[name].shape for name in self.inputs}):
+        ones = {name: _ones(arrays[name]) for name in self.interface.inputs}
+        for shapes in (ones, {name: arrays[name].shape for name in self.interface.inputs}):
             if not failure.can_recompile:
                 break
             try:
@@ -96,15 +79,12 @@ class Specialiser:
                     program = (
                         self._specialised.pop(key, None)
                         or (None if shapes else self._shared_program(key[0], values, arrays))
-                        or self._compile(self._read(values, fixed, {}))
+                        or self._loaded(self._build(values, fixed, {}))
                     )
-                except Unpinned as unpinned:
-                    if unpinned.values <= self._pinned_values and unpinned.shapes <= self._pinned_shapes:
-                        raise
-                    self._pin(unpinned)
-                    continue
                 except ModelError as error:
                     raise InputError(f"{error} (inputs: {_show_shapes(arrays)})") from None
+                if program is None:
+                    continue
                 self._specialised[key] = program
                 if len(self._specialised) > MOST_SPECIALISATIONS:
                     del self._specialised[next(iter(self._specialised))]
@@ -125,33 +105,34 @@ class Specialiser:
                 return program
         # The structure may hang on the shapes in other ways too. If so, or if they are wrong, fixing them will tell.
         with contextlib.suppress(LissomError):
-            graph = self._read(values, ones, {name: arrays[name].shape for name in ones})
-            outcome = Outcome(dict(graph.signature), tuple(graph.checks.guards))
-            if len(shared) < MOST_SPECIALISATIONS and outcome.admits(arrays):
-                shared[program := self._compile(graph)] = outcome
-                return program
+            if len(shared) < MOST_SPECIALISATIONS:
+                build = self._build(values, ones, {name: arrays[name].shape for name in ones})
+                if build.outcome and build.outcome.admits(arrays) and (new := self._loaded(build)):
+                    shared[new] = build.outcome
+                    return new
         return None
 
-    def _read(self, values: Mapping[str, Array], shapes: Shapes, examples: Mapping[str, Sequence[int]]) -> Graph:
+    def _build(self, values: Mapping[str, Array], shapes: Shapes, examples: Mapping[str, Sequence[int]]) -> Build:
         asked = self.request
         merged = dict(asked.shapes)
         for name, shape in shapes.items():
             # An input of unknown rank declares no sizes.
-            declared = self.inputs[name].shape or shape
+            declared = self.interface.inputs[name].shape or shape
             merged[name] = [old if isinstance(old, int) else new for old, new in zip(declared, shape, strict=True)]
         copies = {name: array.copy() for name, array in values.items()}
-        request = replace(asked, shapes=merged, values={**asked.values, **copies}, examples=examples)
-        return graph_of(self.source, request, self.layout)
+        return self.recipe.build(replace(asked, shapes=merged, values={**asked.values, **copies}, examples=examples))
 
-    def _compile(self, graph: Graph) -> Program:
-        start = time.perf_counter()
-        program = Program(compile_graph(graph, self.options), self.options.threads)
-        log.info("compiled %d steps in %.2f s", len(program.steps), time.perf_counter() - start)
-        return program
-
-    def _pin(self, unpinned: Unpinned) -> None:
-        self._pinned_values |= unpinned.values
-        self._pinned_shapes |= unpinned.shapes
+    def _loaded(self, build: Build) -> Program | None:
+        """None if more must be pinned first, which it then is."""
+        if not isinstance(build.result, Needs):
+            pool.code = pool.code or build.worker
+            return Program(build.result, self.recipe.threads)
+        needs = build.result
+        if needs.values <= self._pinned_values and needs.shapes <= self._pinned_shapes:
+            raise UnsupportedError(needs.complaint)
+        self._pinned_values |= needs.values
+        self._pinned_shapes |= needs.shapes
+        return None
 
 
 def _ones(array: Array) -> tuple[int | None, ...]:

@@ -6,9 +6,10 @@ import atexit
 import ctypes
 import os
 import threading
+from functools import cache
 
 from lissom.codegen.module import Library
-from lissom.codegen.target import host
+from lissom.codegen.target import Target, host
 from lissom.runtime import memory
 from lissom.runtime.cores import MOST_THREADS
 from lissom.runtime.scheduler import BLOCK_WORDS, Board, worker_module
@@ -17,11 +18,18 @@ from lissom.runtime.scheduler import BLOCK_WORDS, Board, worker_module
 _BUSY = int(Board.BUSY)
 
 
+@cache
+def worker_code(target: Target) -> bytes:
+    return worker_module(target).object_code()
+
+
 class Pool:
     """Serves one caller at a time. Others, finding it taken, work alone: the cores are busy anyway."""
 
     def __init__(self) -> None:
         self._library: Library | None = None
+        # The workers' object code, if a cached program has brought it along.
+        self.code = b""
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -71,7 +79,7 @@ class Pool:
             self._asleep.pop(thread).release()
 
     def _hire(self) -> None:
-        self._library = self._library or Library(worker_module(host()).object_code(), ["work"])
+        self._library = self._library or Library(self.code or worker_code(host()), ["work"])
         thread = len(self._workers) + 1
         worker = threading.Thread(
             target=self._serve, args=(self._library, thread), name=f"lissom-{thread}", daemon=True

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -32,6 +34,12 @@ _BOARD, _THREADS = int(Slot.BOARD), int(Slot.THREADS)
 CACHED_BYTES = 1 << 20
 FLOPS_PER_WEIGHT_BYTE = 24
 
+# Arenas kept for the next calls. A burst of callers leaves no more than the cores could use at once.
+MOST_IDLE = max(os.cpu_count() or 1, 4)
+# They are dropped once this many calls in a row have each needed less than a quarter of the largest, if it is large.
+MODEST_CALLS = 16
+LARGE_ARENA_BYTES = 4 << 20
+
 
 @dataclass(frozen=True)
 class StepProfile:
@@ -53,6 +61,7 @@ class _Frame:
         self.words = (ctypes.c_int64 * words)()
         self.address = ctypes.addressof(self.words)
         self.sizes: dict[str, int] | None = None
+        self.arena_bytes = 0
         self.results: list[tuple[int, int, tuple[int, ...], DType]] = []
 
 
@@ -92,7 +101,8 @@ class Program:
         fresh = {result.tensor for stage in natives for result in stage.results}
         tensors = list(plan.outputs.values())
         self._outputs = [(tensor, tensor in fresh and tensor not in tensors[:i]) for i, tensor in enumerate(tensors)]
-        self.idle: list[_Workspace] = []
+        self.idle: deque[_Workspace] = deque(maxlen=MOST_IDLE)
+        self._largest_arena = self.modest_calls = 0
 
     def run(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """Arrays must fit the plan's inputs in dtype and shape, and be C-contiguous and aligned."""
@@ -119,6 +129,8 @@ class Program:
             raise InputError(f"these inputs need more memory than there is: {error}") from None
         finally:
             self.idle.append(workspace)
+            if len(workspace.arena) > LARGE_ARENA_BYTES or self._largest_arena:
+                self._shrink_after_outlier(workspace)
 
     def __call__(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """As `run`, for arrays that nobody has checked: those that a loop or a state carries over."""
@@ -144,8 +156,16 @@ class Program:
             if threads > 1:
                 pool.give_back()
 
+    def _shrink_after_outlier(self, workspace: _Workspace) -> None:
+        self._largest_arena = max(self._largest_arena, len(workspace.arena))
+        needed = max(frame.arena_bytes for _, frame in workspace.stages)
+        self.modest_calls = self.modest_calls + 1 if 4 * needed < self._largest_arena else 0
+        if self.modest_calls >= MODEST_CALLS:
+            self.idle.clear()
+            self._largest_arena = self.modest_calls = 0
+
     def _prepare_sizes(self, stage: NativeStage, frame: _Frame, sizes: dict[str, int]) -> None:
-        words, frame.sizes = frame.words, None
+        words, frame.sizes, frame.arena_bytes = frame.words, None, 0
         for name, slot in stage.symbol_slots.items():
             words[slot] = sizes[name]
         status = self._prepare[stage.prepare](frame.address)
@@ -157,7 +177,8 @@ class Program:
 
     def _prepare_memory(self, stage: NativeStage, frame: _Frame, workspace: _Workspace, sizes: dict[str, int]) -> None:
         words = frame.words
-        workspace.reserve(words[Slot.TENSOR_BYTES] + self.threads * words[Slot.SCRATCH_BYTES])
+        frame.arena_bytes = words[Slot.TENSOR_BYTES] + self.threads * words[Slot.SCRATCH_BYTES]
+        workspace.reserve(frame.arena_bytes)
         words[Slot.ARENA], words[Slot.WEIGHTS] = address(workspace.arena), address(self.plan.weights)
         words[Slot.FIRST_STEP], words[Slot.END_STEP] = stage.steps.start, stage.steps.stop
         frame.results = [

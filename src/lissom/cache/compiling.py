@@ -1,0 +1,44 @@
+"""The slow way to a build. Importing this module imports the whole compiler."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from lissom.cache.build import Build, Interface, Needs
+from lissom.compiler import Options, compile_graph
+from lissom.formats.request import Request
+from lissom.graph import Graph
+from lissom.graph.structure import Unpinned
+from lissom.ir.layout import CpuLayout
+from lissom.ir.types import TensorType
+from lissom.outcomes import Outcome
+from lissom.runtime.pool import worker_code
+from lissom.sources import graph_of
+
+log = logging.getLogger("lissom")
+
+
+def compiled(source: Any, request: Request, layout: CpuLayout, options: Options) -> Build:
+    start = time.perf_counter()
+    try:
+        graph = graph_of(source, request, layout)
+    except Unpinned as unpinned:
+        needs = Needs(frozenset(unpinned.values), frozenset(unpinned.shapes), str(unpinned))
+        return Build(_interface(unpinned, unpinned.outputs), needs)
+    outcome = Outcome(dict(graph.signature), tuple(graph.checks.guards)) if request.examples else None
+    plan = compile_graph(graph, options)
+    log.info("compiled %d steps in %.2f s", len(plan.steps), time.perf_counter() - start)
+    outputs = {name: x.type for name, x in graph.outputs.items()}
+    return Build(_interface(graph, outputs), plan, outcome, worker_code(options.target) if options.threads > 1 else b"")
+
+
+def _interface(known: Graph | Unpinned, outputs: Mapping[str, TensorType | None]) -> Interface:
+    return Interface(
+        {name: kind for name, kind in known.signature.items() if name not in known.state},
+        {name: kind for name, kind in outputs.items() if name not in known.state},
+        known.symbols,
+        known.metadata,
+    )

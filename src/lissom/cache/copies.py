@@ -1,0 +1,140 @@
+"""Files as they were at one moment, known by their content.
+
+Holding a file open does not stop others from overwriting it, and holding a large one in memory would double a model's
+footprint. So the cache keeps a copy, which stays readable while it is open, even once the cache is cleared.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import mmap
+import os
+import time
+import weakref
+from pathlib import Path
+from typing import BinaryIO
+
+from lissom.cache import entries
+from lissom.cache.folder import Folder
+from lissom.errors import ModelError
+
+# A smaller file is simply kept in memory.
+LARGE_BYTES = 4 << 20
+# Timestamps tick as slowly as this, so a file that changed more recently could change again unseen.
+SETTLED_SECONDS = 2.5
+_CHUNK_BYTES = 1 << 18
+
+
+class Copy:
+    def __init__(self, digest: str, content: bytes | BinaryIO, origin: Path | None = None) -> None:
+        self.digest, self._content = digest, content
+        # Where to turn if the copy is damaged.
+        self._origin = origin
+        self._folder: Folder | None = None
+        if not isinstance(content, bytes):
+            weakref.finalize(self, content.close)
+
+    @classmethod
+    def of_bytes(cls, data: bytes, folder: Folder | None) -> Copy:
+        digest = hashlib.sha256(data).hexdigest()
+        if folder and len(data) >= LARGE_BYTES:
+            with contextlib.suppress(OSError):
+                return cls._kept(folder, digest, len(data), io.BytesIO(data), None)
+        return cls(digest, data)
+
+    @classmethod
+    def of_file(cls, path: Path, folder: Folder | None) -> Copy:
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                if size >= LARGE_BYTES:
+                    with contextlib.suppress(OSError):
+                        if folder:
+                            return cls._kept(folder, _digest(file, folder), size, file, path)
+                    with contextlib.suppress(OSError):
+                        return cls._temporary(file)
+                    file.seek(0)
+                return cls.of_bytes(file.read(), None)
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from None
+
+    def view(self) -> bytes | mmap.mmap:
+        """The content. A mapping is new each time, so that its pages leave this process when it is dropped."""
+        if isinstance(self._content, bytes):
+            return self._content
+        with contextlib.suppress(ValueError):  # A file that has been emptied cannot be mapped.
+            view = mmap.mmap(self._content.fileno(), 0, access=mmap.ACCESS_READ)
+            if not self._folder or hashlib.sha256(view).hexdigest() == self.digest:
+                return view
+        if self._folder:
+            self._folder.remove(f"{self.digest}.source")
+        if self._origin and self._origin.is_file():
+            anew = Copy.of_file(self._origin, None)
+            if anew.digest == self.digest:
+                self._content, self._folder, self._keeper = anew._content, None, anew
+                return self.view()
+        raise ModelError("the cache's copy of the model is damaged, and the original is gone; load the model again")
+
+    @classmethod
+    def _kept(cls, folder: Folder, digest: str, size: int, original: BinaryIO, origin: Path | None) -> Copy:
+        name = f"{digest}.source"
+        with contextlib.suppress(OSError), folder.open(name) as file:
+            if os.fstat(file.fileno()).st_size == size:
+                copy = cls(digest, _again(file), origin)
+                copy._folder = folder
+                return copy
+        if size > folder.most_bytes:
+            raise OSError("too large")
+        with contextlib.ExitStack() as stack:
+            with folder.writing(name) as file:
+                if _copy(original, file) != digest:
+                    raise OSError("the file is being overwritten")
+                held = stack.enter_context(_again(file))
+            stack.pop_all()
+        return cls(digest, held)
+
+    @classmethod
+    def _temporary(cls, original: BinaryIO) -> Copy:
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            return cls(_copy(original, file), _again(file))
+
+
+def _again(file: BinaryIO) -> BinaryIO:
+    return open(os.dup(file.fileno()), "rb", buffering=0)
+
+
+def _copy(original: BinaryIO, file: BinaryIO | None) -> str:
+    """Give the digest of the very bytes that were copied."""
+    original.seek(0)
+    digest = hashlib.sha256()
+    while chunk := original.read(_CHUNK_BYTES):
+        digest.update(chunk)
+        if file:
+            file.write(chunk)
+    if file:
+        file.flush()
+    return digest.hexdigest()
+
+
+def _digest(file: BinaryIO, folder: Folder) -> str:
+    """Remembered for as long as the system says that the file has not changed."""
+    now, identity = time.time(), _identity(file)
+    name = hashlib.sha256(repr((file.name, identity)).encode()).hexdigest() + ".digest"
+    with contextlib.suppress(OSError, ValueError), folder.open(name) as memo:
+        return str(entries.read(memo))
+    digest = _copy(file, None)
+    # A read-only image is built with whatever times and inode numbers its maker likes.
+    is_image = os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY
+    if not is_image and identity == _identity(file) and now - max(identity[-2:]) / 1e9 > SETTLED_SECONDS:
+        with contextlib.suppress(OSError), folder.writing(name) as memo:
+            entries.write(memo, {}, digest)
+    return digest
+
+
+def _identity(file: BinaryIO) -> tuple[int, ...]:
+    status = os.fstat(file.fileno())
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

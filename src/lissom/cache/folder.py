@@ -1,0 +1,156 @@
+"""The cache's folder: where it is, whether to trust it, and how files enter and leave."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import logging
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+from lissom.errors import InputError
+
+log = logging.getLogger("lissom")
+
+DEFAULT_MEGABYTES = 10_000
+# A file that nobody has written to for this long was left by a process that died.
+ABANDONED_SECONDS = 3600
+# The user may name any folder, so nothing else in it is ever touched.
+_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|source|locations|digest|partial)")
+
+
+@dataclass(frozen=True)
+class Folder:
+    # Free of links, so that what was judged is what is opened.
+    path: Path
+    most_bytes: int
+    # Whether other users may read what is written. A model is its owner's secret unless they say so.
+    is_public: bool = False
+
+    def files(self) -> dict[str, os.stat_result]:
+        """The least recently used come first."""
+        found = {}
+        for name in self.names():
+            with contextlib.suppress(OSError):
+                found[name] = (self.path / name).lstat()
+        return dict(sorted(found.items(), key=lambda item: item[1].st_mtime_ns))
+
+    def names(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self.path) if _OURS.fullmatch(name)]
+        except OSError:
+            return []
+
+    def open(self, name: str, is_use: bool = True) -> BinaryIO:
+        descriptor = os.open(self.path / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or _others_can_write(status) or distrust(self.path):
+            os.close(descriptor)
+            warn_once(f"ignoring {self.path / name}: it is not a plain file, or other users can write to it")
+            raise PermissionError(errno.EPERM, "not trusted")
+        if is_use:
+            with contextlib.suppress(OSError):
+                os.utime(descriptor)
+                if self.is_public:
+                    os.fchmod(descriptor, 0o444)
+        return open(descriptor, "rb")
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """A file that appears whole or not at all, and never changes afterwards."""
+        self._create()
+        partial = self.path / f"{os.urandom(16).hex()}.partial"
+        try:
+            descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o400)
+            with open(descriptor, "w+b") as file:
+                if self.is_public:
+                    os.fchmod(descriptor, 0o444)
+                yield file
+                if file.tell() > self.most_bytes:
+                    raise OSError(errno.EFBIG, "it would exceed LISSOM_CACHE_MB")
+            partial.replace(self.path / name)
+        finally:
+            self.remove(partial.name)
+        self._evict(keep=name)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            (self.path / name).unlink()
+
+    def _create(self) -> None:
+        # With `parents=True` the umask would decide who can write to them.
+        for folder in (*reversed(self.path.parents), self.path):
+            if not folder.is_dir():
+                folder.mkdir(0o755 if self.is_public else 0o700, exist_ok=True)
+                if self.is_public:
+                    folder.chmod(0o755)
+        if reason := distrust(self.path):
+            raise PermissionError(errno.EPERM, reason)
+
+    def _evict(self, keep: str) -> None:
+        files = self.files()
+        excess = sum(status.st_size for status in files.values()) - self.most_bytes
+        for name, status in files.items():
+            is_partial = name.endswith(".partial")
+            if time.time() - status.st_mtime > ABANDONED_SECONDS if is_partial else excess > 0 and name != keep:
+                self.remove(name)
+                excess -= status.st_size
+
+
+def find() -> Folder | str:
+    """The user's cache, or why there is none."""
+    if os.name != "posix":
+        return "the cache needs POSIX permissions"
+    if not (place := os.environ.get("LISSOM_CACHE_DIR") or _default_place()):
+        return "there is no home folder, and LISSOM_CACHE_DIR is not set"
+    megabytes = os.environ.get("LISSOM_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
+    if not megabytes.isdecimal():
+        raise InputError(f"LISSOM_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
+    path = Path(os.path.realpath(os.path.expanduser(place)))
+    if reason := distrust(path):
+        warn_once(complaint := f"ignoring the cache in {path}: {reason}")
+        return complaint
+    return Folder(path, int(megabytes) * 10**6)
+
+
+def distrust(path: Path) -> str | None:
+    """Why anyone but this user and root could put code there."""
+    for folder in (path, *path.parents):
+        try:
+            status = folder.lstat()
+        except OSError:
+            # What is missing or shut holds nothing to run. Whatever is opened later is judged again.
+            continue
+        # In a sticky folder, such as /tmp, others can add files but cannot replace ours.
+        if _others_can_write(status, sticky_is_safe=folder != path):
+            return f"other users can write to {folder}"
+    return None
+
+
+@cache
+def warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _others_can_write(status: os.stat_result, sticky_is_safe: bool = False) -> bool:
+    if status.st_uid not in (0, os.geteuid()):
+        return True
+    # The group's bits also bound whatever an access control list grants.
+    return bool(status.st_mode & 0o022) and not (sticky_is_safe and status.st_mode & stat.S_ISVTX)
+
+
+def _default_place() -> str | None:
+    from platformdirs import user_cache_dir
+
+    try:
+        place = user_cache_dir("lissom", appauthor=False)
+    except (RuntimeError, KeyError):
+        return None
+    return place if os.path.isabs(place) else None

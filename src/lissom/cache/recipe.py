@@ -1,0 +1,116 @@
+"""How a model gets its programs: from the cache if they are there, and else from the compiler."""
+
+from __future__ import annotations
+
+import logging
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from lissom.cache import folder, store
+from lissom.cache.build import Build
+from lissom.cache.codec import NotDataError
+from lissom.cache.folder import Folder, warn_once
+from lissom.cache.source import FileSource, Source
+from lissom.codegen.target import Target, host
+from lissom.errors import InputError, LissomError
+from lissom.formats.request import Request
+from lissom.ir.layout import CpuLayout
+from lissom.runtime import forks
+
+log = logging.getLogger("lissom")
+
+Use = bool | Literal["require"]
+
+
+class CacheError(LissomError):
+    """An entry that was required is not there, or one that was ordered cannot be made."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options of `load` that hold for all of a model's programs."""
+
+    layout: CpuLayout
+    fallback: bool
+    sparse: bool
+    cache: Use
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: Source
+    choices: Choices
+    threads: int
+    # Or why there is none.
+    folder: Folder | str
+
+    def build(self, request: Request) -> Build:
+        with forks.delayed():
+            key, found = self._look_up(request)
+            if isinstance(found, Build):
+                log.debug("cache hit for %r", self.source.name)
+                return found
+            if self.choices.cache == "require":
+                raise CacheError(f"cache='require', but there is no entry for {self.source.name}: {found}")
+            if self.choices.cache:
+                log.info("cache miss for %r: %s", self.source.name, found)
+            build = self._compile(request, host())
+            if key and isinstance(self.folder, Folder):
+                try:
+                    store.save(self.folder, self._label(key, host(), is_portable=False), build)
+                except NotDataError as error:
+                    log.info("cannot cache %r: %s", self.source.name, error)
+                except OSError as error:
+                    warn_once(f"cannot write to the cache in {self.folder.path}: {error.strerror}")
+            return build
+
+    def warm(self, request: Request, target: Target) -> tuple[str, Build]:
+        """Make an entry for any machine like the target, and give its file's name."""
+        assert isinstance(self.folder, Folder)
+        try:
+            label = self._label(self._key(request), target, is_portable=True)
+            store.save(self.folder, label, build := self._compile(request, target))
+        except (NotDataError, OSError) as error:
+            raise CacheError(f"cannot write to the cache in {self.folder.path}: {error}") from None
+        return label.file, build
+
+    def _look_up(self, request: Request) -> tuple[str | None, Build | str]:
+        if isinstance(self.folder, str):
+            return None, self.folder
+        try:
+            key = self._key(request)
+        except NotDataError as error:
+            return None, str(error)
+        # Where nothing better could be kept, a program tuned for another machine beats compiling at every start.
+        settles = self.choices.cache == "require" or not os.access(self.folder.path, os.W_OK)
+        return key, store.find(self.folder, key, self.threads, settles)
+
+    def _key(self, request: Request) -> str:
+        if not isinstance(self.source, FileSource):
+            raise NotDataError("only files, bytes and protos are cached")
+        return store.key(self.source.digest, request, self.choices.layout, self.choices.fallback, self.choices.sparse)
+
+    def _label(self, key: str, target: Target, is_portable: bool) -> store.Label:
+        name = store.file_name(key, target, self.threads)
+        return store.Label(name, self.source.name, target, self.threads, is_portable)
+
+    def _compile(self, request: Request, target: Target) -> Build:
+        from lissom.cache import progress
+
+        with progress.showing(self.source.name):
+            from lissom.cache.compiling import compiled
+            from lissom.compiler import Options
+
+            choices = self.choices
+            options = Options(self.threads, request.exact, choices.fallback, choices.sparse, target=target)
+            return compiled(self.source.readable(), request, choices.layout, options)
+
+
+def folder_for(use: Use) -> Folder | str:
+    """The folder to use, or why there is none."""
+    if not isinstance(use, bool) and not (isinstance(use, str) and use == "require"):
+        raise InputError(f"cache must be True, False or 'require', not {use!r}")
+    if not use:
+        return "cache=False"
+    return "LISSOM_DEBUG is set" if os.environ.get("LISSOM_DEBUG") else folder.find()

@@ -1,0 +1,152 @@
+"""`lissom cache`."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from dataclasses import dataclass, field, replace
+
+import click
+
+import lissom
+from lissom.cache import folder, store
+from lissom.cache.build import Build, Needs
+from lissom.cache.folder import Folder
+from lissom.cache.recipe import CacheError, Choices, Recipe
+from lissom.cache.source import hold
+from lissom.cli import options, terminal
+from lissom.cli.inputs import feeds_for, read_arrays
+from lissom.cli.terminal import Report
+from lissom.codegen.target import host, named
+from lissom.formats.request import Request, checked_outputs
+from lissom.model import Model
+from lissom.runtime.cores import MOST_THREADS, thread_count
+
+
+@click.group()
+def cache() -> None:
+    """List, clear or fill the cache of compiled models."""
+
+
+@cache.command("list")
+@options.as_json
+def list_entries(as_json: bool) -> None:
+    """Show the compiled programs, the most recently used first."""
+    place, programs = _folder(), []
+    files = place.files()
+    for name, status in reversed(files.items()):
+        if name.endswith(store.SUFFIX):
+            used = time.strftime("%Y-%m-%d %H:%M", time.localtime(status.st_mtime))
+            programs.append({**_described(place, name), "bytes": status.st_size, "last_used": used})
+    total = sum(status.st_size for status in files.values())
+    report = {"folder": str(place.path), "bytes": total, "most_bytes": place.most_bytes, "programs": programs}
+    (terminal.print_json if as_json else _show)(report)
+
+
+@cache.command()
+def clear() -> None:
+    """Remove everything that Lissom has put in the cache. Running models are not affected."""
+    place = _folder()
+    files = place.files()
+    for name in files:
+        place.remove(name)
+    if left := files.keys() & place.names():
+        raise CacheError(f"cannot remove {len(left)} files from {place.path}")
+    terminal.line(f"Removed {sum(status.st_size for status in files.values()) / 1e6:.1f} MB from {place.path}")
+
+
+@cache.command()
+@options.source
+@click.option("--cpu", "cpus", metavar="NAME,...", help="The processors to compile for; by default, this one.")
+@click.option(
+    "--threads",
+    "counts",
+    type=click.IntRange(1, MOST_THREADS),
+    multiple=True,
+    metavar="N",
+    help="A thread count to tune for; may be repeated. By default this machine's, but at least 2.",
+)
+@options.files
+@options.shapes
+@options.values
+@click.option("--output", "outputs", metavar="NAME", multiple=True, help="A tensor to return, as for load's outputs=.")
+@click.option("--signature", metavar="NAME", help="One of a TFLite file's signatures.")
+@options.layout
+@options.dense
+@options.exact
+@click.option("--no-fallback", is_flag=True, help="As for load's fallback=False.")
+def warm(
+    source: str,
+    cpus: str | None,
+    counts: tuple[int, ...],
+    files: dict[str, str],
+    shapes: dict[str, tuple[int, ...]],
+    values: dict[str, float],
+    outputs: tuple[str, ...],
+    signature: str | None,
+    layout: lissom.CpuLayout,
+    dense: bool,
+    exact: bool,
+    no_fallback: bool,
+) -> None:
+    """Compile a model into a cache that other machines and users can read.
+
+    Give the options that `lissom.load` will get. If the model's structure depends on its inputs, give samples with -i.
+    """
+    targets = [host()] if cpus is None else [named(cpu.strip()) for cpu in cpus.split(",")]
+    place, request = replace(_folder(), is_public=True), Request(shapes, values, exact=exact)
+    request = replace(request, outputs=checked_outputs(outputs or None), signature=signature)
+    held, choices = hold(source, request, place), Choices(layout, not no_fallback, not dense, cache=False)
+    requests = [request]
+    if files:
+        model = Model(trial := _Trial(held, choices, thread_count(None), "this is a trial"), request)
+        with feeds_for(model.inputs, read_arrays(files)) as feeds:
+            model.run(feeds)
+        requests = trial.requests
+    made = []
+    for target, threads in itertools.product(targets, counts or [max(thread_count(None), 2)]):
+        for each in requests:
+            name, build = Recipe(held, choices, threads, place).warm(each, target)
+            made.append(name)
+        terminal.line(f"Compiled for {target.cpu} with threads={threads}, into {place.path}")
+    if isinstance(build.result, Needs):
+        raise CacheError(f"{build.result.complaint}; give a sample with -i, or fix it with --value or --shape")
+    if not set(made) <= set(place.names()):
+        raise CacheError("the entries do not all fit in the cache; raise LISSOM_CACHE_MB")
+
+
+@dataclass(frozen=True)
+class _Trial(Recipe):
+    """Notes what a model asks for as it loads and runs."""
+
+    requests: list[Request] = field(default_factory=list)
+
+    def build(self, request: Request) -> Build:
+        build = super().build(request)
+        self.requests.append(request)
+        return build
+
+
+def _folder() -> Folder:
+    if isinstance(found := folder.find(), str):
+        raise CacheError(found)
+    return found
+
+
+def _described(place: Folder, name: str) -> Report:
+    try:
+        label = store.Label.of(place, name)
+    except store.UNREADABLE:
+        return {"model": None, "cpu": None, "threads": None, "state": "unreadable"}
+    state = "outdated" if not store.is_current(name) else "portable" if label.is_portable else "local"
+    return {"model": label.model, "cpu": label.target.cpu, "threads": label.threads, "state": state}
+
+
+def _show(report: Report) -> None:
+    rows = [
+        [x["model"], x["cpu"], x["threads"], x["state"], f"{x['bytes'] / 1e6:.1f}", x["last_used"]]
+        for x in report["programs"]
+    ]
+    if rows:
+        terminal.table(["Model", "CPU", ">Threads", "State", ">MB", "Last used"], rows)
+    terminal.line(f"{report['bytes'] / 1e6:,.1f} of {report['most_bytes'] / 1e6:,.0f} MB used in {report['folder']}")
