@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import threading
 from collections.abc import Sequence
 from functools import cache
@@ -27,8 +28,19 @@ class Module:
         self._private: dict[str, str] = {}
 
     def export(self, name: str, returns: str, parameters: str, k: Emitter) -> None:
+        """Define a function. If its emitter has a lesser target than the module, it keeps to that one's features."""
         self._declarations.update(k.declarations)
-        self._definitions.append(f"define {returns} @{name}({parameters}) #0 {k.body()}")
+        own = (
+            "" if k.target == self.target else f'"target-cpu"="{k.target.cpu}" "target-features"="{k.target.features}" '
+        )
+        self._definitions.append(f"define {returns} @{name}({parameters}) #0 {own}{k.body()}")
+
+    def hide(self) -> None:
+        """Make the functions exported so far private to the object."""
+        self._definitions = [re.sub("^define (?!internal)", "define internal ", text) for text in self._definitions]
+
+    def define(self, text: str) -> None:
+        self._definitions.append(text)
 
     def private(self, stem: str, returns: str, parameters: str, k: Emitter) -> str:
         """Define a function, unless an equal one is there already, and give its symbol."""

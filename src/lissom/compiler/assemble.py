@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lissom.codegen.module import Module
 from lissom.compiler import lower
@@ -21,6 +21,7 @@ from lissom.graph.printer import as_declared, printable, show_graph
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
+from lissom.ir.types import TensorType
 from lissom.kernels.site import Launch, Site
 from lissom.kernels.view import Buffer, View
 from lissom.passes.nominal import nominal_sizes
@@ -30,10 +31,33 @@ from lissom.runtime.plan import Check, HostStage, NativeStage, Plan, Result, Slo
 
 def compile_graph(graph: Graph, options: Options) -> Plan:
     """Compile a graph, which is spent afterwards: its weights are freed as they are packed."""
+    return _Assembler(_optimised(graph, options), options).assemble(with_code=True)
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A program that more functions can still join. Its plan has no object code."""
+
+    plan: Plan
+    module: Module
+    outputs: dict[str, TensorType]
+    # What the tensors and all threads' scratch need, for each native stage.
+    arena_bytes: tuple[Dim, ...]
+
+
+def assemble_graph(graph: Graph, options: Options) -> Assembly:
+    """As `compile_graph`, but for the last step."""
+    assembler = _Assembler(_optimised(graph, options), options)
+    plan = assembler.assemble(with_code=False)
+    outputs = {name: value.type for name, value in graph.outputs.items()}
+    return Assembly(plan, assembler.module, outputs, tuple(assembler.arena_bytes))
+
+
+def _optimised(graph: Graph, options: Options) -> Graph:
     for _, transform in pipeline(options):
         transform(graph)
     _dump("graph", lambda: show_graph(graph))
-    return _Assembler(graph, options).assemble()
+    return graph
 
 
 class _Assembler:
@@ -50,12 +74,13 @@ class _Assembler:
         self.waiting_guards = list(graph.checks.guards)
         self.stages: list[NativeStage | HostStage] = []
         self.steps: list[Step] = []
+        self.arena_bytes: list[Dim] = []
         # The tables that `run` walks, with an entry for each step.
         self.kernels: list[str] = []
         self.step_words: list[int] = []
         self.argument_words: list[int] = []
 
-    def assemble(self) -> Plan:
+    def assemble(self, with_code: bool) -> Plan:
         graph, module = self.graph, self.module
         for native, nodes in itertools.groupby(graph.nodes, lambda node: lower.is_native(node, module.target)):
             if native:
@@ -76,7 +101,7 @@ class _Assembler:
         _dump("plan", lambda: "\n".join(printable(f"{step.kernel}: {step.detail}") for step in self.steps))
         _dump("llvm", module.__str__)
         _dump("asm", module.assembly)
-        code = module.object_code() if any(isinstance(stage, NativeStage) for stage in self.stages) else b""
+        code = module.object_code() if with_code and self.arena_bytes else b""
         return Plan(
             object_code=code,
             weights=self.weights.gather(),
@@ -122,7 +147,9 @@ class _Assembler:
         layout, first_step = FrameLayout(), len(self.steps)
         offsets, arena_bytes = plan_arena(site.launches, site.nominal)
         layout.compute(Slot.TENSOR_BYTES, arena_bytes)
-        layout.compute(Slot.SCRATCH_BYTES, dims.maximum(0, *{launch.scratch_bytes for launch in site.launches}))
+        scratch_bytes = dims.maximum(0, *{launch.scratch_bytes for launch in site.launches})
+        layout.compute(Slot.SCRATCH_BYTES, scratch_bytes)
+        self.arena_bytes.append(arena_bytes + threads * scratch_bytes)
         layout.compute(Slot.FLOPS, sum(launch.flops for launch in site.launches) if self.batched else 0)
         slots = {view.buffer: layout.new_slot() for view in (*operands.values(), *results.values())}
         for launch in site.launches:

@@ -85,8 +85,14 @@ def add_run(module: Module, kernels: str, steps: str, arguments: str, flush_deno
 
 
 def worker_module(target: Target) -> Module:
-    """Defines `work(board, thread)`, which returns once the pool has been idle for a while."""
-    k = Emitter(target)
+    module = Module(target)
+    add_work(module)
+    return module
+
+
+def add_work(module: Module) -> None:
+    """Define `work(board, thread)`, which returns once the pool has been idle for a while."""
+    k = Emitter(module.target)
     board, thread = Pointer(k, I64, "%board"), Val(k, I64, None, "%thread")
     seat, own_mode, waited = _seat(board, thread), processor.float_mode(k), k.variable(0)
     with k.while_(lambda: (waited.value < PAUSES * IDLE_OFFERS) | (board + Board.BUSY).load_atomic().differs(0)):
@@ -104,9 +110,7 @@ def worker_module(target: Target) -> Module:
             waited.value = 0
     processor.set_float_mode(k, own_mode)
     k.leave()
-    module = Module(target)
     module.export("work", "void", "ptr %board, i64 %thread", k)
-    return module
 
 
 def _work_off(

@@ -1,0 +1,66 @@
+"""`lissom compile`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+import lissom
+from lissom.cli import options, terminal
+from lissom.codegen.target import host, named
+from lissom.compiler import Options
+from lissom.export import export
+from lissom.formats.request import Request
+from lissom.runtime.cores import MOST_THREADS
+
+
+@click.command()
+@options.source
+@click.option(
+    "-o",
+    "--output",
+    "path",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="An object (model.o), or a shared library (libnet.so) to link with cc. The header goes beside it.",
+)
+@click.option("--name", metavar="NAME", help="The prefix of every C name; by default, from the output's name.")
+@click.option("--target", "triple", metavar="TRIPLE", help="Compile for another system, as in aarch64-linux-gnu.")
+@click.option(
+    "--cpu",
+    metavar="NAME",
+    help="LLVM's name for a CPU, as in x86-64-v3; by default this one, or with --target the baseline.",
+)
+@options.shapes
+@options.values
+@click.option(
+    "--threads",
+    type=click.IntRange(1, MOST_THREADS),
+    default=1,
+    metavar="N",
+    help="The most threads that a run may use; by default, 1.",
+)
+@options.layout
+@options.dense
+@options.exact
+def compile(
+    source: str,
+    path: Path,
+    name: str | None,
+    triple: str | None,
+    cpu: str | None,
+    shapes: dict[str, tuple[int, ...]],
+    values: dict[str, float],
+    threads: int,
+    layout: lissom.CpuLayout,
+    dense: bool,
+    exact: bool,
+) -> None:
+    """Write a model as an object file or a shared library, with a C header."""
+    target = host() if cpu is None and triple is None else named(cpu, triple)
+    settings = Options(threads=threads, exact=exact, sparse=not dense, target=target)
+    exported = export(source, path, name, Request(shapes, values, exact=exact), layout, settings)
+    sizes = f"{exported.code_bytes:,} bytes of code and {exported.weight_bytes:,} of weights"
+    terminal.line(f"Wrote {path} and {path.with_suffix('.h')} for {target.cpu}: {sizes}")

@@ -1,0 +1,75 @@
+"""Naming an export, linking it, and putting its files in place."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+from lissom.errors import InputError, UnsupportedError
+from lissom.export.library import Export
+
+OBJECTS, LIBRARIES = (".o", ".obj"), (".so", ".dylib")
+# With these, a name such as pthread_create or sem_init would stand in for the C library's.
+TAKEN_PREFIXES = ("aio", "cnd", "mtx", "pthread", "sem", "thrd", "timer", "tss")
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix not in OBJECTS + LIBRARIES:
+        raise InputError(f"the output must end in one of {', '.join(OBJECTS + LIBRARIES)}, which {path} does not")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    for file in (path, path.with_suffix(".h")):
+        if file.is_dir():
+            raise InputError(f"cannot write {file}: it is a folder")
+
+
+def prefix_for(path: Path, name: str | None) -> str:
+    """The start of every C name. By default, that of net.o and of libnet.so is net."""
+    if name is None:
+        stem = path.stem.removeprefix("lib") if path.suffix in LIBRARIES else path.stem
+        words = "_".join(re.findall("[A-Za-z0-9]+", stem))
+        return words if _is_prefix(words) else f"model_{words}".rstrip("_")
+    if not _is_prefix(name):
+        raise InputError(
+            f"the name must be a C identifier that starts with a letter and is not libc's, unlike {name!r}"
+        )
+    return name
+
+
+def write(exported: Export, path: Path) -> None:
+    """A failure leaves earlier files as they were, and a library that some process has loaded is not changed."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".lissom-", dir=path.absolute().parent) as folder:
+            product, header = Path(folder, "model.o"), Path(folder, "model.h")
+            with product.open("wb") as file:
+                exported.write_object(file)
+            if path.suffix in LIBRARIES:
+                product = _linked(product, Path(folder, path.name))
+            header.write_text(exported.header, "ascii")
+            product.replace(path)
+            header.replace(path.with_suffix(".h"))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _is_prefix(name: str) -> bool:
+    return bool(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name)) and name not in TAKEN_PREFIXES
+
+
+def _linked(object_file: Path, library: Path) -> Path:
+    compiler = os.environ.get("CC") or "cc"
+    remedy = "set CC to a C compiler for the target, or write a .o file, which needs none"
+    # Without this, macOS would look for the library in the folder where it was made.
+    flags = ["-install_name", f"@rpath/{library.name}"] if library.suffix == ".dylib" else []
+    try:
+        command = [*shlex.split(compiler), "-shared", *flags, "-o", str(library), str(object_file)]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    except (OSError, ValueError) as error:
+        raise UnsupportedError(f"cannot run {compiler} ({error}); {remedy}") from None
+    if result.returncode:
+        raise UnsupportedError(f"{compiler} could not link {library.name}; {remedy}\n{result.stderr.strip()}")
+    return library

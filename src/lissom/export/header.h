@@ -1,0 +1,264 @@
+/* A model compiled by Lissom for @target@.
+ * This header belongs to the object or library that was written with it, and to no other.
+ *
+ *     net_context *model;
+ *     int status = net_create(&model);
+ *     // Only if sizes are open: net_set_shape for each such input, and then net_allocate.
+ *     if (!status) status = net_bind_input(model, 0, x, sizeof x);
+ *     if (!status) status = net_bind_output(model, 0, y, sizeof y);
+ *     if (!status) status = net_run(model);
+ *     if (status) puts(net_error(model));
+ *     net_destroy(model);
+ *
+ * A context serves one caller at a time. Any number of contexts may run at once, and they share the weights.
+ * Names that end in an underscore are not for callers.
+ */
+#ifndef NET_LISSOM_H_
+#define NET_LISSOM_H_
+
+#include <stddef.h>
+#include <stdint.h>
+@if hwcaps
+#include <sys/auxv.h>
+@end
+
+/* Sizes in bytes are defined where no open size affects them. A quantised tensor has a scale and a zero point:
+ * real = (stored - zero point) * scale. */
+@constants@
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Every function that returns an int returns one of these. */
+enum net_status {
+    NET_OK = @OK@,
+    NET_UNSUPPORTED_CPU = @UNSUPPORTED_CPU@, /* This CPU lacks instructions that the model was compiled to use. */
+    NET_BAD_ARGUMENT = @BAD_ARGUMENT@,    /* No such input or output, or a count of threads out of range. */
+    NET_BAD_SHAPE = @BAD_SHAPE@,       /* The inputs' shapes are not set, or do not fit the model or each other. */
+    NET_BAD_BUFFER = @BAD_BUFFER@,      /* An input, an output or the arena is not bound, or is too small. */
+    NET_BAD_DATA = @BAD_DATA@,        /* An input holds what the model cannot take, such as an index out of range. */
+    NET_NO_RESOURCES = @NO_RESOURCES@     /* The system refused memory or a thread. */
+};
+
+/* The numbers are ONNX's. A bool is one byte. */
+enum net_dtype {
+@dtypes@
+};
+
+/* An input or output. Its elements lie in row-major order, without gaps. */
+typedef struct net_tensor {
+    const char *name;     /* UTF-8 */
+    const int64_t *shape; /* An open size starts as -1. An output's follow the inputs' in net_prepare. */
+    size_t bytes;         /* Right once net_prepare has succeeded. */
+    int32_t dtype;
+    int32_t rank;
+} net_tensor;
+
+/* All that changes, the model's state included. It must not be copied or moved after net_init. */
+typedef struct net_context {
+    const char *error_;
+    void *arena_;
+    struct net_pool_ *pool_;
+    void (*signal_)(struct net_context *, int);
+    int (*yield_)(void);
+    int64_t threads_;
+    int64_t words_[@words@];
+} net_context;
+
+/* Starts a context in the caller's memory, and checks the CPU. If no size is open, it also calls net_prepare. */
+@if not hwcaps
+int net_init(net_context *context);
+@end
+@if hwcaps
+int net_init_with(net_context *context, unsigned long hwcap, unsigned long hwcap2);
+static inline int net_init(net_context *context) {
+    return net_init_with(context, getauxval(AT_HWCAP), getauxval(AT_HWCAP2));
+}
+@end
+
+/* What went wrong in the context's latest call that failed. The text lasts until the next one that fails. */
+const char *net_error(const net_context *context);
+
+/* These point into the context, and are NULL if there is no such input or output. */
+const net_tensor *net_input(const net_context *context, int index);
+const net_tensor *net_output(const net_context *context, int index);
+
+/* Gives an input's whole shape, for this run and later ones. Sizes that are not open must be as they are. */
+int net_set_shape(net_context *context, int input, const int64_t *shape, int rank);
+
+/* Checks the inputs' shapes against the model, and works out the sizes of the outputs and the arena. */
+int net_prepare(net_context *context);
+
+/* The working memory that a run needs, or 0 until net_prepare has accepted the shapes. It keeps nothing between
+ * runs, so contexts that never run at once may share it. */
+size_t net_arena_bytes(const net_context *context);
+
+/* These lend memory for all later runs. Buffers must be aligned for their elements, and are fastest aligned to 64
+ * bytes. Neither an output nor the arena may overlap any other buffer. The sizes are checked by net_run. */
+int net_bind_input(net_context *context, int index, const void *data, size_t bytes);
+int net_bind_output(net_context *context, int index, void *data, size_t bytes);
+int net_bind_arena(net_context *context, void *data, size_t bytes);
+
+/* Computes the outputs; it never allocates. After a failure they hold anything, and the state is as before. */
+int net_run(net_context *context);
+
+/* Puts a stateful model's state back as it began. */
+void net_reset(net_context *context);
+@if threads
+
+/* A worker's loop, for net_set_threads. It returns once the context has been idle for some milliseconds. */
+void net_work(net_context *context, int thread);
+@end
+
+#ifdef __cplusplus
+}
+#endif
+
+/* All that needs the C library follows. Define NET_NO_HELPERS to leave it out. */
+#ifndef NET_NO_HELPERS
+
+#include <stdlib.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+@if threads
+#include <pthread.h>
+#include <sched.h>
+@end
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+static inline int net_fail_(net_context *context, int status, const char *error) {
+    context->error_ = error;
+    return status;
+}
+
+/* Calls net_prepare, and binds an arena from malloc. Call it again after a change of shapes. It keeps its arena if
+ * that is large enough. */
+static inline int net_allocate(net_context *context) {
+    const size_t huge_page = (size_t)2 << 20;
+    int status = net_prepare(context);
+    size_t bytes = net_arena_bytes(context), boundary = bytes < huge_page / 4 ? 64 : huge_page;
+    /* The block starts with the arena's size and its offset. */
+    size_t *block = (size_t *)context->arena_;
+    if (status) return status;
+    if (!block || block[0] < bytes) {
+        bytes += (0 - bytes) % boundary;
+        block = (size_t *)malloc(bytes + boundary + 2 * sizeof *block);
+        if (!block) return net_fail_(context, NET_NO_RESOURCES, "there is no memory for the arena");
+        free(context->arena_);
+        context->arena_ = block;
+        block[0] = bytes;
+        block[1] = 2 * sizeof *block + (0 - (uintptr_t)(block + 2)) % boundary;
+#if defined(__linux__) && defined(MADV_HUGEPAGE)
+        if (boundary == huge_page) madvise((char *)block + block[1], bytes, MADV_HUGEPAGE);
+#endif
+    }
+    return net_bind_arena(context, (char *)block + block[1], block[0]);
+}
+
+@if threads
+struct net_pool_ {
+    pthread_mutex_t lock;
+    pthread_cond_t alarm;
+    pthread_t workers[NET_MAX_THREADS];
+    int started, seated, busy, closed;
+};
+
+static inline void net_signal_(net_context *context, int busy) {
+    struct net_pool_ *pool = context->pool_;
+    pthread_mutex_lock(&pool->lock);
+    pool->busy = busy;
+    if (busy) pthread_cond_broadcast(&pool->alarm);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static inline void *net_serve_(void *argument) {
+    net_context *context = (net_context *)argument;
+    struct net_pool_ *pool = context->pool_;
+    int thread;
+    pthread_mutex_lock(&pool->lock);
+    thread = ++pool->seated;
+    while (!pool->closed) {
+        if (!pool->busy) pthread_cond_wait(&pool->alarm, &pool->lock);
+        if (pool->closed) break;
+        pthread_mutex_unlock(&pool->lock);
+        net_work(context, thread);
+        pthread_mutex_lock(&pool->lock);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+static inline void net_close_pool_(net_context *context) {
+    struct net_pool_ *pool = context->pool_;
+    if (!pool) return;
+    pthread_mutex_lock(&pool->lock);
+    pool->closed = 1;
+    pthread_cond_broadcast(&pool->alarm);
+    pthread_mutex_unlock(&pool->lock);
+    while (pool->started) pthread_join(pool->workers[--pool->started], NULL);
+    pthread_cond_destroy(&pool->alarm);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+    context->pool_ = NULL;
+    context->threads_ = 1;
+}
+
+static inline int net_open_pool_(net_context *context, int threads) {
+    struct net_pool_ *pool = (struct net_pool_ *)calloc(1, sizeof *pool);
+    if (!pool) return 0;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->alarm, NULL);
+    context->pool_ = pool;
+    context->signal_ = net_signal_;
+    context->yield_ = sched_yield;
+    context->threads_ = threads;
+    while (pool->started < threads - 1 && !pthread_create(&pool->workers[pool->started], NULL, net_serve_, context))
+        pool->started++;
+    return pool->started == threads - 1;
+}
+
+@end
+/* Runs on this many threads from now on, the caller's included: from 1, as a context starts, to NET_MAX_THREADS.
+ * The count never changes a result. 1 ends the workers, which must happen before the context's memory goes. */
+static inline int net_set_threads(net_context *context, int threads) {
+    if (threads < 1 || threads > NET_MAX_THREADS)
+        return net_fail_(context, NET_BAD_ARGUMENT, "the threads must number from 1 to what --threads gave");
+@if threads
+    net_close_pool_(context);
+    if (threads > 1 && !net_open_pool_(context, threads)) {
+        net_close_pool_(context);
+        return net_fail_(context, NET_NO_RESOURCES, "the system grants no more threads");
+    }
+@end
+    return NET_OK;
+}
+
+/* Makes a context with malloc and starts it. If no size is open, it also calls net_allocate. Even after a failure,
+ * the context is fit for net_error and must go to net_destroy. */
+static inline int net_create(net_context **context) {
+    int status;
+    *context = (net_context *)malloc(sizeof **context);
+    if (!*context) return NET_NO_RESOURCES;
+    status = net_init(*context);
+    return status || !net_arena_bytes(*context) ? status : net_allocate(*context);
+}
+
+/* Ends a context from net_create, with its threads and the arena from net_allocate. NULL is allowed. */
+static inline void net_destroy(net_context *context) {
+    if (!context) return;
+    net_set_threads(context, 1);
+    free(context->arena_);
+    free(context);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+#endif

@@ -1,0 +1,59 @@
+"""Filling in header.h, which is written for a model named net."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from importlib import resources
+
+import numpy as np
+
+from lissom.codegen import Target
+from lissom.export.context import Context, Status, Word
+from lissom.export.cpu_check import needs_hwcaps
+from lissom.export.tensors import DTYPES, Scales
+from lissom.graph.printer import as_declared
+
+
+def header(context: Context, prefix: str, target: Target, scales: Scales, symbols: Mapping[str, str | None]) -> str:
+    macro = prefix.upper()
+    text = resources.files(__package__).joinpath("header.h").read_text("ascii")
+    # Lines between `@if word` and `@end` are kept if the word holds. These do not nest.
+    holds = {"hwcaps": needs_hwcaps(target), "threads": context.threads > 1}
+    holds |= {f"not {word}": not truth for word, truth in holds.items()}
+    text = re.sub(r"(?ms)^@if ([a-z ]+)\n(.*?)^@end\n", lambda part: part[2] * holds[part[1]], text)
+    text = re.sub(r"\b(net|NET)_", lambda start: f"{prefix if start[1] == 'net' else macro}_", text)
+    fields = {
+        "target": f"{target.cpu} ({target.triple})",
+        "constants": "\n".join(_constants(context, macro, scales, symbols)),
+        "dtypes": ",\n".join(f"    {macro}_{name.upper()} = {number}" for name, number in DTYPES.items()),
+        "words": context.words - Word.USABLE,
+        **{status.name: status.value for status in Status},
+    }
+    return re.sub(r"@(\w+)@", lambda field: str(fields[field[1]]), text)
+
+
+def _constants(context: Context, macro: str, scales: Scales, symbols: Mapping[str, str | None]) -> Iterator[str]:
+    def define(name: str, value: object) -> str:
+        return f"#define {macro}_{name} {value}"
+
+    yield define("INPUT_COUNT", len(context.inputs))
+    yield define("OUTPUT_COUNT", len(context.outputs))
+    yield define("MAX_THREADS", context.threads)
+    yield define("STATE_BYTES", sum(array.nbytes for array in context.plan.state.values()))
+    if isinstance(context.arena_bytes, int):
+        yield define("ARENA_BYTES", context.arena_bytes)
+    for port in context.ports:
+        stem, shape = f"{port.role.upper()}_{port.index}", as_declared(str(list(port.type.shape)), symbols)
+        yield f'\n/* {port.role.title()} {port.index}, "{_escaped(port.name)}": {port.type.dtype}{_escaped(shape)} */'
+        if isinstance(port.type.nbytes, int):
+            yield define(f"{stem}_BYTES", port.type.nbytes)
+        if scale := scales.get((port.role, port.name)):
+            yield define(f"{stem}_SCALE", f"{np.float32(scale.scale):.8e}f")
+            yield define(f"{stem}_ZERO_POINT", f"({scale.zero_point})")
+
+
+def _escaped(text: str) -> str:
+    """Text from the model, in ASCII that cannot end or open a comment, continue a line or form a trigraph."""
+    unsafe = r"""[^ -~]|[\\"]|(?<=\?)\?|(?<=/)\*|(?<=\*)/"""
+    return re.sub(unsafe, lambda c: "".join(f"\\{byte:03o}" for byte in c[0].encode(errors="surrogatepass")), text)

@@ -1,0 +1,90 @@
+"""From a graph to the contents of an object file and its header."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from lissom.codegen.module import Module
+from lissom.codegen.target import CACHE_LINE
+from lissom.compiler import Options
+from lissom.compiler.assemble import assemble_graph
+from lissom.errors import UnsupportedError
+from lissom.export import cpu_check, running, setting_up
+from lissom.export.context import Context, packed
+from lissom.export.header import header
+from lissom.export.tensors import Scales, refuse_host_steps
+from lissom.export.writer import Writer
+from lissom.graph import Graph
+from lissom.ir.dtypes import U8, Array
+from lissom.runtime import scheduler
+
+# Code reaches its data by offsets of 32 bits, and other data may lie between them.
+MOST_WEIGHT_BYTES = (1 << 31) - (1 << 26)
+
+
+@dataclass(frozen=True)
+class Export:
+    header: str
+    context: Context
+    # The object file is `before`, then `weight_bytes` that hold the constants at their offsets, and then `after`.
+    before: bytes
+    constants: Mapping[int, Array]
+    weight_bytes: int
+    after: bytes
+
+    @property
+    def code_bytes(self) -> int:
+        """All of the object file but the weights."""
+        return len(self.before) + len(self.after)
+
+    def write_object(self, file: BinaryIO) -> None:
+        file.write(self.before)
+        written = 0
+        for offset, array in self.constants.items():
+            file.write(bytes(offset - written))
+            file.write(np.ascontiguousarray(array).reshape(-1).view(U8).data)
+            written = offset + array.nbytes
+        file.write(bytes(self.weight_bytes - written) + self.after)
+
+
+def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export:
+    """The graph is spent afterwards."""
+    assembly = assemble_graph(graph, options)
+    plan, module = assembly.plan, assembly.module
+    refuse_host_steps(plan)
+    context, writer = Context(assembly, options.threads), Writer(module, prefix)
+    arrays: dict[str | int | None, Array] = {None: plan.weights}
+    arrays.update((*plan.state.items(), *plan.constants.items()))
+    offsets, weight_bytes = packed(arrays)
+    if weight_bytes > MOST_WEIGHT_BYTES:
+        raise UnsupportedError(f"an object holds at most {MOST_WEIGHT_BYTES} bytes of weights, not {weight_bytes}")
+
+    if options.threads > 1:
+        scheduler.add_work(module)
+    cpu_check.add_instructions(module)
+    writer.add_complain(context)
+    module.hide()
+    setting_up.add_functions(writer, context)
+    running.add_functions(writer, context, offsets)
+    writer.add_texts()
+    weight_bytes = max(weight_bytes, CACHE_LINE)
+    before, after = _around_weights(module, weight_bytes)
+    constants = {offsets[key]: array for key, array in arrays.items() if array.size}
+    text = header(context, prefix, options.target, scales, graph.symbols)
+    return Export(text, context, before, constants, weight_bytes, after)
+
+
+def _around_weights(module: Module, nbytes: int) -> tuple[bytes, bytes]:
+    """Weights would be slow to pass to LLVM as text, so it only leaves room: zeros, behind a mark to find them by."""
+    mark = hashlib.sha256(str(module).encode()).digest()
+    marked, zeros = f"[{len(mark)} x i8]", f"[{nbytes - len(mark)} x i8]"
+    contents = f"{marked} [{', '.join(f'i8 {byte}' for byte in mark)}], {zeros} zeroinitializer"
+    module.define(f"@weights = internal constant <{{{marked}, {zeros}}}> <{{{contents}}}>, align {CACHE_LINE}")
+    code = module.object_code()
+    start = code.index(mark)
+    return code[:start], code[start + nbytes :]

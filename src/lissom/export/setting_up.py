@@ -1,0 +1,139 @@
+"""The functions of the C interface that come before a run: they start a context, and take sizes and buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lissom.codegen import Pointer, Val
+from lissom.export import cpu_check
+from lissom.export.context import OPEN, Context, Field, Status, Word
+from lissom.export.tensors import DTYPES, Port
+from lissom.export.writer import Function, Writer, about
+from lissom.ir import dims
+from lissom.ir.dtypes import I32, I64, U8
+from lissom.ir.guards import Relation
+from lissom.runtime.plan import OVERFLOW, Check, Slot
+
+TOO_LARGE = "these shapes need more memory than 64 bits can count"
+
+
+def add_functions(writer: Writer, layout: Context) -> None:
+    _add_init(writer, layout)
+    _add_set_shape(writer, layout)
+    _add_prepare(writer, layout)
+    for role, ports in (("input", layout.inputs), ("output", layout.outputs)):
+        with writer.function(role, "ptr", "i32 %index") as k:
+            index = k.integer("%index")
+            record = _record(k, layout, ports, index).unless(
+                (index < 0) | (index >= len(ports)), Pointer(k, I64, "null")
+            )
+            k.give_address(record)
+        with writer.function(f"bind_{role}", "i32", "i32 %index", "ptr %data", "i64 %bytes") as k:
+            record = _checked_record(k, layout, role, ports)
+            _bind(k, record + Field.DATA, record + Field.CAPACITY)
+    with writer.function("bind_arena", "i32", "ptr %data", "i64 %bytes") as k:
+        _bind(k, k.context + Word.ARENA, k.context + Word.ARENA_CAPACITY)
+    with writer.function("arena_bytes", "i64") as k:
+        k.leave(k.context[layout.arena_need] * k.context[Word.PREPARED])
+    with writer.function("error", "ptr") as k:
+        with k.when(k.number_of(k.context).differs(0)):
+            k.give_address((k.context + Word.ERROR).follow(U8))
+        k.give_address(k.text("there is no memory for a context"))
+
+
+def _add_init(writer: Writer, layout: Context) -> None:
+    target = writer.module.target
+    name, *parameters = ("init_with", "i64 %hwcap", "i64 %hwcap2") if cpu_check.needs_hwcaps(target) else ("init",)
+    with writer.function(name, "i32", *parameters) as k:
+        for word in k.loop(layout.words):
+            k.context[word] = 0
+        (k.context + Word.ERROR).point_to(k.text(""))
+        (k.context + Word.WEIGHTS).point_to(Pointer(k, U8, "@weights"))
+        k.context[Word.THREADS] = 1
+        for port in layout.ports:
+            record, shape, kind = k.context + layout.records[port], k.context + layout.shapes[port], port.type
+            (record + Field.NAME).point_to(k.text(port.name))
+            (record + Field.SHAPE).point_to(shape)
+            record[Field.DTYPE_AND_RANK] = DTYPES[kind.dtype.name] | kind.rank << 32
+            for axis, dim in enumerate(2 * kind.shape):
+                shape[axis] = dim if isinstance(dim, int) else OPEN
+        k.call(f"@{writer.prefix}_reset", "void", k.context)
+        cpu_check.check(k, target)
+        k.context[Word.USABLE] = 1
+        k.give(prepare(k) if layout.is_fixed else Status.OK)
+
+
+def _add_set_shape(writer: Writer, layout: Context) -> None:
+    with writer.function("set_shape", "i32", "i32 %index", "ptr %shape", "i32 %rank") as k:
+        record = _checked_record(k, layout, "input", layout.inputs)
+        given, rank, declared_rank = Pointer(k, I64, "%shape"), k.integer("%rank"), record[Field.DTYPE_AND_RANK] >> 32
+
+        def complaint(table: str, text: str) -> Pointer:
+            return k.one_of(table, [about(port, text) for port in layout.inputs], k.integer("%index"))
+
+        wrong_rank = complaint("wrong_rank", "the rank must be {}, not {}")
+        k.fail_if(rank.differs(declared_rank), Status.BAD_SHAPE, wrong_rank, declared_rank, rank)
+        shape = (record + Field.SHAPE).follow(I64)
+        for axis in k.loop(rank):
+            size, declared = given[axis], shape[rank + axis]
+            misfits = (size < 0) | (declared.differs(OPEN) & size.differs(declared))
+            k.fail_if(misfits, Status.BAD_SHAPE, complaint("wrong_size", "axis {} cannot have size {}"), axis, size)
+        for axis in k.loop(rank):
+            with k.when(shape[axis].differs(given[axis])):
+                shape[axis], k.context[Word.PREPARED] = given[axis], 0
+        k.give(Status.OK)
+
+
+def _add_prepare(writer: Writer, layout: Context) -> None:
+    with writer.function("prepare", "i32") as k:
+        context, frame, stage = k.context, k.context + layout.frame, layout.stage
+        with k.when(context[Word.USABLE].equals(0)):
+            k.give(Status.UNSUPPORTED_CPU)
+        with k.when(context[Word.PREPARED].differs(0)):
+            k.give(Status.OK)
+        for port in layout.inputs:
+            for axis, dim in enumerate(port.type.shape):
+                if symbol := dims.symbol_name(dim):
+                    size = context[layout.shapes[port] + axis]
+                    k.fail_if(size < 0, Status.BAD_SHAPE, about(port, "the shape has not been set"))
+                    if symbol in layout.symbol_words:
+                        context[layout.symbol_words[symbol]] = size
+                    if stage and symbol in stage.symbol_slots:
+                        frame[stage.symbol_slots[symbol]] = size
+        if stage:
+            failed = Val(k, I64, None, k.call(f"@{stage.prepare}", "i64", frame))
+            k.fail_if(failed.equals(OVERFLOW), Status.BAD_SHAPE, TOO_LARGE)
+            complaint = k.one_of("guards", ["", *map(_complaint, stage.checks)], failed)
+            k.fail_if(failed.differs(0), Status.BAD_SHAPE, complaint, frame[Slot.LEFT], frame[Slot.RIGHT])
+        k.fail_if(Val(k, I64, None, k.call("@measure", "i64", context)).differs(0), Status.BAD_SHAPE, TOO_LARGE)
+        context[Word.PREPARED] = 1
+        k.give(Status.OK)
+
+
+def prepare(k: Function) -> Val:
+    return Val(k, I32, None, k.call(f"@{k.writer.prefix}_prepare", "i32", k.context))
+
+
+def _complaint(check: Check) -> str:
+    """Where `load` would compile again, there is no compiler."""
+    remedy = {
+        Relation.BROADCASTS: "; if one is 1, export the model with that size fixed",
+        Relation.ASSUMED: "; export the model with these shapes fixed",
+    }
+    return about(check.origin, check.complaint + remedy.get(check.relation, ""))
+
+
+def _record(k: Function, layout: Context, ports: Sequence[Port], index: Val) -> Pointer:
+    return k.context + (index * len(Field) + (layout.records[ports[0]] if ports else 0))
+
+
+def _checked_record(k: Function, layout: Context, role: str, ports: Sequence[Port]) -> Pointer:
+    index, complaint = k.integer("%index"), about("", f"there is no {role} {{}}: the model has {{}}")
+    k.fail_if((index < 0) | (index >= len(ports)), Status.BAD_ARGUMENT, complaint, index, len(ports))
+    return _record(k, layout, ports, index)
+
+
+def _bind(k: Function, data: Pointer, capacity: Pointer) -> None:
+    data.point_to(Pointer(k, U8, "%data"))
+    capacity[0] = k.select(data[0].equals(0), 0, Val(k, I64, None, "%bytes"))
+    k.give(Status.OK)

@@ -1,0 +1,121 @@
+"""The inputs and outputs of an exported model, and the models that have no place in C."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lissom import ops
+from lissom.errors import UnsupportedError
+from lissom.formats.request import Request
+from lissom.graph import Graph, Node, Value
+from lissom.graph.structure import Unpinned
+from lissom.ir.types import TensorType
+from lissom.passes.layout import CpuLayout
+from lissom.runtime.plan import Plan
+from lissom.sources import blaming, graph_of
+
+# ONNX's numbers for them.
+DTYPES = {
+    "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9, "float16": 10,
+    "float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16,
+}  # fmt: skip
+# These pass on the stored numbers of their first operand, and so what the numbers stand for.
+_KEEPING_SCALE = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat, ops.Gather, ops.Pad, ops.Pool)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """real = (stored - zero_point) * scale"""
+
+    scale: float
+    zero_point: int
+
+
+# By role, which is "input" or "output", and name.
+Scales = Mapping[tuple[str, str], Scale]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output that the caller sees."""
+
+    role: str
+    index: int
+    name: str
+    type: TensorType
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.name!r}"
+
+
+def read(source: Any, request: Request, layout: CpuLayout) -> tuple[Graph, Scales]:
+    try:
+        with blaming(source, request):
+            graph = graph_of(source, request, layout)
+    except Unpinned as unpinned:
+        raise UnsupportedError(f"{unpinned}; to export it, give that with --shape or --value") from None
+    has_integers = any(x.dtype.kind in "iu" for x in (*graph.inputs.values(), *graph.outputs.values()))
+    # An exact reading may spell quantised operators in integer arithmetic, where no scale is left to see.
+    plain = graph_of(source, replace(request, exact=False), layout) if request.exact and has_integers else graph
+    return graph, _scales(plain)
+
+
+def ports(role: str, types: Mapping[str, TensorType], plan: Plan) -> list[Port]:
+    names = [name for name in types if name not in plan.state]
+    found = [Port(role, index, name, types[name]) for index, name in enumerate(names)]
+    for port in found:
+        if type(port.type) is not TensorType or port.type.dtype.name not in DTYPES:
+            raise UnsupportedError(
+                f"{port} is {port.type}, but the C interface has only tensors of {', '.join(DTYPES)}"
+            )
+    return found
+
+
+def refuse_host_steps(plan: Plan) -> None:
+    steps = Counter(
+        " ".join(filter(None, (step.kernel.removeprefix("host "), step.detail, step.nodes and f"in {step.nodes[0]}")))
+        for step in plan.steps
+        if not step.native
+    )
+    if steps:
+        listed = "".join(f"\n  {step}{f' x{count}' * (count > 1)}" for step, count in steps.items())
+        raise UnsupportedError(f"the model cannot be exported, since on this CPU these steps need Python:{listed}")
+
+
+def _scales(graph: Graph) -> Scales:
+    ends = {("input", name): _dequantizers(x) for name, x in graph.inputs.items()}
+    ends |= {("output", name): _quantizers(x) for name, x in graph.outputs.items()}
+    scales = {}
+    for key, nodes in ends.items():
+        found = set(map(_scale_of, nodes))
+        if len(found) == 1 and (scale := found.pop()):
+            scales[key] = scale
+    return scales
+
+
+def _dequantizers(x: Value) -> Iterator[Node]:
+    for user in x.uses:
+        if user and user.inputs[0] is x:
+            if isinstance(user.op, ops.Dequantize):
+                yield user
+            elif isinstance(user.op, _KEEPING_SCALE):
+                yield from _dequantizers(user.outputs[0])
+
+
+def _quantizers(x: Value) -> Iterator[Node]:
+    while isinstance(x.op, _KEEPING_SCALE):
+        x = x.operands[0]
+    if x.producer and isinstance(x.op, ops.Quantize):
+        yield x.producer
+
+
+def _scale_of(node: Node) -> Scale | None:
+    """Of a Quantize or Dequantize that has one constant scale for the whole tensor."""
+    scale, zero = (x.scalar for x in node.inputs[1:])
+    is_real = node.inputs[1].dtype.kind not in "iu"
+    if scale is None or zero is None or not is_real or not 0 < scale < float("inf"):
+        return None
+    return Scale(float(scale), int(zero))
