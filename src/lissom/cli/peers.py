@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -51,8 +52,11 @@ class Peer:
             run = self.adapter(path, sample, threads)
             run(sample)
         except Exception as error:  # Peers share no base class for their errors.
-            raise PeerError(f"{self.name} cannot run this model: {' '.join(str(error).split())}") from error
+            raise self.refusal(error) from error
         return run
+
+    def refusal(self, error: Exception) -> PeerError:
+        return PeerError(f"{self.name} cannot run this model: {' '.join(str(error).split())}")
 
 
 def format_of(path: Path) -> str:
@@ -65,7 +69,17 @@ def reference_for(path: Path) -> Peer:
     return PEERS["litert" if format_of(path) == "TFLite" else "onnxruntime"]
 
 
-def _onnxruntime(path: Path, sample: Tensors, threads: int) -> Runner:
+def first_call(path: Path, feeds: Tensors) -> Tensors:
+    """What the format's own engine gives on a model's first call, with integer sums that do not saturate."""
+    peer = reference_for(path)
+    adapter = partial(_onnxruntime, saturate=False) if peer.adapter is _onnxruntime else peer.adapter
+    try:
+        return adapter(path, feeds, 1)(feeds)
+    except Exception as error:
+        raise peer.refusal(error) from error
+
+
+def _onnxruntime(path: Path, sample: Tensors, threads: int, saturate: bool = True) -> Runner:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -73,6 +87,8 @@ def _onnxruntime(path: Path, sample: Tensors, threads: int) -> Runner:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors arrive as exceptions anyway.
+    if not saturate:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
