@@ -75,6 +75,9 @@ class ContainerType(TensorType):
     shape: Shape = ()
     content: Outline | TensorType = field(kw_only=True)
 
+    def with_shape(self, shape: Sequence[Dim]) -> TensorType:
+        return super().with_shape(shape) if shape else self
+
     def __str__(self) -> str:
         return f"{type(self).__name__.removesuffix('Type').lower()}({self.content})"
 
