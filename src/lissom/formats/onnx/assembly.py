@@ -22,7 +22,7 @@ def assemble(document: Document, graph: Graph, inputs: Sequence[str], outputs: S
     for wanted, value in zip(outputs, graph.outputs.values(), strict=True):
         name = out.name(value)
         if name != wanted:
-            renames[name if name in produced and name not in renames else out.emit("Identity", value)] = wanted
+            renames[name if name in produced and name not in renames else out.emit("Identity", name)] = wanted
     nodes = _needed(out.nodes, renames)
     alive = {name for node in nodes for name in node.output}
     for value, name in reversed(out.names.items()):

@@ -74,9 +74,12 @@ class Document:
         """Equal small arrays share a name, as do views of the same memory."""
         content = array.tobytes() if array.size <= 16 else (array.ctypes.data, array.strides)
         if (key := (array.dtype, array.shape, content)) not in self._shared:
-            self._shared[key] = name = self.fresh(stem or "constant")
-            self.constants[name] = array
+            self._shared[key] = self.unshared(array, stem or "constant")
         return self._shared[key]
+
+    def unshared(self, array: Array, stem: str) -> str:
+        self.constants[name := self.fresh(stem)] = array
+        return name
 
 
 class Emitter:

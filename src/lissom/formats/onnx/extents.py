@@ -32,7 +32,8 @@ class Extents:
     def vector(self, sizes: Iterable[Dim]) -> str:
         parts: list[str] = []
         for is_number, run in groupby(sizes, lambda dim: isinstance(dim, int)):
-            parts += [self._numbers(*run)] if is_number else map(self.size, run)
+            alike = list(run)
+            parts += [self._numbers(*alike)] if is_number else map(self.size, alike)
         if len(parts) > 1:
             return self._out.emit("Concat", *parts, axis=0)
         return parts[0] if parts else self._numbers()

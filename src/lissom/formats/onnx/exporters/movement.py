@@ -98,8 +98,9 @@ def _added_ones(short: Shape, long: Shape) -> list[int]:
 
 def _bound(position: Dim, length: Dim) -> Dim:
     """A position as a number where that is possible, counted from the end if need be."""
+    # Only an empty slice has a negative position.
     if isinstance(position, int):
-        return position
+        return max(position, 0)
     if dims.at_least(position, length):
         return _END
-    return gap if isinstance(gap := position - length, int) else position
+    return gap if isinstance(gap := position - length, int) else dims.maximum(position, 0)

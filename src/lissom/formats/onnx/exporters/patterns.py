@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from lissom import ops
+from lissom.formats.onnx.emitter import Emitter, Tensor
 from lissom.graph import Value
 from lissom.ir.dtypes import I8, I32, I64, U8, Array
 
@@ -55,6 +56,11 @@ def centred_bytes(value: Value) -> tuple[Value, Value] | None:
         if stored.dtype in (I8, U8) and scale.scalar == 1:
             return stored, zero
     return None
+
+
+def zero_point(out: Emitter, zero: Value) -> Tensor:
+    """The zero point of weights. To avoid saturation, ONNX Runtime rewrites it in place, and fails if it is shared."""
+    return zero if zero.constant is None or zero.dtype != I8 else out.document.unshared(zero.constant, "zero_point")
 
 
 def parameter(operand: Value) -> Value:

@@ -7,7 +7,8 @@ import numpy as np
 from lissom import ops
 from lissom.formats.onnx.emitter import Emitter, Tensor, exporter, fusion
 from lissom.formats.onnx.exporters.patterns import ints, is_private
-from lissom.graph import Value
+from lissom.graph import Value, pointwise
+from lissom.ir import dtypes
 from lissom.ir.dtypes import I32, I64
 
 
@@ -16,7 +17,9 @@ def reduce(out: Emitter, op: ops.Reduce, x: Value, keep_axes: bool = True) -> Te
     if not op.axes:
         return x
     if _is_short_integer(x):
-        return x.graph.add(op, x.cast(I32)).cast(x.dtype)
+        wide = x.graph.add(op, x.cast(I32))
+        # The extreme of nothing is the type's own limit.
+        return (pointwise("clip", wide, *dtypes.limits(x.dtype)) if op.kind in ("min", "max") else wide).cast(x.dtype)
     operator = f"Reduce{op.kind.title()}"
     if out.opset >= 18 or op.kind == "sum":
         return out.emit(operator, x, ints(*op.axes), keepdims=int(keep_axes))

@@ -45,6 +45,10 @@ def _has_kernel(op: ops.Resize, x: Value) -> bool:
     """ONNX Runtime interpolates only matrices and the spatial axes of images."""
     if x.dtype not in (dtypes.F16, F32, dtypes.I8, dtypes.U8, dtypes.I32):
         return False
+    # Its optimiser moves a transpose through a Resize, and then cannot shrink by cubics.
+    is_enlarging = all(dims.at_least(sampling.divisor, sampling.step) for sampling in op.samplings)
+    if op.kind == "cubic" and not is_enlarging and any(isinstance(node.op, ops.Transpose) for node in x.graph.nodes):
+        return False
     is_spatial = all(sampling.axis >= 2 for sampling in op.samplings)
     ranks = (4, 5) if op.kind == "linear" else (4,)
     is_volume = op.kind == "linear" and x.rank == 3 and not op.antialias

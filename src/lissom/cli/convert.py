@@ -1,0 +1,95 @@
+"""`lissom convert`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+import lissom
+from lissom.cli import options, terminal
+from lissom.cli.inputs import read_arrays
+from lissom.cli.selfcheck import self_check
+from lissom.cli.terminal import Report, number
+from lissom.conversion.files import staged
+from lissom.conversion.interface import IO_TYPES
+from lissom.conversion.plan import plan
+from lissom.conversion.writing import save, storage_for
+from lissom.formats import hub
+from lissom.formats.census import count_operators
+from lissom.formats.request import Request
+
+
+@click.command()
+@click.argument("source", metavar="IN")
+@click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
+@options.layout
+@options.shapes
+@options.values
+@options.files
+@click.option("--io", type=click.Choice(IO_TYPES), help="The type of a quantised model's inputs and outputs.")
+@click.option("--opset", type=int, metavar="N", help="ONNX's opset; by default 20, or the nearest that will do.")
+@click.option("--weights", type=click.Choice(["float16"]), help="Store float32 weights in half the space.")
+@click.option("--store", type=click.Choice(["dense", "sparse"]), default="dense", help="How to store pruned weights.")
+@options.as_json
+def convert(
+    source: str,
+    target: Path,
+    layout: lissom.CpuLayout,
+    shapes: dict[str, tuple[int, ...]],
+    values: dict[str, float],
+    files: dict[str, str],
+    io: str | None,
+    opset: int | None,
+    weights: str | None,
+    store: str,
+    as_json: bool,
+) -> None:
+    """Write a model as ONNX or TFLite, by OUT's suffix, and check the result."""
+    storage, given = storage_for(target, opset, weights, store), read_arrays(files)
+    path = hub.fetch(source) if hub.is_address(source) else Path(source)
+    with staged(target) as draft:
+        conversion = plan(path, Request(shapes, values), layout, io)
+        save(conversion.converted, draft, storage)
+        check = self_check(conversion, path, draft, given, values, storage.halve_weights)
+        report = {
+            "source": _census(path, check.source_engine),
+            "target": _census(draft, check.target_engine),
+            "outputs": list(map(asdict, check.verdicts)),
+        }
+        (terminal.print_json if as_json else _show)(report)
+        if wrong := [repr(verdict.output) for verdict in check.verdicts if not verdict.agrees]:
+            raise lissom.LissomError(f"the two models disagree on {', '.join(wrong)}, so nothing was written")
+        written = sorted(draft.parent.iterdir())
+        size = sum(file.stat().st_size for file in written)
+    terminal.notice(f"Wrote {' and '.join(str(target.with_name(file.name)) for file in written)}: {size:,} bytes")
+
+
+def _census(path: Path, engine: str) -> Report:
+    counts = count_operators(path)
+    return {
+        "engine": engine,
+        "operators": dict(counts.most_common()),
+        "transposes": counts["Transpose"] + counts["TRANSPOSE"],
+    }
+
+
+def _show(report: Report) -> None:
+    sides = {"Source": report["source"], "Result": report["target"]}
+    terminal.table(
+        ["Model", "Run in", ">Operators", ">Transposes"],
+        (
+            [name, side["engine"], Counter(side["operators"]).total(), side["transposes"]]
+            for name, side in sides.items()
+        ),
+    )
+    terminal.table(["Operator in the result", ">Count"], report["target"]["operators"].items())
+    terminal.table(
+        ["Output", ">Error", "Verdict"],
+        (
+            [x["output"], number(x["error"], ".2g"), f"{'agrees' if x['agrees'] else 'DIFFERS'}: {x['rule']}"]
+            for x in report["outputs"]
+        ),
+    )

@@ -1,0 +1,85 @@
+"""How far a model's outputs move when its own roundings fall otherwise. No conversion can be held to less."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import ml_dtypes
+import numpy as np
+
+from lissom import ops
+from lissom.graph import Graph, Node, Value, build, pointwise
+from lissom.graph.interpreter import interpret
+from lissom.graph.quantization import spread
+from lissom.ir import dtypes
+from lissom.ir.dtypes import F16, F32, Array
+from lissom.ops.movement import Movement
+from lissom.ops.quantize import Affine
+
+TRIALS = 3
+
+
+def rounding_noise(graph: Graph, feeds: Mapping[str, Array], halve_weights: bool) -> dict[str, float]:
+    """For each output, the largest root-mean-square change over a few trials. Nothing for a plain float32 model."""
+    shaken, seeds = graph.copy(), itertools.count()
+    if not shaken.rewrite(lambda node: _shaken(node, seeds, halve_weights)):
+        return {}
+    feeds = {**graph.state, **feeds}
+    plain = interpret(graph, feeds)
+    trials = [interpret(shaken, feeds) for _ in range(TRIALS)]
+    numeric = {name: array for name, array in plain.items() if array.dtype.kind not in "OSU"}
+    return {name: max(distance(trial[name], array) for trial in trials) for name, array in numeric.items()}
+
+
+def distance(a: Array, b: Array) -> float:
+    """The root-mean-square difference. It is NaN, which is neither near nor far, if the shapes differ."""
+    if a.shape != b.shape:
+        return np.nan
+    differing = a != b
+    with np.errstate(all="ignore"):
+        gaps = a[differing].astype(np.float64) - b[differing].astype(np.float64)
+        return float(np.sqrt(np.square(gaps).sum() / max(a.size, 1)))
+
+
+def _shaken(node: Node, seeds: Iterator[int], halve_weights: bool) -> Value | tuple[Value, ...] | None:
+    op, operands = node.op, list(node.inputs)
+
+    def jitter(x: Value) -> Value:
+        return x.graph.add(ops.Random("uniform", F32, next(seeds)), x) - 0.5
+
+    if isinstance(op, ops.Quantize):
+        # Up or down at random, and the nearer step the likelier.
+        x, scale = operands[0], operands[1]
+        step = spread(scale, x, op.blocks.axis, op.blocks.size) if op.blocks else scale
+        operands[0] = x + jitter(x).cast(x.dtype) * step
+    elif isinstance(op, ops.Conv | ops.MatMul | ops.Recurrent) and _is_hybrid(*operands[:2]):
+        # Engines round the float operand to 8 bits as they go.
+        x = operands[0]
+        operands[0] = x + jitter(x) * (build.reduce("max", pointwise("abs", x), range(x.rank)) / 127)
+    elif halve_weights and not isinstance(op, Affine):
+        operands = list(map(_halved, operands))
+    is_short = len(node.outputs) == 1 and dtypes.is_short_float(node.output.dtype) and not isinstance(op, Movement)
+    if is_short:
+        y = node.output.graph.add(op, *operands)
+        return (y.cast(F32) * (1 + jitter(y) * (2 * float(ml_dtypes.finfo(y.dtype).eps)))).cast(y.dtype)
+    if isinstance(op, ops.Random):
+        return node.output.graph.add(ops.Random(op.distribution, op.dtype, next(seeds)), *operands)
+    return None if operands == list(node.inputs) else node.outputs[0].graph.add_many(op, *operands)
+
+
+def _is_hybrid(x: Value, weights: Value) -> bool:
+    def is_quantized(value: Value) -> bool:
+        return (
+            is_quantized(value.operands[0]) if isinstance(value.op, Movement) else isinstance(value.op, ops.Dequantize)
+        )
+
+    return x.dtype == F32 and is_quantized(weights) and not is_quantized(x)
+
+
+def _halved(x: Value) -> Value:
+    if x.constant is None or x.dtype != F32 or x.constant.size < 2:
+        return x
+    with np.errstate(over="ignore"):
+        half = x.constant.astype(F16)
+    return x.graph.constant(np.where(np.isfinite(half), half, x.constant))

@@ -1,0 +1,93 @@
+"""A model on its way to another file, and how the two interfaces correspond."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from lissom import formats, passes
+from lissom.conversion.interface import Recoding, retype_interface
+from lissom.errors import InputError, ModelError, UnsupportedError
+from lissom.formats.request import Request
+from lissom.graph import Graph
+from lissom.graph.structure import Unpinned
+from lissom.ir.dtypes import Array
+from lissom.ir.layout import CpuLayout
+from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
+from lissom.passes.layout import image_interface, transpose_interface
+from lissom.sources import blaming
+
+
+@dataclass
+class Side:
+    """What becomes of the inputs, or of the outputs."""
+
+    perms: Mapping[str, Perm] = field(default_factory=dict)
+    recodings: Mapping[str, Recoding] = field(default_factory=dict)
+
+    def converted(self, name: str, array: Array) -> Array:
+        if change := self.recodings.get(name):
+            array = change.new.stored(change.old.real(array))
+        return array.transpose(self.perms[name]).copy() if name in self.perms else array
+
+    def restored(self, name: str, array: Array) -> Array:
+        if change := self.recodings.get(name):
+            array = change.old.stored(change.new.real(array))
+        return self.in_old_order(name, array)
+
+    def in_old_order(self, name: str, array: Array) -> Array:
+        """What has the wrong rank is left for others to refuse."""
+        perm = self.perms.get(name)
+        return array.transpose(inverse(perm)).copy() if perm and len(perm) == np.ndim(array) else array
+
+
+@dataclass
+class Plan:
+    # As it was read, and with the new interface. Both are portable.
+    original: Graph
+    converted: Graph
+    inputs: Side
+    outputs: Side
+
+
+def plan(source: Path, request: Request, layout: CpuLayout, io: str | None) -> Plan:
+    inputs, outputs = Side(), Side()
+    if layout is CpuLayout.NO_CONVERSION_ON_CPU:
+        original = _read(source, request)
+    else:
+        original = _read_for_layout(source, request, layout is CpuLayout.NCHW_TO_NHWC)
+        inputs.perms, outputs.perms = image_interface(original, layout is CpuLayout.NCHW_TO_NHWC)
+    converted = original.copy()
+    if io:
+        inputs.recodings, outputs.recodings = retype_interface(converted, io)
+    transpose_interface(converted, inputs.perms, outputs.perms)
+    return Plan(original, converted, inputs, outputs)
+
+
+def _read(source: Path, request: Request) -> Graph:
+    try:
+        with blaming(source, request):
+            graph = formats.read(source, request)
+    except Unpinned as unpinned:
+        raise UnsupportedError(f"{unpinned}; give that with --shape or --value") from None
+    passes.simplify(graph)
+    return graph
+
+
+def _read_for_layout(source: Path, request: Request, last: bool) -> Graph:
+    """An image's shape is in the new order of axes, as `load` takes it, unless only the old order fits."""
+    flip = to_channels_last if last else to_channels_first
+    images = {name for name, shape in request.shapes.items() if len(shape) >= 4}
+    while images:
+        old = {name: permute(request.shapes[name], inverse(flip(len(request.shapes[name])))) for name in images}
+        found: set[str] = set()
+        with contextlib.suppress(InputError, ModelError):
+            graph = _read(source, replace(request, shapes={**request.shapes, **old}))
+            if (found := images & image_interface(graph, last)[0].keys()) == images:
+                return graph
+        images = found
+    return _read(source, request)
