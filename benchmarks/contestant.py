@@ -38,6 +38,9 @@ class Contestant:
     def load(self, engine: str, path: Path, feeds: dict, threads: int) -> tuple[float, dict]:
         return self._ask("load", engine, path, feeds, threads)
 
+    def answer(self, samples: list[dict]) -> list[dict]:
+        return self._ask("answer", samples)
+
     def take_turn(self, seconds: float) -> float:
         return self._ask("take_turn", seconds)
 
@@ -78,13 +81,17 @@ class Worker:
             run = lissom.load(path, threads=threads).run
             run(feeds)
         else:
-            run = _without_lissom("peers").PEERS[engine].load(path, feeds, threads)
+            peers = _without_lissom("peers")
+            run = (peers.PEERS | peers.VARIANTS)[engine].load(path, feeds, threads)
         seconds = time.perf_counter() - start
-        self._call = lambda: run(feeds)
+        self._run, self._call = run, lambda: run(feeds)
         # Every engine is now on its second run, which matters to a model with state.
-        outputs = {name: np.array(array) for name, array in run(feeds).items()}
+        return seconds, self.answer([feeds])[0]
+
+    def answer(self, samples: list[dict]) -> list[dict]:
+        outputs = [{name: np.array(array) for name, array in self._run(feeds).items()} for feeds in samples]
         self._timing.wait_until_idle()
-        return seconds, outputs
+        return outputs
 
     def take_turn(self, seconds: float) -> float:
         return statistics.median(self._timing.take_turn(self._call, seconds))

@@ -11,7 +11,7 @@ import click
 
 import lissom
 from benchmarks import zoo
-from benchmarks.greedy import DECODER, TOKENS, generate
+from benchmarks.greedy import DECODERS, TOKENS, generate
 from benchmarks.isolation import fresh_process
 from lissom.cli import terminal
 from lissom.cli.peers import PEERS
@@ -34,16 +34,17 @@ class Turn:
 @click.command(context_settings={"show_default": True})
 @click.option("--threads", "thread_counts", type=click.IntRange(min=1), multiple=True, default=(1, 2))
 @click.option("--rounds", type=click.IntRange(min=1), default=5, help="Generations that each engine gets.")
+@click.option("--bits", type=click.Choice(DECODERS), default=32, help="Of a weight; 4 is MatMulNBits.")
 @click.option("--profile", is_flag=True, help="Show Lissom's steps for the last token.")
-def main(thread_counts: tuple[int, ...], rounds: int, profile: bool) -> None:
+def main(thread_counts: tuple[int, ...], rounds: int, bits: int, profile: bool) -> None:
     """Generate greedily. Fails if the tokens differ, or if Lissom compiles anything after the second."""
     try:
-        zoo.path(DECODER)
+        zoo.path(DECODERS[bits])
     except zoo.ZooError as error:
         raise click.ClickException(str(error)) from None
     rows, sound = [], True
     for threads in thread_counts:
-        ours, theirs = race(threads, rounds, profile)
+        ours, theirs = race(DECODERS[bits], threads, rounds, profile)
         equal = all(turn.tokens == theirs[0].tokens for turn in ours)
         late = sum(turn.compiled_late for turn in ours)
         sound &= equal and not late
@@ -59,7 +60,7 @@ def main(thread_counts: tuple[int, ...], rounds: int, profile: bool) -> None:
     sys.exit(0 if sound else 1)
 
 
-def race(threads: int, rounds: int, profile: bool) -> tuple[list[Turn], list[Turn]]:
+def race(name: str, threads: int, rounds: int, profile: bool) -> tuple[list[Turn], list[Turn]]:
     """Lissom's turns and the peer's."""
     turns = {"lissom": [], PEER: []}
     with ExitStack() as stack:
@@ -67,27 +68,27 @@ def race(threads: int, rounds: int, profile: bool) -> tuple[list[Turn], list[Tur
         order = list(turns)
         for _ in range(rounds):
             for engine in order:
-                turns[engine].append(processes[engine].submit(_take_turn, engine, threads).result())
+                turns[engine].append(processes[engine].submit(_take_turn, engine, name, threads).result())
             order.reverse()
         if profile:
             terminal.table(
-                ["Kernel", ">ms", "Detail", "Source"], processes["lissom"].submit(_profile, threads).result()
+                ["Kernel", ">ms", "Detail", "Source"], processes["lissom"].submit(_profile, name, threads).result()
             )
     return turns["lissom"], turns[PEER]
 
 
 @cache
-def _model(threads: int) -> lissom.model.Model:
-    return lissom.load(zoo.path(DECODER), threads=threads)
+def _model(name: str, threads: int) -> lissom.model.Model:
+    return lissom.load(zoo.path(name), threads=threads)
 
 
 @cache
-def _peer(threads: int):
-    return PEERS[PEER].load(zoo.path(DECODER), zoo.feeds(DECODER), threads)
+def _peer(name: str, threads: int):
+    return PEERS[PEER].load(zoo.path(name), zoo.feeds(name), threads)
 
 
-def _take_turn(engine: str, threads: int) -> Turn:
-    run = _peer(threads) if engine == PEER else _model(threads).run
+def _take_turn(engine: str, name: str, threads: int) -> Turn:
+    run = _peer(name, threads) if engine == PEER else _model(name, threads).run
     tokens, seconds, compiled = [], [], []
 
     def timed(feeds):
@@ -98,13 +99,13 @@ def _take_turn(engine: str, threads: int) -> Turn:
 
     for (token,), _, _ in generate(timed):
         tokens.append(token)
-        compiled.append(set() if engine == PEER else set(programs(_model(threads))))
+        compiled.append(set() if engine == PEER else set(programs(_model(name, threads))))
     wait_until_idle()
     return Turn(tokens, seconds, len(set().union(*compiled[2:]) - compiled[1]))
 
 
-def _profile(threads: int) -> list[list[str]]:
-    model = _model(threads)
+def _profile(name: str, threads: int) -> list[list[str]]:
+    model = _model(name, threads)
     *_, (_, feeds, _) = generate(model.run)
     runs = [model.profile(feeds) for _ in range(PROFILE_RUNS)]
     return [

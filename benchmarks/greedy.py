@@ -7,6 +7,8 @@ import numpy as np
 from benchmarks import zoo
 
 DECODER = "distilgpt2"
+# The same decoder, by the bits of its weights.
+DECODERS = {32: DECODER, 4: "distilgpt2_4bit"}
 TOKENS = 32
 # "The quickest way to make a program faster is to", in GPT-2's vocabulary.
 PROMPT = (464, 46264, 835, 284, 787, 257, 1430, 5443, 318, 284)

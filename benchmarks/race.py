@@ -3,18 +3,21 @@
 import math
 import platform
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
 import click
 
+import lissom
 from benchmarks import chart, tables, zoo
 from benchmarks.contestant import Contestant, EngineError
 from benchmarks.results import Entry, Results, describe_hardware
-from lissom.cli.agreement import worst_deviation
-from lissom.cli.peers import PEERS, Tensors, reference_for
+from lissom.check import unoptimised
+from lissom.cli.agreement import gaps, is_quantized, output_steps, worst_deviation
+from lissom.cli.peers import PEERS, VARIANTS, Tensors, plain_for, reference_for
+from lissom.formats import Request
 
 
 @click.command(context_settings={"show_default": True})
@@ -47,7 +50,10 @@ def race(
     model: str, path: Path, feeds: Tensors, thread_counts: Sequence[int], rounds: int, seconds: float
 ) -> list[Entry]:
     """Load every engine at every thread count, then let them take turns, so that drift touches all alike."""
-    engines = ["lissom", *(peer.name for peer in PEERS.values() if peer.version and peer.reads(path))]
+    steps = quantized_steps(path, feeds)
+    peers = [*PEERS.values(), *([VARIANTS["onnxruntime-exact"]] if steps else [])]
+    engines = ["lissom", *(peer.name for peer in peers if peer.version and peer.reads(path))]
+    samples = _real_inputs(model, feeds) if steps else []
     entries = [Entry(model, engine, threads) for threads in thread_counts for engine in engines]
     with ExitStack() as stack:
         field, outputs = [], []
@@ -55,9 +61,12 @@ def race(
             contestant = stack.enter_context(closing(Contestant()))
             with _noting_failure(entry):
                 entry.load_seconds, result = contestant.load(entry.engine, path, dict(feeds), entry.threads)
+                outputs.append((entry, contestant.answer(samples) if steps else [result]))
                 field.append((entry, contestant))
-                outputs.append((entry, result))
-        _check(outputs, reference_for(path).name)
+        usual = next((answers for entry, answers in outputs if entry.engine == reference_for(path).name), None)
+        expected = _reference_results(path, feeds, samples) if steps else usual
+        for entry, answers in outputs if usual and expected else ():
+            _judge(entry, answers, usual, expected, steps)
         for _ in range(rounds):
             for entry, contestant in field:
                 with _noting_failure(entry):
@@ -68,11 +77,40 @@ def race(
     return entries
 
 
-def _check(outputs: Sequence[tuple[Entry, Tensors]], reference: str) -> None:
-    expected = next((result for entry, result in outputs if entry.engine == reference), None)
-    for entry, result in outputs if expected else ():
-        deviation = worst_deviation(result, expected)
-        entry.deviation = deviation if math.isfinite(deviation) else None
+def quantized_steps(path: Path, feeds: Tensors) -> dict[str, float]:
+    """The step of each output of a quantised model. Empty for any other, and for one that Lissom cannot read."""
+    try:
+        graph = unoptimised(path, Request(), lissom.CpuLayout.NO_CONVERSION_ON_CPU, feeds)
+    except lissom.LissomError:
+        return {}
+    return output_steps(graph) if is_quantized(graph) else {}
+
+
+def _real_inputs(model: str, feeds: Tensors) -> list[Tensors]:
+    if model not in zoo.MODELS:
+        return [dict(feeds)]
+    from benchmarks import real_inputs
+
+    return real_inputs.of(model)
+
+
+def _reference_results(path: Path, feeds: Tensors, samples: list[Tensors]) -> list[Tensors] | None:
+    with closing(Contestant()) as plain, suppress(EngineError):
+        plain.load(plain_for(path).name, path, dict(feeds), 1)
+        return plain.answer(samples)
+    return None
+
+
+def _judge(
+    entry: Entry, answers: list[Tensors], usual: list[Tensors], expected: list[Tensors], steps: Mapping[str, float]
+) -> None:
+    """`usual` comes from the fast path of the engine whose plain path gave `expected`."""
+    deviation = max(map(worst_deviation, answers, expected))
+    entry.deviation = deviation if math.isfinite(deviation) else None
+    if steps:
+        worst = max(gaps(answers, usual, expected, steps).values(), key=lambda gap: gap.share)
+        if math.isfinite(worst.distance + worst.allowed):
+            entry.distance, entry.allowed = worst.distance, worst.allowed
 
 
 @contextmanager

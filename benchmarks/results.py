@@ -22,9 +22,12 @@ class Entry:
     rounds: list[float] = field(default_factory=list)
     load_seconds: float | None = None
     peak_bytes: int | None = None
-    # From the reference peer's outputs. None if it gave none, or if no finite number measures the gap.
+    # From the reference's outputs. None if it gave none, or if no finite number measures the gap.
     deviation: float | None = None
     error: str | None = None
+    # Of a quantised model's worst output, on real inputs: the mean distance from the reference result, and its limit.
+    distance: float | None = None
+    allowed: float | None = None
 
     @property
     def seconds(self) -> float | None:
@@ -33,7 +36,9 @@ class Entry:
 
     @property
     def agrees(self) -> bool:
-        return not self.error and self.deviation is not None and self.deviation <= TOLERANCE
+        if self.error or self.deviation is None:
+            return False
+        return self.deviation <= TOLERANCE or (self.distance is not None and self.distance <= self.allowed)
 
 
 @dataclass

@@ -5,7 +5,13 @@ from statistics import geometric_mean
 
 from benchmarks.results import Entry, Results, plural
 
-TITLES = {"lissom": "Lissom", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
+TITLES = {
+    "lissom": "Lissom",
+    "onnxruntime": "ONNX Runtime",
+    "onnxruntime-exact": "ONNX Runtime (exact sums)",
+    "openvino": "OpenVINO",
+    "litert": "LiteRT",
+}
 
 
 def markdown(results: Results) -> str:
@@ -13,7 +19,7 @@ def markdown(results: Results) -> str:
     sections = [f"`{results.command}` on {results.hardware}. {versions}."]
     sections += [_latency(results, threads) for threads in results.thread_counts]
     sections += [_scaling(results, threads) for threads in results.thread_counts[1:]]
-    sections += [_footprint(results), _faults(results)]
+    sections += [_distances(results), _footprint(results), _faults(results)]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -48,6 +54,17 @@ def _scaling(results: Results, threads: int) -> str:
     return f"### Speed of {plural(threads)} over {fewest}\n\n{_table(_headings(results), rows)}"
 
 
+def _distances(results: Results) -> str:
+    def cell(entry: Entry) -> str:
+        return "" if entry.distance is None else f"{entry.distance:.3g}"
+
+    threads = results.thread_counts[0]
+    limits = {e.model: e.allowed for e in results.entries if e.engine == "lissom" and e.allowed is not None}
+    rows = [[model, *_cells(results, model, threads, cell), f"{limit:.3g}"] for model, limit in limits.items()]
+    title = "### Mean distance from the reference result, on real inputs"
+    return f"{title}\n\n{_table([*_headings(results), 'Allowed'], rows)}" if rows else ""
+
+
 def _footprint(results: Results) -> str:
     def cell(entry: Entry) -> str:
         return f"{entry.load_seconds:.1f} s, {entry.peak_bytes / 1e6:.0f} MB"
@@ -67,6 +84,8 @@ def _faults(results: Results) -> str:
             return " ".join(entry.error.split())[:200]
         if entry.deviation is None:
             return "outputs cannot be compared with the reference peer's (NaN, another shape, or no reference)"
+        if entry.distance is not None:
+            return f"outputs lie {entry.distance:.3g} from the reference result, where {entry.allowed:.3g} is allowed"
         return f"outputs differ from the reference peer's by {entry.deviation:.1e} of their largest magnitude"
 
     lines = dict.fromkeys(f"- {TITLES[e.engine]} on {e.model}: {fault(e)}" for e in results.entries if not e.agrees)

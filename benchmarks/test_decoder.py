@@ -4,20 +4,25 @@ import pytest
 
 import lissom
 from benchmarks import zoo
-from benchmarks.greedy import DECODER, PROMPT, TOKENS, generate
+from benchmarks.greedy import DECODERS, PROMPT, TOKENS, generate
 from lissom.cli.agreement import TOLERANCE, worst_deviation
 from lissom.cli.peers import PEERS
 from lissom.model import programs
 
 
+@pytest.fixture(scope="module", params=DECODERS.values())
+def name(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def peer():
-    return PEERS["onnxruntime"].load(zoo.path(DECODER), zoo.feeds(DECODER), threads=1)
+def peer(name):
+    return PEERS["onnxruntime"].load(zoo.path(name), zoo.feeds(name), threads=1)
 
 
 @pytest.mark.parametrize("prompts", [[PROMPT], [PROMPT, PROMPT[:4]]], ids=["one prompt", "padded batch"])
-def test_gives_the_peers_tokens_and_compiles_nothing_after_the_second(peer, prompts):
-    model, compiled = lissom.load(zoo.path(DECODER), fallback=False), []
+def test_gives_the_peers_tokens_and_compiles_nothing_after_the_second(name, peer, prompts):
+    model, compiled = lissom.load(zoo.path(name), fallback=False), []
     ours, theirs = generate(model.run, prompts), generate(peer, prompts)
     for (tokens, _, actual), (expected_tokens, _, expected) in zip(ours, theirs, strict=True):
         assert tokens == expected_tokens

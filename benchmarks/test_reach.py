@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import lissom
-from benchmarks import zoo
-from lissom.cli.agreement import TOLERANCE, deviation
-from lissom.cli.peers import reference_for
+from benchmarks import real_inputs, zoo
+from lissom.cli.agreement import TOLERANCE, deviation, mean_distance
+from lissom.cli.peers import plain_for, reference_for
 
 CALLS = 50
 PIPER_RATE = 22050
@@ -95,6 +95,23 @@ def test_basic_pitch_agrees_on_noise_and_on_a_chord(name):
     chord = sum(np.sin(2 * np.pi * hertz * seconds) for hertz in (220, 277.18, 329.63)) / 4 + hiss / 100
     for feeds in noise, {key: chord.astype(np.float32)}:
         assert_agree(model.run(feeds), peer(feeds))
+
+
+def test_ocr_lstm_int8_reads_what_its_peer_reads():
+    """The peer's two paths give the same bits here, so the yardstick is its answer to noise of one grey level."""
+    path, pictures, rng = zoo.path("ocr_lstm_int8"), real_inputs.of("ocr_lstm_int8"), np.random.default_rng(0)
+    model, peer = lissom.load(path, fallback=False), plain_for(path).load(path, pictures[0], threads=1)
+    grainy = [{name: x + np.float32(rng.integers(-1, 2, x.shape) / 255) for name, x in p.items()} for p in pictures]
+    ours, theirs, shaken = list(map(model.run, pictures)), list(map(peer, pictures)), list(map(peer, grainy))
+    (name,) = theirs[0]
+    assert mean_distance(ours, theirs, name) <= mean_distance(shaken, theirs, name)
+
+    def characters(outputs):
+        best = outputs[name].argmax(axis=-1).ravel()
+        return tuple(best[(np.diff(best, prepend=0) != 0) & (best != 0)])
+
+    assert list(map(characters, ours)) == list(map(characters, theirs))
+    assert len(set(map(characters, ours))) == len(pictures)
 
 
 def test_piper_agrees_with_its_noise_off(piper):

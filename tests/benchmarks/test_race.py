@@ -2,12 +2,14 @@ from contextlib import closing
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 
 from benchmarks import chart, tables, zoo
 from benchmarks.contestant import Contestant, EngineError
 from benchmarks.race import race
 from benchmarks.results import Entry, Results
+from ops.single_node import Fixed, single_node
 
 
 def entry(model, engine, threads, *milliseconds, deviation=0.0):
@@ -54,6 +56,34 @@ def test_a_real_race(pytestconfig):
         assert found.agrees, found
         assert len(found.rounds) == 2
         assert found.peak_bytes > 10**7
+
+
+def test_a_quantised_model_is_judged_by_its_distance_from_the_reference():
+    near, far = (
+        Entry(model, "lissom", 1, [1.0], 1.0, 1, 0.5, distance=x, allowed=2) for model, x in [("a", 2), ("b", 3)]
+    )
+    peers = [
+        entry(model, engine, 1, ms)
+        for model in "ab"
+        for engine, ms in [("onnxruntime", 500), ("onnxruntime-exact", 900)]
+    ]
+    results = Results("race", "A chip", {}, dict.fromkeys("ab", 1), [near, far, *peers])
+    assert results.speeds(1) == {"a": 0.5}
+    text = tables.markdown(results)
+    assert "ONNX Runtime (exact sums)" in text
+    assert "Lissom on b: outputs lie 3 from the reference result, where 2 is allowed" in text
+
+
+def test_a_real_quantised_race_has_a_peer_with_exact_sums(tmp_path):
+    """The usual peer saturates on this product, unless the processor has an instruction for dot products."""
+    left = np.full((4, 2), 255, np.uint8), Fixed(1.0), Fixed(np.uint8(0))
+    right = Fixed(np.full((2, 16), 127, np.int8)), Fixed(1.0), Fixed(np.int8(0))
+    proto, feeds = single_node("QLinearMatMul", *left, *right, Fixed(510.0), Fixed(np.uint8(0)), opset=13)
+    onnx.save(proto, tmp_path / "product.onnx")
+    found = {x.engine: x for x in race("product", tmp_path / "product.onnx", feeds, [1], rounds=1, seconds=0)}
+    assert found["lissom"].distance == found["onnxruntime-exact"].distance == 0
+    assert found["lissom"].allowed == max(1, 1.5 * found["onnxruntime"].distance)
+    assert found["lissom"].agrees
 
 
 def test_an_engine_that_fails_is_reported(tmp_path):

@@ -17,14 +17,12 @@ either_sign = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 
 
 def peer(*arguments, **attributes):
-    """ONNX Runtime's outputs, with sums that do not saturate."""
     proto, feeds = single_node(*arguments, **attributes)
     for attribute in proto.graph.node[0].attribute:
         # Tests write `opset_`, since `opset` is the model's. Lissom ignores underscores.
         attribute.name = attribute.name.rstrip("_")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
 
 
@@ -47,7 +45,7 @@ def stored(dtype, *shape):
 
 
 def weights(*shape):
-    """Seven bits, since some of ONNX Runtime's operators saturate whatever they are told."""
+    """Seven bits, so that ONNX Runtime's sums cannot saturate."""
     return Fixed(integers(-64, 64, *shape, dtype=np.int8))
 
 

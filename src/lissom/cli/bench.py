@@ -13,14 +13,16 @@ import click
 import numpy as np
 
 import lissom
+from lissom.check import unoptimised
 from lissom.cli import options, terminal
-from lissom.cli.agreement import TOLERANCE, worst_deviation
+from lissom.cli.agreement import TOLERANCE, gaps, is_quantized, mean_distance, output_steps, worst_deviation
 from lissom.cli.containers import flatten
 from lissom.cli.inputs import constant_feeds, feeds_for, read_arrays
 from lissom.cli.limits import Limits, measure_limits
-from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors
+from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn, wait_until_idle
+from lissom.formats import Request
 from lissom.model import Model
 from lissom.runtime.cores import thread_count
 
@@ -79,7 +81,12 @@ def bench(
     }
     peer_feeds = feeds | constant_feeds(source, values) if peers else feeds
     runners, report["skipped"] = _load_peers(peers, Path(source), peer_feeds, threads)
-    report["engines"] = _race({"lissom": (model.run, feeds)} | {n: (run, peer_feeds) for n, run in runners.items()})
+    engines = {"lissom": (model.run, feeds)} | {name: (run, peer_feeds) for name, run in runners.items()}
+    outputs = {name: flatten(run(given)) for name, (run, given) in engines.items()}
+    verdicts = _compare(outputs)
+    if runners and is_quantized(graph := unoptimised(source, Request(shapes, values), layout, feeds)):
+        _compare_quantized(verdicts, outputs, Path(source), peer_feeds, output_steps(graph))
+    report["engines"] = [timing | verdicts[timing["name"]] for timing in _race(engines)]
     if profile:
         limits = measure_limits(threads)
         report |= {"limits": asdict(limits), "profile": _profile(model, feeds, limits)}
@@ -100,9 +107,28 @@ def _load_peers(
     return runners, skipped
 
 
+def _compare(outputs: Mapping[str, Tensors]) -> dict[str, Report]:
+    deviations = {name: worst_deviation(outputs[name], outputs["lissom"]) for name in outputs if name != "lissom"}
+    return {"lissom": {}} | {name: {"deviation": x, "agrees": x <= TOLERANCE} for name, x in deviations.items()}
+
+
+def _compare_quantized(
+    verdicts: dict[str, Report], outputs: Mapping[str, Tensors], path: Path, feeds: Tensors, steps: Mapping[str, float]
+) -> None:
+    """Add each engine's distance from the reference result. A peer also agrees if Lissom is about as near to that."""
+    try:
+        reference = [flatten(plain_for(path).load(path, feeds, threads=1)(feeds))]
+    except PeerError as error:
+        terminal.notice(f"This quantised model has no reference result: {error}")
+        return
+    for engine, verdict in verdicts.items():
+        theirs = [outputs[engine]]
+        verdict["distance"] = max(mean_distance(theirs, reference, name) for name in reference[0])
+        if engine != "lissom":
+            verdict["agrees"] |= all(x.share <= 1 for x in gaps([outputs["lissom"]], theirs, reference, steps).values())
+
+
 def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:
-    outputs = {name: flatten(run(feeds)) for name, (run, feeds) in engines.items()}
-    deviations = {name: worst_deviation(outputs[name], outputs["lissom"]) for name in engines if name != "lissom"}
     wait_until_idle()
     latencies: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
@@ -114,7 +140,6 @@ def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:
             "runs": len(seconds),
             "seconds": {label: float(np.percentile(seconds, share)) for label, share in PERCENTILES.items()},
         }
-        | ({"deviation": deviations[name], "agrees": deviations[name] <= TOLERANCE} if name in deviations else {})
         for name, seconds in latencies.items()
     ]
 
@@ -153,12 +178,18 @@ def _show(report: Report) -> None:
     own, *peers = report["engines"]
     headings = ["Engine", ">Runs", *(f">{label} ms" for label in PERCENTILES)]
     rows = [[x["name"], x["runs"], *(number(s * 1e3) for s in x["seconds"].values())] for x in (own, *peers)]
+    if "distance" in own:
+        headings.append(">From reference")
+        for row, engine in zip(rows, report["engines"], strict=True):
+            row.append(f"{engine['distance']:.2g}")
     if peers:
         headings += [">Lissom's speed", "Outputs"]
     for row, peer in zip(rows[1:], peers, strict=True):
         speed = peer["seconds"]["p50"] / own["seconds"]["p50"]
         row += [f"{speed:.2f}x", "agree" if peer["agrees"] else f"differ by {peer['deviation']:.1e}"]
     terminal.table(headings, rows)
+    if "distance" in own:
+        terminal.line("The model is quantised, so outputs agree if Lissom's are about as near the reference result.")
 
 
 def _show_profile(steps: Sequence[Report], limits: Limits) -> None:

@@ -13,11 +13,25 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
 # Gives outputs by name. They may be overwritten by the next call.
 Runner: TypeAlias = Callable[[Tensors], Tensors]
+
+# Where ONNX's integer products take the zero point of their activations, their weights, and those weights' zero point.
+_INTEGER_OPERANDS = {
+    "MatMulInteger": [(2, 1, 3)],
+    "ConvInteger": [(2, 1, 3)],
+    "QLinearMatMul": [(2, 3, 5)],
+    "QLinearConv": [(2, 3, 5)],
+    "QGemm": [(2, 3, 5)],
+    "QAttention": [(6, 1, 7)],
+    "MatMulIntegerToFloat": [(4, 1, 5)],
+    "DynamicQuantizeMatMul": [(0, 1, 3)],
+    "DynamicQuantizeLSTM": [(0, 1, 9), (0, 2, 11)],
+}
 
 
 class PeerError(Exception):
@@ -79,19 +93,54 @@ def first_call(path: Path, feeds: Tensors) -> Tensors:
         raise peer.refusal(error) from error
 
 
-def _onnxruntime(path: Path, sample: Tensors, threads: int, saturate: bool = True) -> Runner:
+def plain_for(path: Path) -> Peer:
+    """The same engine without its shortcuts. It defines the result of a quantised model."""
+    return VARIANTS[f"{reference_for(path).name}-plain"]
+
+
+def _onnxruntime(path: Path, sample: Tensors, threads: int, optimise: bool = True, saturate: bool = True) -> Runner:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
+    if not saturate:
+        # On x86 without VNNI, a pair of 8-bit products is otherwise cut to 16 bits.
+        options.add_session_config_entry("session.x64quantprecision", "1")
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors arrive as exceptions anyway.
-    if not saturate:
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    model = str(path) if optimise else _with_unsigned_weights(path)
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
+
+
+def _with_unsigned_weights(path: Path) -> bytes:
+    """The same model with uint8 for int8 weights, whose sums never saturate.
+
+    That is how `x64quantprecision` works, but it is a graph optimisation, and goes off with the others.
+    """
+    import onnx
+
+    model = onnx.load(path)
+    graph = model.graph
+    signed = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+
+    def unsigned(name: str, new_name: str) -> str:
+        stored = onnx.numpy_helper.to_array(signed[name]) if name else np.zeros((), np.int8)
+        graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(stored.view(np.uint8) ^ 128), new_name))
+        return new_name
+
+    for node in graph.node:
+        for x_zero, weights, zero in _INTEGER_OPERANDS.get(node.op_type, ()):
+            names = [*node.input, *[""] * (zero + 1 - len(node.input))]
+            if names[weights] in signed and names[zero] in ("", *signed) and names[x_zero] not in signed:
+                for place in weights, zero:
+                    names[place] = unsigned(names[place], f"{node.output[0]} unsigned {place}")
+                node.input[:] = names
+    content: bytes = model.SerializeToString()
+    return content
 
 
 def _openvino(path: Path, sample: Tensors, threads: int) -> Runner:
@@ -117,11 +166,12 @@ def _openvino(path: Path, sample: Tensors, threads: int) -> Runner:
     return run
 
 
-def _litert(path: Path, sample: Tensors, threads: int) -> Runner:
-    from ai_edge_litert.interpreter import Interpreter
+def _litert(path: Path, sample: Tensors, threads: int, optimise: bool = True) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     # The default resolver hands whatever it can to XNNPACK.
-    interpreter = Interpreter(model_path=str(path), num_threads=threads)
+    resolver = OpResolverType.AUTO if optimise else OpResolverType.BUILTIN_REF
+    interpreter = Interpreter(model_path=str(path), num_threads=threads, experimental_op_resolver_type=resolver)
     inputs = {tensor["name"]: tensor["index"] for tensor in interpreter.get_input_details()}
     outputs = {tensor["name"]: tensor["index"] for tensor in interpreter.get_output_details()}
     for name, array in sample.items():
@@ -143,5 +193,14 @@ PEERS = {
         Peer("onnxruntime", "onnxruntime", ("ONNX",), _onnxruntime),
         Peer("openvino", "openvino", ("ONNX", "TFLite"), _openvino),
         Peer("litert", "ai-edge-litert", ("TFLite",), _litert),
+    )
+}
+# Slower settings, which matter to quantised models.
+VARIANTS = {
+    peer.name: peer
+    for peer in (
+        Peer("onnxruntime-exact", "onnxruntime", ("ONNX",), partial(_onnxruntime, saturate=False)),
+        Peer("onnxruntime-plain", "onnxruntime", ("ONNX",), partial(_onnxruntime, optimise=False, saturate=False)),
+        Peer("litert-plain", "ai-edge-litert", ("TFLite",), partial(_litert, optimise=False)),
     )
 }
