@@ -1,4 +1,4 @@
-"""Reading TFLite models."""
+"""Reading and writing TFLite models."""
 
 from lissom.formats.tflite.reader import read
 from lissom.formats.tflite.registry import all_importers

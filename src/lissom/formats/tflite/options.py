@@ -62,3 +62,10 @@ class Padding(enum.IntEnum):
         if self is Padding.VALID:
             return window
         return replace(window, pads=same_widths(build.spatial_size(image, True), kernel, strides, window.dilations))
+
+    @classmethod
+    def of(cls, window: ops.Window, size: Sequence[Dim]) -> Padding | None:
+        """The padding that is exactly the window's on an image of this size, if there is one."""
+        if window.pads == no_widths(window.rank):
+            return cls.VALID
+        return cls.SAME if window.pads == same_widths(size, window.kernel, window.strides, window.dilations) else None

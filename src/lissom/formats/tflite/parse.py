@@ -61,7 +61,14 @@ class _Parser:
             raise ModelError("the TFLite file holds no subgraph")
         for index in (i for subgraph in subgraphs for operator in subgraph.operators for i in operator.subgraphs):
             _pick(subgraphs, index, "subgraph")
-        return File(subgraphs, tuple(self.signature(s, subgraphs) for s in self.tables(self.model, "SignatureDefs")))
+        signatures = tuple(self.signature(s, subgraphs) for s in self.tables(self.model, "SignatureDefs"))
+        return File(subgraphs, signatures, self.metadata())
+
+    def metadata(self) -> dict[str, memoryview]:
+        # Tools that strip a model leave entries without a buffer, and it runs all the same.
+        entries = [entry for entry in self.tables(self.model, "Metadata") if entry.Buffer() < len(self.buffers)]
+        self.spend(sum(len(self.buffers[entry.Buffer()]) for entry in entries))
+        return {self.text(entry.Name()): self.buffers[entry.Buffer()] for entry in entries}
 
     def buffer(self, buffer: Table) -> memoryview:
         # Large models keep their weights behind the flatbuffer. An offset of 1 is a placeholder.

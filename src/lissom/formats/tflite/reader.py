@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.request import Request
+from lissom.formats.tflite import metadata
 from lissom.formats.tflite.parse import parse
 from lissom.formats.tflite.registry import find_importer
 from lissom.formats.tflite.schema import File, Operator, Signature, Subgraph, Tensor
@@ -33,8 +34,9 @@ def read(data: bytes, request: Request) -> Graph:
     request.check_inputs(inputs)
 
     graph = Graph(request.stretch)
+    graph.metadata = metadata.as_text(file.metadata, data)
     if file.signatures:
-        graph.metadata["tflite.signatures"] = _describe_signatures(file)
+        graph.metadata[metadata.SIGNATURES] = _describe_signatures(file)
     scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), request.exact)
     arguments = [request.declare(graph, name, tensor.dtype, tensor.signature) for name, tensor in inputs.items()]
     try:

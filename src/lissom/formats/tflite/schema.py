@@ -35,6 +35,9 @@ TENSOR_TYPES: dict[int, DType] = {
     17: np.dtype(ml_dtypes.int4),
     18: np.dtype(ml_dtypes.bfloat16),
 }
+RESOURCE = 13
+# The types that are written. Narrower integers are widened to a byte first.
+TYPE_NUMBERS = {dtype: number for number, dtype in TENSOR_TYPES.items() if number not in (RESOURCE, 17)}
 _REFUSED_TYPES = {5: "STRING", 11: "COMPLEX128", 14: "VARIANT"}
 
 
@@ -128,6 +131,7 @@ class Signature:
 class File:
     subgraphs: tuple[Subgraph, ...]
     signatures: tuple[Signature, ...]
+    metadata: Mapping[str, memoryview]
 
     @property
     def main(self) -> Subgraph:

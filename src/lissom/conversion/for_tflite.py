@@ -1,0 +1,67 @@
+"""Rewriting a portable graph until each node matches a TFLite builtin, and writing it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lissom.conversion.tflite_forms import arithmetic, axes, indexing, quantized, ranks, resampling, types, windows
+from lissom.conversion.tflite_forms.recurrent import step_by_step
+from lissom.formats.storage import Storage
+from lissom.formats.tflite.writer import write
+from lissom.graph import Graph, Node, Value
+from lissom.graph.control import ControlFlow
+from lissom.passes import simplify
+from lissom.passes.common import merge_duplicates
+from lissom.passes.layout import channels_last
+from lissom.passes.tidy import tidy
+from lissom.passes.widen import widen
+
+
+def to_tflite(graph: Graph, storage: Storage) -> bytes:
+    """The file for a graph, with the graph's own interface. The graph is used up."""
+    _lower(graph)
+    return write(graph, storage)
+
+
+def _lower(graph: Graph) -> None:
+    graph.rewrite(step_by_step)
+    for node in graph.nodes:
+        if isinstance(node.op, ControlFlow):
+            node.op = replace(node.op, bodies=tuple(map(_lowered_body, node.op.bodies)))
+    quantized.rules.apply(graph)
+    widen(graph, exact=False)
+    channels_last(graph)
+    graph.rewrite(indexing.from_the_front)
+    _spell(graph)
+    tidy(graph)
+    merge_duplicates(graph)
+    # Tidying undoes some spellings, so from here on there is no more of it.
+    _spell(graph)
+    windows.epilogues.apply(graph)
+    ranks.rules.apply(graph)
+
+
+def _spell(graph: Graph) -> None:
+    def replacement(node: Node) -> Value | Sequence[Value] | None:
+        spellings = (
+            quantized.rules.replacement,
+            types.widened,
+            windows.rules.replacement,
+            resampling.rules.replacement,
+            indexing.rules.replacement,
+            axes.rules.replacement,
+            axes.largest_along_the_last,
+            arithmetic.rules.replacement,
+        )
+        return next((found for spelling in spellings if (found := spelling(node)) is not None), None)
+
+    while graph.rewrite(replacement):
+        pass
+
+
+def _lowered_body(shared: Graph) -> Graph:
+    body = shared.copy()
+    simplify(body)
+    _lower(body)
+    return body

@@ -1,0 +1,117 @@
+"""Primitives without a builtin, or without one for their type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from lissom import ops
+from lissom.formats.tflite.exporters.pointwise import BUILTINS, CLIPS
+from lissom.graph import Value
+from lissom.graph import pointwise as f
+from lissom.graph.build import where
+from lissom.ir.dtypes import BOOL, F32, I32, I64
+from lissom.passes.rules import Rules
+
+rules = Rules()
+
+# Abramowitz and Stegun 7.1.26, highest power first. It is within 1.5e-7, which near 0 is a large share.
+_ERF_TAIL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_ERF_SERIES = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5, -1, -1))
+
+
+def _polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
+    return reduce(lambda total, c: total * x + c, coefficients[2:], x * coefficients[0] + coefficients[1])
+
+
+def _erf(x: Value) -> Value:
+    size, square = f("abs", x), x * x
+    t = 1 / (size * 0.3275911 + 1)
+    far = _signed(x, 1 - t * _polynomial(t, _ERF_TAIL) * f("exp", -square))
+    return where(size < 0.5, x * _polynomial(square, _ERF_SERIES), far)
+
+
+def _signed(x: Value, size: Value) -> Value:
+    return where(x < 0, -size, size)
+
+
+def _cosine_from(sine: Value) -> Value:
+    return f("sqrt", (1 - sine) * (1 + sine))
+
+
+def _exact_quotient(a: Value, b: Value) -> Value:
+    """For an int64 that b divides. TFLite divides no int64, but each estimate in float32 settles over 20 bits."""
+
+    def estimate(rest: Value) -> Value:
+        return f("round", rest.cast(F32) / b.cast(F32)).cast(I64)
+
+    quotient = estimate(a)
+    for _ in range(2):
+        quotient = quotient + estimate(a - quotient * b)
+    return quotient
+
+
+def _shifted(x: Value, bits: Value, primitive: str) -> Value | None:
+    if bits.constant is None or bits.constant.max() > 8 * x.dtype.itemsize - 2:
+        return None
+    return f(primitive, x, 1 << bits.constant)
+
+
+def _masked(x: Value, mask: Value) -> Value | None:
+    is_low_bits = isinstance(mask.scalar, int) and 0 <= mask.scalar < 1 << 30 and (mask.scalar + 1).bit_count() == 1
+    return f("mod", x, mask + 1) if is_low_bits else None
+
+
+_SPELLINGS: dict[str, Callable[..., Value | None]] = {
+    "erf": _erf,
+    "trunc": lambda x: where(x < 0, f("ceil", x), f("floor", x)),
+    "tan": lambda x: f("sin", x) / f("cos", x),
+    "asin": lambda x: f("atan2", x, _cosine_from(x)),
+    "acos": lambda x: f("atan2", _cosine_from(x), x),
+    "atan": lambda x: f("atan2", x, 1),
+    "cosh": lambda x: f("exp", x - math.log(2)) + f("exp", -math.log(2) - x),
+    "sinh": lambda x: f("tanh", x) * f("cosh", x),
+    "asinh": lambda x: _signed(x, f("log", f("abs", x) + f("sqrt", x * x + 1))),
+    "acosh": lambda x: f("log", x + f("sqrt", x - 1) * f("sqrt", x + 1)),
+    "atanh": lambda x: f("log", (1 + x) / (1 - x)) * 0.5,
+    "softplus": lambda x: f("relu", x) + f("log", f("exp", -f("abs", x)) + 1),
+    "is_nan": lambda x: ~f("equal", x, x),
+    "clip": lambda x, low, high: f("min", f("max", x, low), high),
+    "relu": lambda x: f("max", x, 0),
+    "prelu": lambda x, slope: where(x < 0, x * slope, x),
+    "abs": lambda x: f("max", x, -x),
+    "sign": lambda x: f("clip", x, -1, 1),
+    "fmod": lambda a, b: _signed(a, f("mod", f("abs", a), f("abs", b))),
+    "div": lambda a, b: _exact_quotient(a - f("fmod", a, b), b),
+    "floor_div": lambda a, b: _exact_quotient(a - f("mod", a, b), b),
+    "not": lambda x: -1 - x,
+    "and": _masked,
+    "xor": lambda a, b: ~f("equal", a, b) if a.dtype == BOOL else None,
+    "shift_left": lambda x, bits: _shifted(x, bits, "mul"),
+    "shift_right": lambda x, bits: _shifted(x, bits, "floor_div"),
+}
+
+
+@rules.on("atan2")
+def without_broadcasting(result: Value, y: Value, x: Value) -> Value | None:
+    if y.shape == x.shape or all(1 not in pair or pair[0] == pair[1] for pair in zip(y.shape, x.shape, strict=True)):
+        return None
+    return f("atan2", y.expand(result.shape), x.expand(result.shape))
+
+
+@rules.on("prelu")
+def slope_that_stretches(result: Value, x: Value, slope: Value) -> Value | None:
+    return None if x.shape == result.shape else _SPELLINGS["prelu"](x, slope)
+
+
+@rules.on(ops.Pointwise)
+def spell_primitive(result: Value, *operands: Value) -> Value | None:
+    op = result.op
+    assert isinstance(op, ops.Pointwise)
+    name = op.primitive
+    if name not in _SPELLINGS or op.dtype not in (F32, I32, I64, BOOL) or op.dtype in BUILTINS.get(name, ("", ()))[1]:
+        return None
+    if name == "clip" and op.dtype == F32 and (operands[1].scalar, operands[2].scalar) in CLIPS:
+        return None
+    return _SPELLINGS[name](*operands)

@@ -1,0 +1,104 @@
+"""Quantisation in the one form that the writer reads: Dequantize, operators on real numbers, Quantize."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lissom import ops
+from lissom.formats.tflite.draft import Grid
+from lissom.formats.tflite.exporters.quantize import grid_of, is_weights
+from lissom.graph import Value, pointwise
+from lissom.graph.quantization import dequantize, quantize
+from lissom.ir import dims
+from lissom.ir.dtypes import F32, I8, I32, is_integer, is_short_float
+from lissom.ir.padding import PaddingMode
+from lissom.passes.quantization import _RULES as AS_ARITHMETIC
+from lissom.passes.rules import Rules
+
+rules = Rules()
+
+_MOVEMENTS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat, ops.Pad, ops.Gather, ops.Resize, ops.Pool)
+
+
+def _parameters(x: Value, grid: Grid) -> tuple[Value, Value]:
+    return x.graph.constant(grid.scales, F32), x.graph.constant(grid.zeros, grid.dtype)
+
+
+def _moved_data(x: Value) -> tuple[Value, ...]:
+    """The operands among whose elements `x` only picks, if that is all it does."""
+    op = x.op
+    if not isinstance(op, _MOVEMENTS) or (isinstance(op, ops.Resize) and op.kind != "nearest"):
+        return ()
+    if isinstance(op, ops.Pad) and op.padding.mode is PaddingMode.ANTI_PERIODIC:
+        return ()
+    if isinstance(op, ops.Pool) and (op.kind != "max" or op.window.border):
+        return ()
+    return x.operands[:1] if isinstance(op, ops.Gather) else x.operands
+
+
+def _moved_as_reals(x: Value, grid: Grid) -> Value:
+    op, data = x.op, _moved_data(x)
+    assert op is not None
+    if isinstance(op, ops.Pad):
+        op = ops.Pad(replace(op.padding, value=(op.padding.value - grid.zeros[0]) * grid.scales[0]))
+    return x.graph.add(op, *(dequantize(each, *_parameters(x, grid)) for each in data), *x.operands[len(data) :])
+
+
+@rules.on(*_MOVEMENTS)
+def move_after_quantize(result: Value, *_: Value) -> Value | None:
+    grids = {grid_of(x) for x in _moved_data(result) if isinstance(x.op, ops.Quantize)}
+    if len(grids) != 1 or not (grid := grids.pop()):
+        return None
+    return quantize(_moved_as_reals(result, grid), *_parameters(result, grid), "half_away")
+
+
+@rules.on(ops.Dequantize)
+def move_before_dequantize(result: Value, x: Value, *_: Value) -> Value | None:
+    return _moved_as_reals(x, grid) if _moved_data(x) and (grid := grid_of(result)) else None
+
+
+@rules.on(ops.Transpose, ops.Reshape)
+def rearrange_stored_weights(result: Value, x: Value) -> Value | None:
+    if x.constant is not None or not is_weights(x) or not (grid := grid_of(x)):
+        return None
+    if isinstance(result.op, ops.Transpose):
+        return x.graph.add(ops.Dequantize(), *(each.transpose(result.op.perm) for each in x.operands))
+    channels = dims.product(x.shape[: grid.axis]), len(grid.scales)
+    places = [a for a, n in enumerate(result.shape) if (dims.product(result.shape[:a]), n) == channels]
+    if not dims.is_static(result.shape) or not (grid.is_uniform or places):
+        return None
+    return dequantize(x.operands[0].reshape(result.shape), *_parameters(x, grid), *places[:1])
+
+
+@rules.on(ops.MatMul, ops.Conv)
+def integer_sums(result: Value, *operands: Value) -> Value | None:
+    """No builtin gives a product's int32 sums. In float32 they are exact up to 2 ** 24, and close beyond."""
+    if result.dtype != I32 or result.op is None or not all(map(_is_centred_byte, operands)):
+        return None
+    return pointwise("round", result.graph.add(result.op, *map(_as_floats, operands))).cast(I32)
+
+
+def _is_centred_byte(x: Value) -> bool:
+    return isinstance(x.op, ops.Dequantize) and x.operands[0].dtype.itemsize == 1 and x.operands[1].scalar == 1
+
+
+def _as_floats(x: Value) -> Value:
+    stored, scale, zero = x.operands
+    assert x.op is not None
+    return x.graph.add(x.op, stored, scale.cast(F32), zero)
+
+
+@rules.on(ops.Quantize, ops.Dequantize)
+def without_a_grid(result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
+    assert result.producer and result.op
+    if grid_of(result):
+        return None
+    if is_short_float(scale.dtype):
+        real = x if isinstance(result.op, ops.Dequantize) else x.cast(F32)
+        return x.graph.add(result.op, real, scale.cast(F32), zero).cast(result.dtype)
+    if x.constant is not None and is_integer(x.dtype) and x.dtype.kind not in "iu":
+        return x.graph.add(result.op, x.cast(I8), scale, zero.cast(I8))
+    if scale.dtype == I32 and any(user and isinstance(user.op, ops.MatMul | ops.Conv) for user in result.uses):
+        return None
+    expanded = AS_ARITHMETIC.replacement(result.producer)
+    return expanded if isinstance(expanded, Value) else None
