@@ -1,0 +1,44 @@
+"""Making a dense model faster by setting weights to zero, without training."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterable
+
+from lissom import builder
+from lissom.builder.graph import unwrap, wrap
+from lissom.errors import InputError
+from lissom.formats.request import Request
+from lissom.narrowing import narrowed
+from lissom.pruning.job import Job
+from lissom.pruning.samples import Calibration
+
+__all__ = ["prune"]
+
+log = logging.getLogger("lissom")
+
+
+def prune(
+    graph: builder.Graph,
+    sparsity: float | None = None,
+    calibration: Calibration | None = None,
+    block: tuple[int, int] | None = None,
+    *,
+    skip: str | Iterable[str] = (),
+    max_error: float | None = None,
+) -> builder.Graph:
+    """A new graph with a share `sparsity` of zeros in each product and convolution that they make faster.
+
+    `calibration` is an iterable of feeds, arrays of stacked samples by name, an .npz file or a folder of those. The
+    weights that remain are refitted on it; without it, the smallest weights go. `block` is (outputs, inputs), and `skip`
+    holds patterns for the names of layers to leave alone. `max_error`, in place of `sparsity`, chooses each layer's
+    sparsity for the most speed within that relative error on held-out samples.
+    """
+    if not isinstance(graph, builder.Graph):
+        raise InputError(f"prune takes a Graph, not {type(graph).__name__}; get one with lissom.read")
+    job = Job(narrowed(unwrap(graph), Request()), sparsity, calibration, block, skip, max_error)
+    outcome = job.run(lambda title, done, total: log.info("%s: %d of %d layers", title, done, total))
+    for warning in outcome.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return wrap(outcome.graph)

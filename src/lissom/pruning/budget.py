@@ -1,0 +1,111 @@
+"""Choosing each layer's sparsity for the most speed within an error.
+
+Layers are pruned alone to see what each costs at the outputs. That ranks all steps towards more zeros by the cycles
+saved for the error added. A search then finds how many of those steps the held-out samples allow.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from lissom.pruning.error import output_errors
+from lissom.pruning.flow import compiled, with_inputs
+from lissom.pruning.gain import Gains
+from lissom.pruning.layers import Changes, Layer, changed
+from lissom.pruning.samples import Feeds
+from lissom.pruning.spool import Spool
+from lissom.pruning.sweep import Sweep
+
+LEVELS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
+PROBE_LEVEL, PROBE_SAMPLES = 0.7, 8
+# A few samples may miss what a layer does, so none counts as less sensitive than this share of the median.
+LEAST_SENSITIVITY = 0.05
+MOST_ATTEMPTS = 6
+# A result this close to the allowed error ends the search.
+CLOSE_ENOUGH = 0.95
+
+
+@dataclass(frozen=True)
+class Step:
+    layer: Layer
+    sparsity: float
+    # What it adds to the squared error, and to the cycles saved.
+    harm: float
+    saved: float
+
+
+def prune_within(
+    max_error: float, layers: Sequence[Layer], sweep: Sweep, gains: Gains, held_out: Spool[Feeds]
+) -> Changes:
+    """No changes, if every attempt exceeds the error."""
+    steps = [step for layer, harms in _harms(layers, sweep).items() for step in _steps(layer, harms, gains)]
+    steps.sort(key=lambda step: step.harm / step.saved)
+    predicted = [0.0, *map(math.sqrt, itertools.accumulate(step.harm for step in steps))]
+    dense = compiled(sweep.graph.copy())
+    best: Changes = {}
+    # The most steps that are known to pass, and the fewest that are known to fail, with their errors.
+    (low, low_error), (high, high_error), guess = (0, 0.0), (len(steps) + 1, math.inf), max_error
+    for attempt in range(1, MOST_ATTEMPTS + 1):
+        if high - low < 2 or low_error >= CLOSE_ENOUGH * max_error:
+            break
+        count = min(max(bisect.bisect_right(predicted, guess) - 1, low + 1), high - 1)
+        changes = sweep.prune({step.layer: step.sparsity for step in steps[:count]}, f"Pruning, attempt {attempt}")
+        pruned = compiled(changed(sweep.graph, changes))
+        error = max(output_errors(held_out, map(pruned, held_out), map(dense, held_out)).values(), default=0)
+        if error <= max_error:
+            low, low_error, best = count, error, changes
+        else:
+            high, high_error = count, error
+        # Until an attempt has passed, each aims lower than the last.
+        aim = max_error * (0.98 if low else 0.9**attempt)
+        if high > len(steps):
+            guess = predicted[low] * (aim / low_error if low_error else 4)
+        else:
+            share = (aim - low_error) / (high_error - low_error) if math.isfinite(high_error) else 0.5
+            guess = predicted[low] + share * (predicted[high] - predicted[low])
+    return best
+
+
+def _harms(layers: Sequence[Layer], sweep: Sweep) -> dict[Layer, dict[float, float]]:
+    """The squared output error from pruning each layer alone: measured at one level, and scaled to the others."""
+    constants = {x: x.constant for layer in layers for x in (layer.weights, layer.bias) if x}
+    # With the weights as inputs, one program serves for all layers.
+    view, names = with_inputs(sweep.graph, list(constants))
+    run, name_of = compiled(view.copy()), dict(zip(constants, names, strict=True))
+    weights = {name_of[x]: array.copy() for x, array in constants.items() if array is not None}
+    probes = list(itertools.islice(sweep.samples, 0, None, max(len(sweep.samples) // PROBE_SAMPLES, 1)))
+    expected = [run({**feeds, **weights}) for feeds in probes]
+
+    departures, sensitivities = {}, {}
+    for fit in sweep.fits(layers, {}, "Weighing layers"):
+        departures[fit.layer] = curve = dict[float, float]()
+        for level in LEVELS:
+            curve[level] = fit.problem.departure(matrix := fit.problem.solve(level, rough=True))
+            if level == PROBE_LEVEL:
+                probed = weights | {name_of[x]: array for x, array in fit.changes(matrix).items()}
+        errors = output_errors(probes, (run({**feeds, **probed}) for feeds in probes), expected)
+        sensitivities[fit.layer] = min(max(errors.values(), default=0), 1e3) ** 2 / max(curve[PROBE_LEVEL], 1e-6)
+    seen = sorted(filter(None, sensitivities.values())) or [1.0]
+    least = LEAST_SENSITIVITY * seen[len(seen) // 2]
+    return {
+        layer: {level: max(sensitivities[layer], least) * max(departure, 0) for level, departure in curve.items()}
+        for layer, curve in departures.items()
+    }
+
+
+def _steps(layer: Layer, harms: Mapping[float, float], gains: Gains) -> Iterator[Step]:
+    """The levels on the convex hull of harm against saving, so that each step is a worse bargain than the last."""
+    zeros = layer.sparsity
+    savings = {level: gains.saved(layer, level) for level in harms if level > zeros}
+    harm, saved = 0.0, gains.saved(layer, zeros)
+    while ahead := [
+        Step(layer, level, max(harms[level] - harm, 0), saving - saved)
+        for level, saving in savings.items()
+        if saving > saved
+    ]:
+        yield (step := min(ahead, key=lambda step: step.harm / step.saved))
+        harm, saved = harm + step.harm, savings[step.sparsity]

@@ -1,0 +1,74 @@
+"""What the compiler's cost model expects of a layer with some share of zeros."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import replace
+
+import numpy as np
+
+from lissom.codegen.module import Module
+from lissom.codegen.target import host
+from lissom.graph import Graph
+from lissom.ir import dims
+from lissom.ir.dtypes import F32, Array, is_short_float
+from lissom.ir.types import TensorType
+from lissom.kernels import conv, winograd
+from lissom.kernels.panels import dense_cycles
+from lissom.kernels.sink import Sink
+from lissom.kernels.site import Site
+from lissom.kernels.sparse import WORTH_IT, cheapest_cycles
+from lissom.kernels.view import View
+from lissom.passes.nominal import nominal_sizes
+from lissom.pruning.layers import Layer
+
+# The shares of zeros among which a sparse convolution's draw with Winograd's is sought.
+STEPS = np.linspace(0, 0.99, 64).tolist()
+
+
+class Gains:
+    """Estimates for this processor, at the sizes that `load` would plan for."""
+
+    def __init__(self, graph: Graph) -> None:
+        read = {x for node in graph.nodes for x in node.inputs}
+        weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
+        self._site = Site(Module(host()), 1, False, nominal_sizes(graph), True, weight_bytes)
+        self._dense: dict[Layer, float] = {}
+
+    def saved(self, layer: Layer, sparsity: float) -> float:
+        """The cycles that pruning saves: none, unless the lead is one that the compiler trusts."""
+        if layer.weights.dtype != F32 and not is_short_float(layer.weights.dtype):
+            return 0
+        dense, sparse = self.dense(layer), self._cycles(layer, sparsity)
+        return dense - sparse if sparse < WORTH_IT * dense else 0
+
+    def dense(self, layer: Layer) -> float:
+        if layer not in self._dense:
+            cycles = dense_cycles(self._site, F32, self._site.nominal(_rows(layer)), layer.depth, layer.columns)
+            if self._is_winograd(layer, 0):
+                # The compiler only says which kernel wins, so Winograd's cost is read off where they draw.
+                draw = bisect.bisect_left(STEPS[:-1], True, key=lambda zeros: not self._is_winograd(layer, zeros))
+                cycles = WORTH_IT * min(cycles, self._cycles(layer, STEPS[draw]))
+            self._dense[layer] = cycles
+        return self._dense[layer]
+
+    def _cycles(self, layer: Layer, sparsity: float) -> float:
+        return cheapest_cycles(self._site, View.of(_stand_in(layer, sparsity).T), layer.channels, _rows(layer))
+
+    def _is_winograd(self, layer: Layer, sparsity: float) -> bool:
+        if not (op := layer.conv) or conv.is_pointwise(op):
+            return False
+        batch, size, columns = op.split(layer.result.graph.checks, layer.result.type)
+        sink = Sink(View.new(TensorType(F32, (batch, *size, columns))))
+        weights = _stand_in(layer, sparsity).reshape(layer.columns, *dims.static_shape(op.window.kernel), -1)
+        return winograd.choose(self._site, replace(op, channels_last=True), sink, View.of(weights)) is not None
+
+
+def _rows(layer: Layer) -> dims.Dim:
+    return dims.floordiv(layer.result.type.size, layer.columns)
+
+
+def _stand_in(layer: Layer, sparsity: float) -> Array:
+    """Weights [columns, depth] with so many zeros."""
+    kept = np.arange(layer.depth) >= round(sparsity * layer.depth)
+    return np.tile(kept.astype(F32), (layer.columns, 1))

@@ -1,0 +1,150 @@
+"""One pruning, from its arguments to the pruned graph and an account of each layer."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lissom import passes
+from lissom.errors import InputError, UnsupportedError
+from lissom.graph import Graph
+from lissom.ir import dims
+from lissom.pruning.budget import LEVELS, prune_within
+from lissom.pruning.gain import Gains
+from lissom.pruning.layers import Changes, Layer, changed, find_layers, has_quantised_layers
+from lissom.pruning.pattern import Pattern
+from lissom.pruning.samples import Calibration, Samples
+from lissom.pruning.sweep import Progress, Sweep
+
+# A fit holds a few square matrices of this side, of 1 GiB each.
+DEEPEST = 16384
+NO_GAIN = "no gain"
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    inputs: int
+    outputs: int
+    zeros: float
+    # The cost model's estimate of its speed over the dense layer's.
+    speed: float
+    # Why the layer is as it was, if it is.
+    left: str | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    graph: Graph
+    layers: list[Account]
+    warnings: list[str]
+
+
+class Job:
+    """Making one checks the arguments and all the samples. The graph becomes the job's own."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        sparsity: float | None,
+        calibration: Calibration | None,
+        block: Sequence[int] | None,
+        skip: str | Iterable[str],
+        max_error: float | None,
+    ) -> None:
+        _check_goal(sparsity, max_error, calibration is not None)
+        self._graph, self._pattern = graph, _pattern(block)
+        self._sparsity, self._max_error = LEVELS[-1] if sparsity is None else float(sparsity), max_error
+        passes.simplify(graph)
+        self._layers, self._is_quantised = find_layers(graph), has_quantised_layers(graph)
+        if self._is_quantised and not self._layers:
+            raise UnsupportedError("the model's weights are quantised, and only floats are pruned: use the float model")
+        self._skipped = _matching(self._layers, skip)
+        self._gains = Gains(graph)
+        self.samples = None if calibration is None else Samples(graph, calibration)
+
+    def run(self, progress: Progress) -> Outcome:
+        left = {layer: reason for layer in self._layers if (reason := self._reason_to_leave(layer))}
+        chosen = [layer for layer in self._layers if layer not in left]
+        warnings = ["the model's quantised layers are left as they are"] if self._is_quantised else []
+        changes: Changes = {}
+        if not chosen:
+            hint = ": Lissom would run none faster for it, at these sizes" if NO_GAIN in left.values() else ""
+            warnings.append(f"no layer is pruned{hint}")
+        elif self.samples is None:
+            warnings.append("without calibration data, weights are pruned by magnitude, which often ruins a model")
+            changes = {x: array for layer in chosen for x, array in self._by_magnitude(layer).items()}
+        else:
+            sweep = Sweep(self._graph, self.samples.fitting, self._pattern, progress)
+            if self._max_error is None:
+                changes = sweep.prune(dict.fromkeys(chosen, self._sparsity), "Pruning")
+            else:
+                changes = prune_within(self._max_error, chosen, sweep, self._gains, self.samples.held_out)
+                left |= {layer: "too sensitive" for layer in chosen if layer.weights not in changes}
+                if not changes:
+                    warnings.append(f"no layer is pruned: every attempt had an error above {self._max_error:g}")
+            if starved := [layer for layer in chosen if layer in sweep.starved and layer not in left]:
+                count = f" and {len(starved) - 1} more" if len(starved) > 1 else ""
+                warnings.append(f"more samples would help: {starved[0].node.label}{count} saw fewer rows than inputs")
+        accounts = [self._account(layer, changes, left.get(layer)) for layer in self._layers]
+        return Outcome(changed(self._graph, changes), accounts, warnings)
+
+    def _reason_to_leave(self, layer: Layer) -> str | None:
+        if layer in self._skipped:
+            return "skipped"
+        if layer.sparsity >= self._sparsity:
+            return "sparse enough"
+        if not np.isfinite(layer.matrix).all():
+            return "not finite"
+        if not self._gains.saved(layer, self._sparsity):
+            return NO_GAIN
+        known = dims.symbols(dim for kind in self._graph.signature.values() for dim in kind.shape)
+        if self.samples is not None and (layer.depth > DEEPEST or not layer.node.op.symbols <= known):
+            return "cannot be fitted"
+        return None
+
+    def _by_magnitude(self, layer: Layer) -> Changes:
+        matrix = layer.matrix
+        return layer.changes(np.where(self._pattern.keep(np.square(matrix), layer.channels, self._sparsity), matrix, 0))
+
+    def _account(self, layer: Layer, changes: Changes, left: str | None) -> Account:
+        zeros = float(np.mean(changes[layer.weights] == 0)) if layer.weights in changes else layer.sparsity
+        dense, saved = self._gains.dense(layer), self._gains.saved(layer, zeros)
+        return Account(layer.node.label, layer.depth, layer.columns, zeros, dense / (dense - saved), left)
+
+
+def _check_goal(sparsity: Any, max_error: Any, has_data: bool) -> None:
+    if (sparsity is None) == (max_error is None):
+        raise InputError("give either a sparsity or a maximum error")
+    if sparsity is not None and not (isinstance(sparsity, numbers.Real) and 0 <= float(sparsity) < 1):
+        raise InputError(f"sparsity is the share of zeros, at least 0 and below 1, not {sparsity!r}")
+    if max_error is not None and not (isinstance(max_error, numbers.Real) and 0 < float(max_error) < math.inf):
+        raise InputError(f"the maximum error must be a positive number, not {max_error!r}")
+    if max_error is not None and not has_data:
+        raise InputError("a maximum error needs calibration data to measure it on")
+
+
+def _pattern(block: Any) -> Pattern:
+    if block is None:
+        return Pattern()
+    sides = block if isinstance(block, tuple | list) else ()
+    if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
+        raise InputError(f"block must be two positive integers, outputs and inputs, such as (4, 1), not {block!r}")
+    return Pattern(*map(int, sides))
+
+
+def _matching(layers: Sequence[Layer], skip: Any) -> set[Layer]:
+    matching: set[Layer] = set()
+    for pattern in skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]:
+        if not isinstance(pattern, str):
+            raise InputError(f"skip takes patterns of names, not {pattern!r}")
+        if not (found := [layer for layer in layers if layer.is_named(pattern)]):
+            examples = ", ".join(layer.node.label for layer in layers[:3]) or "none"
+            raise InputError(f"no layer to skip matches {pattern!r}; the first layers are: {examples}")
+        matching.update(found)
+    return matching

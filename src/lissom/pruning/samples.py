@@ -1,0 +1,147 @@
+"""Calibration data: cut into samples, checked against the model, and split into those that fit and those that judge."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lissom.compiler.batching import batched_inputs
+from lissom.errors import InputError
+from lissom.feeds import check_feeds
+from lissom.graph import Graph
+from lissom.graph.interpreter import GuardError, bind_sizes, check_guards
+from lissom.ir import dims, dtypes
+from lissom.ir.dtypes import Array
+from lissom.ir.types import TensorType
+from lissom.pruning.archives import Member, members
+from lissom.pruning.spool import Spool
+
+Feeds: TypeAlias = Mapping[str, Array]
+Calibration: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+# One sample in so many is held out, and there must be one.
+HELD_OUT = 8
+TOKEN_MASK = re.compile(r"(serving_default_)?(attention|input)_mask(:\d+)?")
+
+
+class Samples:
+    def __init__(self, graph: Graph, calibration: Calibration) -> None:
+        self.fitting: Spool[Feeds] = Spool()
+        self.held_out: Spool[Feeds] = Spool()
+        self._graph = graph
+        self._inputs = {name: kind for name, kind in graph.signature.items() if name not in graph.state}
+        self._has_batch = bool(batched_inputs(graph))
+        self._read(calibration)
+        if len(self) < HELD_OUT:
+            raise InputError(f"calibration needs at least {HELD_OUT} samples, not {len(self)}; a few hundred are best")
+
+    def __len__(self) -> int:
+        return len(self.fitting) + len(self.held_out)
+
+    def _read(self, calibration: Calibration) -> None:
+        if isinstance(calibration, str | os.PathLike):
+            path = Path(calibration)
+            files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+            if not files:
+                raise InputError(f"calibration folder {path} holds no .npz file")
+            for file in files:
+                with _blaming(f"calibration file {file}"), members(file) as arrays:
+                    self._add(arrays, is_all=len(files) == 1)
+        elif isinstance(calibration, Mapping):
+            with _blaming("calibration"):
+                self._add(calibration, is_all=True)
+        elif isinstance(calibration, Iterable):
+            for number, feeds in enumerate(calibration):
+                with _blaming(f"calibration item {number}"):
+                    self._add(feeds, is_all=False)
+        else:
+            raise InputError(f"calibration must be a path, feeds or an iterable of feeds, not {calibration!r}")
+
+    def _add(self, arrays: Mapping[str, Any], is_all: bool) -> None:
+        """Add one sample, or many that lie along the arrays' first axes."""
+        if not isinstance(arrays, Mapping) or arrays.keys() != self._inputs.keys():
+            check_feeds(self._inputs, arrays)
+        arrays = dict(arrays)
+        counts = {name: n for name, x in arrays.items() if (n := self._count(name, x, is_all)) is not None}
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{count} for {name!r}" for name, count in counts.items())
+            raise InputError(f"the inputs have different numbers of samples: {listed}")
+        count = next(iter(counts.values()), 1)
+        if count == 0:
+            return
+        streams = {
+            name: _pieces(x, count, self._inputs[name]) if name in counts else itertools.repeat(_whole(x))
+            for name, x in arrays.items()
+        }
+        for _ in range(count):
+            feeds = self._checked({name: next(stream) for name, stream in streams.items()})
+            # The one held out moves along, lest it fall in step with some order in the data.
+            lap, place = divmod(len(self), HELD_OUT)
+            (self.held_out if place == lap % HELD_OUT else self.fitting).append(feeds)
+
+    def _count(self, name: str, array: Any, is_all: bool) -> int | None:
+        """How many samples an array holds. None if it is the same for all."""
+        kind, shape = self._inputs[name], tuple(getattr(array, "shape", ()))
+        if type(kind) is not TensorType or not shape:
+            return None
+        if len(shape) == kind.rank + 1:
+            return int(shape[0])
+        if len(shape) != kind.rank:
+            return None
+        if isinstance(batch := kind.shape[0], int):
+            return shape[0] // batch if 0 < batch < shape[0] and shape[0] % batch == 0 else None
+        is_batch = is_all or self._has_batch or "batch" in str(batch).lower()
+        return int(shape[0]) if is_batch else None
+
+    def _checked(self, sample: Mapping[str, Any]) -> Feeds:
+        feeds = check_feeds(self._inputs, sample)
+        for name, array in feeds.items():
+            if dtypes.is_float(array.dtype) and np.isnan(array).any():
+                raise InputError(f"input {name!r} holds NaN")
+        try:
+            check_guards(self._graph.checks.guards, sizes_of(self._graph, feeds))
+        except GuardError as error:
+            shapes = ", ".join(f"{name!r} {dims.show(array.shape)}" for name, array in feeds.items())
+            raise InputError(f"{error} (inputs: {shapes})") from None
+        return feeds
+
+
+def sizes_of(graph: Graph, feeds: Feeds) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for name, array in {**graph.state, **feeds}.items():
+        bind_sizes(sizes, graph.signature[name], array)
+    return sizes
+
+
+def without_padding(array: Array, feeds: Feeds) -> Array:
+    """Leave out the rows of [batch, tokens, features] that an attention mask marks as padding: nobody reads them."""
+    for name, mask in feeds.items():
+        is_tokens = array.shape[:-1] in (mask.shape, (mask.size,)) and mask.ndim == 2
+        if is_tokens and TOKEN_MASK.fullmatch(name) and np.isin(mask, (0, 1)).all() and mask.any():
+            real: Array = array.reshape(mask.size, -1)[mask.ravel() != 0]
+            return real
+    return array
+
+
+def _whole(array: Any) -> Any:
+    return array.whole() if isinstance(array, Member) else array
+
+
+def _pieces(array: Any, count: int, kind: TensorType) -> Iterator[Array]:
+    pieces = array.pieces(count) if isinstance(array, Member) else np.split(np.asarray(array), count)
+    return (piece[0, ...] if piece.ndim > kind.rank else piece for piece in pieces)
+
+
+@contextmanager
+def _blaming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

@@ -1,0 +1,124 @@
+"""Pruning layer after layer. Each is fitted to give what the dense network has there, from what the pruned one has.
+
+So a layer also makes up for the errors of those before it, even for those that reach its result by a skip connection.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from lissom import ops
+from lissom.errors import InputError
+from lissom.graph import Graph, Value
+from lissom.ir.dtypes import F32, Array
+from lissom.pruning.flow import Flow
+from lissom.pruning.layers import Changes, Layer, addends
+from lissom.pruning.moments import Moments
+from lissom.pruning.pattern import Pattern
+from lissom.pruning.samples import Feeds, sizes_of, without_padding
+from lissom.pruning.solve import Problem
+from lissom.pruning.spool import Spool
+
+# Told what is being done, how many of its steps are over, and how many there are.
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+# A layer is fitted on a random choice of tokens or pixels: this many, or more if it is deep.
+ROWS, ROWS_PER_INPUT = 32768, 8
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One layer's problem, and what its bias is worked out from."""
+
+    layer: Layer
+    problem: Problem
+    means: tuple[Array, Array]
+
+    def changes(self, matrix: Array) -> Changes:
+        inputs, targets = self.means
+        return self.layer.changes(matrix, targets - inputs @ matrix.astype(self.layer.weights.dtype).astype(F32))
+
+
+class Sweep:
+    def __init__(self, graph: Graph, samples: Spool[Feeds], pattern: Pattern, progress: Progress) -> None:
+        self.graph, self.samples, self._pattern, self.progress = graph, samples, pattern, progress
+        # The layers that saw fewer rows than they have inputs.
+        self.starved: set[Layer] = set()
+        self._positions = {node: position for position, node in enumerate(graph.nodes)}
+
+    def prune(self, sparsities: Mapping[Layer, float], title: str) -> Changes:
+        changes: dict[Value, Array] = {}
+        for fit in self.fits(list(sparsities), changes, title):
+            changes.update(fit.changes(fit.problem.solve(sparsities[fit.layer])))
+        return changes
+
+    def fits(self, layers: Sequence[Layer], changes: Changes, title: str) -> Iterator[Fit]:
+        """Whatever the caller adds to `changes` on the way holds for the layers that follow."""
+        dense, pruned, done = Flow(self.graph, self.samples), Flow(self.graph, self.samples), 0
+        self.progress(title, done, len(layers))
+        for group in self._groups(layers):
+            moments, start = self._measure(group, dense, pruned, changes), 0
+            for layer in group:
+                columns = slice(start, start := start + layer.columns)
+                xx, xy = moments.products(columns, centred=layer.bias is not None)
+                problem = Problem(xx, xy, moments.rows, layer.matrix, layer.channels, self._pattern)
+                yield Fit(layer, problem, moments.means(columns))
+                self.progress(title, done := done + 1, len(layers))
+
+    def _groups(self, layers: Sequence[Layer]) -> Iterable[list[Layer]]:
+        """Layers that read the same rows share a covariance."""
+        groups: dict[tuple[Value, ops.Op], list[Layer]] = {}
+        for layer in sorted(layers, key=lambda layer: self._positions[layer.node]):
+            groups.setdefault((layer.input, layer.node.op), []).append(layer)
+        return groups.values()
+
+    def _skip(self, layer: Layer, first: Layer) -> tuple[Value, Value] | None:
+        """The sum that a layer's result goes into, and its other term, if that is known before the `first` layer."""
+        for addition, x in addends(layer.result):
+            if x.producer and x.shape == layer.result.shape == addition.output.shape:
+                is_known = self._positions[x.producer] < self._positions[first.node]
+                return (addition.output, x) if is_known else None
+        return None
+
+    def _measure(self, group: Sequence[Layer], dense: Flow, pruned: Flow, changes: Changes) -> Moments:
+        first, random = group[0], np.random.default_rng(0)
+        skips = {layer: skip for layer in group if (skip := self._skip(layer, first))}
+        goals = [skips[layer][0] if layer in skips else layer.result for layer in group]
+        moments = Moments(first.depth, sum(layer.columns for layer in group))
+        quota = math.ceil(max(ROWS, ROWS_PER_INPUT * first.depth) / len(self.samples))
+        present = pruned.advance([first.input, *(x for _, x in skips.values())], changes)
+        for feeds, ideal, actual in zip(self.samples, dense.advance(goals, {}), present, strict=True):
+            targets = [
+                ideal[goal].astype(F32, copy=False) - actual[skips[layer][1]] if layer in skips else ideal[goal]
+                for layer, goal in zip(group, goals, strict=True)
+            ]
+            x, ys = actual[first.input], [first.to_last(y) for y in targets]
+            if first.conv:
+                chosen = _choice(random, ys[0].shape[:-1], quota)
+                conv = first.conv.bound(sizes_of(self.graph, feeds))
+                assert isinstance(conv, ops.Conv)
+                rows = np.hstack([cells[chosen] for _, cells in conv.window.taps(conv.to_last(x), 0)])
+                moments.add(rows, np.hstack([y[chosen] for y in ys]))
+            else:
+                y = np.hstack([y.reshape(-1, y.shape[-1]) for y in ys])
+                x, y = (without_padding(a.reshape(*x.shape[:-1], a.shape[-1]), feeds) for a in (x, y))
+                chosen = _choice(random, x.shape[:-1], quota)
+                moments.add(x[chosen], y[chosen])
+        moments.flush()
+        if not moments.rows or not moments.is_finite:
+            found = "infinities or NaN" if moments.rows else "no data"
+            raise InputError(f"the calibration samples bring {found} to {first.node.label}; mend them, or skip it")
+        if moments.rows < first.depth:
+            self.starved.update(group)
+        return moments
+
+
+def _choice(random: np.random.Generator, shape: tuple[int, ...], most: int) -> tuple[Array, ...]:
+    count = math.prod(shape)
+    chosen = np.sort(random.choice(count, most, replace=False)) if count > most else np.arange(count)
+    return np.unravel_index(chosen, shape) if count else (chosen,) * len(shape)
