@@ -139,7 +139,10 @@ def speed(folder: Path, threads: int, rounds: int, seconds: float, chart: Path) 
         runs = {peer.name: peer.load(zoo.path(name), feeds, threads) for peer in peers}
         for file in (row["file"] for row in rows):
             runs[file] = lissom.load(folder / file, threads=threads).run
-            if worst_deviation(runs[file](feeds), PEERS["onnxruntime"].load(folder / file, feeds, 1)(feeds)) > TOLERANCE:
+            if (
+                worst_deviation(runs[file](feeds), PEERS["onnxruntime"].load(folder / file, feeds, 1)(feeds))
+                > TOLERANCE
+            ):
                 raise click.ClickException(f"Lissom and ONNX Runtime disagree on {file}")
         ms = best_rounds({key: partial(run, feeds) for key, run in runs.items()}, rounds, seconds)
         fastest = min((peer.name for peer in peers), key=ms.get)

@@ -31,9 +31,9 @@ def prune(
     """A new graph with a share `sparsity` of zeros in each product and convolution that they make faster.
 
     `calibration` is an iterable of feeds, arrays of stacked samples by name, an .npz file or a folder of those. The
-    weights that remain are refitted on it; without it, the smallest weights go. `block` is (outputs, inputs), and `skip`
-    holds patterns for the names of layers to leave alone. `max_error`, in place of `sparsity`, chooses each layer's
-    sparsity for the most speed within that relative error on held-out samples.
+    weights that remain are refitted on it; without it, the smallest weights go. `block` is (outputs, inputs), and
+    `skip` holds patterns for the names of layers to leave alone. `max_error`, in place of `sparsity`, chooses each
+    layer's sparsity for the most speed within that relative error on held-out samples.
     """
     if not isinstance(graph, builder.Graph):
         raise InputError(f"prune takes a Graph, not {type(graph).__name__}; get one with lissom.read")

@@ -57,6 +57,10 @@ class Layer:
         return self.to_last(array).reshape(self.columns, -1).T if self.conv else array.reshape(-1, self.columns)
 
     @property
+    def offsets(self) -> Array:
+        return _array(self.bias).astype(F32).ravel() if self.bias else np.zeros(self.columns, F32)
+
+    @property
     def sparsity(self) -> float:
         return float(np.mean(_array(self.weights) == 0))
 

@@ -14,12 +14,12 @@ from lissom.ir.dtypes import F32, Array
 from lissom.pruning.pattern import Pattern
 
 # The pull towards the original weights, relative to the inputs' variance. Few rows for the depth add to it.
-DAMPING, SCARCITY_DAMPING = 0.003, 0.1
+DAMPING, SCARCITY_DAMPING = 0.003, 0.5
 # An input that hardly varied in the samples may do so elsewhere: it counts as having this share of the mean variance.
 VARIANCE_FLOOR = 0.01
 # ADMM's penalties, each for so many steps. A low one lets the zeros move, and a high one settles them.
-SCHEDULE = ((0.1, 16), (0.3, 10), (1.0, 4))
-RAMP_STEPS, REFIT_STEPS = 10, 10
+SCHEDULE = ((0.3, 12), (1.0, 4))
+RAMP_STEPS, REFIT_STEPS = 8, 6
 # For estimates.
 ROUGH_SCHEDULE = ((0.5, 6),)
 

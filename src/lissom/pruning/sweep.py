@@ -15,7 +15,7 @@ import numpy as np
 from lissom import ops
 from lissom.errors import InputError
 from lissom.graph import Graph, Value
-from lissom.ir.dtypes import F32, Array
+from lissom.ir.dtypes import F32, I32, I64, Array
 from lissom.pruning.flow import Flow
 from lissom.pruning.layers import Changes, Layer, addends
 from lissom.pruning.moments import Moments
@@ -26,6 +26,8 @@ from lissom.pruning.spool import Spool
 
 # Told what is being done, how many of its steps are over, and how many there are.
 Progress: TypeAlias = Callable[[str, int, int], None]
+# For each sample, some rows of a layer's inputs and their targets.
+Pairs: TypeAlias = Iterator[tuple[Array, Array]]
 
 # A layer is fitted on a random choice of tokens or pixels: this many, or more if it is deep.
 ROWS, ROWS_PER_INPUT = 32768, 8
@@ -49,6 +51,7 @@ class Sweep:
         self.graph, self.samples, self._pattern, self.progress = graph, samples, pattern, progress
         # The layers that saw fewer rows than they have inputs.
         self.starved: set[Layer] = set()
+        self._random, self._reordered = np.random.default_rng(0), _reordered(graph)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
 
     def prune(self, sparsities: Mapping[Layer, float], title: str) -> Changes:
@@ -62,7 +65,11 @@ class Sweep:
         dense, pruned, done = Flow(self.graph, self.samples), Flow(self.graph, self.samples), 0
         self.progress(title, done, len(layers))
         for group in self._groups(layers):
-            moments, start = self._measure(group, dense, pruned, changes), 0
+            if group[0].input in self._reordered:
+                pairs = self._own_targets(group, pruned, changes)
+            else:
+                pairs = self._dense_targets(group, dense, pruned, changes)
+            moments, start = self._measure(group, pairs), 0
             for layer in group:
                 columns = slice(start, start := start + layer.columns)
                 xx, xy = moments.products(columns, centred=layer.bias is not None)
@@ -80,35 +87,53 @@ class Sweep:
     def _skip(self, layer: Layer, first: Layer) -> tuple[Value, Value] | None:
         """The sum that a layer's result goes into, and its other term, if that is known before the `first` layer."""
         for addition, x in addends(layer.result):
-            if x.producer and x.shape == layer.result.shape == addition.output.shape:
+            if x.producer and x not in self._reordered and x.shape == layer.result.shape == addition.output.shape:
                 is_known = self._positions[x.producer] < self._positions[first.node]
                 return (addition.output, x) if is_known else None
         return None
 
-    def _measure(self, group: Sequence[Layer], dense: Flow, pruned: Flow, changes: Changes) -> Moments:
-        first, random = group[0], np.random.default_rng(0)
+    def _dense_targets(self, group: Sequence[Layer], dense: Flow, pruned: Flow, changes: Changes) -> Pairs:
+        first = group[0]
         skips = {layer: skip for layer in group if (skip := self._skip(layer, first))}
         goals = [skips[layer][0] if layer in skips else layer.result for layer in group]
-        moments = Moments(first.depth, sum(layer.columns for layer in group))
-        quota = math.ceil(max(ROWS, ROWS_PER_INPUT * first.depth) / len(self.samples))
         present = pruned.advance([first.input, *(x for _, x in skips.values())], changes)
         for feeds, ideal, actual in zip(self.samples, dense.advance(goals, {}), present, strict=True):
             targets = [
                 ideal[goal].astype(F32, copy=False) - actual[skips[layer][1]] if layer in skips else ideal[goal]
                 for layer, goal in zip(group, goals, strict=True)
             ]
-            x, ys = actual[first.input], [first.to_last(y) for y in targets]
-            if first.conv:
-                chosen = _choice(random, ys[0].shape[:-1], quota)
-                conv = first.conv.bound(sizes_of(self.graph, feeds))
-                assert isinstance(conv, ops.Conv)
-                rows = np.hstack([cells[chosen] for _, cells in conv.window.taps(conv.to_last(x), 0)])
-                moments.add(rows, np.hstack([y[chosen] for y in ys]))
-            else:
-                y = np.hstack([y.reshape(-1, y.shape[-1]) for y in ys])
-                x, y = (without_padding(a.reshape(*x.shape[:-1], a.shape[-1]), feeds) for a in (x, y))
-                chosen = _choice(random, x.shape[:-1], quota)
-                moments.add(x[chosen], y[chosen])
+            x, chosen = self._rows(first, actual[first.input], feeds)
+            yield x, np.hstack([y.reshape(-1, y.shape[-1])[chosen] for y in map(first.to_last, targets)])
+
+    def _own_targets(self, group: Sequence[Layer], pruned: Flow, changes: Changes) -> Pairs:
+        """What the layers' own weights make of the pruned network's inputs."""
+        first, matrix = group[0], np.hstack([layer.matrix for layer in group])
+        offsets = np.hstack([layer.offsets for layer in group])
+        for feeds, actual in zip(self.samples, pruned.advance([first.input], changes), strict=True):
+            x, _ = self._rows(first, actual[first.input], feeds)
+            yield x, x @ matrix + offsets
+
+    def _rows(self, layer: Layer, x: Array, feeds: Feeds) -> tuple[Array, Array]:
+        """A sample's share of the rows that the layer's matrix multiplies, and their numbers."""
+        most = math.ceil(max(ROWS, ROWS_PER_INPUT * layer.depth) / len(self.samples))
+
+        def some_of(numbers: Array) -> Array:
+            return np.sort(self._random.choice(numbers, most, replace=False)) if len(numbers) > most else numbers
+
+        if not layer.conv:
+            numbers = np.arange(x.size // layer.depth).reshape(*x.shape[:-1], 1)
+            chosen = some_of(without_padding(numbers, feeds).ravel())
+            return x.reshape(-1, layer.depth)[chosen], chosen
+        conv = layer.conv.bound(sizes_of(self.graph, feeds)) if layer.conv.symbols else layer.conv
+        taps = [cells for _, cells in conv.window.taps(conv.to_last(x), 0)]
+        chosen = some_of(np.arange(math.prod(pixels := taps[0].shape[:-1])))
+        places = np.unravel_index(chosen, [max(length, 1) for length in pixels])
+        return np.hstack([cells[places] for cells in taps]), chosen
+
+    def _measure(self, group: Sequence[Layer], pairs: Pairs) -> Moments:
+        first, moments = group[0], Moments(group[0].depth, sum(layer.columns for layer in group))
+        for x, y in pairs:
+            moments.add(x, y)
         moments.flush()
         if not moments.rows or not moments.is_finite:
             found = "infinities or NaN" if moments.rows else "no data"
@@ -118,7 +143,14 @@ class Sweep:
         return moments
 
 
-def _choice(random: np.random.Generator, shape: tuple[int, ...], most: int) -> tuple[Array, ...]:
-    count = math.prod(shape)
-    chosen = np.sort(random.choice(count, most, replace=False)) if count > most else np.arange(count)
-    return np.unravel_index(chosen, shape) if count else (chosen,) * len(shape)
+def _reordered(graph: Graph) -> set[Value]:
+    """The tensors whose rows may not match the dense network's, since layers have a say in selecting them."""
+    affected = {node.output for node in graph.nodes if isinstance(node.op, ops.MatMul | ops.Conv)}
+    reordered: set[Value] = set()
+    for node in graph.nodes:
+        if affected.intersection(node.inputs):
+            affected.update(node.outputs)
+            selects = node.op.defines or any(x.dtype in (I32, I64) for x in node.outputs)
+            if selects or reordered.intersection(node.inputs):
+                reordered.update(node.outputs)
+    return reordered

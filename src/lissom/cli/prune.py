@@ -1,0 +1,185 @@
+"""`lissom prune`."""
+
+from __future__ import annotations
+
+import re
+import statistics
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import click
+import rich.progress
+from rich.console import Console
+
+import lissom
+from lissom.builder.graph import unwrap, wrap
+from lissom.cli import options, terminal
+from lissom.cli.inputs import feeds_for
+from lissom.cli.terminal import Report, number
+from lissom.cli.timing import take_turn
+from lissom.conversion import write
+from lissom.errors import InputError
+from lissom.ir.dtypes import Array
+from lissom.model import Model
+from lissom.pruning.error import output_errors
+from lissom.pruning.job import Job
+from lissom.pruning.samples import Feeds
+from lissom.pruning.sweep import Progress
+from lissom.runtime.cores import thread_count
+
+ROUNDS = 4
+TURN_SECONDS = 0.25
+# An output that is off by this much is seldom of any use.
+LARGE_ERROR = 0.5
+
+
+def _block(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"[1-9]\d{0,8}x[1-9]\d{0,8}", text):
+        raise click.BadParameter(f"expected something like 4x1, not {text!r}")
+    return None if text is None else tuple(map(int, text.split("x")))
+
+
+@click.command()
+@click.argument("source", metavar="IN")
+@click.argument("target", metavar="OUT", type=click.Path(path_type=Path, dir_okay=False, readable=False))
+@click.option("--sparsity", type=float, metavar="S", help="The share of zeros in each pruned layer, such as 0.5.")
+@click.option("--max-error", type=float, metavar="E", help="In its place: the most speed within this relative error.")
+@click.option("--calibration", metavar="PATH", help="Sample inputs: an .npz file, or a folder of them.")
+@click.option("--block", metavar="OUTPUTSxINPUTS", callback=_block, help="Prune in blocks, such as 4x1.")
+@click.option("--skip", metavar="PATTERN", multiple=True, help="Leave alone the layers with this in their names.")
+@click.option("--store", type=click.Choice(["dense", "sparse"]), default="dense", help="How OUT holds the weights.")
+@options.shapes
+@options.values
+@options.threads
+@options.as_json
+def prune(
+    source: str,
+    target: Path,
+    sparsity: float | None,
+    max_error: float | None,
+    calibration: str | None,
+    block: tuple[int, ...] | None,
+    skip: tuple[str, ...],
+    store: str,
+    shapes: dict[str, tuple[int, ...]],
+    values: dict[str, float],
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Make a model faster by setting weights to zero, and say what that cost."""
+    if (sparsity is None) == (max_error is None):
+        raise click.UsageError("give either --sparsity or --max-error")
+    if max_error is not None and calibration is None:
+        raise click.UsageError("--max-error needs --calibration")
+    for given in filter(None, (source, calibration)):
+        if target.exists() and Path(given).exists() and target.samefile(given):
+            raise InputError(f"{target} is an input, which is never overwritten; choose another name")
+    graph = lissom.read(source, shapes=shapes, values=values)
+    job = Job(unwrap(graph).copy(), sparsity, calibration, block, skip, max_error)
+    _rehearse(graph, target, store)
+    with _progress() as progress:
+        outcome = job.run(progress)
+    write(wrap(outcome.graph), target, store=store)
+
+    # What is measured is the file, as its users will load it.
+    before, after = lissom.load(graph, threads=threads), lissom.load(target, threads=threads)
+    report: Report = {
+        "layers": [asdict(layer) for layer in outcome.layers],
+        "calibration_samples": len(job.samples.fitting) if job.samples else 0,
+        "held_out_samples": len(job.samples.held_out) if job.samples else 0,
+        "threads": thread_count(threads),
+    }
+    if job.samples:
+        report |= _measure(before, after, job.samples.held_out)
+    else:
+        with _unless_refused(), feeds_for(before.inputs, {}) as feeds:
+            report |= _measure(before, after, [feeds])
+    report["warnings"] = outcome.warnings + [
+        f"output {name!r} has an error of {error:.2f}: check the model on your task before you use it"
+        for name, error in report.get("errors", {}).items()
+        if error > LARGE_ERROR
+    ]
+    if as_json:
+        terminal.print_json(report)
+    else:
+        _show(report, target)
+    for warning in report["warnings"]:
+        terminal.notice(f"Warning: {warning}")
+
+
+def _rehearse(graph: lissom.Graph, target: Path, store: str) -> None:
+    """Find out before the long work whether its result can be written."""
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            write(graph, Path(folder, target.name), store=store)
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}") from None
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    """A bar on a terminal, and otherwise a line for each quarter."""
+    console = Console(stderr=True)
+
+    def show(title: str, done: int, total: int) -> None:
+        if console.is_terminal:
+            bar.update(task, description=title, completed=done, total=total, visible=True)
+        elif done == 0 or 4 * done // total > 4 * (done - 1) // total:
+            terminal.notice(f"{title}: {done} of {total} layers")
+
+    columns = "{task.description}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn(), "layers"
+    with rich.progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", visible=False)
+        yield show
+
+
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        terminal.notice(f"Speed and error are not measured, since random inputs do not fit: {error}")
+
+
+def _measure(before: Model, after: Model, samples: Iterable[Feeds]) -> Report:
+    def outputs(model: Model) -> Iterator[Mapping[str, Array]]:
+        for feeds in samples:
+            model.reset()
+            yield model.run(feeds)
+
+    errors = output_errors(samples, outputs(after), outputs(before))
+    timed = next(iter(samples))
+    rounds = [
+        [statistics.median(take_turn(partial(model.run, timed), TURN_SECONDS)) for model in (before, after)]
+        for _ in range(ROUNDS)
+    ]
+    dense, pruned = map(min, zip(*rounds, strict=True))
+    return {"errors": errors, "before_ms": 1e3 * dense, "after_ms": 1e3 * pruned, "speed": dense / pruned}
+
+
+def _show(report: Report, target: Path) -> None:
+    layers = report["layers"]
+    terminal.table(
+        ["Layer", ">Inputs", ">Outputs", ">Zeros", ">Estimated speed", "Left as it was"],
+        (
+            [terminal.first_of([name]), inputs, outputs, f"{zeros:.0%}", f"{speed:.2f}x", left]
+            for name, inputs, outputs, zeros, speed, left in (layer.values() for layer in layers)
+        ),
+    )
+    terminal.line(f"Wrote {target}, with {sum(not layer['left'] for layer in layers)} of {len(layers)} layers pruned.")
+    if "errors" not in report:
+        return
+    times = f"{number(report['before_ms'])} ms before, {number(report['after_ms'])} ms after"
+    terminal.line(f"Measured speed: {report['speed']:.2f}x ({times}; threads: {report['threads']})")
+    held, fitted = report["held_out_samples"], report["calibration_samples"]
+    data = f"{held} of {held + fitted} samples, held out" if held else "random inputs, which may be unlike real ones"
+    terminal.line(f"Error on {data}:")
+    for name, error in report["errors"].items():
+        terminal.line(f"  {name}: {number(error)}")
+    terminal.line(
+        "An error is |pruned - original| / |original| for floats, and otherwise the share of values that differ."
+    )
