@@ -17,10 +17,12 @@ import numpy as np
 from lissom.compiler import Options, assemble
 from lissom.formats.request import Request
 from lissom.graph import Graph, Value
-from lissom.graph.interpreter import GuardError, bind_sizes, check_guards, interpret
+from lissom.graph.interpreter import interpret
 from lissom.graph.structure import Unpinned
 from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
+from lissom.ir.guards import GuardError, check_guards
+from lissom.ir.types import bind_sizes
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.program import Program
 from lissom.sources import graph_of

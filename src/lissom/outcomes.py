@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lissom.graph.interpreter import GuardError, bind_sizes, check_guards
 from lissom.ir.dtypes import Array
-from lissom.ir.guards import Guard
-from lissom.ir.types import TensorType
+from lissom.ir.guards import Guard, GuardError, check_guards
+from lissom.ir.types import TensorType, bind_sizes
 
 
 @dataclass(frozen=True)

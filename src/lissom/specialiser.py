@@ -10,9 +10,9 @@ from lissom.cache.build import Build, Needs
 from lissom.cache.recipe import Recipe
 from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
 from lissom.formats.request import Request
-from lissom.graph.interpreter import GuardError
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
+from lissom.ir.guards import GuardError
 from lissom.outcomes import Outcome
 from lissom.runtime import forks
 from lissom.runtime.pool import pool

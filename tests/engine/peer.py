@@ -6,9 +6,8 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from lissom import ops
-from lissom.graph.interpreter import bind_sizes
 from lissom.ir.padding import PaddingMode
-from lissom.ir.types import to_channels_first, to_channels_last
+from lissom.ir.types import bind_sizes, to_channels_first, to_channels_last
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 

@@ -13,10 +13,11 @@ from lissom.formats.files import Files
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.formats.storage import Storage
-from lissom.graph import Graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from lissom.graph import Graph
 
 __all__ = ["Request", "Source", "format_for", "read", "write"]
 

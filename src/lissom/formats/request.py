@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lissom.errors import InputError
-from lissom.graph import Graph, Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array, DType
+
+if TYPE_CHECKING:
+    from lissom.graph import Graph, Value
 
 # A dimension in a file: a number, a name, or neither.
 Declared = int | str | None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lissom import ops
 from lissom.errors import InputError
@@ -11,16 +11,8 @@ from lissom.graph.graph import Graph
 from lissom.graph.value import Node, Value
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
-from lissom.ir.guards import Guard, OpError, Relation
-from lissom.ir.types import TensorType
-
-
-class GuardError(InputError):
-    """The sizes of a call break a guard."""
-
-    def __init__(self, relation: Relation, origin: str, complaint: str, left: int, right: int) -> None:
-        super().__init__(f"{origin}: {complaint.format(left, right)}".removeprefix(": "))
-        self.can_recompile = relation.can_recompile(left, right)
+from lissom.ir.guards import OpError, check_guards
+from lissom.ir.types import TensorType, bind_sizes
 
 
 def interpret(
@@ -66,20 +58,3 @@ def run_op(
         if (result.dtype, result.shape) != (expected.dtype, shape):
             raise AssertionError(f"{label}: {op.name} gave {result.dtype}{list(result.shape)} for {expected}")
     return results
-
-
-def bind_sizes(sizes: dict[str, int], declared: TensorType, array: Array) -> None:
-    for dim, length in zip(declared.shape, array.shape, strict=True):
-        if name := dims.symbol_name(dim):
-            sizes.setdefault(name, length)
-
-
-def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> list[Guard]:
-    """Check the guards whose symbols are bound, and give the others."""
-    waiting = []
-    for guard in guards:
-        if not guard.symbols <= sizes.keys():
-            waiting.append(guard)
-        elif not guard.relation.holds(*(sides := guard.sides(sizes))):
-            raise GuardError(guard.relation, guard.origin, guard.complaint, *sides)
-    return waiting

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from lissom.errors import InputError
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 
@@ -44,6 +45,25 @@ class Guard:
 
     def sides(self, sizes: Mapping[str, int]) -> tuple[int, int]:
         return dims.static(dims.substitute(self.left, sizes)), dims.static(dims.substitute(self.right, sizes))
+
+
+class GuardError(InputError):
+    """The sizes of a call break a guard."""
+
+    def __init__(self, relation: Relation, origin: str, complaint: str, left: int, right: int) -> None:
+        super().__init__(f"{origin}: {complaint.format(left, right)}".removeprefix(": "))
+        self.can_recompile = relation.can_recompile(left, right)
+
+
+def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> list[Guard]:
+    """Check the guards whose symbols are bound, and give the others."""
+    waiting = []
+    for guard in guards:
+        if not guard.symbols <= sizes.keys():
+            waiting.append(guard)
+        elif not guard.relation.holds(*(sides := guard.sides(sizes))):
+            raise GuardError(guard.relation, guard.origin, guard.complaint, *sides)
+    return waiting
 
 
 class Checks:

@@ -99,6 +99,12 @@ class MapType(ContainerType):
     key: DType = field(kw_only=True)
 
 
+def bind_sizes(sizes: dict[str, int], declared: TensorType, array: Array) -> None:
+    for dim, length in zip(declared.shape, array.shape, strict=True):
+        if name := dims.symbol_name(dim):
+            sizes.setdefault(name, length)
+
+
 def boxed(thing: Any, known: TensorType) -> Array:
     """The array that stands for a tensor or a container inside a graph."""
     if not isinstance(known, ContainerType):
