@@ -15,7 +15,6 @@ from lissom.cache.source import Source, hold
 from lissom.errors import InputError, ModelError
 from lissom.feeds import check_feeds, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
-from lissom.graph.printer import as_declared
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 from lissom.ir.layout import CpuLayout, cpu_layout
@@ -168,9 +167,8 @@ class Model:
     def _info(self, name: str, kind: TensorType | None) -> TensorInfo:
         if kind is None or type(kind) is not TensorType:
             return TensorInfo(name, kind.dtype if kind else None, None)
-        symbols = self._programs.interface.symbols
-        shape = (dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
-        return TensorInfo(name, kind.dtype, tuple(shape))
+        names = self._programs.interface.size_names
+        return TensorInfo(name, kind.dtype, tuple(dim if isinstance(dim, int) else names[dim] for dim in kind.shape))
 
 
 def programs(model: Model) -> list[Program]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lissom.ir.dims import Dim
 from lissom.ir.types import TensorType
 from lissom.outcomes import Outcome
 from lissom.runtime.plan import Plan
@@ -15,8 +16,8 @@ class Interface:
 
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType | None]
-    # What the file calls each symbol.
-    symbols: dict[str, str | None]
+    # Their open sizes, in the file's own words.
+    size_names: dict[Dim, str]
     metadata: dict[str, str]
 
 

@@ -11,6 +11,7 @@ from lissom.cache.build import Build, Interface, Needs
 from lissom.compiler import Options, compile_graph
 from lissom.formats.request import Request
 from lissom.graph import Graph
+from lissom.graph.printer import as_declared
 from lissom.graph.structure import Unpinned
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import TensorType
@@ -36,9 +37,10 @@ def compiled(source: Any, request: Request, layout: CpuLayout, options: Options)
 
 
 def _interface(known: Graph | Unpinned, outputs: Mapping[str, TensorType | None]) -> Interface:
+    sizes = (dim for kind in (*known.signature.values(), *outputs.values()) if kind for dim in kind.shape)
     return Interface(
         {name: kind for name, kind in known.signature.items() if name not in known.state},
         {name: kind for name, kind in outputs.items() if name not in known.state},
-        known.symbols,
+        {dim: as_declared(str(dim), known.symbols) for dim in sizes if not isinstance(dim, int)},
         known.metadata,
     )

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import Relation
 from lissom.ir.types import TensorType
-from lissom.ops import Op
+
+if TYPE_CHECKING:
+    from lissom.ops import Op
 
 
 class Slot(enum.IntEnum):

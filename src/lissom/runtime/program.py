@@ -6,19 +6,17 @@ import ctypes
 import os
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from lissom.codegen.module import Library
 from lissom.errors import InputError
-from lissom.graph.control import ControlFlow
-from lissom.graph.interpreter import GuardError, run_op
 from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
-from lissom.ir.guards import OpError
-from lissom.ops import Op
+from lissom.ir.guards import GuardError, OpError
 from lissom.runtime import memory
 from lissom.runtime.memory import address
 from lissom.runtime.plan import OVERFLOW, HostStage, NativeStage, Plan, Slot
@@ -90,7 +88,7 @@ class Program:
             self._run = _ENTRY(self._library.address("run"))
         self._prepare = {stage.prepare: _ENTRY(self._library.address(stage.prepare)) for stage in natives}
         hosted = [stage for stage in plan.stages if isinstance(stage, HostStage)]
-        self._host_ops = {stage.step: _with_bodies(stage, threads) for stage in hosted}
+        self._host_steps = {stage.step: self._host_step(stage) for stage in hosted}
         self._symbols = [
             (name, position, axis)
             for position, kind in enumerate(plan.inputs.values())
@@ -230,12 +228,21 @@ class Program:
             profile.append(self._step_profile(step, end - start, sizes))
         return 0
 
+    def _host_step(self, stage: HostStage) -> Callable[..., tuple[Array, ...]]:
+        # A program that is all native starts sooner without the operators.
+        from lissom.graph.control import ControlFlow
+        from lissom.graph.interpreter import run_op
+
+        op, nodes = stage.op, self.steps[stage.step].nodes
+        if isinstance(op, ControlFlow):
+            op = replace(op, runners=tuple(Program(body, self.threads) for body in stage.bodies))
+        return partial(run_op, op, nodes[0] if nodes else op.name)
+
     def _run_host(
         self, stage: HostStage, tensors: dict[int, Array], sizes: dict[str, int], profile: list[StepProfile] | None
     ) -> None:
-        start, op, nodes = time.perf_counter(), self._host_ops[stage.step], self.steps[stage.step].nodes
-        operands = [tensors[tensor] for tensor in stage.operands]
-        results = run_op(op, nodes[0] if nodes else op.name, operands, list(stage.results.values()), sizes)
+        start, operands = time.perf_counter(), [tensors[tensor] for tensor in stage.operands]
+        results = self._host_steps[stage.step](operands, list(stage.results.values()), sizes)
         for tensor, result in zip(stage.results, results, strict=True):
             tensors[tensor] = memory.plain(result)
         if profile is not None:
@@ -245,9 +252,3 @@ class Program:
         step = self.steps[number]
         flops, nbytes = (dims.static(dims.substitute(dim, sizes)) for dim in (step.flops, step.nbytes))
         return StepProfile(step.kernel, step.detail, step.nodes, step.native, seconds, flops, nbytes)
-
-
-def _with_bodies(stage: HostStage, threads: int) -> Op:
-    if isinstance(stage.op, ControlFlow):
-        return replace(stage.op, runners=tuple(Program(body, threads) for body in stage.bodies))
-    return stage.op
