@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from lissom import ops
-from lissom.graph import Value
+from lissom.graph import Value, build
 from lissom.ir import dims
 from lissom.ir.dims import Shape
 from lissom.ir.types import permute, replace_at
@@ -70,6 +70,28 @@ def an_axis_at_a_time(result: Value, x: Value, *fill: Value) -> Value | None:
             rows = rows.expand(_around(shape, axis))
         x = rows.reshape(shape)
     return x
+
+
+@rules.on(ops.Reduce)
+def reduce(result: Value, x: Value) -> Value | None:
+    op = result.op
+    assert isinstance(op, ops.Reduce)
+    if x.rank <= MOST_AXES:
+        return None
+    for axis in op.axes:
+        x = build.reduce(op.kind, x.reshape(_around(x.shape, axis)), [1]).reshape(replace_at(x.shape, axis, 1))
+    return x
+
+
+@rules.on(ops.Softmax, ops.Concat)
+def along_one_axis(result: Value, *operands: Value) -> Value | None:
+    op = result.op
+    assert isinstance(op, ops.Softmax | ops.Concat)
+    if result.rank <= MOST_AXES:
+        return None
+    rank = 2 if op.axis == result.rank - 1 else 3
+    merged = (x.reshape(_around(x.shape, op.axis)[:rank]) for x in operands)
+    return result.graph.add(replace(op, axis=1), *merged).reshape(result.shape)
 
 
 @rules.on(ops.MatMul)

@@ -108,6 +108,7 @@ def _filter(op: ops.Resize, distance: Value) -> Value:
     if op.kind == "linear":
         return pointwise("relu", 1 - distance)
     a = op.cubic_coefficient
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
+    # In factors, which keeps the digits of small weights in float32.
+    near = (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
+    far = (distance - 1) * (distance - 2) * (distance - 2) * a
     return build.where(distance <= 1, near, build.where(distance < 2, far, 0))

@@ -10,7 +10,7 @@ from lissom.formats.tflite.exporters.movement import empty
 from lissom.graph import Graph, Value
 from lissom.graph.control import If, Loop
 from lissom.ir import dims
-from lissom.ir.dtypes import BOOL, I64
+from lissom.ir.dtypes import BOOL, I32, I64
 from lissom.ir.types import TensorType
 
 _TURN, _TRUTH = TensorType(I64, ()), TensorType(BOOL, ())
@@ -49,7 +49,9 @@ def loop(e: Emitter, op: Loop, limit: Value, start: Value, *operands: Value) -> 
         body.emit("CONCATENATION", stack, body.reshape(x, (1, *x.shape)), like=stack.type, axis=0)
         for stack, x in zip(given[first_stack:], results[1 + op.carried :], strict=True)
     ]
-    following = body.emit("ADD", given[1], Tensor.of(1, I64), like=_TURN)
+    following = body.emit(
+        "ADD", given[1], _dynamic_one(body, given[2]) if op.defines else Tensor.of(1, I64), like=_TURN
+    )
     body.finish([given[0], following, *results[: 1 + op.carried], *given[3 + op.carried : first_stack], *grown])
     # What is only passed on needs no copy.
     for place in (0, *range(3 + op.carried, first_stack)):
@@ -59,6 +61,16 @@ def loop(e: Emitter, op: Loop, limit: Value, start: Value, *operands: Value) -> 
     inputs = [e.cast(e[limit], I64), Tensor.of(0, I64), start, *operands, *unstarted]
     finals = e.emit_many("WHILE", inputs, types, cond_subgraph_index=test.subgraph, body_subgraph_index=body.subgraph)
     return [*finals[3 : 3 + op.carried], *finals[first_stack:]]
+
+
+def _dynamic_one(body: Emitter, going_on: Tensor) -> Tensor:
+    """The number 1, by way of a tensor whose size is data.
+
+    That tells LiteRT that shapes change from turn to turn. By itself it overlooks an axis that grows from 0 to 1.
+    """
+    count = body.reshape(body.cast(going_on, I32), [1])
+    ones = body.emit("FILL", count, Tensor.of(1, I64), like=TensorType(I64, (body.graph.symbol(),)))
+    return body.emit("SUM", ones, body.sizes([0]), like=_TURN, keep_dims=False)
 
 
 def _inline(inner: Emitter, arguments: Sequence[Tensor]) -> list[Tensor]:
