@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import lissom
+from lissom import ops
 from lissom.builder.graph import wrap
 from lissom.cli import peers, terminal
 from lissom.cli.agreement import TOLERANCE, deviation
@@ -19,14 +20,18 @@ from lissom.conversion.interface import grid_before
 from lissom.conversion.noise import distance, rounding_noise
 from lissom.conversion.plan import Plan
 from lissom.feeds import check_feeds
+from lissom.graph import Value
 from lissom.graph.printer import as_declared
 from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
 from lissom.ir.types import TensorType
 from lissom.model import TensorInfo
+from lissom.passes.rules import primitive
 
 # A conversion may differ from its source by this many times the source's own rounding noise.
 NOISE_FACTOR = 2
+# Engines approximate a sigmoid to this absolute error, however small its value.
+SIGMOID_ACCURACY = 1e-6
 LISSOM = "lissom"
 
 
@@ -72,10 +77,13 @@ def self_check(
         got, wanted = _without_shared_nans(got, wanted)
         if (error := deviation(got, wanted)) <= TOLERANCE:
             return Verdict(name, error, True, f"within {TOLERANCE:g}")
-        grid = grid_before(graph.outputs[name]) if name in graph.outputs else None
-        # Half a step more allows for the rounding of the floats themselves.
-        if grid and np.abs(got.astype(float) - wanted).max() < 1.5 * (grid.scale if dtypes.is_float(got.dtype) else 1):
-            return Verdict(name, error, True, "within one step")
+        if name in graph.outputs and got.dtype.kind not in "OSU":
+            gap, output = np.abs(got.astype(float) - wanted).max(), graph.outputs[name]
+            # Half a step more allows for the rounding of the floats themselves.
+            if (grid := grid_before(output)) and gap < 1.5 * (grid.scale if dtypes.is_float(got.dtype) else 1):
+                return Verdict(name, error, True, "within one step")
+            if _is_sigmoid(output) and gap <= SIGMOID_ACCURACY:
+                return Verdict(name, error, True, "all but zero in both; a real input (-i) would tell more")
         if not noise().get(name, 0) > 0:
             return Verdict(name, error, False, f"beyond {TOLERANCE:g}")
         ratio = distance(got, wanted) / noise()[name]
@@ -96,7 +104,7 @@ def _run_source(
             return peer.name, peers.first_call(source, {**feeds, **constant_feeds(str(source), values)})
         except peers.PeerError as error:
             terminal.notice(f"The source runs in Lissom, because {error}")
-    return LISSOM, lissom.load(wrap(plan.original)).run(feeds)
+    return LISSOM, lissom.load(wrap(plan.original), cache=False).run(feeds)
 
 
 def _run_target(draft: Path, feeds: Mapping[str, Array], is_excused: bool) -> tuple[str, peers.Tensors]:
@@ -111,7 +119,11 @@ def _run_target(draft: Path, feeds: Mapping[str, Array], is_excused: bool) -> tu
                 error.add_note("That is the converted model, so nothing was written.")
                 raise
             terminal.notice(f"The result is checked in Lissom alone, because {peer.name} runs neither model.")
-    return LISSOM, lissom.load(draft).run(feeds)
+    return LISSOM, lissom.load(draft, cache=False).run(feeds)
+
+
+def _is_sigmoid(x: Value) -> bool:
+    return _is_sigmoid(x.operands[0]) if isinstance(x.op, ops.Reshape | ops.Transpose) else primitive(x) == "sigmoid"
 
 
 def _info(name: str, kind: TensorType, symbols: Mapping[str, str | None]) -> TensorInfo:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,9 +14,7 @@ from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.formats.storage import Storage
 from lissom.graph import Graph
-from lissom.graph.control import ControlFlow
 from lissom.narrowing import narrowed
-from lissom.passes.layout import change_format
 
 
 def write(
@@ -59,19 +56,15 @@ def storage_for(path: Path, opset: int | None, weights: str | None, store: str) 
 
 def save(graph: Graph, path: Path, storage: Storage) -> None:
     """Write a portable graph, which is used up."""
-    _arrange(graph, channels_last=formats.format_for(path) == "TFLite")
-    formats.write(graph, path, storage)
+    # Each format's package takes long to import.
+    if formats.format_for(path) == "ONNX":
+        from lissom.conversion.for_onnx import to_onnx
 
+        to_onnx(graph, path, storage)
+    else:
+        from lissom.conversion.for_tflite import to_tflite
 
-def _arrange(graph: Graph, channels_last: bool) -> None:
-    """Give the inside of a graph, and of its bodies, the layout that a format demands."""
-    change_format(graph, channels_last, keep_interface=True)
-    for node in graph.nodes:
-        if isinstance(node.op, ControlFlow):
-            node.op = replace(node.op, bodies=tuple(body.copy() for body in node.op.bodies))
-            for body in node.op.bodies:
-                passes.simplify(body)
-                _arrange(body, channels_last)
+        path.write_bytes(to_tflite(graph, storage))
 
 
 def _check_choice(name: str, given: object, *choices: str | None) -> None:

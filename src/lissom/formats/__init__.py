@@ -1,4 +1,4 @@
-"""Readers and writers for model files. Each is imported on first use, since its parser takes long to load."""
+"""Readers for model files. Each is imported on first use, since its parser takes long to load."""
 
 from __future__ import annotations
 
@@ -12,14 +12,13 @@ from lissom.formats import hub
 from lissom.formats.files import Files
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, sniff
-from lissom.formats.storage import Storage
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
     from lissom.graph import Graph
 
-__all__ = ["Request", "Source", "format_for", "read", "write"]
+__all__ = ["Request", "Source", "format_for", "read"]
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Files | ModelProto"
 
@@ -44,18 +43,6 @@ def format_for(path: Path) -> Literal["ONNX", "TFLite"]:
     if (suffix := path.suffix.lower()) not in (".onnx", ".tflite"):
         raise InputError(f"cannot tell a format from the name {path.name!r}: it must end in .onnx or .tflite")
     return "ONNX" if suffix == ".onnx" else "TFLite"
-
-
-def write(graph: Graph, path: Path, storage: Storage) -> None:
-    """Write a portable graph, which is used up. Weights that the file cannot hold go into another beside it."""
-    if format_for(path) == "ONNX":
-        from lissom.formats.onnx.writer import write as write_onnx
-
-        write_onnx(graph, path, storage)
-    else:
-        from lissom.formats.tflite.writer import write as serialise
-
-        path.write_bytes(serialise(graph, storage))
 
 
 def _read_file(path: Path, request: Request) -> Graph:

@@ -10,9 +10,9 @@ from lissom.formats.onnx.exporters.patterns import (
     centred_bytes,
     either_way,
     parameter,
+    unshared,
     varies_along,
     vector,
-    zero_point,
 )
 from lissom.formats.onnx.opsets import InexpressibleError
 from lissom.graph import Value
@@ -25,7 +25,9 @@ MOST_DENSIFIED_BYTES = 1 << 32
 def matmul(out: Emitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
     left, right = centred_bytes(a), centred_bytes(b)
     if left and right and left[1].type.size == 1 and varies_along(right[1], b, [1] if b.rank == 2 else []):
-        return out.emit("MatMulInteger", left[0], right[0], parameter(left[1]), zero_point(out, parameter(right[1])))
+        return out.emit(
+            "MatMulInteger", left[0], unshared(out, right[0]), parameter(left[1]), unshared(out, parameter(right[1]))
+        )
     return out.emit("MatMul", a, b)
 
 

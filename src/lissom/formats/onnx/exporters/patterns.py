@@ -58,9 +58,9 @@ def centred_bytes(value: Value) -> tuple[Value, Value] | None:
     return None
 
 
-def zero_point(out: Emitter, zero: Value) -> Tensor:
-    """The zero point of weights. To avoid saturation, ONNX Runtime rewrites it in place, and fails if it is shared."""
-    return zero if zero.constant is None or zero.dtype != I8 else out.document.unshared(zero.constant, "zero_point")
+def unshared(out: Emitter, x: Value) -> Tensor:
+    """ONNX Runtime's exact mode rewrites int8 weights and zero points in place, and fails on one that is shared."""
+    return x if x.constant is None or x.dtype != I8 else out.document.unshared(x.constant, x.name or "constant")
 
 
 def parameter(operand: Value) -> Value:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lissom import ops
 from lissom.formats.onnx.emitter import Emitter, Tensor, exporter, fusion
-from lissom.formats.onnx.exporters.patterns import operands_of, parameter, unshaped, zero_point
+from lissom.formats.onnx.exporters.patterns import operands_of, parameter, unshaped, unshared
 from lissom.graph import Value, pointwise
 from lissom.graph.quantization import spread
 from lissom.ir import dims, dtypes
+from lissom.ir.dims import Shape
 from lissom.ir.dtypes import F32, F64, I32, I64, U8
 from lissom.ir.types import replace_at
 from lissom.ops.quantize import Affine, integer_range
@@ -31,7 +34,9 @@ def dequantize(out: Emitter, op: ops.Dequantize, x: Value, scale: Value, zero: V
     fits = (is_integer and x.dtype.itemsize <= 2) or (is_centred and (x.dtype == I32 or x.dtype.itemsize == 1))
     if fits and scale.dtype not in (F64, I32) and (linear := _linear(op, x, scale, zero)):
         (step, offset), form = linear
-        return out.emit("DequantizeLinear", x, step, offset if x.constant is None else zero_point(out, offset), **form)
+        return out.emit(
+            "DequantizeLinear", unshared(out, x), step, offset if x.constant is None else unshared(out, offset), **form
+        )
     exact = (I32 if x.dtype.itemsize <= 2 else I64) if is_integer else F32
     steps = x.cast(exact) if is_centred else x.cast(exact) - _spread(op, zero, x).cast(exact)
     return steps.cast(scale.dtype) * _spread(op, scale, x)
@@ -85,13 +90,20 @@ def _linear(op: Affine, x: Value, scale: Value, zero: Value) -> tuple[list[Value
     if op.blocks:
         axis, size = op.blocks.axis, op.blocks.size
         shape = replace_at(x.shape, axis, dims.ceildiv(x.shape[axis], size))
-        return [scale.expand(shape), zero.expand(shape)], {"axis": axis, "block_size": size}
+        return [_filled(scale, shape), _filled(zero, shape)], {"axis": axis, "block_size": size}
     match [axis for axis in range(x.rank) if (scale.shape[axis], zero.shape[axis]) != (1, 1)]:
         case []:
             return [parameter(scale), parameter(zero)], {}
         case [axis]:
             return [parameter(given).expand([x.shape[axis]]) for given in (scale, zero)], {"axis": axis}
     return None
+
+
+def _filled(given: Value, shape: Shape) -> Value:
+    """Expand takes no type narrower than a byte, so a constant is filled here, however large."""
+    if given.constant is None or not dims.is_static(shape):
+        return given.expand(shape)
+    return given.graph.constant(np.broadcast_to(given.constant, dims.static_shape(shape)))
 
 
 def _spread(op: Affine, given: Value, x: Value) -> Value:

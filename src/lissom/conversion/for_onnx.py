@@ -1,0 +1,44 @@
+"""Giving a portable graph the layout that ONNX demands, and writing it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from lissom import ops
+from lissom.formats.onnx.writer import write
+from lissom.formats.storage import Storage
+from lissom.graph import Graph, Node, Value
+from lissom.graph.control import ControlFlow
+from lissom.passes import simplify
+from lissom.passes.layout import change_format
+
+
+def to_onnx(graph: Graph, path: Path, storage: Storage) -> None:
+    """Write the file for a graph, with the graph's own interface. The graph is used up."""
+    _put_channels_first(graph)
+    write(graph, path, storage)
+
+
+def _put_channels_first(graph: Graph) -> None:
+    graph.rewrite(_reshaped_as_stored)
+    change_format(graph, last=False, keep_interface=True)
+    for node in graph.nodes:
+        if isinstance(node.op, ControlFlow):
+            node.op = replace(node.op, bodies=tuple(body.copy() for body in node.op.bodies))
+            for body in node.op.bodies:
+                simplify(body)
+                _put_channels_first(body)
+
+
+def _reshaped_as_stored(node: Node) -> Value | None:
+    """A quantised bias then costs nothing to permute, so no transpose comes between it and its layer."""
+    source = node.inputs[0] if isinstance(node.op, ops.Reshape) else None
+    if not source or not isinstance(source.op, ops.Dequantize) or source.op.blocks:
+        return None
+    if any(x.constant is None or x.type.size not in (1, source.type.size) for x in source.operands):
+        return None
+    shape = node.output.shape
+    return source.graph.add(
+        source.op, *(x.reshape([1] * len(shape) if x.type.size == 1 else shape) for x in source.operands)
+    )
