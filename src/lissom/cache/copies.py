@@ -28,11 +28,12 @@ _CHUNK_BYTES = 1 << 18
 
 
 class Copy:
-    def __init__(self, digest: str, content: bytes | BinaryIO, origin: Path | None = None) -> None:
+    def __init__(
+        self, digest: str, content: bytes | BinaryIO, found_in: Folder | None = None, origin: Path | None = None
+    ) -> None:
         self.digest, self._content = digest, content
-        # Where to turn if the copy is damaged.
-        self._origin = origin
-        self._folder: Folder | None = None
+        # A copy that was found in the cache may be damaged. It is checked when read, which a warm load never does.
+        self._found_in, self._origin = found_in, origin
         if not isinstance(content, bytes):
             weakref.finalize(self, content.close)
 
@@ -46,12 +47,12 @@ class Copy:
 
     @classmethod
     def of_file(cls, path: Path, folder: Folder | None) -> Copy:
+        """In the cache if possible, else in a temporary file without a name, and else in memory."""
         try:
             with path.open("rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                if size >= LARGE_BYTES:
-                    with contextlib.suppress(OSError):
-                        if folder:
+                if (size := os.fstat(file.fileno()).st_size) >= LARGE_BYTES:
+                    if folder:
+                        with contextlib.suppress(OSError):
                             return cls._kept(folder, _digest(file, folder), size, file, path)
                     with contextlib.suppress(OSError):
                         return cls._temporary(file)
@@ -64,17 +65,13 @@ class Copy:
         """The content. A mapping is new each time, so that its pages leave this process when it is dropped."""
         if isinstance(self._content, bytes):
             return self._content
-        with contextlib.suppress(ValueError):  # A file that has been emptied cannot be mapped.
-            view = mmap.mmap(self._content.fileno(), 0, access=mmap.ACCESS_READ)
-            if not self._folder or hashlib.sha256(view).hexdigest() == self.digest:
-                return view
-        if self._folder:
-            self._folder.remove(f"{self.digest}.source")
-        if self._origin and self._origin.is_file():
-            anew = Copy.of_file(self._origin, None)
-            if anew.digest == self.digest:
-                self._content, self._folder, self._keeper = anew._content, None, anew
-                return self.view()
+        descriptor = self._content.fileno()
+        view = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) if os.fstat(descriptor).st_size else b""
+        if not self._found_in or hashlib.sha256(view).hexdigest() == self.digest:
+            return view
+        self._found_in.remove(f"{self.digest}.source")
+        if self._origin and self._origin.is_file() and (anew := Copy.of_file(self._origin, None)).digest == self.digest:
+            return anew.view()
         raise ModelError("the cache's copy of the model is damaged, and the original is gone; load the model again")
 
     @classmethod
@@ -82,18 +79,17 @@ class Copy:
         name = f"{digest}.source"
         with contextlib.suppress(OSError), folder.open(name) as file:
             if os.fstat(file.fileno()).st_size == size:
-                copy = cls(digest, _again(file), origin)
-                copy._folder = folder
-                return copy
+                copy = cls(digest, _again(file), folder, origin)
+                # Bytes have no file to fall back on, so they are checked while they are still at hand.
+                with contextlib.suppress(ModelError):
+                    if origin or copy.view():
+                        return copy
         if size > folder.most_bytes:
             raise OSError("too large")
-        with contextlib.ExitStack() as stack:
-            with folder.writing(name) as file:
-                if _copy(original, file) != digest:
-                    raise OSError("the file is being overwritten")
-                held = stack.enter_context(_again(file))
-            stack.pop_all()
-        return cls(digest, held)
+        with folder.writing(name) as file:
+            if _copy(original, file) != digest:
+                raise OSError("the file is being overwritten")
+            return cls(digest, _again(file))
 
     @classmethod
     def _temporary(cls, original: BinaryIO) -> Copy:

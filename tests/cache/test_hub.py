@@ -1,0 +1,54 @@
+"""hf:// addresses, with a folder standing in for the Hub."""
+
+import sys
+import types
+
+import pytest
+
+import lissom
+from cache.layers import assert_right, save
+
+COMMIT = "c" * 40
+
+
+@pytest.fixture
+def fetched(tmp_path, monkeypatch):
+    """Like the real client, this one links each file that it is asked for into a folder named after the commit."""
+    requests = []
+
+    def hf_hub_download(repo, file, revision):
+        requests.append((repo, file, revision))
+        remote, local = tmp_path / "remote" / file, tmp_path / COMMIT / file
+        if not remote.exists():
+            raise LookupError("404")
+        local.parent.mkdir(parents=True, exist_ok=True)
+        if not local.exists():
+            local.symlink_to(remote)
+        return str(local)
+
+    (tmp_path / "remote/onnx").mkdir(parents=True)
+    save(tmp_path / "remote/onnx/model.onnx", save_as_external_data=True, location="model.data")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=hf_hub_download))
+    return requests
+
+
+@pytest.mark.parametrize("load", [lissom.load, lambda address: lissom.load(lissom.read(address))], ids=["load", "read"])
+@pytest.mark.parametrize("revision", [None, "v1"])
+def test_external_data_comes_from_the_same_commit(fetched, load, revision):
+    assert_right(load(f"hf://me/net{f'@{revision}' if revision else ''}/onnx/model.onnx"))
+    assert fetched == [("me/net", "onnx/model.onnx", revision), ("me/net", "onnx/model.data", COMMIT)]
+
+
+@pytest.mark.parametrize("address", ["hf://", "hf://me/net", "hf://me/net/", "hf://me/net/../x.onnx"])
+def test_a_malformed_address_is_refused(fetched, address):
+    with pytest.raises(lissom.InputError, match="hf://owner/repo/file"):
+        lissom.load(address)
+    assert fetched == []
+
+
+def test_a_missing_file_or_client_is_named(fetched, monkeypatch):
+    with pytest.raises(lissom.ModelError, match=r"cannot fetch hf://me/net/other\.onnx: 404"):
+        lissom.load("hf://me/net/other.onnx")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(lissom.UnsupportedError, match=r"lissom\[hub\]"):
+        lissom.load("hf://me/net/onnx/model.onnx")

@@ -1,0 +1,67 @@
+"""What a model keeps between calls."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lissom
+from formats.onnx.models import model
+from lissom.model import programs
+from lissom.runtime.program import LARGE_ARENA_BYTES, MODEST_CALLS, MOST_IDLE, Program
+from lissom.runtime.repeat import Repeat
+
+OUTLIER = LARGE_ARENA_BYTES
+
+
+@pytest.fixture
+def loaded():
+    return lissom.load(model("s = Softmax(x) t = Softmax(s) y = ReduceSum(t)", "float[n] x"), threads=1)
+
+
+def call(loaded, length):
+    np.testing.assert_allclose(loaded(np.zeros(length, "f4")), 1, rtol=1e-2)
+
+
+def idle_bytes(loaded):
+    return sum(len(workspace.arena) for workspace in programs(loaded)[0].idle)
+
+
+def test_an_arena_shrinks_after_an_outlier(loaded):
+    for length in (8, 8, 8, OUTLIER):
+        call(loaded, length)
+    assert idle_bytes(loaded) >= 4 * OUTLIER
+    for _ in range(MODEST_CALLS + 2):
+        call(loaded, 8)
+    assert 0 < idle_bytes(loaded) < OUTLIER
+    assert loaded._repeat
+
+
+def test_an_arena_stays_while_large_calls_keep_coming(loaded):
+    call(loaded, OUTLIER)
+    (workspace,) = programs(loaded)[0].idle
+    for length in [*[8] * (MODEST_CALLS - 1), OUTLIER] * 2:
+        call(loaded, length)
+    assert list(programs(loaded)[0].idle) == [workspace]
+
+
+def test_a_burst_of_callers_leaves_few_arenas(loaded, monkeypatch):
+    callers, execute = MOST_IDLE + 3, Program.execute
+    together = threading.Barrier(callers)
+    monkeypatch.setattr(Program, "execute", lambda *given: (together.wait(120), execute(*given))[1])
+    with ThreadPoolExecutor(callers) as pool:
+        list(pool.map(lambda length: call(loaded, length), range(1, callers + 1)))
+    assert len(programs(loaded)[0].idle) == MOST_IDLE
+
+
+def test_the_short_way_is_only_built_for_shapes_that_repeat(loaded, monkeypatch):
+    built, of = [], Repeat.of
+    monkeypatch.setattr(Repeat, "of", lambda *given: built.append(given) or of(*given))
+    for length in range(1, 9):
+        call(loaded, length)
+    assert not built
+    for _ in range(4):
+        loaded([0.0] * 8)
+        call(loaded, 8)
+    assert len(built) == 1
