@@ -1,15 +1,20 @@
 """Compiling small graphs, and holding them to their NumPy meaning and to a peer.
 
 A problem is a function from input values to a result, such as `lambda a, b: a @ b`, with a shape for each input.
+With LISSOM_EMULATE=1, problems are compiled for the other architecture and run under QEMU.
 """
 
+import os
 from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
+import pytest
 
+from engine.emulator import Emulated
 from engine.fences import Fence
 from engine.peer import onnx_runtime
+from engine.toolchain import OTHER
 from lissom.codegen.target import Target, describe, host
 from lissom.compiler import Options, arena, compile_graph
 from lissom.graph import Graph
@@ -26,6 +31,14 @@ TARGETS = {
     "wide": replace(host(), vector_bytes=64, registers=32),
     "baseline": describe(host().triple, "x86-64" if host().is_x86 else "generic", ""),
 }
+EMULATED = bool(os.environ.get("LISSOM_EMULATE"))
+if EMULATED:
+    _usual = OTHER.target(OTHER.usual[0])
+    TARGETS = {
+        "host": _usual,
+        "tiny caches": replace(_usual, l1_bytes=1 << 10, l2_bytes=8 << 10),
+        "baseline": OTHER.target(OTHER.oldest[0]),
+    }
 # Errors, as shares of the largest result. Sums of products may be rearranged, as Winograd's method does.
 EXACT, ROUNDING, REARRANGED = 0, 1e-5, 1e-4
 
@@ -45,12 +58,31 @@ class Machine:
     eager: bool = False
     exact: bool = False
 
-    def compile(self, graph):
-        options = Options(threads=self.threads, exact=self.exact, target=TARGETS.get(self.target, self.target))
+    @property
+    def processor(self):
+        if self.target in ("narrow", "wide") and EMULATED:
+            pytest.skip("vectors of other widths are tested on the host")
+        return TARGETS[self.target] if isinstance(self.target, str) else self.target
+
+    def compile(self, graph, compiler=compile_graph):
+        options = Options(threads=self.threads, exact=self.exact, target=self.processor)
         task_cycles = 20 if self.eager else site.TASK_CYCLES
         # With no slack between intermediate tensors, running over the end of one spoils the next.
         with mock.patch.object(site, "TASK_CYCLES", task_cycles), mock.patch.object(arena, "STAGGER", 0):
-            return compile_graph(graph.copy(), options)
+            return compiler(graph.copy(), options)
+
+    def program(self, graph):
+        return self.compile(graph, Native if self.processor.is_x86 == host().is_x86 else Emulated)
+
+
+class Native:
+    def __init__(self, graph, options):
+        self.plan, self.threads = compile_graph(graph, options), options.threads
+
+    def run(self, arrays, fence):
+        with fence.around_runtime():
+            program = Program(replace(self.plan, weights=fence.copy(self.plan.weights)), self.threads)
+            return program.run([fence.copy(array) for array in arrays])
 
 
 HOST = Machine()
@@ -87,15 +119,16 @@ class Compiled:
 
     def __init__(self, function, *inputs, dtype=F32, machine=HOST):
         self.graph, self.machine = graph_of(function, *inputs, dtype=dtype), machine
-        self.plan = machine.compile(self.graph)
-        self.serial_plan = replace(machine, threads=1).compile(self.graph) if machine.threads > 1 else None
+        self.program = machine.program(self.graph)
+        self.serial = replace(machine, threads=1).program(self.graph) if machine.threads > 1 else None
+        self.plan = self.program.plan
         assert [step.kernel for step in self.plan.steps if not step.native] == []
 
     def run(self, *arrays):
         """Give the results, which must not depend on where memory lies or on the number of threads."""
-        results, *others = (_run(self.plan, self.machine.threads, arrays, fence) for fence in Fence)
-        if self.serial_plan:
-            others.append(_run(self.serial_plan, 1, arrays, Fence.AFTER))
+        results, *others = (self.program.run(arrays, fence) for fence in Fence)
+        if self.serial:
+            others.append(self.serial.run(arrays, Fence.AFTER))
         for other in others:
             for result, again in zip(results, other, strict=True):
                 np.testing.assert_array_equal(result, again, strict=True)
@@ -127,9 +160,3 @@ def assert_close(result, answer, tolerance, message=""):
     largest = np.abs(answer[np.isfinite(answer)]).max(initial=1)
     allowed = largest * tolerance * (1e-8 if answer.dtype == F64 else 1)
     np.testing.assert_allclose(result, answer, 0, allowed, err_msg=message, strict=True)
-
-
-def _run(plan, threads, arrays, fence):
-    with fence.around_runtime():
-        program = Program(replace(plan, weights=fence.copy(plan.weights)), threads)
-        return program.run([fence.copy(array) for array in arrays])

@@ -1,5 +1,6 @@
 """Drawing problems. They are the same on every run; LISSOM_TEST_EFFORT=20 tries twenty times as many."""
 
+import math
 import os
 
 from hypothesis import HealthCheck, settings
@@ -12,7 +13,7 @@ from lissom.ir.padding import PaddingMode
 
 def examples(count):
     return settings(
-        max_examples=count * int(os.environ.get("LISSOM_TEST_EFFORT", "1")),
+        max_examples=math.ceil(count * float(os.environ.get("LISSOM_TEST_EFFORT", "1"))),
         derandomize=True,
         database=None,
         deadline=None,

@@ -1,0 +1,58 @@
+"""C compilers and emulators. A test that lacks one is skipped, unless LISSOM_REQUIRE_TOOLS is set, as it is in CI."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from lissom.codegen.target import host, named
+
+
+def tool(name, package):
+    if sys.platform != "linux" or not shutil.which(name):
+        give_up = pytest.fail if os.environ.get("LISSOM_REQUIRE_TOOLS") else pytest.skip
+        give_up(f"needs Linux with {name}, from Debian's package {package}")
+    return name
+
+
+def call(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
+    assert result.returncode == 0, f"{command[0]} ended with {result.returncode}:\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    # A usual processor and the baseline, each by LLVM's name and by QEMU's.
+    usual: tuple[str, str]
+    oldest: tuple[str, str]
+
+    @property
+    def triple(self):
+        return f"{self.name}-linux-gnu"
+
+    @property
+    def is_foreign(self):
+        return self is OTHER
+
+    def target(self, cpu):
+        return named(cpu, self.triple)
+
+    def cc(self):
+        return (
+            tool(f"{self.triple}-gcc", f"gcc-{self.triple.replace('_', '-')}") if self.is_foreign else tool("cc", "gcc")
+        )
+
+    def qemu(self, cpu):
+        """The start of a command that runs a program on this processor."""
+        libraries = ["-L", f"/usr/{self.triple}"] if self.is_foreign else []
+        return [tool(f"qemu-{self.name}", "qemu-user"), "-cpu", cpu, *libraries]
+
+
+X86 = Architecture("x86_64", usual=("x86-64-v3", "max"), oldest=("x86-64", "qemu64"))
+ARM = Architecture("aarch64", usual=("neoverse-n1", "neoverse-n1"), oldest=("generic", "cortex-a53"))
+OWN, OTHER = (X86, ARM) if host().is_x86 else (ARM, X86)
