@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint conformance zoo bench
+.PHONY: demo test emulate lint conformance zoo bench
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -15,6 +15,11 @@ demo: $(VENV)/installed-demo
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+# The kernel tests on the other architecture, with a fifth of their drawn problems. Those left out load code natively.
+emulate: $(VENV)/installed-test
+	LISSOM_EMULATE=1 LISSOM_TEST_EFFORT=$${LISSOM_TEST_EFFORT:-0.2} $(BIN)/pytest -q -rs -n auto --maxprocesses 4 tests/kernels \
+		-k "not (test_fences or test_spills or need_no_library or leaves_the_program_usable)" $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -1,0 +1,83 @@
+"""A tile is chosen to fill the registers, so one too many would put its sums on the stack in the innermost loop."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engine.harness import Machine, graph_of, noise, weights
+from engine.toolchain import ARM, X86
+from lissom import ops
+from lissom.compiler.assemble import assemble_graph
+from lissom.ir.dtypes import F32
+from lissom.kernels.tile import choose_tile
+
+PROCESSORS = {
+    "baseline": X86.target("x86-64"),
+    "avx2": X86.target("x86-64-v3"),
+    "avx512": X86.target("x86-64-v4"),
+    "neon": ARM.target("generic"),
+}
+PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla)\b")
+VECTOR_ON_STACK = re.compile(r"(?=.*(%[xyz]mm|\b[qdsv]\d)).*(\(%rsp|\[sp\b)")
+
+
+def convolution(channels, side, stride=1):
+    def layer(x):
+        window = ops.Window((side, side), (stride, stride), (1, 1), ((side // 2, side // 2),) * 2)
+        return x.graph.add(ops.Conv(window, channels_last=True), x, weights(x, channels, side, side, x.shape[3]))
+
+    return layer
+
+
+def attention(q, k, v):
+    return q.graph.add(ops.Softmax(2), q @ k.transpose((0, 2, 1))) @ v
+
+
+def sparse(x):
+    return x @ x.graph.constant(np.where(noise((256, 256), seed=1) > 1.3, noise((256, 256)), 0))
+
+
+PROBLEMS = {
+    "matmul": (lambda x: x @ weights(x, 256, 384), (128, 256)),
+    "symbolic rows": (lambda x: x @ weights(x, 256, 384), (None, 256)),
+    "one row": (lambda x: x @ weights(x, 256, 384), (1, 256)),
+    "conv": (convolution(128, 3, stride=2), (1, 56, 56, 64)),
+    "winograd": (convolution(64, 3), (1, 28, 28, 64)),
+    "attention": (attention, *[(6, 128, 64)] * 3),
+    "sparse": (sparse, (128, 256)),
+}
+
+
+def product_loops(problem, target):
+    """The instructions of each innermost loop that multiplies, and does little else."""
+    assembly = Machine(target).compile(graph_of(*problem), assemble_graph).module.assembly()
+    # Winograd's transforms are not tiles: they hold 36 vectors, which no processor has registers for.
+    assembly = re.sub(r"(?ms)^winograd_(in|out)\.\d+:$.*?^\.Lfunc_end", "", assembly)
+    loops = re.findall(r"(?m)^(\.LBB\w+):\n((?:\t.*\n)*?)\t(?:j\w+|b\.\w+|cbnz)\t(?:\w+, )?\1\n", assembly)
+    bodies = [body.splitlines() for _, body in loops]
+    return [body for body in bodies if 4 * len(list(filter(PRODUCT.search, body))) >= len(body) > 0]
+
+
+def spills(loops):
+    return [line for loop in loops for line in loop if VECTOR_ON_STACK.search(line)]
+
+
+@pytest.mark.parametrize("processor", ["avx512", "neon"])
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_inner_loops_keep_their_vectors_in_registers(problem, processor):
+    loops = product_loops(PROBLEMS[problem], PROCESSORS[processor])
+    assert loops
+    assert spills(loops) == []
+
+
+@pytest.mark.parametrize("processor", ["avx512", "neon"])
+def test_a_spill_would_be_noticed(processor):
+    assert spills(product_loops(PROBLEMS["matmul"], replace(PROCESSORS[processor], registers=48)))
+
+
+def test_each_processor_gets_a_tile_of_its_own():
+    tiles = {target: choose_tile(target, F32, 128, 384) for target in PROCESSORS.values()}
+    assert len(set(tiles.values())) == len(PROCESSORS)
+    assert all(target.registers // 2 < tile.rows * tile.vectors < target.registers for target, tile in tiles.items())
