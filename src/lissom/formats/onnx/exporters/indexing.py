@@ -11,7 +11,7 @@ from lissom.formats.onnx.emitter import Emitter, Tensor, exporter
 from lissom.formats.onnx.exporters.patterns import unshaped
 from lissom.formats.onnx.opsets import InexpressibleError
 from lissom.graph import Value, build
-from lissom.ir.dtypes import F32, I32, I64
+from lissom.ir.dtypes import F32, I32, I64, U64
 from lissom.ir.types import replace_at
 
 
@@ -49,6 +49,8 @@ def non_zero(out: Emitter, op: ops.NonZero, mask: Value) -> Tensor:
 
 @exporter(ops.Unique)
 def unique(out: Emitter, op: ops.Unique, x: Value) -> list[str]:
+    # Only indices come back, so any type that keeps the order will do.
+    x = x.cast(I64) if x.dtype.kind in "biu" and x.dtype != U64 else x
     return out.emit_many("Unique", 4, x, axis=0 if x.rank > 1 else None, sorted=int(op.ascending))[1:]
 
 
