@@ -9,9 +9,9 @@ from typing import TypeAlias
 from lissom.compiler import Options, compile_graph
 from lissom.errors import InputError
 from lissom.graph import Graph, Node, Value
-from lissom.graph.interpreter import GuardError
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
+from lissom.ir.guards import GuardError
 from lissom.pruning.layers import Changes, changed
 from lissom.pruning.samples import Feeds
 from lissom.pruning.spool import Spool

@@ -16,10 +16,10 @@ from lissom.compiler.batching import batched_inputs
 from lissom.errors import InputError
 from lissom.feeds import check_feeds
 from lissom.graph import Graph
-from lissom.graph.interpreter import GuardError, bind_sizes, check_guards
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
-from lissom.ir.types import TensorType
+from lissom.ir.guards import GuardError, check_guards
+from lissom.ir.types import TensorType, bind_sizes
 from lissom.pruning.archives import Member, members
 from lissom.pruning.spool import Spool
 
