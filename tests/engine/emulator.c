@@ -20,7 +20,8 @@
 #define net_bind_output (*bind_output)
 #define net_bind_arena (*bind_arena)
 #define net_run (*run)
-#define net_work (*work)
+#define net_work_ (*work_)
+#define net_dismiss_ (*dismiss_)
 #include "net.h"
 
 #define FIND(name) (*(void **)&name = dlsym(library, "net_" #name))
@@ -68,7 +69,8 @@ static void serve(void *library) {
     int threads = take_number(), status, i;
     size_t bytes;
     FIND(init), FIND(init_with), FIND(error), FIND(input), FIND(output), FIND(set_shape), FIND(prepare);
-    FIND(arena_bytes), FIND(bind_input), FIND(bind_output), FIND(bind_arena), FIND(run), FIND(work);
+    FIND(arena_bytes), FIND(bind_input), FIND(bind_output), FIND(bind_arena), FIND(run);
+    FIND(work_), FIND(dismiss_);
 
     status = init ? init(model) : init_with(model, getauxval(AT_HWCAP), getauxval(AT_HWCAP2));
     for (i = 0; input(model, i); i++) {

@@ -20,6 +20,7 @@ PROCESSORS = {
     "neon": ARM.target("generic"),
 }
 PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla)\b")
+RESULT_STORED = re.compile(r"mov\w+\t%[xyz]mm\d+, \S*\((?!%rsp)|\tst\w+\t.*\[x")
 VECTOR_ON_STACK = re.compile(r"(?=.*(%[xyz]mm|\b[qdsv]\d)).*(\(%rsp|\[sp\b)")
 
 
@@ -51,13 +52,10 @@ PROBLEMS = {
 
 
 def product_loops(problem, target):
-    """The instructions of each innermost loop that multiplies, and does little else."""
+    """The instructions of each innermost loop that only sums products. Winograd's transforms are not among them."""
     assembly = Machine(target).compile(graph_of(*problem), assemble_graph).module.assembly()
-    # Winograd's transforms are not tiles: they hold 36 vectors, which no processor has registers for.
-    assembly = re.sub(r"(?ms)^winograd_(in|out)\.\d+:$.*?^\.Lfunc_end", "", assembly)
     loops = re.findall(r"(?m)^(\.LBB\w+):\n((?:\t.*\n)*?)\t(?:j\w+|b\.\w+|cbnz)\t(?:\w+, )?\1\n", assembly)
-    bodies = [body.splitlines() for _, body in loops]
-    return [body for body in bodies if 4 * len(list(filter(PRODUCT.search, body))) >= len(body) > 0]
+    return [body.splitlines() for _, body in loops if PRODUCT.search(body) and not RESULT_STORED.search(body)]
 
 
 def spills(loops):

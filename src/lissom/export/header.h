@@ -107,8 +107,9 @@ int net_run(net_context *context);
 void net_reset(net_context *context);
 @if threads
 
-/* A worker's loop, for net_set_threads. It returns once the context has been idle for some milliseconds. */
-void net_work(net_context *context, int thread);
+/* A worker's loop, which returns once the context has been idle for some milliseconds, or on being dismissed. */
+void net_work_(net_context *context, int thread);
+void net_dismiss_(net_context *context);
 @end
 
 #ifdef __cplusplus
@@ -186,7 +187,7 @@ static inline void *net_serve_(void *argument) {
         if (!pool->busy) pthread_cond_wait(&pool->alarm, &pool->lock);
         if (pool->closed) break;
         pthread_mutex_unlock(&pool->lock);
-        net_work(context, thread);
+        net_work_(context, thread);
         pthread_mutex_lock(&pool->lock);
     }
     pthread_mutex_unlock(&pool->lock);
@@ -200,6 +201,7 @@ static inline void net_close_pool_(net_context *context) {
     pool->closed = 1;
     pthread_cond_broadcast(&pool->alarm);
     pthread_mutex_unlock(&pool->lock);
+    net_dismiss_(context);
     while (pool->started) pthread_join(pool->workers[--pool->started], NULL);
     pthread_cond_destroy(&pool->alarm);
     pthread_mutex_destroy(&pool->lock);

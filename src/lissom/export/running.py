@@ -11,7 +11,7 @@ from lissom.export.setting_up import prepare
 from lissom.export.writer import Function, Writer, about
 from lissom.ir.dtypes import I64, U8, U64
 from lissom.runtime.plan import NativeStage, Slot
-from lissom.runtime.scheduler import Board
+from lissom.runtime.scheduler import DISMISSED, Board
 
 
 def add_functions(writer: Writer, layout: Context, constants: Mapping[str | int | None, int]) -> None:
@@ -29,8 +29,11 @@ def add_functions(writer: Writer, layout: Context, constants: Mapping[str | int 
         _run(k, layout, constants)
         k.give(Status.OK)
     if layout.threads > 1:
-        with writer.function("work", "void", "i32 %thread") as k:
+        with writer.function("work_", "void", "i32 %thread") as k:
             k.call("@work", "void", k.context + layout.board, k.integer("%thread"))
+            k.leave()
+        with writer.function("dismiss_", "void") as k:
+            (k.context + layout.board + Board.BUSY).store_atomic(DISMISSED)
             k.leave()
 
 

@@ -21,6 +21,7 @@ BLOCK_WORDS = 16
 class Board(enum.IntEnum):
     """The words of the memory that a pool's threads share."""
 
+    # 1 during a call, else 0, or DISMISSED.
     BUSY = 0
     # The system's call to give up the core, or 0.
     YIELD = 1
@@ -43,6 +44,8 @@ STEP_WORDS = 3
 # A waiting thread offers its core to others after this many pauses, and an idle worker sleeps after this many offers.
 PAUSES = 256
 IDLE_OFFERS = 200
+# Tells workers not to wait for that, which on a busy machine takes seconds.
+DISMISSED = -1
 
 
 def add_run(module: Module, kernels: str, steps: str, arguments: str, flush_denormals: bool) -> None:
@@ -95,7 +98,12 @@ def add_work(module: Module) -> None:
     k = Emitter(module.target)
     board, thread = Pointer(k, I64, "%board"), Val(k, I64, None, "%thread")
     seat, own_mode, waited = _seat(board, thread), processor.float_mode(k), k.variable(0)
-    with k.while_(lambda: (waited.value < PAUSES * IDLE_OFFERS) | (board + Board.BUSY).load_atomic().differs(0)):
+
+    def is_wanted() -> Val:
+        busy = (board + Board.BUSY).load_atomic()
+        return (busy > 0) | (busy.equals(0) & (waited.value < PAUSES * IDLE_OFFERS))
+
+    with k.while_(is_wanted):
         waited.value += 1
         _wait(k, board, waited.value)
         with k.when(seat.load_atomic() > 0):
