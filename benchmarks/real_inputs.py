@@ -1,7 +1,7 @@
 """Many real inputs for each quantised model. On noise its activations leave the range that it was calibrated for."""
 
 from collections.abc import Callable, Iterator
-from itertools import count, cycle, islice, permutations
+from itertools import count, cycle, islice
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -11,6 +11,8 @@ from benchmarks import samples, zoo
 from lissom.cli.peers import PEERS
 
 COUNT = 32
+# MiniLM's mean is made by the few inputs on which an early tie rounds the other way, so it needs more.
+COUNTS = {"minilm_int8": 128}
 SENTENCES = (
     "A man is playing a guitar on the stage.",
     "Interest rates rose again in the third quarter, to the surprise of most of the economists who follow the bank.",
@@ -41,8 +43,17 @@ def of(name: str) -> list[dict[str, np.ndarray]]:
     like = zoo.feeds(name)
     if name not in _RECIPES:
         return [zoo.feeds(name, seed) for seed in range(COUNT)]
-    made = (x if isinstance(x, dict) else dict.fromkeys(like, x) for x in islice(_RECIPES[name](), COUNT))
+    made = (
+        x if isinstance(x, dict) else dict.fromkeys(like, x) for x in islice(_RECIPES[name](), COUNTS.get(name, COUNT))
+    )
     return [{key: x[key].astype(array.dtype).reshape(array.shape) for key, array in like.items()} for x in made]
+
+
+def passages(sentences: int = 14) -> list[dict[str, np.ndarray]]:
+    """Sentences in random orders, cut or padded to 128 tokens. By default they fill those, as the timed inputs do."""
+    rng = np.random.default_rng(0)
+    batch = samples.for_bert([" ".join(rng.choice(SENTENCES, sentences)) for _ in range(max(COUNTS.values()))], 128)
+    return [{name: x[[row]] for name, x in batch.items()} for row in range(len(batch["input_ids"]))]
 
 
 def _crops() -> Iterator[Image.Image]:
@@ -61,11 +72,6 @@ def _codes() -> Iterator[str]:
 
 def _pixels(side: int, zero: int = 0) -> Callable[[], Iterator[np.ndarray]]:
     return lambda: (samples.nhwc(crop, side) + zero for crop in _crops())
-
-
-def _passages() -> Iterator[dict[str, np.ndarray]]:
-    batch = samples.for_bert([" ".join(pair) for pair in permutations(SENTENCES, 2)], 128)
-    return (dict(zip(batch, rows, strict=True)) for rows in zip(*batch.values(), strict=True))
 
 
 def _printed_codes() -> Iterator[np.ndarray]:
@@ -102,8 +108,8 @@ def _cepstra(sound: np.ndarray) -> np.ndarray:
 
 
 _RECIPES = {
-    "minilm_int8": _passages,
-    "distilbert_p90_int8": _passages,
+    "minilm_int8": passages,
+    "distilbert_p90_int8": passages,
     "resnet50_qdq": lambda: map(samples.for_imagenet, _crops()),
     "mobilenet_v2_int8": _pixels(224),
     "mobilenet_v1_uint8": _pixels(128),

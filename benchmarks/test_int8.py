@@ -11,7 +11,16 @@ from lissom.cli.peers import plain_for, reference_for
 
 @pytest.mark.parametrize("name", zoo.names("int8", "pruned_int8"))
 def test_is_about_as_near_the_reference_as_the_peers_fast_path(name, capsys):
-    path, inputs = zoo.path(name), real_inputs.of(name)
+    check(name, real_inputs.of(name), capsys)
+
+
+@pytest.mark.xfail(reason="the fast path shares its float kernels with the reference, so fewer of its ties flip")
+def test_minilm_int8_on_text_that_is_mostly_padding(capsys):
+    check("minilm_int8", real_inputs.passages(sentences=3), capsys)
+
+
+def check(name, inputs, capsys):
+    path = zoo.path(name)
     peers = (peer.load(path, inputs[0], threads=1) for peer in (reference_for(path), plain_for(path)))
     ours, fast, reference = (list(map(run, inputs)) for run in (lissom.load(path, fallback=False).run, *peers))
     steps = quantized_steps(path, inputs[0])
