@@ -1,6 +1,6 @@
 """Other engines behind one interface, each with the settings that make it fastest in float32.
 
-This module imports nothing of Lissom's, so that a benchmark can weigh a peer's process without LLVM in it.
+A timed peer imports nothing of Lissom's, so that a benchmark can weigh a peer's process without LLVM in it.
 """
 
 from __future__ import annotations
@@ -13,25 +13,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
 # Gives outputs by name. They may be overwritten by the next call.
 Runner: TypeAlias = Callable[[Tensors], Tensors]
-
-# Where ONNX's integer products take the zero point of their activations, their weights, and those weights' zero point.
-_INTEGER_OPERANDS = {
-    "MatMulInteger": [(2, 1, 3)],
-    "ConvInteger": [(2, 1, 3)],
-    "QLinearMatMul": [(2, 3, 5)],
-    "QLinearConv": [(2, 3, 5)],
-    "QGemm": [(2, 3, 5)],
-    "QAttention": [(6, 1, 7)],
-    "MatMulIntegerToFloat": [(4, 1, 5)],
-    "DynamicQuantizeMatMul": [(0, 1, 3)],
-    "DynamicQuantizeLSTM": [(0, 1, 9), (0, 2, 11)],
-}
 
 
 class PeerError(Exception):
@@ -110,37 +96,15 @@ def _onnxruntime(path: Path, sample: Tensors, threads: int, optimise: bool = Tru
         options.add_session_config_entry("session.x64quantprecision", "1")
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors arrive as exceptions anyway.
-    model = str(path) if optimise else _with_unsigned_weights(path)
+    model: str | bytes = str(path)
+    if not optimise and not saturate:
+        from lissom.formats.onnx.unsigned import with_unsigned_weights
+
+        # That setting is a graph optimisation, which has just gone off with the others.
+        model = with_unsigned_weights(path)
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
-
-
-def _with_unsigned_weights(path: Path) -> bytes:
-    """The same model with uint8 for int8 weights, whose sums never saturate.
-
-    That is how `x64quantprecision` works, but it is a graph optimisation, and goes off with the others.
-    """
-    import onnx
-
-    model = onnx.load(path)
-    graph = model.graph
-    signed = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
-
-    def unsigned(name: str, new_name: str) -> str:
-        stored = onnx.numpy_helper.to_array(signed[name]) if name else np.zeros((), np.int8)
-        graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(stored.view(np.uint8) ^ 128), new_name))
-        return new_name
-
-    for node in graph.node:
-        for x_zero, weights, zero in _INTEGER_OPERANDS.get(node.op_type, ()):
-            names = [*node.input, *[""] * (zero + 1 - len(node.input))]
-            if names[weights] in signed and names[zero] in ("", *signed) and names[x_zero] not in signed:
-                for place in weights, zero:
-                    names[place] = unsigned(names[place], f"{node.output[0]} unsigned {place}")
-                node.input[:] = names
-    content: bytes = model.SerializeToString()
-    return content
 
 
 def _openvino(path: Path, sample: Tensors, threads: int) -> Runner:
