@@ -10,6 +10,7 @@ from lissom import ops
 from lissom.formats.tflite.schema import Quantization, Tensor
 from lissom.graph import Value, quantization
 from lissom.ir import dtypes
+from lissom.ir.dims import Dim
 from lissom.ir.guards import OpError
 from lissom.ops.quantize import integer_range
 
@@ -26,7 +27,7 @@ def are_alike(*tensors: Tensor) -> bool:
 
 def stored_zero(tensor: Tensor) -> int:
     """The stored number that stands for 0."""
-    return int(_checked(tensor).zero_point[0]) if is_quantized(tensor) else 0
+    return int(checked_quantization(tensor).zero_point[0]) if is_quantized(tensor) else 0
 
 
 def dequantize(x: Value, tensor: Tensor) -> Value:
@@ -47,6 +48,14 @@ def transposed(weights: Value, perm: Sequence[int]) -> Value:
     return weights.transpose(perm)
 
 
+def reshaped(x: Value, shape: Sequence[Dim]) -> Value:
+    """Reshape what is stored, to the same end."""
+    if isinstance(x.op, ops.Dequantize) and all(parameter.type.size == 1 for parameter in x.operands[1:]):
+        stored, *parameters = x.operands
+        return x.graph.add(x.op, stored.reshape(shape), *(each.reshape([1] * len(shape)) for each in parameters))
+    return x.reshape(shape)
+
+
 def real_bias(bias: Value, x: Value, weights: Value) -> Value:
     """An integer bias counts in the steps of the sum that it joins, whatever scale the file gives it."""
     if dtypes.is_float(bias.dtype):
@@ -58,11 +67,11 @@ def real_bias(bias: Value, x: Value, weights: Value) -> Value:
 
 
 def _parameters(x: Value, tensor: Tensor) -> tuple[Value, Value, int]:
-    given = _checked(tensor)
+    given = checked_quantization(tensor)
     return x.graph.constant(given.scale), x.graph.constant(given.zero_point.astype(tensor.dtype)), given.axis
 
 
-def _checked(tensor: Tensor) -> Quantization:
+def checked_quantization(tensor: Tensor) -> Quantization:
     given, (lowest, highest) = tensor.quantization, integer_range(tensor.dtype)
     assert given
     if not (np.isfinite(given.scale).all() and given.scale.min() >= 0):

@@ -82,6 +82,14 @@ class Importer:
         return list(inspect.signature(self.function, eval_str=True).parameters.values())
 
     def __call__(self, context: Context, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        arguments, keywords, activation = self.bind(context, inputs)
+        results = self.function(*arguments, **keywords)
+        return [activation.apply(results)] if isinstance(results, Value) else results or []
+
+    def bind(
+        self, context: Context, inputs: Sequence[Value | None]
+    ) -> tuple[list[Value | None], dict[str, Any], Activation]:
+        """The function's checked arguments, and the activation that is left to apply."""
         unread = dict(self.custom(context.operator.custom_options) if self.custom else context.operator.options)
         keywords = {
             p.name: context if p.annotation is Context else _option(p, unread.pop(p.name, p.default))
@@ -92,8 +100,7 @@ class Importer:
         for name, value in unread.items():
             if value and name not in HINTS:
                 context.refuse(f"the option {name} = {value!r}")
-        results = self.function(*self._arguments(inputs), **keywords)
-        return [activation.apply(results)] if isinstance(results, Value) else results or []
+        return self._arguments(inputs), keywords, activation
 
     def _arguments(self, inputs: Sequence[Value | None]) -> list[Value | None]:
         slots = [p for p in self.parameters if p.kind is p.POSITIONAL_OR_KEYWORD]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.tflite import constants, quantized
+from lissom.formats.tflite import constants, quantized, reference
 from lissom.formats.tflite.registry import Context, find_importer
 from lissom.formats.tflite.schema import COMPLEX64, File, Operator, Subgraph, Tensor
 from lissom.formats.tflite.variables import Variables
@@ -94,9 +94,11 @@ class Scope:
     def _import(self, operator: Operator) -> None:
         importer = find_importer(operator)
         assert importer, "unsupported operators are refused up front"
-        fetch = self.stored if importer.stored else self.real
-        inputs = [fetch(tensor) if tensor else None for tensor in operator.inputs]
-        results = importer(Context(self.graph, operator, self), inputs)
+        context = Context(self.graph, operator, self)
+        results = reference.spelled(importer, context)
+        if results is None:
+            fetch = self.stored if importer.stored else self.real
+            results = importer(context, [fetch(tensor) if tensor else None for tensor in operator.inputs])
         if len(results) != len(operator.outputs):
             raise OpError(f"expected {len(results)} outputs, not {len(operator.outputs)}")
         for tensor, value in zip(operator.outputs, results, strict=True):

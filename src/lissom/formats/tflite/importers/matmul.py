@@ -10,7 +10,7 @@ from lissom.graph import Value, build
 @importer("FULLY_CONNECTED")
 def fully_connected(x: Value, weights: Value, bias: Value | None, *, keep_num_dims: bool = False) -> Value:
     columns = quantized.transposed(weights, (1, 0))
-    rows = x if keep_num_dims and x.rank else x.reshape((-1, columns.shape[0]))
+    rows = x if keep_num_dims and x.rank else quantized.reshaped(x, (-1, columns.shape[0]))
     y = rows @ columns
     return y if bias is None else y + build.per_channel(quantized.real_bias(bias, x, weights), y, channels_last=True)
 

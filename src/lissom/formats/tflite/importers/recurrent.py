@@ -101,7 +101,7 @@ def svdf(
     batch, (count, memory) = x.shape[0], filters.shape
     older = state.reshape((batch, count, memory)).narrow(-1, 1, memory - 1)
     history = build.concat([older, fully_connected(x, features, None).unsqueeze(-1)], -1)
-    _remember(node, 4, history)
+    remember(node, 4, history)
     y = build.reduce("sum", (history * filters).reshape((batch, -1, rank * memory)), [-1], keep_axes=False)
     return y if bias is None else y + quantized.real_bias(bias, state, filters)
 
@@ -178,7 +178,7 @@ class _Layer:
         perm = (0, 1, 2) if self.time_major else (1, 0, 2)
         history, *finals = self.node.graph.add_many(op, shares.transpose(perm), feedback, hidden, *extras)
         for position, final in enumerate(finals, state):
-            _remember(self.node, position, final)
+            remember(self.node, position, final)
         return history.transpose(perm)
 
 
@@ -198,7 +198,7 @@ def _required(operand: Value | None) -> Value:
     return operand
 
 
-def _remember(node: Context, position: int, value: Value) -> None:
+def remember(node: Context, position: int, value: Value) -> None:
     tensor = node.input(position)
     node.require(tensor.is_variable, f"input {position} holds the state, so it must be a variable tensor")
     node.scope.assign(tensor, value.reshape(tensor.shape))

@@ -21,7 +21,7 @@ def resize_bilinear(
         ops.Sampling(axis, length, 2 * step, step - divisor, 2 * divisor)
         if half_pixel_centers
         else ops.Sampling(axis, length, step, 0, divisor)
-        for axis, length, step, divisor in _scales(x, size, align_corners)
+        for axis, length, step, divisor in scales(x, size, align_corners)
     )
     return node.graph.add(ops.Resize("linear", tuple(samplings)), x)
 
@@ -30,12 +30,12 @@ def resize_bilinear(
 def resize_nearest(x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Value:
     samplings = (
         ops.Sampling(axis, length, 2 * step, step * half_pixel_centers + divisor * align_corners, 2 * divisor)
-        for axis, length, step, divisor in _scales(x, size, align_corners)
+        for axis, length, step, divisor in scales(x, size, align_corners)
     )
     return x.graph.add(ops.Resize("nearest", tuple(samplings)), x)
 
 
-def _scales(x: Value, size: Value, align_corners: bool) -> Iterator[tuple[int, Dim, Dim, Dim]]:
+def scales(x: Value, size: Value, align_corners: bool) -> Iterator[tuple[int, Dim, Dim, Dim]]:
     """Each spatial axis with its new length, and the fraction of an input cell that lies between two outputs."""
     x.graph.checks.require(x.rank == 4, f"an image of rank 4 is needed, not {x.type}")
     for axis, new in enumerate(operands.sizes(size, 2), 1):

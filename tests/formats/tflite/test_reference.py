@@ -1,0 +1,83 @@
+"""The two promises: within one step of LiteRT's reference kernels by default, and equal to them with exact=True."""
+
+import bisect
+
+import numpy as np
+import pytest
+
+import lissom
+from formats.tflite.builder import Model, op
+from formats.tflite.compare import REFERENCE, kind_of, litert
+from formats.tflite.drawn import CASES, Draw, hybrid_products, integer_lstm
+from lissom.formats.request import Request
+from lissom.formats.tflite import read
+from lissom.graph.interpreter import interpret
+
+SEEDS, EDGE_SEEDS = range(2), range(0, 4, 2)
+SCALELESS = ("ADD-shifted", "SUB-shifted", "MUL-to-int8", "QUANTIZE-floats")
+TYPED = [(name, dtype) for name, (_, dtypes) in CASES.items() for dtype in dtypes]
+
+
+def assert_within(steps, outputs, calls=1, **options):
+    model = Model(outputs)
+    data = model.data
+    peer, ours = litert(data, REFERENCE), lissom.load(data, threads=1, **options)
+    for _ in range(calls):
+        feeds = model.feeds()
+        expected, found = peer(feeds), ours.run(feeds)
+        for name, wanted in expected.items():
+            assert (found[name].dtype, found[name].shape) == (wanted.dtype, wanted.shape)
+            assert np.ptp(wanted.astype(float)), "the case shows nothing"
+            margin = steps if wanted.dtype.kind in "iu" else 0
+            np.testing.assert_allclose(found[name].astype(float), wanted.astype(float), rtol=0, atol=margin)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [each for each in TYPED if each[0] not in SCALELESS])
+def test_scales_are_combined_in_the_same_precision(name, dtype):
+    for seed in EDGE_SEEDS:
+        model = Model(CASES[name][0](Draw(dtype, seed)))
+        feeds = model.feeds()
+        for data in around_an_edge(model, feeds):
+            graph = read(data, Request(exact=True))
+            found = interpret(graph, feeds | graph.state)
+            for output, expected in litert(data, REFERENCE)(feeds).items():
+                np.testing.assert_array_equal(found[output], expected)
+
+
+def around_an_edge(model, feeds):
+    """The file with two neighbouring float32 for the input's scale, between which LiteRT's result changes."""
+    data, scale = model.data, np.float32(next(iter(model.inputs.values())).scale)
+
+    def nudged(ulps):
+        return data.replace(scale.tobytes(), (scale.view(np.int32) + np.int32(ulps)).tobytes())
+
+    def result(ulps):
+        return [array.tobytes() for array in litert(nudged(ulps), REFERENCE)(feeds).values()]
+
+    first = result(0)
+    edge = bisect.bisect(range(1 << 15), False, key=lambda ulps: result(ulps) != first)
+    return nudged(edge - 1), nudged(edge)
+
+
+@pytest.mark.parametrize("exact", [False, True], ids=["default", "exact"])
+@pytest.mark.parametrize(("name", "dtype"), TYPED)
+def test_operator_keeps_its_promise(name, dtype, exact):
+    first = 2 * list(CASES).index(name)
+    outputs = [CASES[name][0](Draw(dtype, first + seed)) for seed in SEEDS]
+    assert_within(0 if exact else 1, outputs, calls=3, exact=exact, fallback=False)
+
+
+@pytest.mark.parametrize("outputs", [each for seed in (0, 3) for each in hybrid_products(seed)], ids=kind_of)
+def test_hybrid_product_is_exact(outputs):
+    assert_within(0, outputs, exact=True, fallback=False)
+
+
+def test_long_sequence_runs_in_a_loop():
+    assert_within(0, integer_lstm(Draw("int8", 0), "UNIDIRECTIONAL_SEQUENCE_LSTM", steps=70), calls=2, exact=True)
+
+
+def test_operator_without_an_exact_spelling_is_refused():
+    data = Model(op("SIN", Draw("int8", 0).tensor(4))).data
+    lissom.load(data)
+    with pytest.raises(lissom.UnsupportedError, match="exact=True, a quantised SIN"):
+        lissom.load(data, exact=True)
