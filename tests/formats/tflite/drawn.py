@@ -173,7 +173,7 @@ def _(d, kind):
 def _(d, kind):
     a, b = d.tensor(60, 50, reach=0.2), d.tensor(50, reach=0.2)
     if d.dtype == "int16":
-        a.span = b.span = (-900, 900) if kind == "NOT_EQUAL" else (-9, 9)
+        a.span = b.span = (-900, 900) if kind in ("EQUAL", "NOT_EQUAL") else (-9, 9)
     return op(kind, a, b, out="bool")
 
 

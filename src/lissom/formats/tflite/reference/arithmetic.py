@@ -70,8 +70,8 @@ def div(call: Call) -> Value:
 
 @spelling("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", by_default=always)
 def compare(call: Call) -> Value:
-    """The real numbers are rounded to 256ths first. Of int16, all but NOT_EQUAL compare what is stored."""
-    if if_int16(call) and call.operator.kind != "NOT_EQUAL":
+    """The real numbers are rounded to 256ths first. For an order of int16, the scales are ignored."""
+    if if_int16(call) and call.operator.kind not in ("EQUAL", "NOT_EQUAL"):
         return call.imported(*call.operands)
     return call.imported(*(call.multiplier(call.scale(i))(left(call.steps(i), 8)) for i in (0, 1)))
 

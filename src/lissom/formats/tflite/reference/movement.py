@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 
+import numpy as np
+
 from lissom.formats.tflite import quantized
 from lissom.formats.tflite.importers.resize import scales
 from lissom.formats.tflite.reference.call import Call, always, if_rescaled, spelling

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ from lissom.formats.tflite.reference.fixed_point import (
     times,
 )
 from lissom.graph import Graph, Value, build, pointwise
-from lissom.ir.dtypes import F32, F64, I16, I64, Array, DType
+from lissom.ir.dtypes import F32, I16, I64, Array, DType
 from lissom.ops.quantize import integer_range
 
 Function: TypeAlias = Callable[[Array], Any]
@@ -55,32 +56,32 @@ def interpolated(x: Value, function: Function, given: tuple[Any, int], wanted: A
 
 @spelling("EXP", by_default=if_int16)
 def exp(call: Call) -> Value:
-    return _sampled(call, _single(np.exp))
+    return _sampled(call, _from_c("expf"))
 
 
 @spelling("LOG", by_default=always)
 def log(call: Call) -> Value:
     least = (integer_range(call.output().dtype)[0] - quantized.stored_zero(call.output())) * call.output_scale
-    return _sampled(call, lambda x: np.where(x > 0, _single(np.log)(x), np.float32(least)))
+    return _sampled(call, lambda x: np.where(x > 0, _from_c("logf")(x), np.float32(least)))
 
 
 @spelling("ELU")
 def elu(call: Call) -> Value:
-    return _sampled(call, lambda x: np.where(x < 0, _single(np.expm1)(x), x))
+    return _sampled(call, lambda x: np.where(x < 0, _from_c("expm1f")(x), x))
 
 
 @spelling("GELU", by_default=if_int16)
 def gelu(call: Call) -> Value:
     if call.options["approximate"]:
         slope = math.sqrt(2 / math.pi)
-        return _sampled(call, lambda x: 0.5 * x * (1 + _single(np.tanh)(slope * (x + 0.044715 * x * x * x))))
-    return _sampled(call, lambda x: 0.5 * x * _single(np.vectorize(math.erfc))(x * -math.sqrt(0.5)))
+        return _sampled(call, lambda x: 0.5 * x * (1 + _from_c("tanhf")(slope * (x + 0.044715 * x * x * x))))
+    return _sampled(call, lambda x: 0.5 * x * _from_c("erfcf")(x * -math.sqrt(0.5)))
 
 
 @spelling("LOGISTIC", by_default=if_int16)
 def logistic(call: Call) -> Value:
     if not if_int16(call):
-        return _sampled(call, lambda x: 1 / (1 + _single(np.exp)(-x)))
+        return _sampled(call, lambda x: 1 / (1 + _from_c("expf")(-x)))
     x, upper = _logistic_chords(call, 9, 0x7FFF << 10, plain_exponents=[-12])
     return _looked_up(call, right_nearest(build.where(x < 0, (1 << 25) - 1 - upper, upper), 10))
 
@@ -88,7 +89,7 @@ def logistic(call: Call) -> Value:
 @spelling("TANH", by_default=if_int16)
 def tanh(call: Call) -> Value:
     if not if_int16(call):
-        return _sampled(call, _single(np.tanh))
+        return _sampled(call, _from_c("tanhf"))
     x, upper = _logistic_chords(call, 8, 0xFFFF << 8, plain_exponents=[-12, -11])
     return _looked_up(call, right_nearest(build.where(x < 0, (1 << 23) - 1 - upper, upper - (1 << 23)), 8))
 
@@ -163,6 +164,7 @@ def _looked_up(call: Call, steps: Value) -> Value:
     return build.gather(call.finish(steps), call.stored(), 0)
 
 
-def _single(function: Function) -> Function:
-    """A function of float32, rounded once, so that no processor has a last bit of its own."""
-    return lambda x: function(x.astype(F64)).astype(F32)
+def _from_c(name: str) -> Function:
+    """LiteRT fills its tables from the C library, whose last bit may differ from NumPy's."""
+    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None)))
+    return np.vectorize(function, otypes=[F32])
