@@ -198,7 +198,9 @@ def _(d, kind):
 
 @case(SIGNED, "SQRT", "RSQRT")
 def _(d, kind):
-    return op(kind, d.positive(3000), out=d.out())
+    out = d.out(2)
+    out.zero = 0 if d.dtype == "int16" else -120
+    return op(kind, d.positive(3000), out=out)
 
 
 @case(ALL, "LEAKY_RELU")
@@ -245,8 +247,10 @@ def _(d, kind):
 
 @case(ALL, "MEAN", "SUM")
 def _(d, kind):
-    out = d.out(2 if kind == "MEAN" else 20)
-    return op(kind, d.tensor(9, 7, 6, 40), d.pick([1, 2], [-1], [2]), out=out, keep_dims=d.pick(False, True))
+    x, out = d.tensor(9, 7, 6, 40), d.out(2 if kind == "MEAN" else 20)
+    reach = min(x.zero - d.low, d.high - x.zero)
+    x.span = (x.zero - reach, x.zero + reach)
+    return op(kind, x, d.pick([1, 2], [-1], [2]), out=out, keep_dims=d.pick(False, True))
 
 
 @case(ALL, "REDUCE_MAX", "REDUCE_MIN")

@@ -136,6 +136,12 @@ def test_weights_stay_integers_and_ties_go_away_from_zero():
     assert graph.nodes[-1].op == ops.Quantize("half_away")
 
 
+def test_rows_are_reshaped_as_integers():
+    graph = read(Model(op("FULLY_CONNECTED", stored(3, 2, 8), kernel(4, 16), out=into())).data, Request())
+    (product,) = (node for node in graph.nodes if isinstance(node.op, ops.MatMul))
+    assert [(x.op, x.operands[0].dtype) for x in product.inputs] == [(ops.Dequantize(), np.int8)] * 2
+
+
 def test_the_axis_of_a_bias_is_ignored():
     right, wrong = Model(convolution()), Model(convolution(bias_axis=3))
     feeds = right.feeds()

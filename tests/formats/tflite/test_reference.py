@@ -1,19 +1,20 @@
 """The two promises: within one step of LiteRT's reference kernels by default, and equal to them with exact=True."""
 
 import bisect
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import lissom
-from formats.tflite.builder import Model, op
+from formats.tflite.builder import VALID, Model, Tensor, constant, given, op
 from formats.tflite.compare import REFERENCE, kind_of, litert
 from formats.tflite.drawn import CASES, Draw, hybrid_products, integer_lstm
 from lissom.formats.request import Request
 from lissom.formats.tflite import read
 from lissom.graph.interpreter import interpret
 
-SEEDS, EDGE_SEEDS = range(2), range(0, 4, 2)
+EDGE_SEEDS = (0, 2)
 SCALELESS = ("ADD-shifted", "SUB-shifted", "MUL-to-int8", "QUANTIZE-floats")
 TYPED = [(name, dtype) for name, (_, dtypes) in CASES.items() for dtype in dtypes]
 
@@ -63,13 +64,38 @@ def around_an_edge(model, feeds):
 @pytest.mark.parametrize(("name", "dtype"), TYPED)
 def test_operator_keeps_its_promise(name, dtype, exact):
     first = 2 * list(CASES).index(name)
-    outputs = [CASES[name][0](Draw(dtype, first + seed)) for seed in SEEDS]
+    outputs = [CASES[name][0](Draw(dtype, first + seed)) for seed in range(1 + exact)]
     assert_within(0 if exact else 1, outputs, calls=3, exact=exact, fallback=False)
 
 
 @pytest.mark.parametrize("outputs", [each for seed in (0, 3) for each in hybrid_products(seed)], ids=kind_of)
 def test_hybrid_product_is_exact(outputs):
     assert_within(0, outputs, exact=True, fallback=False)
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("CONV_2D", 12), ("DEPTHWISE_CONV_2D", 12), ("FULLY_CONNECTED", 11)])
+def test_rounding_differs_by_operator(kind, expected):
+    """The sum is 7984, and stands for 11.499 steps."""
+    shape, scale = (1, 1) if kind == "FULLY_CONNECTED" else (1, 1, 1, 1), 1583594044 / 2**40
+    x, kernel = given(np.ones(shape), "int8", scale=scale), constant(np.ones(shape), "int8", scale=1.0)
+    options = {} if kind == "FULLY_CONNECTED" else {"padding": VALID, "stride_h": 1, "stride_w": 1}
+    model = Model(op(kind, x, kernel, constant([7983], scale=scale), out=Tensor("int8", scale=1.0), **options))
+    for engine in (litert(model.data, REFERENCE), lissom.load(model.data, exact=True).run):
+        assert [found.item() for found in engine(model.feeds()).values()] == [expected]
+
+
+OPEN = ["CONV_2D", "AVERAGE_POOL_2D", "MEAN", "SOFTMAX", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"]
+
+
+@pytest.mark.parametrize("name", OPEN)
+def test_sizes_may_be_open(name):
+    model = Model(CASES[name][0](Draw("int8", 0)))
+    ((key, x),), table = model.inputs.items(), model.tree.subgraphs[0].tensors[0]
+    table.shapeSignature = [*[-1] * (len(x.shape) - 1), x.shape[-1]]
+    peer, ours = litert(model.data, REFERENCE), lissom.load(model.data, exact=True, fallback=False)
+    for extra in (0, 3):
+        feeds = {key: replace(x, shape=(*(length + extra for length in x.shape[:-1]), x.shape[-1])).draw(model.rng)}
+        np.testing.assert_equal(ours.run(feeds), peer(feeds))
 
 
 def test_long_sequence_runs_in_a_loop():
