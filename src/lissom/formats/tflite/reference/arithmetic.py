@@ -34,7 +34,12 @@ def add(call: Call) -> Value:
     return call.finish(call.multiplier(step / call.output_scale)(call.imported(a, b)))
 
 
-@spelling("SQUARED_DIFFERENCE", by_default=lambda call: not if_int16(call))
+def _magnifies(call: Call) -> bool:
+    """Whether the output's steps are fine enough to show how the difference was rounded."""
+    return not if_int16(call) and bool(max(call.scale(0), call.scale(1)) ** 2 > call.output_scale)
+
+
+@spelling("SQUARED_DIFFERENCE", by_default=_magnifies)
 def squared_difference(call: Call) -> Value:
     if if_int16(call):
         call.refuse("with exact=True, a SQUARED_DIFFERENCE of int16")

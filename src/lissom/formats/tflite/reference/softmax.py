@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from lissom.formats.tflite import quantized
 from lissom.formats.tflite.reference import functions
 from lissom.formats.tflite.reference.call import Call, if_int16, spelling
 from lissom.formats.tflite.reference.fixed_point import (
@@ -24,7 +25,10 @@ from lissom.ops.quantize import integer_range
 
 def _has_own_scale(call: Call) -> bool:
     """The kernels spread 0 to 1 over the output's range, whatever its scale says."""
-    return if_int16(call) or call.output().dtype.itemsize > 1 or abs(call.output_scale * 256 - 1) > 1e-3
+    output = call.output()
+    if if_int16(call) or output.dtype.itemsize > 1 or abs(call.output_scale * 256 - 1) > 1e-3:
+        return True
+    return quantized.stored_zero(output) != integer_range(output.dtype)[0]
 
 
 @spelling("SOFTMAX", by_default=_has_own_scale)
@@ -44,7 +48,6 @@ def log_softmax(call: Call) -> Value:
         call.refuse("with exact=True, a LOG_SOFTMAX of int16")
     gaps, multiplier = _gaps(call), _gap_multiplier(call, 1)
     log_total = functions.log(_powers(call, gaps, multiplier)[1])
-    # Gaps that the kernel leaves out lie far below the output's range, unless a single step does.
     logs = right_away(multiplier(-gaps.cast(I64)) - log_total, 22)
     low, high = integer_range(call.output().dtype)
     return call.saturate(build.where(gaps.cast(I64) > _reach(multiplier), low, logs + high))

@@ -126,7 +126,12 @@ def rsqrt(call: Call) -> Value:
     return _looked_up(call, build.where(x > 0, multiplier(root), 255))
 
 
-@spelling("HARD_SWISH", by_default=lambda call: not if_int16(call))
+def _magnifies(call: Call) -> bool:
+    """Whether the output's steps are fine enough to show errors in the 7 bits that the input gains."""
+    return not if_int16(call) and bool(call.scale() > 16 * call.output_scale)
+
+
+@spelling("HARD_SWISH", by_default=_magnifies)
 def hard_swish(call: Call) -> Value:
     """All in 16 bits: the input, times a gate that rises from 0 to 1."""
     if if_int16(call):
