@@ -36,13 +36,14 @@ Feeds = dict[str, np.ndarray]
 
 
 def sentences() -> tuple[list[Feeds], list[Feeds]]:
-    """Prose from Python's help topics, padded: 512 sentences to calibrate on, and 256 others."""
+    """Prose from Python's help topics: 512 sentences to calibrate on, and 256 others."""
     paragraphs = (" ".join(part.split()) for text in topics.values() for part in text.split("\n\n"))
     found = {sentence for paragraph in paragraphs for sentence in re.split(r"(?<=\.) (?=[A-Z])", paragraph)}
     prose = sorted(s for s in found if re.fullmatch(r"[A-Z][^=>|*]{40,400}\.", s))
     random.Random(0).shuffle(prose)
     batch = samples.for_bert(prose[:768], LENGTH)
-    feeds = [{name: array[row : row + 1] for name, array in batch.items()} for row in range(768)]
+    lengths = batch["attention_mask"].sum(1)
+    feeds = [{name: array[None, row, :length] for name, array in batch.items()} for row, length in enumerate(lengths)]
     return feeds[:512], feeds[512:]
 
 
@@ -60,28 +61,24 @@ def pictures() -> tuple[list[Feeds], list[Feeds]]:
     return list(crops(CALIBRATION_PHOTOGRAPHS, 256)), list(crops(UNSEEN_PHOTOGRAPHS, 96))
 
 
-def mean_pooled(output: np.ndarray, feeds: Feeds) -> np.ndarray:
-    return output[feeds["attention_mask"] == 1].mean(0)
-
-
 @dataclass(frozen=True)
 class Subject:
     data: Callable[[], tuple[list[Feeds], list[Feeds]]]
-    vector: Callable[[np.ndarray, Feeds], np.ndarray]
+    vector: Callable[[np.ndarray], np.ndarray]
     compared: str
     percentages: tuple[int, ...]
 
 
 SUBJECTS = {
-    "minilm": Subject(sentences, mean_pooled, "mean-pooled embeddings", (50, 60, 70, 80, 90)),
-    "resnet18": Subject(pictures, lambda output, feeds: output[0], "logits", (50, 70, 80, 90)),
+    "minilm": Subject(sentences, lambda output: output[0].mean(0), "mean-pooled embeddings", (50, 70, 80, 90)),
+    "resnet18": Subject(pictures, lambda output: output[0], "logits", (50, 70, 80, 90)),
 }
 
 
 def vectors(name: str, model: Path, unseen: Sequence[Feeds]) -> np.ndarray:
     """From ONNX Runtime, so that the quality is the file's and not Lissom's word for it."""
     run = PEERS["onnxruntime"].load(model, unseen[0], 1)
-    return np.stack([SUBJECTS[name].vector(*run(feeds).values(), feeds) for feeds in unseen])
+    return np.stack([SUBJECTS[name].vector(*run(feeds).values()) for feeds in unseen])
 
 
 def mean_cosine(ours: np.ndarray, theirs: np.ndarray) -> float:
