@@ -1,5 +1,6 @@
 """What one-shot pruning costs, and what it gains: python -m benchmarks.pruning --help"""
 
+import itertools
 import json
 import random
 import re
@@ -7,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -23,6 +24,7 @@ from lissom.cli.agreement import TOLERANCE, worst_deviation
 from lissom.cli.peers import PEERS
 
 METHODS = ("calibrated", "magnitude")
+PERCENTAGES = (50, 70, 80, 90)
 LENGTH = 128
 CALIBRATION_PHOTOGRAPHS = (
     *("astronaut", "coffee", "hubble_deep_field", "immunohistochemistry", "retina"),
@@ -66,12 +68,11 @@ class Subject:
     data: Callable[[], tuple[list[Feeds], list[Feeds]]]
     vector: Callable[[np.ndarray], np.ndarray]
     compared: str
-    percentages: tuple[int, ...]
 
 
 SUBJECTS = {
-    "minilm": Subject(sentences, lambda output: output[0].mean(0), "mean-pooled embeddings", (50, 70, 80, 90)),
-    "resnet18": Subject(pictures, lambda output: output[0], "logits", (50, 70, 80, 90)),
+    "minilm": Subject(sentences, lambda output: output[0].mean(0), "mean-pooled embeddings"),
+    "resnet18": Subject(pictures, lambda output: output[0], "logits"),
 }
 
 
@@ -95,25 +96,30 @@ folder_option = click.option("--folder", type=Path, default="build/pruning", hel
 
 @main.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(SUBJECTS)))
+@click.option("--method", "methods", type=click.Choice(METHODS), multiple=True, default=METHODS)
+@click.option("--zeros", "percentages", type=click.IntRange(1, 99), multiple=True, default=PERCENTAGES)
 @folder_option
-def quality(names: Sequence[str], folder: Path) -> None:
-    """Prune by both methods, and compare the outputs on unseen samples. This takes some minutes for each model."""
+def quality(names: Sequence[str], methods: Sequence[str], percentages: Sequence[int], folder: Path) -> None:
+    """Prune, and compare the outputs on unseen samples: a minute for each calibrated file that the folder lacks."""
     folder.mkdir(parents=True, exist_ok=True)
     click.echo("| Model | Method | Zeros | Mean cosine | Same top class | CPU seconds |\n|---|---|--:|--:|--:|--:|")
     for name in names or SUBJECTS:
         calibration, unseen = SUBJECTS[name].data()
-        graph, dense, rows = lissom.read(zoo.path(name)), vectors(name, zoo.path(name), unseen), []
-        for method, percentage in ((m, p) for m in METHODS for p in SUBJECTS[name].percentages):
-            start, file = time.process_time(), f"{name}_{method}_{percentage}.onnx"
-            with warnings.catch_warnings(action="ignore"):
-                pruned = lissom.prune(graph, percentage / 100, calibration if method == "calibrated" else None)
-            row = {"method": method, "zeros": percentage, "file": file, "seconds": time.process_time() - start}
-            lissom.write(pruned, folder / file)
-            ours = vectors(name, folder / file, unseen)
-            rows.append(row := row | {"cosine": mean_cosine(ours, dense)})
-            same = f"{np.mean(ours.argmax(1) == dense.argmax(1)):.0%}" if SUBJECTS[name].compared == "logits" else ""
+        dense = cache(partial(vectors, name, zoo.path(name), unseen))
+        for method, percentage in itertools.product(methods, percentages):
+            file = folder / f"{name}_{method}_{percentage}.onnx"
+            if not (figures := file.with_suffix(".json")).exists():
+                graph, start = lissom.read(zoo.path(name)), time.process_time()
+                with warnings.catch_warnings(action="ignore"):
+                    pruned = lissom.prune(graph, percentage / 100, calibration if method == "calibrated" else None)
+                row = {"method": method, "zeros": percentage, "file": file.name, "seconds": time.process_time() - start}
+                lissom.write(pruned, file)
+                ours = vectors(name, file, unseen)
+                row |= {"cosine": mean_cosine(ours, dense()), "same": np.mean(ours.argmax(1) == dense().argmax(1))}
+                figures.write_text(json.dumps(row))
+            row = json.loads(figures.read_text())
+            same = f"{row['same']:.0%}" if SUBJECTS[name].compared == "logits" else ""
             click.echo(f"| {name} | {method} | {percentage}% | {row['cosine']:.3f} | {same} | {row['seconds']:.0f} |")
-            (folder / f"{name}.json").write_text(json.dumps(rows, indent=1))
 
 
 @main.command()
@@ -124,14 +130,14 @@ def quality(names: Sequence[str], folder: Path) -> None:
 @click.option("--chart", type=Path, default="build/pruning.svg")
 def speed(folder: Path, threads: int, rounds: int, seconds: float, chart: Path) -> None:
     """Time the pruned files beside the peers on the originals, and draw the chart. Fails if a bar is missed."""
-    if missing := [name for name in SUBJECTS if not (folder / f"{name}.json").exists()]:
+    if missing := [name for name in SUBJECTS if not (folder / f"{name}_calibrated_50.json").exists()]:
         raise click.ClickException(f"{folder} has no figures for {', '.join(missing)}: run `quality` first")
     click.echo(f"{describe_hardware()}; threads: {threads}\n")
     click.echo("| Model | Method | Zeros | Mean cosine | ms | Speed over fastest peer |\n|---|---|--:|--:|--:|--:|")
     results = {}
     for name in SUBJECTS:
         rows = [{"method": "dense", "zeros": 0, "cosine": 1.0, "file": str(zoo.path(name).absolute())}]
-        rows += json.loads((folder / f"{name}.json").read_text())
+        rows += [json.loads(figures.read_text()) for figures in sorted(folder.glob(f"{name}_*.json"))]
         feeds, peers = zoo.feeds(name), [p for p in PEERS.values() if p.version and p.reads(zoo.path(name))]
         runs = {peer.name: peer.load(zoo.path(name), feeds, threads) for peer in peers}
         for file in (row["file"] for row in rows):

@@ -32,7 +32,7 @@ def command(line, status=0):
 
 
 @pytest.mark.parametrize("store", ["dense", "sparse"])
-@pytest.mark.parametrize("suffix", ["onnx"])
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
 def test_the_output_runs_in_its_own_engine_with_the_error_reported(suffix, store):
     source, target = Path(f"dense.{suffix}"), Path(f"out.{suffix}")
     lissom.write(lissom.read("in.onnx"), source)
