@@ -156,9 +156,10 @@ def test_a_convolution_must_beat_winograd():
     assert any("(sparse" in step.detail for step in programs(lissom.load(by_magnitude(g, 0.95)))[0].steps)
 
 
-def test_padded_tokens_take_no_part():
+@pytest.mark.parametrize("length", [TOKENS, "length"])
+def test_padded_tokens_take_no_part(length):
     g = lissom.Graph()
-    x, _ = g.input("x", ["batch", TOKENS, WIDTH]), g.input("attention_mask", ["batch", TOKENS], "int64")
+    x, _ = g.input("x", ["batch", length, WIDTH]), g.input("attention_mask", ["batch", length], "int64")
     g.output("y", x @ weights(WIDTH, WIDTH))
     data = tokens(16) | {"attention_mask": np.tile(np.arange(TOKENS) < 40, (16, 1)).astype("int64")}
     expected = matrices(lissom.prune(g, 0.7, data))

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -84,7 +84,19 @@ class Samples:
             feeds = self._checked({name: next(stream) for name, stream in streams.items()})
             # The one held out moves along, lest it fall in step with some order in the data.
             lap, place = divmod(len(self), HELD_OUT)
-            (self.held_out if place == lap % HELD_OUT else self.fitting).append(feeds)
+            if place == lap % HELD_OUT:
+                self.held_out.append(feeds)
+            else:
+                self.fitting.append(self._trimmed(feeds))
+
+    def _trimmed(self, feeds: Feeds) -> Feeds:
+        """Without the padding at the end, where the model allows that: it is often most of the work."""
+        mask = _token_mask(feeds)
+        if mask is not None and all(array.shape[:2] == mask.shape for array in feeds.values()):
+            length = np.flatnonzero(mask.any(0))[-1] + 1
+            with suppress(InputError):
+                return self._checked({name: array[:, :length] for name, array in feeds.items()})
+        return feeds
 
     def _count(self, name: str, array: Any, is_all: bool) -> int | None:
         """How many samples an array holds. None if it is the same for all."""
@@ -122,12 +134,16 @@ def sizes_of(graph: Graph, feeds: Feeds) -> dict[str, int]:
 
 def without_padding(array: Array, feeds: Feeds) -> Array:
     """Leave out the rows of [batch, tokens, features] that an attention mask marks as padding: nobody reads them."""
-    for name, mask in feeds.items():
-        is_tokens = array.shape[:-1] in (mask.shape, (mask.size,)) and mask.ndim == 2
-        if is_tokens and TOKEN_MASK.fullmatch(name) and np.isin(mask, (0, 1)).all() and mask.any():
-            real: Array = array.reshape(mask.size, -1)[mask.ravel() != 0]
-            return real
-    return array
+    mask = _token_mask(feeds)
+    if mask is None or array.shape[:-1] not in (mask.shape, (mask.size,)):
+        return array
+    real: Array = array.reshape(mask.size, array.shape[-1])[mask.ravel() != 0]
+    return real
+
+
+def _token_mask(feeds: Feeds) -> Array | None:
+    masks = (mask for name, mask in feeds.items() if TOKEN_MASK.fullmatch(name) and mask.ndim == 2)
+    return next((mask for mask in masks if np.isin(mask, (0, 1)).all() and mask.any()), None)
 
 
 def _whole(array: Any) -> Any:
