@@ -8,7 +8,7 @@ import pytest
 
 import lissom
 from engine.harness import REARRANGED, assert_close, noise
-from engine.toolchain import OTHER, call, tool
+from engine.toolchain import OTHER, OWN, call, tool
 from export.programs import (
     assert_same_bits,
     build_example,
@@ -62,6 +62,15 @@ def test_an_int8_model_and_its_scales(exact):
     scales = [np.float32(defined[f"NET_{role}_0_SCALE"].rstrip("f")) for role in ("INPUT", "OUTPUT")]
     assert scales == [np.float32(0.02), np.float32(0.04)]
     assert (defined["NET_INPUT_0_ZERO_POINT"], defined["NET_OUTPUT_0_ZERO_POINT"]) == ("(-5)", "(7)")
+
+
+def test_an_int8_model_for_the_baseline():
+    path, x = quantised(), noise((1, 12, 10, 8), "i1")
+    compile_model(path, "--target", OWN.triple)
+    build_example()
+    (result,) = run_example([x], ["i1"])
+    # A product that is not fused with its sum may tip a tie.
+    np.testing.assert_allclose(result.astype(int), lissom.load(path)(x), atol=1, strict=False)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

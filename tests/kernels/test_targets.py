@@ -74,6 +74,17 @@ def test_objects_need_no_library(target):
         assert undefined_symbols(elf) == []
 
 
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_the_baseline_rounds_as_numpy_does(dtype):
+    whole = 2.0 ** np.finfo(dtype).nmant
+    marks = np.array([0, 0.5, 1, 1.5, 2.5, whole / 2 + 0.5, whole - 0.5, whole, 2 * whole, np.inf], dtype)
+    x = np.concatenate([marks, np.nextafter(marks, -1), np.nextafter(marks, np.inf), 9 * noise((99,), dtype)])
+    x, names = np.concatenate([x, -x]), ("floor", "ceil", "trunc", "round")
+    compiled = Compiled(lambda x: tuple(pointwise(n, x) for n in names), x, machine=Machine("baseline", exact=True))
+    for name, result in zip(names, compiled.run(x), strict=True):
+        assert result.tobytes() == getattr(np, name)(x).tobytes(), name
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_other_vectors_registers_and_caches(target):
     Compiled(network, (1, 3, 9, 14), machine=Machine(target)).check((1, 3, 9, 14), tolerance=REARRANGED)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from lissom.codegen.emitter import Emitter
 from lissom.codegen.values import Val
 from lissom.ir.dtypes import I32, I64
@@ -36,3 +38,21 @@ def set_float_mode(k: Emitter, mode: Val) -> None:
 def with_denormals(mode: Val, flushed: bool) -> Val:
     bits = 0x8040 if mode.k.target.is_x86 else 1 << 24
     return mode | bits if flushed else mode & ~bits
+
+
+def rounded(intrinsic: str, x: Val) -> Val:
+    """LLVM's floor, ceil, trunc or roundeven. Before SSE4.1, it would call the C library for them."""
+    k = x.k
+    if not k.target.is_x86 or k.target.has("sse4.1"):
+        return k.apply(intrinsic, x)
+    # From here on every float is whole, so adding it rounds the fraction away.
+    size, whole = k.apply("fabs", x), 2.0 ** np.finfo(x.dtype).nmant
+    nearest = k.apply("copysign", k.select(size < whole, size + whole - whole, size), x)
+    if intrinsic == "floor":
+        nearest = k.select(nearest > x, nearest - 1, nearest)
+    elif intrinsic == "ceil":
+        nearest = k.select(nearest < x, nearest + 1, nearest)
+    elif intrinsic == "trunc":
+        above = k.apply("fabs", nearest)
+        nearest = k.select(above > size, above - 1, above)
+    return k.apply("copysign", nearest, x)

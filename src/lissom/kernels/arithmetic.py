@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from lissom.codegen import Emitter, Target, Val, double_maths, maths, wide_maths
+from lissom.codegen import Emitter, Target, Val, double_maths, maths, processor, wide_maths
 from lissom.codegen.lanes import in_any_lane
 from lissom.ir.dtypes import BOOL, F16, F32, F64, U16, U32, DType, is_short_float
 from lissom.ops import Pointwise
@@ -26,8 +26,7 @@ def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> 
     if not all(map(is_native, involved)):
         return False
     if op.primitive in _ROUNDING:
-        # Without these instructions LLVM would call the C library.
-        return not target.is_x86 or "+sse4.1" in target.features
+        return True
     return (
         op.primitive in ("cast", "bitcast")
         or op.primitive in _ANY_DTYPE
@@ -54,7 +53,7 @@ def apply(op: Pointwise, *operands: Val) -> Val:
     if op.primitive in ("cast", "bitcast"):
         return _cast(operands[0], op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
     if op.primitive in _ROUNDING:
-        return operands[0].k.apply(_ROUNDING[op.primitive], operands[0])
+        return processor.rounded(_ROUNDING[op.primitive], operands[0])
     if op.primitive in _ANY_DTYPE:
         return _ANY_DTYPE[op.primitive](*operands)
     if op.dtype.kind in "iu":
