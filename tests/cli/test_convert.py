@@ -92,6 +92,15 @@ def test_a_value_leaves_the_interface_and_a_symbol_stays(cli, affine):
     assert lissom.load(affine)(np.float32([[1, -3, 0]])).tolist() == [[2, 6]]
 
 
+def test_an_assumption_about_sizes_is_told(cli, save_model):
+    source = save_model(
+        "(float[1, n] x) => (y) { size = Shape<start = 1>(x) start = Sub(size, five) y = Slice(x, start, size, one) }",
+        five=np.int64([5]),
+        one=np.int64([1]),
+    )
+    assert "written for sizes with n-5 >= 0" in cli("convert", source, "a.onnx").stderr
+
+
 def test_structure_that_hangs_on_an_input_names_the_option(cli, save_model):
     source = save_model("(float[2, 3] x, int64[1] axes) => (y) { y = Unsqueeze(x, axes) }")
     assert "--value" in cli("convert", source, "a.onnx", status=1).output

@@ -20,6 +20,8 @@ from lissom.conversion.writing import save, storage_for
 from lissom.formats import hub
 from lissom.formats.census import count_operators
 from lissom.formats.request import Request
+from lissom.graph.printer import as_declared
+from lissom.ir.guards import Relation
 
 
 @click.command()
@@ -64,6 +66,10 @@ def convert(
             raise lissom.LissomError(f"the two models disagree on {', '.join(wrong)}, so nothing was written")
         written = sorted(draft.parent.iterdir())
         size = sum(file.stat().st_size for file in written)
+    for guard in conversion.original.checks.guards:
+        if guard.relation is Relation.ASSUMED:
+            condition = as_declared(f"{guard.left} >= {guard.right}", conversion.original.symbols)
+            terminal.notice(f"{guard.origin} is written for sizes with {condition}; fix any others with --shape.")
     terminal.notice(f"Wrote {' and '.join(str(target.with_name(file.name)) for file in written)}: {size:,} bytes")
 
 

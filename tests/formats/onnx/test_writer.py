@@ -1,10 +1,11 @@
 """What the writer makes of each operator, as ONNX Runtime runs it."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 import lissom
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
@@ -31,7 +32,7 @@ def written(tmp_path):
 def check(written):
     """Write a function of some arrays, with its sizes fixed or open, and compare with its NumPy meaning."""
 
-    def run(function, *arrays, symbolic=(), engine=onnx_runtime, **options):
+    def run(function, *arrays, symbolic=(), **options):
         graph, feeds = Graph(), {f"x{number}": array for number, array in enumerate(arrays)}
         inputs = (
             graph.input(name, x.dtype, [None if axis in symbolic else n for axis, n in enumerate(x.shape)])
@@ -41,7 +42,7 @@ def check(written):
         for number, result in enumerate(results if isinstance(results, tuple) else [results]):
             graph.output(f"y{number}", result)
         proto = written(wrap(graph), **options)
-        assert_same(engine(proto, **feeds), list(interpret(graph, feeds).values()))
+        assert_same(onnx_runtime(proto, **feeds), list(interpret(graph, feeds).values()))
         return operators(proto)
 
     return run
@@ -49,10 +50,6 @@ def check(written):
 
 def operators(proto):
     return [node.op_type for node in proto.graph.node]
-
-
-def reference(proto, **feeds):
-    return ReferenceEvaluator(proto).run(None, feeds)
 
 
 def typed(primitive):
@@ -76,10 +73,10 @@ def test_every_primitive(check, primitive, dtype):
 @pytest.mark.parametrize("widths", [((1, 2), (0, 3)), ((7, 0), (9, 13))])
 @pytest.mark.parametrize("mode", PaddingMode)
 def test_every_padding_mode(check, mode, widths, symbolic):
-    # An open size keeps ONNX's own Pad, which ONNX Runtime limits to one period.
-    goes_round = symbolic and widths[0][0] > 3 and mode in (PaddingMode.REFLECT, PaddingMode.WRAP)
-    engine = reference if goes_round else onnx_runtime
-    check(lambda x: build.pad(x, widths, mode, 1.5), noise(3, 4), symbolic=symbolic, engine=engine)
+    # An open size keeps ONNX's own Pad, which must refuse to reflect twice.
+    is_refused = symbolic and mode is PaddingMode.REFLECT and widths[0][0] > 3
+    with pytest.raises(Exception, match="(?i)reflect") if is_refused else nullcontext():
+        check(lambda x: build.pad(x, widths, mode, 1.5), noise(3, 4), symbolic=symbolic)
 
 
 @pytest.mark.parametrize("opset", [13, 17, 23])
@@ -189,7 +186,9 @@ def test_layers_are_written_whole_and_without_shape_arithmetic(written, body, co
     "body",
     [
         """s = ReduceSum<keepdims = 0>(x) c = Greater(s, zero)
-        y = If<then_branch = a () => (t) { t = Concat<axis = 0>(x, x) }, else_branch = b () => (e) { e = Add(x, s) }>(c)""",
+        y = If<
+            then_branch = a () => (t) { t = Concat<axis = 0>(x, x) }, else_branch = b () => (e) { e = Add(x, s) }
+        >(c)""",
         """n = Size(x) last, y = Loop<body = b (int64 i, bool go, float[?, 3] sum) => (on, next, seen) {
             on = Identity(go) next = Add(sum, x) seen = Mul(next, x)
         }>(n, "", x)""",
@@ -205,6 +204,15 @@ def test_control_flow_containers_and_fallbacks_survive(written, body):
     result = written(lissom.read(source))
     for x in (np.abs(noise(2, 3)) * 3, -np.abs(noise(4, 3))):
         assert_same(onnx_runtime(result, x=x), onnx_runtime(source, x=x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
+def test_a_zero_border_counts_in_a_maximum(written, dtype):
+    graph = lissom.Graph()
+    graph.output("y", graph.max_pool2d(graph.input("x", [1, 1, 2, 2], dtype), 2, stride=1, padding=1, mode="constant"))
+    session = onnxruntime.InferenceSession(written(graph).SerializeToString())
+    (y,) = session.run(None, {"x": np.full((1, 1, 2, 2), -1, dtype)})
+    assert y[0, 0].tolist() == [[0, 0, 0], [0, -1, 0], [0, 0, 0]]
 
 
 def test_a_sequence_stays_an_input(written):

@@ -32,6 +32,8 @@ def store(graph: GraphProto, constants: Mapping[str, Array], storage: Storage, d
     weights = {name for node in nodes if node.op_type in _LAYERS for name in node.input} - defaults
     dense: dict[str, Array] = {}
     makers: list[NodeProto] = []
+    # Sparse tensors cannot be external, so they must leave room in the message.
+    room: float = MOST_MESSAGE_BYTES // 2
     for name, array in constants.items():
         if name not in used:
             continue
@@ -42,8 +44,9 @@ def store(graph: GraphProto, constants: Mapping[str, Array], storage: Storage, d
                 stored += "_float16"
             casts.append(helper.make_node("Cast", [stored], [name], to=TensorProto.FLOAT))
             name, array = stored, half
-        if storage.sparse and name not in defaults and _is_smaller_sparse(array):
+        if storage.sparse and name not in defaults and (size := _sparse_bytes(array)) < min(array.nbytes, room):
             makers.append(_sparse_constant(name, array))
+            room -= size
         else:
             dense[name] = array
         makers += casts
@@ -69,17 +72,16 @@ def _halved(array: Array) -> Array | None:
     return half if np.array_equal(np.isinf(half), np.isinf(array)) else None
 
 
-def _is_smaller_sparse(array: Array) -> bool:
+def _sparse_bytes(array: Array) -> float:
     fits = array.dtype.kind in "fiu" and array.size >= LEAST_WEIGHTS and array.nbytes <= MOST_DENSIFIED_BYTES
-    return fits and bool(np.count_nonzero(array) * (I64.itemsize + array.itemsize) < array.nbytes)
+    return int(np.count_nonzero(array)) * (I64.itemsize + array.itemsize) if fits else np.inf
 
 
 def _sparse_constant(name: str, array: Array) -> NodeProto:
     """Unlike a sparse initializer, a Constant's result is typed as a plain tensor, so any operator may take it."""
     flat = array.ravel()
     # ONNX Runtime refuses a sparse tensor without values.
-    indices = np.flatnonzero(flat) if flat.any() else np.zeros(1)
-    indices = indices.astype(I64)
+    indices = np.asarray(np.flatnonzero(flat) if flat.any() else [0], I64)
     parts = numpy_helper.from_array(flat[indices], name), numpy_helper.from_array(indices)
     return helper.make_node("Constant", [], [name], sparse_value=helper.make_sparse_tensor(*parts, array.shape))
 

@@ -28,11 +28,11 @@ _MODES = {
 @exporter(ops.Pad)
 def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
     mode, widths = op.padding.mode, op.padding.widths
-    # ONNX Runtime goes round an axis only once.
-    goes_round = mode in (PaddingMode.REFLECT, PaddingMode.WRAP) and any(
+    # ONNX reflects only once. An open size is taken to be long enough, and engines refuse one that is not.
+    is_too_wide = mode is PaddingMode.REFLECT and any(
         dims.at_least(width, length) for pair, length in zip(widths, x.shape, strict=True) for width in pair
     )
-    if mode not in _MODES or out.opset < _MODES[mode][1] or goes_round:
+    if mode not in _MODES or out.opset < _MODES[mode][1] or is_too_wide:
         for axis, (before, after) in enumerate(widths):
             if (before, after) != (0, 0):
                 x = _gathered(x, axis, before, after, mode)

@@ -15,6 +15,8 @@ from lissom.ir.padding import grown, no_widths
 
 @exporter(ops.Pool)
 def pool(out: Emitter, op: ops.Pool, x: Value) -> Tensor:
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 2:
+        return x.graph.add(op, x.cast(dtypes.F32)).cast(x.dtype)
     window, nothing = op.window, no_widths(op.window.rank)
     if op.kind == "mean" and window.border and window.border.is_zero and window.pads == nothing:
         cells = window.border.widths
