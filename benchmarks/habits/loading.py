@@ -38,5 +38,5 @@ def _load(nodes: int) -> tuple[int, float]:
     """The number of nodes in a graph of about this size, and the seconds to its first output."""
     proto = graphs.conformer(nodes)
     content, start = proto.SerializeToString(), time.process_time()
-    lissom.load(content, threads=1)(np.ones((1, 8, graphs.WIDTH), np.float32))
+    lissom.load(content, threads=1, cache=False)(np.ones((1, 8, graphs.WIDTH), np.float32))
     return len(proto.graph.node), time.process_time() - start

@@ -49,7 +49,7 @@ class _Encoder:
         self._numbers: dict[int, tuple[int, object]] = {}
 
     def encode(self, thing: Any) -> Any:
-        kind = type(thing)
+        kind: type = type(thing)
         if thing is None or kind in (bool, int, str):
             return thing
         if kind in _COLLECTIONS.values():
@@ -83,9 +83,10 @@ class _Encoder:
 
     def _number(self, thing: Any) -> int:
         if id(thing) not in self._numbers:
-            values = [self.encode(getattr(thing, name)) for name in _field_names(type(thing))]
+            kind: type = type(thing)
+            values = [self.encode(getattr(thing, name)) for name in _field_names(kind)]
             self._numbers[id(thing)] = len(self.objects), thing
-            self.objects.append([*_address(type(thing)), *values])
+            self.objects.append([*_address(kind), *values])
         return self._numbers[id(thing)][0]
 
     def _block(self, block: Array) -> int:

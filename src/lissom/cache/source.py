@@ -75,7 +75,7 @@ def hold(source: Any, request: Request, folder: Folder | None) -> Source:
     if isinstance(source, str | os.PathLike):
         path = Path(source).absolute()
         return _from_file(str(path), path, partial(data_file, path.parent), folder)
-    if "onnx" in sys.modules and isinstance(source, getattr(sys.modules["onnx"], "ModelProto", ())):
+    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
         # Protobuf cannot write more than 2 GB, and says so differently from release to release.
         with contextlib.suppress(Exception):
             source = source.SerializeToString(deterministic=True) or source

@@ -53,7 +53,7 @@ def _in_child() -> None:
     _after()
     # A thread that was just being handed one of these would own it for ever.
     for held in (_turnstile, _changed, *_locks):
-        held._at_fork_reinit()  # type: ignore[union-attr]
+        held._at_fork_reinit()  # type: ignore[attr-defined]
 
 
 if hasattr(os, "register_at_fork"):

@@ -35,7 +35,7 @@ FLOPS_PER_WEIGHT_BYTE = 24
 # Arenas kept for the next calls. A burst of callers leaves no more than the cores could use at once.
 MOST_IDLE = max(os.cpu_count() or 1, 4)
 # They are dropped once this many calls in a row have each needed less than a quarter of the largest, if it is large.
-MODEST_CALLS = 16
+MODEST_CALLS = 64
 LARGE_ARENA_BYTES = 4 << 20
 
 
