@@ -7,7 +7,7 @@ from engine.harness import TARGETS, Compiled, Free, Machine, noise, weights
 from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.ir.padding import PaddingMode
-from lissom.kernels import sparse
+from lissom.kernels import packing
 
 
 def pruned(like, zeros, *shape):
@@ -23,7 +23,7 @@ def layer(columns, zeros=0.8):
 
 
 def forced(function, *inputs, **options):
-    with mock.patch.object(sparse, "WORTH_IT", np.inf):
+    with mock.patch.object(packing, "WORTH_IT", np.inf):
         compiled = Compiled(function, *inputs, **options)
     assert "(sparse;" in compiled.plan.steps[-1].detail
     return compiled

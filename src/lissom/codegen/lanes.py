@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lissom.codegen.values import Val
+from lissom.codegen.values import Val, llvm_type
+from lissom.ir.dtypes import DType
 
 # Shuffles within groups of this many bytes are cheap on every target.
 _GROUP_BYTES = 16
@@ -24,6 +25,18 @@ def joined(vectors: Sequence[Val]) -> Val:
         return vectors[0]
     low, high = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
     return low.shuffle(list(range(2 * (low.lanes or 1))), high)
+
+
+def parted(vector: Val, count: int) -> list[Val]:
+    """The reverse of `joined`."""
+    each = (vector.lanes or 1) // count
+    return [vector.shuffle(list(range(i * each, (i + 1) * each))) for i in range(count)] if count > 1 else [vector]
+
+
+def reinterpreted(vector: Val, dtype: DType) -> Val:
+    """The same bytes in lanes of another width."""
+    lanes = (vector.lanes or 1) * vector.dtype.itemsize // dtype.itemsize
+    return Val(vector.k, dtype, lanes, vector.k.pure(f"bitcast {vector} to {llvm_type(dtype, lanes)}"))
 
 
 def transposed(rows: Sequence[Val]) -> list[Val]:

@@ -83,6 +83,11 @@ class Pointer:
     def vector(self, start: Index, lanes: int) -> Val:
         return (self + start)._read(lanes)
 
+    def word(self, dtype: DType) -> Val:
+        """The elements from here on as one scalar, which may be wider than they are aligned."""
+        loaded = self.k.instruction(f"load {llvm_type(dtype, None)}, {self}, align {self.dtype.itemsize}")
+        return Val(self.k, dtype, None, loaded)
+
     def load(self, span: Span, stride: Index = 1) -> Val:
         """The span's elements, `stride` apart. Unused lanes hold some defined value."""
         k, lanes, count = self.k, span.lanes, span.count

@@ -18,8 +18,10 @@ from lissom.kernels import (
     conv,
     conv_transpose,
     csr,
+    dequantizing,
     gather,
     lines,
+    lookup,
     matmul,
     pointwise,
     recurrent,
@@ -36,6 +38,7 @@ from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
 from lissom.kernels.view import View
 from lissom.ops.fused import Attention
+from lissom.ops.integer import DequantizingMatMul, IntegerConv
 
 # Called as generator(site, op, sink, *operands), with a tuple of sinks if there are several results.
 Generator = Callable[..., None]
@@ -47,6 +50,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
     match op:
         case ops.MatMul() if is_number:
             return matmul.matmul
+        case DequantizingMatMul():
+            return dequantizing.matmul
         case ops.SparseMatMul() if is_number:
             return csr.sparse_matmul
         case ops.Conv(channels_last=True) if is_number and dims.is_static(operands[1].shape):
@@ -71,6 +76,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return resize.resize
         case ops.Resize() if is_number and op.samplings:
             return resample.resample
+        case ops.Gather() if lookup.fits(operands):
+            return lookup.lookup
         case ops.Gather() if is_movable(operands[0].dtype) and all(is_native(x.dtype) for x in operands[1:]):
             return _on_bits(gather.gather)
         case ops.Pad() if is_native(operands[0].dtype):
@@ -115,11 +122,12 @@ def _conv(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
     # A guard holds the channels to what the weights need, which is a number.
     x = x.expand((*x.shape[:-1], w.shape[-1] * op.groups))
     op, sink, x, w = conv.without_idle_axes(op, sink, x, w)
-    if op.groups == w.shape[0] and w.shape[-1] == 1 and op.groups > 1:
+    takes_dots = isinstance(op, IntegerConv) and x.dtype != F32
+    if op.groups == w.shape[0] and w.shape[-1] == 1 and op.groups > 1 and not takes_dots:
         sliding.depthwise(site, op, sink, x, w)
     elif conv.is_pointwise(op):
         conv.pointwise_conv(site, op, sink, x, w)
-    elif transforms := winograd.choose(site, op, sink, w):
+    elif transforms := winograd.choose(site, op, sink, w, x.dtype):
         winograd.winograd(site, op, sink, x, w, transforms)
     else:
         conv.direct_conv(site, op, sink, x, w)

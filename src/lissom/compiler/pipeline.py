@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from lissom import passes
 from lissom.codegen import Target
+from lissom.codegen.dots import byte_type
 from lissom.codegen.target import host
 from lissom.compiler.choose import choose, is_inline
 from lissom.graph import Graph, Node
@@ -34,7 +35,7 @@ def pipeline(options: Options) -> list[tuple[str, Callable[[Graph], None]]]:
 
     return [
         *passes.PORTABLE,
-        *passes.for_kernels(options.exact),
+        *passes.for_kernels(options.exact, byte_type(options.target)),
         ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead)),
         ("attention", passes.fuse_attention),
     ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from lissom.codegen import Emitter, Target, Val, double_maths, maths, processor, wide_maths
 from lissom.codegen.lanes import in_any_lane
-from lissom.ir.dtypes import BOOL, F16, F32, F64, U16, U32, DType, is_short_float
+from lissom.ir.dtypes import BOOL, F16, F32, F64, I32, U16, U32, DType, is_short_float
 from lissom.ops import Pointwise
 from lissom.ops.fused import Formula
 
@@ -25,10 +25,8 @@ def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> 
         return all(is_native(x) or (is_short_float(x) and (x != F16 or converts_halves)) for x in involved)
     if not all(map(is_native, involved)):
         return False
-    if op.primitive in _ROUNDING:
-        return True
     return (
-        op.primitive in ("cast", "bitcast")
+        op.primitive in ("cast", "bitcast", "nearest", *_ROUNDING)
         or op.primitive in _ANY_DTYPE
         or (op.primitive in _ELEMENTARY and op.dtype.kind == "f")
         or (op.primitive in _INTEGER and op.dtype.kind in "iu")
@@ -54,6 +52,8 @@ def apply(op: Pointwise, *operands: Val) -> Val:
         return _cast(operands[0], op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
     if op.primitive in _ROUNDING:
         return processor.rounded(_ROUNDING[op.primitive], operands[0])
+    if op.primitive == "nearest":
+        return _nearest(operands[0])
     if op.primitive in _ANY_DTYPE:
         return _ANY_DTYPE[op.primitive](*operands)
     if op.dtype.kind in "iu":
@@ -83,16 +83,25 @@ def _rounded_to_odd(x: Val) -> Val:
     return (towards_zero | nearest.to(F64).differs(x).to(U32)).bits_as(F32)
 
 
+def _nearest(x: Val) -> Val:
+    k, like = x.k, x.k.constant(0, I32, x.lanes)
+    return Val(k, I32, x.lanes, k.intrinsic(f"lrint.{k.suffix(like)}.{k.suffix(x)}", like.type, x))
+
+
 def _is_number(x: Val) -> bool:
     """Whether this is a literal other than NaN, against which one comparison is enough."""
     return not x.ref.startswith(("%", "0x7FF8", "0xFFF8"))
 
 
 def _maximum(a: Val, b: Val) -> Val:
+    if a.dtype.kind in "iu":
+        return a.k.apply("smax" if a.dtype.kind == "i" else "umax", a, b)
     return maths.at_least(a, b) if _is_number(b) else maths.at_least(b, a) if _is_number(a) else maths.maximum(a, b)
 
 
 def _minimum(a: Val, b: Val) -> Val:
+    if a.dtype.kind in "iu":
+        return a.k.apply("smin" if a.dtype.kind == "i" else "umin", a, b)
     return maths.at_most(a, b) if _is_number(b) else maths.at_most(b, a) if _is_number(a) else maths.minimum(a, b)
 
 
@@ -149,6 +158,7 @@ _ANY_DTYPE: dict[str, Callable[..., Val]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
+    "multiply_add": lambda a, b, c: a.k.fma(a, b, c),
     "div": _divide,
     "min": _minimum,
     "max": _maximum,

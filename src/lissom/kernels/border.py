@@ -105,7 +105,8 @@ class Image:
     ) -> None:
         """Copy the block of `extent` cells at `origin`, padding and all. `channels` shows the image's last two axes."""
         k, last = self.k, self.window.rank - 1
-        count = k.size(channels.shape[-1])
+        count, dtype = k.size(channels.shape[-1]), into.base.dtype
+        lanes = k.target.lanes_of(dtype)
         for cell in k.grid(extent[:last]):
             absent: Flag = False
             place = Place()
@@ -120,12 +121,13 @@ class Image:
             signed = Place(flips=place.flips)
             if channels.is_dense:
                 flat, flat_staged = Tensor(own.base, (1,)), Tensor(staged[start].base, (1,))
-                for span in k.spans((stop - start) * count):
-                    flat_staged.store(span, self.border.load(signed, flat, span))
+                for span in k.spans((stop - start) * count, lanes=lanes):
+                    flat_staged.store(span, self.border.load(signed, flat, span).to(dtype))
             else:
                 for x in k.loop(stop - start):
                     for span in k.spans(count):
-                        staged[start + x].store(span, self.border.load(signed, Tensor(own.base, row.strides)[x], span))
+                        cells = self.border.load(signed, Tensor(own.base, row.strides)[x], span)
+                        staged[start + x].store(span, cells.to(dtype))
             for other in k.loop(width - (stop - start)):
                 x = k.select(other < start, other, other + stop - start)
                 self._stage_cell(row, place, absent, origin[last] + x, count, staged[x])
@@ -135,11 +137,11 @@ class Image:
         missing = absent | self.is_absent(last, position) if self.window.border else True
         for _ in k.provided(missing):
             for span in k.spans(count):
-                into.store(span, self.neutral)
+                into.store(span, self.neutral.to(into.base.dtype))
         for _ in k.provided(~missing if isinstance(missing, Val) else not missing):
             place = self.locate(last, position)
             for span in k.spans(count):
-                into.store(span, self.border.load(outer.then(place), row[place.indices], span))
+                into.store(span, self.border.load(outer.then(place), row[place.indices], span).to(into.base.dtype))
 
 
 def pad(site: Site, op: Pad, sink: Sink, x: View, fill: View | None = None) -> None:

@@ -19,16 +19,20 @@ from lissom.ir.padding import no_widths
 from lissom.kernels.border import Image
 from lissom.kernels.kernel import Tensor
 from lissom.kernels.matmul import matmul
-from lissom.kernels.panels import Packed
+from lissom.kernels.packing import pack_cheapest, zero_of
+from lissom.kernels.panels import Packed, Rows
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.sink import Sink, Writer
 from lissom.kernels.site import Site
-from lissom.kernels.sparse import pack_cheapest
 from lissom.kernels.tile import Depth
 from lissom.kernels.view import View, dense_strides
 from lissom.ops import Conv, MatMul, Window
+from lissom.ops.integer import IntegerConv, IntegerMatMul
 
 Count = TypeVar("Count", int, Index)
+
+# The elements past a staged block that the last step of a product may read, and multiply by zero.
+SLACK = 8
 
 
 def is_pointwise(op: Conv) -> bool:
@@ -53,7 +57,8 @@ def pointwise_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
         x = x.narrow(axis, 0, sink.shape[axis], stride)
     if set(op.window.strides) != {1}:
         x = dense(site, x)
-    matmul(site, MatMul(), sink, x, as_matrices(site, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
+    product = IntegerMatMul(zero=op.zero) if isinstance(op, IntegerConv) else MatMul()
+    matmul(site, product, sink, x, as_matrices(site, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
 
 
 def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
@@ -65,9 +70,12 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     x = x.split_axis(-1, groups, channels).move_axis(-2, 1)
     sink = sink.map(lambda view: view.split_axis(-1, groups, outputs // groups).move_axis(-2, 1))
 
-    panels = pack_cheapest(site, as_matrices(site, w, groups), channels, dims.product(size))
+    run = channels * window.kernel[-1] if set(window.dilations) == {1} else channels
+    panels = pack_cheapest(
+        site, as_matrices(site, w, groups), Rows(dims.product(size), x.dtype, run, channels, zero_of(op))
+    )
     images = site.nominal(batch * groups)
-    block = _block(site, window, tuple(size), channels * x.dtype.itemsize, panels, images)
+    block = _block(site, window, tuple(size), channels * panels.inputs.itemsize, panels, images)
     blocks = [dims.ceildiv(length, each) for length, each in zip(size, block, strict=True)]
     # Each task stages its block anew, so panels are shared out only as far as threads need it.
     ways = min(site.ways(panels.cycles(site, site.nominal(dims.product(size))) * images), 4 * site.threads)
@@ -77,17 +85,18 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     patches = _patches(window, parted)
     patch, *pitches = dims.static_shape(dense_strides((patches, *staged_extent(parted, block), channels)))
     depth = _depth(window, pitches) if patches == 1 else Depth(channels, ((patches, patch),))
+    depth = replace(depth, has_slack=True)
 
     detail = f"{dims.show(x.shape[2:])} -> {dims.show(sink.shape[2:])} {window} groups={groups} {panels}"
     with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])) as k:
         image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
         corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
-        scratch = Tensor(k.scratch(x.dtype, patches * patch), (patch, *pitches))
+        scratch = Tensor(k.scratch(panels.inputs, patches * patch + SLACK), (patch, *pitches))
         for number in k.loop(patches):
             axes = zip(corner, window.strides, k.unravel(number, k.sizes(window.kernel)), window.dilations, strict=True)
             origin = [start * stride + tap * dilation for start, stride, tap, dilation in axes]
             source, extent = k.tensor(x)[image, group], staged_extent(parted, counts)
-            Image(k, window, x, 0).stage(source, origin, extent, x, scratch[number])
+            Image(k, window, x, zero_of(op) or 0).stage(source, origin, extent, x, scratch[number])
         staged = scratch[0]
         out = sink.open(k)[image, group]
 

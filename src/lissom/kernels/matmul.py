@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.kernels.panels import Packed
+from lissom.kernels.packing import pack_cheapest, zero_of
+from lissom.kernels.panels import Packed, Rows
 from lissom.kernels.pointwise import dense_rows
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
-from lissom.kernels.sparse import pack_cheapest
 from lissom.kernels.tile import Depth
 from lissom.kernels.view import View
 from lissom.ops import MatMul
@@ -24,7 +24,7 @@ def matmul(site: Site, op: MatMul, sink: Sink, a: View, b: View, name: str = "ma
     sink, (a,) = sink.collapse(a, start=varying, stop=a.rank - 1)
     for _ in range(matrices.rank - 2 - varying):
         b = b.drop_axis(-3) if b.rank > 2 else b
-    panels = pack_cheapest(site, b, depth, sink.shape[-2])
+    panels = pack_cheapest(site, b, Rows(sink.shape[-2], a.dtype, depth, depth, zero_of(op)))
     multiply_packed(site, name, sink, a, panels, 2 * sink.out.size * depth, varying)
 
 

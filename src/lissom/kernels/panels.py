@@ -9,7 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from lissom.codegen import Index, Pointer, Span
+from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen.dots import Dot
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import U8, Array, DType
@@ -28,6 +29,19 @@ Row = Callable[[Index], tuple[Pointer, Destination]]
 FEW_ROWS = 128
 
 
+@dataclass(frozen=True)
+class Rows:
+    """What a packed matrix will multiply."""
+
+    count: Dim
+    dtype: DType
+    # The depth comes in runs of neighbours in memory, and those in pixels of `channels`.
+    run: Dim
+    channels: Dim
+    # For exact sums of integers in 32 bits: what to take off each element first.
+    zero: int | None = None
+
+
 class Packed(Protocol):
     """A packed matrix, dense or sparse: `count` panels of columns, which take `height` rows at a time."""
 
@@ -36,6 +50,10 @@ class Packed(Protocol):
 
     @property
     def height(self) -> int: ...
+
+    @property
+    def inputs(self) -> DType:
+        """What rows had best be made of, if they are copied anyway."""
 
     def cycles(self, site: Site, rows: int) -> float:
         """The time to multiply this many rows by every panel."""
@@ -84,6 +102,10 @@ class Panels:
     def height(self) -> int:
         return self.shape.rows
 
+    @property
+    def inputs(self) -> DType:
+        return self.view.dtype
+
     def __str__(self) -> str:
         return f"{self.shape} {self.reason}".rstrip()
 
@@ -114,28 +136,46 @@ class Panels:
         depth: Depth,
     ) -> None:
         shape, group = self.shape, self._group(site)
-        packed = k.tensor(self.view)[which[len(which) - (self.view.rank - 3) :]].base
-        size, pitch = k.size(self.depth * shape.columns), shape.columns * packed.dtype.itemsize
+        pitch = shape.columns * self.view.dtype.itemsize
         pace = tile.prefetch_pace(k, pitch, (rows + shape.rows - 1) // shape.rows)
         # Weights come from far away, and only the first tile of rows would wait for them.
         is_cold = self.view.buffer.data is not None and (
             self.is_large(site) or site.nominal(dims.product(self.view.shape[:-3])) > 1
         )
         if self.may_be_one_row:
-            done = self._multiply_one_row(k, packed, first, k.select(rows < 2, count, 0), row, depth)
+            done = self._multiply_one_row(k, which, first, k.select(rows < 2, count, 0), row, depth)
             first, count = first + done, count - done
         for offset in k.loop(count, step=group):
             start = first + offset
             length = group if isinstance(count, int) and count % group == 0 else k.minimum(group, count - offset)
             for number, indices in tile.row_tiles(k, rows, shape.rows):
                 addresses, outs = zip(*map(row, indices), strict=True)
+                readable = self._readable(k, addresses, depth)
                 for panel, spans in tile.column_panels(k, shape, self.columns, start, start + length):
-                    ahead = (packed + (panel + group) * size).of(U8) + number * pace * k.size(self.depth)
+                    ahead = self.start(k, which, panel + group).of(U8) + number * pace * k.size(self.depth)
                     prefetch = Prefetch(ahead, pace) if is_cold and shape.rows > 1 else None
-                    sums = tile.multiply(
-                        k, addresses, depth, packed + panel * size, shape.columns, len(spans), prefetch
-                    )
-                    tile.store_tile(k, sums, spans, outs)
+                    tile.store_tile(k, self.sums(k, readable, depth, which, [panel], len(spans), prefetch), spans, outs)
+
+    def start(self, k: Kernel, which: Sequence[Index], panel: Index) -> Pointer:
+        matrix = k.tensor(self.view)[which[len(which) - (self.view.rank - 3) :]].base
+        return matrix + panel * k.size(self.depth * self.shape.columns)
+
+    def _readable(self, k: Kernel, rows: Sequence[Pointer], depth: Depth) -> Sequence[Pointer]:
+        """The rows of a tile, in the form that `sums` takes."""
+        return rows
+
+    def sums(
+        self,
+        k: Kernel,
+        rows: Sequence[Pointer],
+        depth: Depth,
+        which: Sequence[Index],
+        panels: Sequence[Index],
+        vectors: int,
+        prefetch: Prefetch | None = None,
+    ) -> list[list[Val]]:
+        first, *beside = (self.start(k, which, panel) for panel in panels)
+        return tile.multiply(k, rows, depth, first, self.shape.columns, vectors, prefetch, beside)
 
     @property
     def _abreast(self) -> int:
@@ -143,15 +183,15 @@ class Panels:
         return math.ceil(tile.PIPES * tile.LATENCY / self.shape.vectors) if self.may_be_one_row else 1
 
     def _multiply_one_row(
-        self, k: Kernel, packed: Pointer, first: Index, count: Index, row: Row, depth: Depth
+        self, k: Kernel, which: Sequence[Index], first: Index, count: Index, row: Row, depth: Depth
     ) -> Index:
         """Give the number of panels done, which leaves a few to the tiles."""
-        shape, size = self.shape, k.size(self.depth * self.shape.columns)
+        shape = self.shape
         whole = k.maximum(k.minimum(count, k.size(self.columns // shape.columns) - first), 0)
         done = whole - whole % self._abreast
         for panel in k.loop(first + done, first, self._abreast):
-            (address, out), panels = row(0), [packed + (panel + i) * size for i in range(self._abreast)]
-            (sums,) = tile.multiply(k, [address], depth, panels[0], shape.columns, shape.vectors, beside=panels[1:])
+            (address, out), panels = row(0), [panel + i for i in range(self._abreast)]
+            (sums,) = self.sums(k, self._readable(k, [address], depth), depth, which, panels, shape.vectors)
             spans = [Span.whole(panel * shape.columns + v * shape.lanes, shape.lanes) for v in range(len(sums))]
             tile.store_tile(k, [sums], spans, [out])
         return done
@@ -182,20 +222,23 @@ class Panels:
         return min(even, key=lambda size: shape.cycles(size, shape.columns) / size) if even else wanted
 
 
-def dense_cycles(site: Site, dtype: DType, rows: int, depth: int, columns: int) -> float:
+def dense_cycles(site: Site, dtype: DType, rows: int, depth: float, columns: int, dot: Dot | None = None) -> float:
     """The time for a product with constant weights, fetching them included."""
-    arithmetic = tile.choose_tile(site.target, dtype, rows, columns).cycles(rows, columns)
+    arithmetic = tile.choose_tile(site.target, dtype, rows, columns, dot).cycles(rows, columns)
     # A single row reads several streams at once, which come faster.
     fetching = columns * dtype.itemsize / site.weight_bytes_per_cycle / (1.6 if rows == 1 else 1)
     # The two overlap, but never quite.
     return depth * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
 
 
-def tile_for(site: Site, dtype: DType, rows: Dim, columns: Dim) -> TileShape:
+def tile_for(site: Site, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> TileShape:
     """A symbolic number of rows may be large, however small it is likely to be."""
-    return tile.choose_tile(
-        site.target, dtype, max(rows, 1) if isinstance(rows, int) else 1 << 10, site.nominal(columns)
-    )
+    most = max(rows, 1) if isinstance(rows, int) else 1 << 10
+    return tile.choose_tile(site.target, dtype, most, site.nominal(columns), dot)
+
+
+def may_be_one_row(site: Site, rows: Dim) -> bool:
+    return not isinstance(rows, int) and site.nominal(rows) <= FEW_ROWS
 
 
 def pack(site: Site, matrix: View, shape: TileShape) -> Panels:
@@ -220,7 +263,7 @@ def pack_for(site: Site, matrix: View, rows: Dim) -> Panels:
     streams = rows == 1 and site.nominal(matrix.size) * matrix.dtype.itemsize > 2 * site.target.l2_bytes
     shape = tile_for(site, matrix.dtype, rows, matrix.shape[-1])
     panels = pack(site, matrix, replace(shape, vectors=min(shape.vectors, 2)) if streams else shape)
-    return replace(panels, may_be_one_row=streams or (not isinstance(rows, int) and site.nominal(rows) <= FEW_ROWS))
+    return replace(panels, may_be_one_row=streams or may_be_one_row(site, rows))
 
 
 def packed_array(matrix: Array, width: int) -> Array:

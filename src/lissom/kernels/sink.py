@@ -66,6 +66,12 @@ class Writer:
     def __getitem__(self, indices: Index | Sequence[Index]) -> Writer:
         return Writer(self.k, self.formula, self.out[indices], tuple(operand[indices] for operand in self.operands))
 
+    @property
+    def packs(self) -> bool:
+        """Whether a short formula ends in narrow integers."""
+        is_narrow = self.out.base.dtype.kind in "iu" and self.out.base.dtype.itemsize < 4
+        return is_narrow and bool(self.formula.terms) and not arithmetic.is_long(self.formula)
+
     def store(self, span: Span, *result: Val) -> None:
         self.out.store(span, arithmetic.compute(self.k, self.formula, self.arguments(span, *result)))
 
@@ -74,9 +80,10 @@ class Writer:
 
 
 Destination: TypeAlias = Writer | Tensor | Pointer
+Result: TypeAlias = tuple[Destination, Span, Val]
 
 
-def store_all(results: Sequence[tuple[Destination, Span, Val]]) -> None:
+def store_all(results: Sequence[Result]) -> None:
     """Store a tile of vectors.
 
     A long formula is bound by its latency unless several vectors go through it abreast, and LLVM only allows that

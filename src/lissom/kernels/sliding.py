@@ -33,6 +33,8 @@ Combine = Callable[[Variable, Val, Val | None], None]
 
 
 def depthwise(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
+    if w.constant is not None:
+        w = View.of(w.constant.astype(x.dtype, copy=False))
     weights = dense(site, w.transpose((w.rank - 1, *range(1, w.rank - 1), 0)))
     if (constant := weights.constant) is not None:
         padded = np.pad(constant, [(0, 0)] * (w.rank - 1) + [(0, stagger(weights.type))])
@@ -86,7 +88,8 @@ class _Slide:
         flops = sink.out.size * dims.product(window.kernel) * (2 if self.weights else 1)
         with site.kernel(self.name, sink.describe(detail), flops) as k:
             self.k, self.image = k, Image(k, window, self.x, self.neutral)
-            lanes = min(site.target.lanes_of(self.x.dtype), site.target.lanes)
+            lanes = site.target.lanes_of(self.x.dtype)
+            lanes = min(lanes, site.target.lanes) if sink.formula.terms else lanes
             self.blank = k.local(self.x.dtype, lanes)
             self.blank.store(Span.whole(0, lanes), self.image.neutral)
             nest = site.nest(k, (*outer, dims.ceildiv(tiles, each)), tile_cycles * site.nominal(each))

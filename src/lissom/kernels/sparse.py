@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,14 +18,15 @@ from lissom.codegen.lanes import transposed
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, I64, Array
+from lissom.ir.dtypes import F32, I32, I64, Array, DType
 from lissom.kernels.kernel import Kernel
-from lissom.kernels.panels import Packed, Row, dense_cycles, pack_for
+from lissom.kernels.panels import Row, Rows, dense_cycles
 from lissom.kernels.sink import store_all
 from lissom.kernels.site import Site
 from lissom.kernels.sparse_format import GROUP, HEAD_WORDS, Stream, stream
 from lissom.kernels.tile import LATENCY, LOADS, PIPES, Depth
 from lissom.kernels.view import View
+from lissom.ops.integer import WHOLE_FLOATS, largest_sum
 
 # The sums of one column: enough to keep the multiply-add pipes full.
 MOST_VECTORS = PIPES * LATENCY
@@ -101,37 +102,23 @@ class Blocking:
         )
 
 
-def pack_cheapest(site: Site, matrix: View, channels: Dim, rows: Dim) -> Packed:
-    """Pack [..., taps * channels, columns] in whichever form multiplies this many rows faster."""
-    costs = _costs(site, matrix, channels, rows)
-    if costs and costs[0] < WORTH_IT * costs[1]:
-        return SparsePanels.pack(site, _constant(matrix), dims.static(channels), rows, costs[0] / costs[1])
-    reason = f"(dense; sparse would cost {costs[0] / costs[1]:.2f}x)" if costs else ""
-    return replace(pack_for(site, matrix, rows), reason=reason)
-
-
 def cheapest_cycles(site: Site, matrix: View, channels: Dim, rows: Dim) -> float:
     dense = dense_cycles(site, matrix.dtype, *map(site.nominal, (rows, *matrix.shape[-2:])))
-    return min(_costs(site, matrix, channels, rows) or [dense])
+    return min(sparse_cycles(site, matrix, Rows(rows, matrix.dtype, channels, channels)) or dense, dense)
 
 
-def _costs(site: Site, matrix: View, channels: Dim, rows: Dim) -> tuple[float, float] | None:
-    """The cycles of a sparse and of a dense product, if the first is a candidate."""
-    if not site.sparse or matrix.dtype != F32 or matrix.size == 0 or dims.product(matrix.shape[:-2]) != 1:
+def sparse_cycles(site: Site, matrix: View, rows: Rows) -> float | None:
+    """The time for a sparse product, if that is a candidate."""
+    if not site.sparse or matrix.size == 0 or dims.product(matrix.shape[:-2]) != 1:
         return None
-    if matrix.constant is None or dims.static(channels) < site.target.lanes:
+    if (matrix.dtype != F32 and rows.zero is None) or (weights := matrix.constant) is None:
         return None
-    weights, count = _constant(matrix), site.nominal(rows)
-    if np.count_nonzero(weights) > MOST_DENSITY * weights.size:
+    weights, channels = weights.reshape(weights.shape[-2:]), dims.static(rows.channels)
+    if channels < site.target.lanes or np.count_nonzero(weights) > MOST_DENSITY * weights.size:
         return None
-    plan = Blocking.plan(site.target, weights, dims.static(channels), _most_rows(rows))
-    return plan.cycles(count), dense_cycles(site, F32, count, *weights.shape)
-
-
-def _constant(matrix: View) -> Array:
-    array = matrix.constant
-    assert array is not None
-    return array.reshape(array.shape[-2:])
+    if rows.zero is not None and largest_sum(rows.dtype, rows.zero, weights, 0) > WHOLE_FLOATS:
+        return None
+    return Blocking.plan(site.target, weights, channels, _most_rows(rows.count)).cycles(site.nominal(rows.count))
 
 
 def _most_rows(rows: Dim) -> int:
@@ -148,11 +135,13 @@ class SparsePanels:
 
     blocking: Blocking
     stream: Stream
+    rows: Rows
     # Its estimated time over that of the dense product.
     cost: float
 
     @classmethod
-    def pack(cls, site: Site, matrix: Array, channels: int, rows: Dim, cost: float) -> SparsePanels:
+    def pack(cls, site: Site, matrix: Array, operand: Rows, cost: float) -> SparsePanels:
+        channels, rows = dims.static(operand.channels), operand.count
         plan = Blocking.plan(site.target, matrix, channels, _most_rows(rows))
         strips, wanted = (
             math.ceil(site.nominal(rows) / plan.height),
@@ -163,7 +152,7 @@ class SparsePanels:
             plan = Blocking.plan(
                 site.target, matrix, channels, _most_rows(rows), wanted * math.ceil(_most_rows(rows) / plan.height)
             )
-        return cls(plan, stream(matrix, plan.places, plan.block, plan.chunk, plan.height), cost)
+        return cls(plan, stream(matrix, plan.places, plan.block, plan.chunk, plan.height), operand, cost)
 
     @property
     def count(self) -> int:
@@ -172,6 +161,10 @@ class SparsePanels:
     @property
     def height(self) -> int:
         return self.blocking.height
+
+    @property
+    def inputs(self) -> DType:
+        return self.rows.dtype
 
     def __str__(self) -> str:
         return f"strip {self.height} (sparse; {1 - self.blocking.density:.0%} zeros cost {self.cost:.2f}x)"
@@ -197,7 +190,7 @@ class SparsePanels:
         depth: Depth,
     ) -> None:
         plan = self.blocking
-        strip = _Strip(k, plan, self.stream, depth)
+        strip = _Strip(k, plan, self.stream, self.rows, depth)
         strips = (rows + plan.height - 1) // plan.height
         vectors = (rows + plan.lanes - 1) // plan.lanes
         each = (vectors + strips - 1) // strips
@@ -212,8 +205,8 @@ class SparsePanels:
 class _Strip:
     """A few vectors of rows on their way through one chunk."""
 
-    def __init__(self, k: Kernel, plan: Blocking, packed: Stream, depth: Depth) -> None:
-        self.k, self.plan, self.blocks = k, plan, packed.heads.shape[1]
+    def __init__(self, k: Kernel, plan: Blocking, packed: Stream, rows: Rows, depth: Depth) -> None:
+        self.k, self.plan, self.rows, self.blocks = k, plan, rows, packed.heads.shape[1]
         self.heads, self.starts, self.weights, self.offsets = (
             k.pointer(View.of(array)) for array in (packed.heads, packed.starts, packed.weights, packed.offsets)
         )
@@ -221,7 +214,7 @@ class _Strip:
         *taps, within = np.unravel_index(plan.sources, (*counts, dims.static(depth.length)))  # type: ignore[arg-type]
         self.sources = k.pointer(View.of(sum(map(np.multiply, taps, strides), within).astype(I64)))
         self.addresses = k.scratch(I64, plan.height)
-        self.inputs, self.sums = (k.scratch(F32, rows * plan.height) for rows in (plan.block + 1, plan.chunk))
+        self.inputs, self.sums = (k.scratch(F32, count * plan.height) for count in (plan.block + 1, plan.chunk))
         self.zeros = self.inputs + plan.block * plan.height
 
     def run(self, chunk: Index, row: Row, vectors: Index, choices: Collection[Index]) -> None:
@@ -242,13 +235,14 @@ class _Strip:
         self._store(chunk, row, vectors)
 
     def _load_block(self, block: Index, vectors: Index) -> None:
-        k, plan, lanes = self.k, self.plan, self.plan.lanes
+        k, plan, lanes, zero = self.k, self.plan, self.plan.lanes, self.rows.zero
         first, count = k.share(block, plan.block // lanes, len(plan.sources))
         for v in k.loop(vectors):
-            rows = [(self.addresses + v * lanes + lane).follow(F32) for lane in range(lanes)]
+            rows = [(self.addresses + v * lanes + lane).follow(self.rows.dtype) for lane in range(lanes)]
             for square in k.loop(count):
                 source = self.sources[first + square]
-                for lane, vector in enumerate(transposed([row.vector(source, lanes) for row in rows])):
+                vectors_in = [row.vector(source, lanes).to(F32) for row in rows]
+                for lane, vector in enumerate(transposed([x - zero for x in vectors_in] if zero else vectors_in)):
                     self.inputs.store(Span.whole((square * lanes + lane) * plan.height + v * lanes, lanes), vector)
 
     def _multiply_group(self, head: Pointer, entry: Index, vectors: int, block: Index) -> Index:
@@ -283,8 +277,8 @@ class _Strip:
                 columns = [
                     self.sums.vector((span.start + lane) * plan.height + v * lanes, lanes) for lane in range(lanes)
                 ]
-                place = span.at(first + span.start)
-                store_all([(to, place, vector) for to, vector in zip(outs, transposed(columns), strict=True)])
+                place, dtype = span.at(first + span.start), F32 if self.rows.zero is None else I32
+                store_all([(to, place, vector.to(dtype)) for to, vector in zip(outs, transposed(columns), strict=True)])
 
 
 def _spans(k: Kernel, count: Index, total: int) -> Iterator[Span]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.ir.dtypes import I64, U16, Array
+from lissom.ir.dtypes import F32, I64, U16, Array
 
 GROUP = 4
 # A group's head holds its length, and then the number of each column within the chunk.
@@ -47,7 +47,7 @@ def stream(matrix: Array, places: Array, block: int, chunk: int, pitch: int) -> 
     positions = group_starts[rank // GROUP] + step * GROUP + rank % GROUP
     total = int(group_lengths.sum()) * GROUP
     # Padding points just past the block, where the kernel keeps zeros.
-    weights, offsets = np.zeros(total, matrix.dtype), np.full(total, block * pitch, U16)
+    weights, offsets = np.zeros(total, F32), np.full(total, block * pitch, U16)
     weights[positions], offsets[positions] = matrix[rows, columns], place * pitch
 
     heads = np.column_stack([group_lengths, order.reshape(-1, GROUP)]).astype(U16)

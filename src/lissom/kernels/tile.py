@@ -10,12 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lissom.codegen import Index, Pointer, Span, Target, Val
+from lissom.codegen.dots import Dot, plain
+from lissom.codegen.lanes import joined
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import DType
 from lissom.kernels.kernel import Kernel
-from lissom.kernels.sink import Destination, store_all
+from lissom.kernels.sink import Destination, Result, Writer, store_all
 
 # Two multiply-add pipes that each take four cycles, and two loads a cycle: so on most cores of the last decade.
 PIPES, LATENCY, LOADS = 2, 4, 2
@@ -29,6 +31,8 @@ class TileShape:
     rows: int
     vectors: int
     lanes: int
+    # Of one instruction, where a multiply-add of floats takes 1.
+    cost: float = 1
 
     @property
     def columns(self) -> int:
@@ -39,23 +43,23 @@ class TileShape:
         tiles, vectors = math.ceil(rows / self.rows), math.ceil(columns / self.lanes)
         panels, narrow = divmod(vectors, self.vectors)
         height = rows / tiles
-        return tiles * (panels * _step_cycles(height, self.vectors) + (narrow and _step_cycles(height, narrow)))
+        return tiles * (panels * self._step(height, self.vectors) + (narrow and self._step(height, narrow)))
 
     def __str__(self) -> str:
         return f"tile {self.rows}x{self.columns}"
 
+    def _step(self, rows: float, vectors: int) -> float:
+        loads = rows + vectors
+        # Weights mostly come from the second-level cache, and loads and the loop itself are never quite free.
+        return max(rows * vectors * self.cost / PIPES, loads / LOADS, 1.25 * vectors, LATENCY) + 0.03 * loads
 
-def _step_cycles(rows: float, vectors: int) -> float:
-    loads = rows + vectors
-    # Weights mostly come from the second-level cache, and loads and the loop itself are never quite free.
-    return max(rows * vectors / PIPES, loads / LOADS, 1.25 * vectors, LATENCY) + 0.03 * loads
 
-
-def choose_tile(target: Target, dtype: DType, rows: int, columns: int) -> TileShape:
-    lanes, spare = target.lanes_of(dtype), target.registers - 1
-    # A tile needs its sums, one row of weights and one broadcast. A single row need not keep the weights.
-    shapes = [TileShape(min((spare - v) // v, MOST_ROWS, rows), v, lanes) for v in range(1, spare // 3 + 1)]
-    shapes += [TileShape(1, PIPES * LATENCY, lanes)] * (rows == 1)
+def choose_tile(target: Target, dtype: DType, rows: int, columns: int, dot: Dot | None = None) -> TileShape:
+    dot = dot or plain(dtype)
+    lanes, spare = target.lanes_of(dtype), target.registers - dot.words - dot.temporaries
+    # A tile needs its sums, one step's weights and one row's inputs. A single row need not keep the weights.
+    sizes = [(min(spare // v - dot.words, MOST_ROWS, rows), v) for v in range(1, spare // (2 + dot.words) + 1)]
+    shapes = [TileShape(*size, lanes, dot.cost) for size in sizes + [(1, PIPES * LATENCY)] * (rows == 1)]
     fitting = [shape for shape in shapes if shape.columns < columns + lanes]
     return min(fitting, key=lambda shape: shape.cycles(rows, columns))
 
@@ -68,6 +72,8 @@ class Depth:
     # The count and stride of each loop.
     loops: tuple[tuple[int, int], ...] = ()
     stride: Index = 1
+    # Whether a few elements past each run may be read.
+    has_slack: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,29 +93,38 @@ def multiply(
     vectors: int,
     prefetch: Prefetch | None = None,
     beside: Sequence[Pointer] = (),
+    dot: Dot | None = None,
+    initial: Sequence[Val] | None = None,
 ) -> list[list[Val]]:
-    """Multiply rows by a panel, and by any `beside` it, with `pitch` elements for each step of depth.
+    """Multiply rows by a panel, and by any `beside` it, with `pitch` words for each step of depth.
 
     Sums run in order of depth, so the shape of a tile never changes a result.
     """
-    lanes = k.target.lanes_of(panel.dtype)
-    zero = k.constant(0, panel.dtype, lanes)
-    sums = [[k.variable(zero) for _ in range(vectors * (1 + len(beside)))] for _ in rows]
+    step = dot or plain(panel.dtype)
+    lanes = k.target.lanes_of(step.sums)
+    initial = initial or [k.constant(0, step.sums, lanes)] * (vectors * (1 + len(beside)))
+    sums = [[k.variable(value) for value in initial] for _ in rows]
 
     def steps(offset: Index, done: Index, first: Index, count: int) -> None:
         if prefetch:
             (prefetch.start + (done + first) * prefetch.pace).prefetch()
         starts = [row + offset + first * depth.stride for row in rows]
         panels = [each + done * pitch + first * pitch for each in (panel, *beside)]
-        for i in range(count):
-            weights = [each.vector(i * pitch + v * lanes, lanes) for each in panels for v in range(vectors)]
+        for words in (range(i, i + step.words) for i in range(0, count, step.words)):
+            weights = [
+                [each.vector(i * pitch + v * lanes, lanes) for i in words] for each in panels for v in range(vectors)
+            ]
             for start, row_sums in zip(starts, sums, strict=True):
-                element = k.splat(start[i * depth.stride], lanes)
+                inputs = [k.splat((start + i * depth.stride).word(step.word), lanes) for i in words]
                 for total, weight in zip(row_sums, weights, strict=True):
-                    total.add_product(element, weight)
+                    total.value = step.add(total.value, inputs, weight)
+                if step.temporaries:
+                    # LLVM would start on all rows at once, and spill their products.
+                    k.barrier()
 
     # One step of a large tile outweighs the loop already, and LLVM would spill registers to overlap several.
-    unroll = _unroll(depth.length) if len(sums) * len(sums[0]) <= 16 else 1
+    is_small = len(sums) * len(sums[0]) <= 16 and not step.temporaries
+    unroll = _unroll(depth.length) if is_small else step.words
     for taps in k.grid([count for count, _ in depth.loops]):
         offset: Index = 0
         run: Index = 0
@@ -171,11 +186,21 @@ def store_tile(k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], 
         [(to, span, total) for span, total in zip(spans, row, strict=True)] for to, row in zip(rows, sums, strict=True)
     ]
     if all(isinstance(span.count, int) for span in spans):
-        store_all([result for row in results for result in row])
+        store_all([result for row in results for result in _in_pairs(row)])
         return
     for v, span in enumerate(spans):
         with k.when(span.count > 0):
             store_all([row[v] for row in results])
+
+
+def _in_pairs(row: list[Result]) -> list[Result]:
+    """Two vectors are packed into bytes for the price of one."""
+    to = row[0][0]
+    if not isinstance(to, Writer) or not to.packs:
+        return row
+    whole = sum(span.is_whole for _, span, _ in row) // 2 * 2
+    pairs = zip(row[:whole:2], row[1:whole:2], strict=True)
+    return [(to, Span.whole(at.start, 2 * at.lanes), joined([a, b])) for (_, at, a), (*_, b) in pairs] + row[whole:]
 
 
 def prefetch_pace(k: Kernel, panel_pitch_bytes: int, tiles: Index) -> Index:

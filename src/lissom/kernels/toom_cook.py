@@ -19,6 +19,7 @@ from lissom.ir.dtypes import Array
 # By the number of points. Points near 1 in both directions keep the rounding error small.
 _PAIRS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0)}
 SIZES = tuple(_PAIRS)
+WHOLE_PAIRS = {4: (1.0,), 6: (1.0, 2.0)}
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,32 @@ class Transform:
             weights = [point**power for point in self._pairs] + [1.0] * len(ends)
             results.append(_combination(weights, [*parts[power % 2], *ends]))
         return results
+
+
+@dataclass(frozen=True)
+class WholeTransform(Transform):
+    """In whole numbers only, which gives `scale` times the results. Bytes stay within 16 bits along two axes."""
+
+    @cached_property
+    def _pairs(self) -> tuple[float, ...]:
+        return WHOLE_PAIRS.get(self.size, ())
+
+    @property
+    def scale(self) -> int:
+        return {1: 1, 4: 2, 6: 24}[self.size]
+
+    @property
+    def _deferred(self) -> int:
+        """The part of the scale that the last point gets after its product, to keep its weights small."""
+        return 4 if self.size == 6 else 1
+
+    def filter_matrix(self) -> Array:
+        matrix: Array = np.rint(super().filter_matrix() * self.scale)
+        matrix[-1] /= self._deferred
+        return matrix
+
+    def backward(self, products: Sequence[Val]) -> list[Val]:
+        return super().backward([*products[:-1], products[-1] * self._deferred])
 
 
 def _combination(weights: Sequence[float] | Array, vectors: Sequence[Val]) -> Val:

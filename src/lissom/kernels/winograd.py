@@ -10,24 +10,27 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lissom.codegen import Flag, Index, Val
+from lissom.codegen.dots import Dot, dots, plain
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import BOOL, F32, U8, Array
+from lissom.ir.dtypes import BOOL, F32, I16, I32, U8, Array, DType
 from lissom.kernels import tile
 from lissom.kernels.border import Image
 from lissom.kernels.conv import as_matrices
+from lissom.kernels.integer import Choice, IntegerPanels
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.matmul import multiply_packed
-from lissom.kernels.panels import Panels, dense_cycles, packed_array, tile_for
+from lissom.kernels.packing import fewest_cycles, zero_of
+from lissom.kernels.panels import Panels, Rows, dense_cycles, packed_array, tile_for
 from lissom.kernels.pointwise import dense
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
-from lissom.kernels.sparse import cheapest_cycles
-from lissom.kernels.tile import Depth, Prefetch, TileShape
-from lissom.kernels.toom_cook import SIZES, Transform
+from lissom.kernels.tile import Depth, Prefetch
+from lissom.kernels.toom_cook import SIZES, WHOLE_PAIRS, Transform, WholeTransform
 from lissom.kernels.view import View
 from lissom.ops import Conv, Window
+from lissom.ops.integer import largest_sum
 
 # More points than this in a tile cost more accuracy and registers than they are worth.
 MOST_POINTS = 36
@@ -35,12 +38,15 @@ MOST_POINTS = 36
 TRANSFORM_CYCLES = 3
 
 
-def choose(site: Site, op: Conv, sink: Sink, w: View) -> tuple[Transform, ...] | None:
+def choose(site: Site, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tuple[Transform, ...] | None:
     """The transforms for each axis that beat direct convolution by most, if any do."""
-    window, weights = op.window, w.constant
-    if site.exact or weights is None or w.dtype != F32 or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
+    window, weights, zero = op.window, w.constant, zero_of(op)
+    if weights is None or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
         return None
-    outputs, *kernel, inputs = dims.static_shape(w.shape)
+    outputs, *kernel, channels = dims.static_shape(w.shape)
+    dot, kind, sizes = (plain(F32), Transform, SIZES) if zero is None else (_dot(site), WholeTransform, WHOLE_PAIRS)
+    if (site.exact or w.dtype != F32) if zero is None else (inputs.itemsize > 1 or channels % dot.group):
+        return None
     size, lanes = [site.nominal(length) for length in sink.shape[1:-1]], site.target.lanes
 
     def transformed_cycles(transforms: Sequence[Transform]) -> float:
@@ -48,40 +54,70 @@ def choose(site: Site, op: Conv, sink: Sink, w: View) -> tuple[Transform, ...] |
         tiles = site.nominal(sink.shape[0]) * math.prod(
             math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True)
         )
-        vectors = math.ceil(inputs / lanes) + math.ceil(outputs / lanes)
-        return dense_cycles(site, F32, tiles, points * inputs, outputs) + tiles * points * vectors * TRANSFORM_CYCLES
+        vectors = math.ceil(channels / site.target.lanes_of(dot.inputs)) + math.ceil(outputs / lanes)
+        products = dense_cycles(site, dot.sums, tiles, points * channels / dot.per_word, outputs, dot)
+        return products + tiles * points * vectors * TRANSFORM_CYCLES
 
-    axes = [[Transform(taps, n) for n in SIZES if n > taps] if taps > 1 else [Transform(1, 1)] for taps in kernel]
+    axes = [[kind(taps, n) for n in sizes if n > taps] if taps > 1 else [kind(1, 1)] for taps in kernel]
     options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
     best = min(options, key=transformed_cycles, default=None)
-    direct = cheapest_cycles(site, as_matrices(site, w, 1), inputs, dims.product(sink.shape[:-1]))
-    return best if best and transformed_cycles(best) < 0.9 * direct and np.isfinite(weights).all() else None
+    rows = Rows(dims.product(sink.shape[:-1]), inputs, channels * kernel[-1], channels, zero)
+    if not best or transformed_cycles(best) >= 0.9 * fewest_cycles(site, as_matrices(site, w, 1), rows):
+        return None
+    return best if (np.isfinite(weights).all() if zero is None else _stays_exact(best, weights, inputs, zero)) else None
+
+
+def _dot(site: Site) -> Dot:
+    return dots(site.target)[-1]
+
+
+def _stays_exact(transforms: Sequence[Transform], weights: Array, inputs: DType, zero: int) -> bool:
+    """Sums may wrap around on the way, as long as the result has room for the scale's powers of two."""
+    growth = math.prod(np.abs(transform.filter_matrix()).sum(1).max() for transform in transforms)
+    scale, bound = _scale(transforms), largest_sum(inputs, zero, weights, tuple(range(1, weights.ndim)))
+    return bool(growth * np.abs(weights, dtype=I32).max() < 1 << 15) and bound * (scale & -scale) < 1 << 31
+
+
+def _scale(transforms: Sequence[Transform]) -> int:
+    return math.prod(transform.scale for transform in transforms if isinstance(transform, WholeTransform))
+
+
+def _unscaled(value: Val, scale: int) -> Val:
+    """Divide a multiple of the scale exactly: its odd part has an inverse modulo 2^32."""
+    twos = (scale & -scale).bit_length() - 1
+    return value * pow(scale >> twos, -1, 1 << 32) >> twos if scale > 1 else value
 
 
 def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tuple[Transform, ...]) -> None:
     inputs, outputs = dims.static_shape((w.shape[-1], w.shape[0]))
     if not x.has_dense_rows or not isinstance(x.strides[-2], int) or x.strides[-2] < inputs:
         x = dense(site, x)
-    tiles = _Tiles(op.window, transforms, x, sink)
+    zero = zero_of(op)
+    dot = plain(F32) if zero is None else _dot(site)
+    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot)
     count, points = dims.product(tiles.grid), tiles.points
-    shape = tile_for(site, F32, count, outputs)
+    shape = tile_for(site, dot.sums, count, outputs, dot)
     assert w.constant is not None
-    panels = Panels(View.of(_packed_filters(w.constant, transforms, shape)), shape, outputs)
+    if zero is None:
+        panels = Panels(View.of(_filters(w.constant, transforms, shape.columns)), shape, outputs)
+    else:
+        filters = _filters(w.constant, transforms, outputs)[:, 0].astype(I16)
+        panels = IntegerPanels.pack(site, filters, Rows(count, I16, inputs, inputs, 0), Choice(dot, shape, 0))
 
     form = "x".join(str(transform.outputs) for transform in transforms)
     detail = sink.describe(
-        f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} in tiles of {form} {shape}"
+        f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} in tiles of {form} {panels}"
     )
     flops = 2 * sink.out.size * dims.product(w.shape[1:])
     # A block of tiles stays in the cache from one transform to the other, but all weights pass once for each block.
-    tile_bytes = points * (inputs + outputs) * F32.itemsize
+    tile_bytes = points * (inputs * dot.inputs.itemsize + outputs * dot.sums.itemsize)
     block = shape.rows * max(site.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
     if dims.static(panels.view.buffer.nbytes) <= 2 * site.target.l2_bytes and site.nominal(count) >= 4 * shape.rows:
         with site.kernel("winograd", detail, flops) as k:
             _in_blocks(site, k, tiles, panels, min(block, 4 * shape.rows))
         return
 
-    before, after = (_planes(site, points, count, channels) for channels in (inputs, outputs))
+    before, after = _planes(site, dot.inputs, points, count, inputs), _planes(site, dot.sums, points, count, outputs)
     with site.kernel("winograd in", detail) as k:
         for (number,) in site.nest(k, (count,), points * inputs / k.lanes * TRANSFORM_CYCLES):
             tiles.forward(k, number, k.tensor(before.move_axis(1, 0))[number])
@@ -93,31 +129,28 @@ def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tup
 
 def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int) -> None:
     shape, count, points = panels.shape, dims.product(tiles.grid), tiles.points
-    inputs, outputs, panel_count = dims.static_shape((panels.depth, panels.columns, panels.count))
+    inputs, words, outputs, panel_count = dims.static_shape(
+        (tiles.x.shape[-1], panels.depth, panels.columns, panels.count)
+    )
     if isinstance(count, int):
         block = math.ceil(count / (site.threads * math.ceil(count / block / site.threads)))
-    pitches = [(_plane_pitch(block, channels), channels, 1) for channels in (inputs, outputs)]
-    before, after = (Tensor(k.scratch(F32, points * pitch[0]), k.sizes(pitch)) for pitch in pitches)
+
+    def planes(dtype: DType, channels: int) -> Tensor:
+        pitch = _plane_pitch(dtype, block, channels)
+        return Tensor(k.scratch(dtype, points * pitch), k.sizes((pitch, channels, 1)))
+
+    before, after = planes(tiles.dot.inputs, inputs), planes(tiles.dot.sums, outputs)
     (part,) = k.tasks(dims.ceildiv(count, block))
     first, length = k.share(part, block, count)
     for number in k.loop(length):
         tiles.forward(k, first + number, Tensor(before[0, number].base, (before.strides[0], 1)))
-    weights, size = k.pointer(panels.view), inputs * shape.columns
-    pace = tile.prefetch_pace(k, shape.columns * F32.itemsize, (length + shape.rows - 1) // shape.rows)
+    pace = tile.prefetch_pace(k, shape.columns * panels.view.dtype.itemsize, (length + shape.rows - 1) // shape.rows)
     for point in k.loop(points):
         for number, rows in tile.row_tiles(k, length, shape.rows):
             for panel, spans in tile.column_panels(k, shape, outputs, 0, panel_count):
-                packed = weights + (point * panel_count + panel) * size
-                ahead = Prefetch((packed + panel_count * size).of(U8) + number * pace * inputs, pace)
-                sums = tile.multiply(
-                    k,
-                    [before[point, row].base for row in rows],
-                    Depth(inputs),
-                    packed,
-                    shape.columns,
-                    len(spans),
-                    ahead,
-                )
+                ahead = Prefetch(panels.start(k, [point + 1], panel).of(U8) + number * pace * words, pace)
+                addresses = [before[point, row].base for row in rows]
+                sums = panels.sums(k, addresses, Depth(inputs), [point], [panel], len(spans), ahead)
                 tile.store_tile(k, sums, spans, [after[point, row] for row in rows])
     for number in k.loop(length):
         tiles.backward(k, first + number, Tensor(after[0, number].base, (after.strides[0], 1)))
@@ -129,6 +162,9 @@ class _Tiles:
     transforms: tuple[Transform, ...]
     x: View
     sink: Sink
+    # What stands for 0 among the inputs.
+    zero: int
+    dot: Dot
 
     @property
     def grid(self) -> tuple[Dim, ...]:
@@ -145,7 +181,7 @@ class _Tiles:
         batch, *corner = self._corner(k, number)
         # The last tiles reach past the padding, and must find zeros there too.
         pads = tuple((before, after + size) for (before, after), size in zip(self.window.pads, sizes, strict=True))
-        image, source = Image(k, replace(self.window, pads=pads), x, 0), k.tensor(x)[batch]
+        image, source = Image(k, replace(self.window, pads=pads), x, self.zero), k.tensor(x)[batch]
         starts, is_inside = [], k.constant(True, BOOL)
         for axis, (first, size) in enumerate(zip(corner, sizes, strict=True)):
             start, stop = k.sizes(image.own(axis))
@@ -154,18 +190,23 @@ class _Tiles:
         # A tile on the border is staged with the image's own pixel pitch, so that one transform serves both.
         pixel = dims.static(x.strides[-2]) or dims.static(x.shape[-1])
         pitches = [pixel * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-        staged = Tensor(k.scratch(F32, pitches[0] * sizes[0]), (*pitches, 1))
+        staged = Tensor(k.scratch(x.dtype, pitches[0] * sizes[0]), (*pitches, 1))
         with k.when(~is_inside):
             image.stage(source, corner, sizes, x, staged)
         outer = [k.select(is_inside, own, pitch) for own, pitch in zip(source.strides, pitches[:-1], strict=False)]
         cells = Tensor(staged.base.unless(is_inside, source[starts].base), (*outer, pixel, 1))
         rows = {index: cells[index] for index in np.ndindex(*sizes[:-1])}
-        for span in k.spans(k.size(x.shape[-1])):
+        for span in k.spans(k.size(x.shape[-1]), lanes=k.target.lanes_of(self.dot.inputs)):
+
+            def load(index: tuple[int, ...]) -> Val:
+                cell = rows[index[:-1]][index[-1]].load(span).to(self.dot.inputs)
+                return cell - self.zero if self.zero else cell
+
             steps = [transform.forward for transform in self.transforms]
             _separably(
                 steps,
                 sizes,
-                lambda i: rows[i[:-1]][i[-1]].load(span),
+                load,
                 lambda i, v: into[int(np.ravel_multi_index(i, sizes))].store(span, v),
             )
 
@@ -185,6 +226,7 @@ class _Tiles:
         for span in k.spans(k.size(shape[-1])):
 
             def store(offsets: tuple[int, ...], value: Val) -> None:
+                value = _unscaled(value, _scale(self.transforms))
                 for _ in k.provided(exists(offsets)):
                     writer[[first + offset for first, offset in zip(corner, offsets, strict=True)]].store(span, value)
 
@@ -214,23 +256,23 @@ def _separably(
         lengths[axis] = len(results)
 
 
-def _plane_pitch(rows: Dim, channels: int) -> Dim:
+def _plane_pitch(dtype: DType, rows: Dim, channels: int) -> Dim:
     """An odd number of cache lines, so that a tile's points fall into different sets of the cache."""
-    line = CACHE_LINE // F32.itemsize
+    line = CACHE_LINE // dtype.itemsize
     return dims.ceildiv(rows * channels, 2 * line) * 2 * line + line
 
 
-def _planes(site: Site, points: int, rows: Dim, channels: int) -> View:
-    planes = site.temporary(F32, (points, _plane_pitch(rows, channels)))
+def _planes(site: Site, dtype: DType, points: int, rows: Dim, channels: int) -> View:
+    planes = site.temporary(dtype, (points, _plane_pitch(dtype, rows, channels)))
     return planes.narrow(1, 0, rows * channels).split_axis(1, rows, channels)
 
 
-def _packed_filters(weights: Array, transforms: Sequence[Transform], shape: TileShape) -> Array:
+def _filters(weights: Array, transforms: Sequence[Transform], width: int) -> Array:
     """[outputs, *kernel, inputs] as [point, panel, inputs, tile columns]."""
     outputs, *_, inputs = weights.shape
     matrix: Array = np.ones((1, 1))
     for transform in transforms:
         matrix = np.kron(matrix, transform.filter_matrix())
-    taps = packed_array(weights.reshape(outputs, -1, inputs).transpose(1, 2, 0), shape.columns)
-    packed: Array = np.einsum("pt,t...->p...", matrix.astype(F32), taps)
+    taps = packed_array(weights.reshape(outputs, -1, inputs).transpose(1, 2, 0), width)
+    packed: Array = np.einsum("pt,t...->p...", matrix.astype(F32), taps.astype(F32, copy=False))
     return packed

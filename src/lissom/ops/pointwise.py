@@ -27,7 +27,8 @@ class Pointwise(Op):
 
     @property
     def result_dtype(self) -> DType:
-        return BOOL if PRIMITIVES[self.primitive].is_predicate else self.dtype
+        gives = PRIMITIVES[self.primitive].gives
+        return self.dtype if gives is None else gives
 
     def infer(self, checks: Checks, *operands: TensorType) -> TensorType:
         primitive = PRIMITIVES[self.primitive]

@@ -13,7 +13,7 @@ import numpy as np
 
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import BOOL, Array, DType
+from lissom.ir.dtypes import BOOL, I32, Array, DType
 
 
 class Domain(enum.Enum):
@@ -41,7 +41,8 @@ class Primitive:
     meaning: Callable[..., Any]
     # The meaning for dimensions; it gives None where the answer is only known at run time.
     on_sizes: Callable[..., Dim | None] | None = None
-    is_predicate: bool = False
+    # The dtype of the result, if that is not the one that the primitive works in.
+    gives: DType | None = None
 
 
 def _erf(x: Array) -> Array:
@@ -139,10 +140,13 @@ PRIMITIVES: dict[str, Primitive] = {
     "xor": Primitive(2, Domain.BITS, np.bitwise_xor),
     "shift_left": Primitive(2, Domain.INTEGERS, np.left_shift),
     "shift_right": Primitive(2, Domain.INTEGERS, np.right_shift),
-    "is_nan": Primitive(1, Domain.FLOATS, np.isnan, is_predicate=True),
-    "equal": Primitive(2, Domain.ANYTHING, np.equal, _equal, is_predicate=True),
-    "less": Primitive(2, Domain.ANYTHING, np.less, _less, is_predicate=True),
-    "less_equal": Primitive(2, Domain.ANYTHING, np.less_equal, lambda a, b: _less(a, b + 1), is_predicate=True),
+    "is_nan": Primitive(1, Domain.FLOATS, np.isnan, gives=BOOL),
+    "equal": Primitive(2, Domain.ANYTHING, np.equal, _equal, gives=BOOL),
+    "less": Primitive(2, Domain.ANYTHING, np.less, _less, gives=BOOL),
+    "less_equal": Primitive(2, Domain.ANYTHING, np.less_equal, lambda a, b: _less(a, b + 1), gives=BOOL),
+    # Only the compiler makes these two. The sum may be rounded once or twice; the nearest int32 must exist.
+    "multiply_add": Primitive(3, Domain.NUMBERS, lambda a, b, c: a * b + c),
+    "nearest": Primitive(1, Domain.FLOATS, np.rint, gives=I32),
     # Pointwise gives these three their types: `where` takes a bool first, the others convert to a given dtype.
     "where": Primitive(3, Domain.ANYTHING, np.where, lambda test, a, b: a if test == 1 else b if test == 0 else None),
     "cast": Primitive(1, Domain.ANYTHING, lambda x: x, lambda size: size),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lissom.graph import Graph
+from lissom.ir.dtypes import U8, DType
 from lissom.passes.affine import fold_affine
 from lissom.passes.attention import fuse_attention
 from lissom.passes.borders import fold_padding
@@ -11,12 +12,15 @@ from lissom.passes.channels import remove_dead_channels
 from lissom.passes.common import merge_duplicates
 from lissom.passes.fusion import fuse
 from lissom.passes.hoist import hoist
+from lissom.passes.integer_products import form_integer_products
 from lissom.passes.layout import channels_last
 from lissom.passes.linear import reorder_linear
 from lissom.passes.pools import simplify_pools
 from lissom.passes.quantization import expand_quantization
+from lissom.passes.quantize_early import quantize_early
 from lissom.passes.recognise import recognise
 from lissom.passes.slices import slice_early
+from lissom.passes.tables import tabulate
 from lissom.passes.tidy import tidy
 from lissom.passes.unify import unify_sizes
 from lissom.passes.widen import widen
@@ -34,17 +38,20 @@ PORTABLE: list[Pass] = [
 ]
 
 
-def for_kernels(exact: bool) -> list[Pass]:
+def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
     """These suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
     shortcuts: list[Pass] = [("reorder linear", reorder_linear), ("dead channels", remove_dead_channels)]
     return [
-        ("quantisation", expand_quantization),
+        ("quantise early", quantize_early),
+        ("integer products", partial(form_integer_products, byte_type=byte_type)),
         ("widen", partial(widen, exact=exact)),
         ("layout", channels_last),
         ("fold padding after layout", fold_padding),
         ("pools", simplify_pools),
         ("slice early", slice_early),
         *([] if exact else shortcuts),
+        ("tables", tabulate),
+        ("quantisation", partial(expand_quantization, exact=exact)),
         ("hoist", hoist),
         ("fold affine again", fold_affine),
     ]

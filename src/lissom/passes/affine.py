@@ -57,7 +57,8 @@ def layer_of(value: Value) -> tuple[Value, Value | None] | None:
     product, bias = split_constant(value, "add") or (value, None)
     if not isinstance(product.op, ops.Conv | ops.ConvTranspose | ops.MatMul) or product.dtype not in (F32, F64):
         return None
-    if not is_private(value) or not is_private(product) or product.operands[1].constant is None:
+    weights = product.operands[1]
+    if not is_private(value) or not is_private(product) or weights.constant is None or weights.dtype != product.dtype:
         return None
     return (product, bias) if bias is None or _is_per_channel(bias, product) else None
 

@@ -16,7 +16,7 @@ def fuse_attention(graph: Graph) -> None:
 
 
 def _attention(node: Node) -> Value | None:
-    if len(node.outputs) != 1 or not isinstance(_parts(node.output)[0], ops.MatMul):
+    if len(node.outputs) != 1 or _parts(node.output)[0] != ops.MatMul():
         return None
     _, (weights, values), _, extras = _parts(node.output)
     softmax, softmax_operands, after, after_operands = _parts(weights)
@@ -24,7 +24,7 @@ def _attention(node: Node) -> Value | None:
         return None
     (scores,) = softmax_operands
     product, factors, before, before_operands = _parts(scores)
-    if not isinstance(product, ops.MatMul) or not is_private(scores) or scores in after_operands or weights in extras:
+    if product != ops.MatMul() or not is_private(scores) or scores in after_operands or weights in extras:
         return None
     # With constant keys or values this is an ordinary layer, whose packed weights are worth more.
     if any(x.dtype != F32 or x.constant is not None for x in (*factors, values, scores)):

@@ -8,8 +8,10 @@ import numpy as np
 
 from lissom import ops
 from lissom.graph import Graph, Value, folding
-from lissom.ir.dtypes import F32, Array
+from lissom.ir.dtypes import F32, F64, Array
 from lissom.ir.padding import no_widths
+from lissom.ops.integer import IntegerConv, IntegerMatMul, IntegerProduct
+from lissom.ops.quantize import Affine
 from lissom.passes.rules import Rules
 
 rules = Rules()
@@ -23,12 +25,12 @@ def remove_dead_channels(graph: Graph) -> None:
     graph.rewrite(rules.replacement)
 
 
-@rules.on(ops.Conv, ops.MatMul)
+@rules.on(ops.Conv, ops.MatMul, IntegerConv, IntegerMatMul)
 def narrow_inputs(result: Value, x: Value, weights: Value) -> Value | None:
     if not _mixes(result) or not (chain := _chain(x, result)) or result.op is None:
         return None
     matrix = _as_filters(result)
-    levels = _levels(chain)
+    levels = _levels(chain) - (result.op.zero if isinstance(result.op, IntegerProduct) else 0)
     is_padded = isinstance(op := result.op, ops.Conv) and (
         op.window.border or op.window.pads != no_widths(op.window.rank)
     )
@@ -39,8 +41,8 @@ def narrow_inputs(result: Value, x: Value, weights: Value) -> Value | None:
         return None
     kept = np.flatnonzero(~dead)
     narrow = result.graph.add(op, _rebuilt(chain, kept), _take(weights, kept, -1 if isinstance(op, ops.Conv) else 0))
-    shift = matrix[..., dead].sum(1) @ np.where(np.isfinite(levels), levels, 0)[dead]
-    return narrow + shift if shift.any() else narrow
+    shift = matrix[..., dead].sum(1, F64) @ np.where(np.isfinite(levels), levels, 0)[dead]
+    return narrow + shift.astype(result.dtype) if shift.any() else narrow
 
 
 def _mixes(value: Value) -> bool:
@@ -49,7 +51,11 @@ def _mixes(value: Value) -> bool:
         is_layer = op.groups == 1 and op.channels_last
     else:
         is_layer = isinstance(op, ops.MatMul) and value.operands[1].rank == 2
-    return is_layer and value.dtype == F32 and _has_weights(value)
+    return is_layer and (value.dtype == F32 or isinstance(op, IntegerProduct)) and _has_weights(value)
+
+
+def _is_elementwise(value: Value) -> bool:
+    return isinstance(op := value.op, ops.Pointwise) or (isinstance(op, Affine) and not op.blocks)
 
 
 def _is_depthwise(value: Value) -> bool:
@@ -82,7 +88,7 @@ def _chain(x: Value, consumer: Value) -> list[Value] | None:
         if value in chain:
             return True
         if not _mixes(value):
-            keeps_apart = isinstance(value.op, ops.Pointwise) or _is_depthwise(value)
+            keeps_apart = _is_elementwise(value) or _is_depthwise(value)
             if not keeps_apart or depth > LONGEST_CHAIN or value.shape[-1] != x.shape[-1]:
                 return False
             # There are none if the value was too large to fold.
@@ -104,7 +110,7 @@ def _levels(chain: list[Value]) -> Array:
     fixed: dict[Value, Array] = {}
     levels: dict[Value, Array] = {}
     for value in chain:
-        if isinstance(op := value.op, ops.Pointwise):
+        if (op := value.op) and _is_elementwise(value):
             constants = {x: x.constant for x in value.operands if x.constant is not None}
             is_per_channel = all(array.size == array.shape[-1] for array in constants.values())
             fixed[value] = np.all([fixed[x] for x in value.operands if x not in constants], 0) & is_per_channel
@@ -114,8 +120,8 @@ def _levels(chain: list[Value]) -> Array:
             fixed[value] = np.count_nonzero(_as_filters(value), (1, 2)) == 0
             levels[value] = np.zeros(len(fixed[value]), value.dtype)
             if not _mixes(value):
-                fixed[value] |= fixed[value.operands[0]] & (levels[value.operands[0]] == 0)
-    return np.where(fixed[chain[-1]], levels[chain[-1]], np.float32("nan"))
+                fixed[value] |= fixed[value.operands[0]] & (levels[value.operands[0]] == getattr(op, "zero", 0))
+    return np.where(fixed[chain[-1]], levels[chain[-1]], np.nan)
 
 
 def _rebuilt(chain: list[Value], kept: Array) -> Value:
@@ -123,7 +129,7 @@ def _rebuilt(chain: list[Value], kept: Array) -> Value:
     for value in chain:
         op, operands = value.op, value.operands
         assert op is not None and value.producer is not None
-        if isinstance(op, ops.Pointwise):
+        if _is_elementwise(value):
             inputs = [narrow[x] if x in narrow else x if x.shape[-1] == 1 else _take(x, kept, -1) for x in operands]
         elif _mixes(value):
             inputs = [operands[0], _take(operands[1], kept, 0 if isinstance(op, ops.Conv) else 1)]

@@ -2,50 +2,93 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 from lissom import ops
-from lissom.graph import Graph, Value, build, folding, pointwise
+from lissom.graph import Graph, Node, Value, build, pointwise
 from lissom.graph.quantization import spread
 from lissom.ir.dtypes import F32, F64, I32, I64
 from lissom.ops.quantize import Affine, integer_range
-from lissom.passes.rules import Rules
+from lissom.passes.requantize import Linear, Requantizer
+from lissom.passes.tidy import tidy
 
-_RULES = Rules()
-
-
-def expand_quantization(graph: Graph) -> None:
-    graph.rewrite(_RULES.replacement)
+# Beyond any 16-bit integer less any zero point.
+FAR = 1 << 18
 
 
-@_RULES.on(ops.Quantize)
-def _quantize(result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
-    op = result.op
-    assert isinstance(op, ops.Quantize)
-    if x.dtype not in (F32, F64) or zero.dtype.kind not in "iu":
-        return None
-    exact, whole = (x.dtype, I32) if zero.dtype.itemsize <= 2 else (F64, I64)
-    ratio, offset = (x / _spread(op, scale, x)).cast(exact), _spread(op, zero, x).cast(exact)
-    low, high = integer_range(zero.dtype)
-    ratio = pointwise("clip", build.where(pointwise("is_nan", ratio), 0, ratio), low - offset, high - offset)
+def expand_quantization(graph: Graph, exact: bool) -> None:
+    """Unless `exact`, the scales between one integer tensor and the next are multiplied out at load."""
+    if graph.rewrite(_Expansion(exact).replacement):
+        tidy(graph)
+
+
+@dataclass
+class _Expansion:
+    exact: bool
+    requantizer: Requantizer = field(default_factory=Requantizer)
+    # Tensors that are only ever dequantised need not be stored: each one's steps from its zero point, as floats.
+    unstored: dict[Value, tuple[Value, float]] = field(default_factory=dict)
+
+    def replacement(self, node: Node) -> Value | None:
+        if isinstance(node.op, ops.Quantize):
+            return self._quantize(node.op, node.output, *node.inputs)
+        return self._dequantize(node.op, *node.inputs) if isinstance(node.op, ops.Dequantize) else None
+
+    def _quantize(self, op: ops.Quantize, result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
+        if x.dtype not in (F32, F64) or zero.dtype.kind not in "iu":
+            return None
+        scale, zero, (low, high) = _spread(op, scale, x), _spread(op, zero, x), integer_range(zero.dtype)
+        if zero.dtype.itemsize > 2 or x.dtype != F32:
+            offset = zero.cast(F64)
+            ratio = pointwise("clip", _without_nan((x / scale).cast(F64)), low - offset, high - offset)
+            return (_rounded(op, ratio) + offset).cast(I64).cast(zero.dtype)
+        scaled = None if self.exact or zero.scalar is None else self.requantizer.scaled(x, scale, zero)
+        if zero.scalar is not None and all(_dequantizes(user, result) for user in result.uses):
+            if scaled:
+                steps = scaled.steps()
+            else:
+                steps = _rounded(op, pointwise("clip", _without_nan(x / scale), low - zero.scalar, high - zero.scalar))
+            stored = (steps + zero.scalar).cast(I32).cast(zero.dtype)
+            self.unstored[stored] = steps, zero.scalar
+            return stored
+        if scaled:
+            return scaled.stored(ties_matter=op.rounding == "half_even")
+        ratio = pointwise("clip", _without_nan(x / scale), -FAR, FAR)
+        whole = pointwise("nearest", ratio) if op.rounding == "half_even" else _rounded(op, ratio).cast(I32)
+        return pointwise("clip", whole + zero.cast(I32), low, high).cast(zero.dtype)
+
+    def _dequantize(self, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> Value | None:
+        if scale.dtype not in (F32, F64, I32) or x.dtype.kind not in "iu":
+            return None
+        scale, zero = _spread(op, scale, x), _spread(op, zero, x)
+        if x.dtype.itemsize > 2 or scale.dtype != F32:
+            whole = I32 if x.dtype.itemsize <= 2 else I64
+            return (x.cast(whole) - zero.cast(whole)).cast(scale.dtype) * scale
+        source, taken = self.unstored.get(x, (x, 0))
+        zero = zero.cast(F32) - taken
+        real = (source.cast(F32) - zero) * scale
+        self.requantizer.note(real, Linear.of(source, 1 << 8 * x.dtype.itemsize, zero, scale))
+        return real
+
+
+def _dequantizes(user: Node | None, stored: Value) -> bool:
+    return (
+        user is not None
+        and isinstance(user.op, ops.Dequantize)
+        and user.inputs[0] is stored
+        and user.output.dtype == F32
+    )
+
+
+def _without_nan(ratio: Value) -> Value:
+    return build.where(pointwise("is_nan", ratio), 0, ratio)
+
+
+def _rounded(op: ops.Quantize, ratio: Value) -> Value:
     if op.rounding == "half_even":
-        steps = pointwise("round", ratio)
-    else:
-        # Adding a half would round the number just below one half up.
-        steps = pointwise("trunc", ratio * 2) - pointwise("trunc", ratio)
-    return (steps + offset).cast(whole).cast(zero.dtype)
-
-
-@_RULES.on(ops.Dequantize)
-def _dequantize(result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
-    op = result.op
-    assert isinstance(op, ops.Dequantize)
-    constants = [operand.constant for operand in (x, scale, zero) if operand.constant is not None]
-    if len(constants) == 3:
-        # Float kernels pack their weights at load.
-        return x.graph.constant(folding.evaluate(op, constants)[0])
-    if scale.dtype not in (F32, F64, I32) or x.dtype.kind not in "iu":
-        return None
-    whole = I32 if x.dtype.itemsize <= 2 else I64
-    return (x.cast(whole) - _spread(op, zero, x).cast(whole)).cast(scale.dtype) * _spread(op, scale, x)
+        return pointwise("round", ratio)
+    # Adding a half would round the number just below one half up.
+    return pointwise("trunc", ratio * 2) - pointwise("trunc", ratio)
 
 
 def _spread(op: Affine, parameter: Value, x: Value) -> Value:

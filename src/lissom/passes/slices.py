@@ -42,7 +42,7 @@ def slice_operands(result: Value, x: Value) -> Value | None:
             a, b = x.operands
             left = {axis + a.rank - x.rank: entry for axis, entry in cuts.items() if axis != last}
             right = {axis + b.rank - x.rank: entry for axis, entry in cuts.items() if axis != last - 1}
-            return (_cut(a, left) @ _cut(b, right)).expand(result.shape)
+            return graph.add(op, _cut(a, left), _cut(b, right)).expand(result.shape)
         case ops.Transpose():
             moved = {op.perm[axis]: entry for axis, entry in cuts.items()}
             return graph.add(op, _cut(x.operands[0], moved)).expand(result.shape)

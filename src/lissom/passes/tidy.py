@@ -79,7 +79,7 @@ def multiply_without_reshaping(result: Value, product: Value) -> Value | None:
     if result.shape[-1] != product.shape[-1] or result.type.size == 0:
         return None
     if b.rank == 2 and isinstance(a.op, ops.Reshape):
-        return a.reshape((*result.shape[:-1], a.shape[-1])) @ b
+        return result.graph.add(product.op, a.reshape((*result.shape[:-1], a.shape[-1])), b)
     if a.shape[:-2] == b.shape[:-2] and result.shape[-2] == product.shape[-2] and result.rank > product.rank > 2:
         return a.reshape((*result.shape[:-2], *a.shape[-2:])) @ b.reshape((*result.shape[:-2], *b.shape[-2:]))
     return None

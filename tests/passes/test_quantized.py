@@ -1,0 +1,128 @@
+"""Between Dequantize and Quantize, each operator stays within one step of its NumPy meaning."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engine.harness import TARGETS, Compiled, Machine, noise
+from lissom import ops
+from lissom.graph import build, pointwise
+from lissom.graph.interpreter import interpret
+from lissom.graph.quantization import dequantize, quantize
+from lissom.ir.dtypes import F32, I8, I16, I32, U8
+
+PADDED = replace(ops.Window.plain((3, 3)), pads=((1, 1), (1, 1)))
+
+
+def real(x, scale=0.03, zero=11):
+    return dequantize(x, x.graph.constant(scale, F32), x.graph.constant(zero, x.dtype))
+
+
+def stored(x, dtype, scale=0.05, zero=7, rounding="half_even"):
+    return quantize(x, x.graph.constant(scale, F32), x.graph.constant(zero, dtype), rounding)
+
+
+def layer(x, outputs=24, window=PADDED, groups=1, keep=True):
+    shape = (outputs, *window.kernel, x.shape[-1] // groups)
+    scales = x.graph.constant(np.abs(noise((outputs,))) / 700)
+    w = dequantize(x.graph.constant(noise(shape, I8) * keep), scales)
+    bias = dequantize(x.graph.constant(noise((outputs,), I32) * 10), scales * 0.03)
+    return x.graph.add(ops.Conv(window, groups, channels_last=True), x, w) + bias
+
+
+def image(dtype, seed=0):
+    limits = np.iinfo(dtype)
+    spread = (limits.min, limits.max + 1) if dtype != I16 else (-300, 300)
+    return np.random.default_rng(seed).integers(*spread, (1, 7, 9, 24)).astype(dtype)
+
+
+def distance(function, *inputs, machine=Machine()):  # noqa: B008
+    compiled = Compiled(function, *inputs, machine=machine)
+    (result,), (answer,) = (
+        compiled.run(*inputs),
+        interpret(compiled.graph, dict(zip(compiled.graph.inputs, inputs, strict=True))).values(),
+    )
+    assert result.dtype == answer.dtype and len(np.unique(answer)) > 8
+    return np.abs(result.astype(int) - answer), [step.kernel for step in compiled.plan.steps]
+
+
+OPERATORS = {
+    "conv": lambda a, b: pointwise("clip", layer(a), 0, 6),
+    "depthwise": lambda a, b: pointwise("relu", layer(a, groups=24)),
+    "1x1": lambda a, b: layer(a, 5, ops.Window.plain((1, 1))),
+    "add": lambda a, b: pointwise("relu", a + b),
+    "sub": lambda a, b: a - b * 0.7,
+    "mul": lambda a, b: a * b,
+    "requantise": lambda a, b: a,
+    "mean pool": lambda a, b: a.graph.add(ops.Pool(PADDED, "mean", channels_last=True), a),
+    "max pool": lambda a, b: a.graph.add(ops.Pool(PADDED, "max", channels_last=True), a),
+    "concat": lambda a, b: build.concat([a, b], 3),
+    "product of two inputs": lambda a, b: a @ b.transpose((0, 1, 3, 2)) / 50,
+    "swish": lambda a, b: a * pointwise("sigmoid", a),
+}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize(("dtype", "rounding"), [(U8, "half_even"), (I8, "half_away"), (I16, "half_away")])
+def test_operators_are_within_one_step_and_mostly_equal(name, dtype, rounding):
+    def quantised(a, b):
+        return stored(OPERATORS[name](real(a), real(b, 0.0171, 100)), dtype, 0.0473, rounding=rounding)
+
+    distances, _ = distance(quantised, image(dtype), image(dtype, 1))
+    assert distances.max() <= 1 and distances.mean() < 0.01
+
+
+@pytest.mark.parametrize("zero", [0, 1])
+def test_ties_go_to_even_whatever_the_zero_point(zero):
+    distances, _ = distance(lambda x: stored(real(x, 0.25, 0), U8, 0.5, zero), image(U8))
+    assert not distances.any()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rounding", ["half_even", "half_away"])
+def test_floats_are_quantised_exactly(target, rounding):
+    x = np.concatenate([np.arange(-300, 300) / 8, [np.nan, np.inf, -np.inf, 3e38, 0.12499999]]).astype(F32)
+    distances, _ = distance(lambda x: stored(x, I8, 0.25, 3, rounding), x, machine=Machine(target))
+    assert not distances.any()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [U8, I8])
+def test_a_costly_activation_is_a_table(target, dtype):
+    x = np.arange(777).astype(dtype)
+    distances, kernels = distance(lambda x: stored(pointwise("gelu", real(x)), I8), x, machine=Machine(target))
+    assert kernels == ["lookup"] and not distances.any()
+
+
+def test_movements_stay_on_the_integers():
+    def moved(x):
+        for move in (OPERATORS["max pool"], lambda x, _: build.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0)), value=1)):
+            x = stored(move(real(x), None), U8, 0.03, 11)
+        return x
+
+    distances, kernels = distance(moved, image(U8))
+    assert kernels == ["max pool", "pad"] and not distances.any()
+
+
+def test_an_inverted_residual_is_three_kernels():
+    def block(x):
+        y, mixing = real(x), ops.Window.plain((1, 1))
+        for outputs, window, groups in ((48, mixing, 1), (48, PADDED, 48), (24, mixing, 1)):
+            y = real(stored(layer(y, outputs, window, groups), x.dtype, 0.03, 11))
+        return stored(y + real(x), x.dtype)
+
+    distances, kernels = distance(block, image(U8))
+    assert [kernel for kernel in kernels if kernel != "pointwise"] == ["conv 1x1", "depthwise", "conv 1x1"]
+    assert distances.max() <= 1
+
+
+def test_dead_channels_are_removed_and_change_nothing():
+    def network(x):
+        alive = (np.arange(32) % 4 == 0).reshape(-1, 1, 1, 1)
+        y = real(stored(layer(real(x), 32, keep=alive), I8, 0.03, 11))
+        return stored(layer(y, 8, ops.Window.plain((1, 1))), I8)
+
+    x = image(I8)
+    assert "[63, 8] x [8, 8]" in Compiled(network, x).plan.steps[-1].detail
+    assert distance(network, x)[0].max() <= 1
