@@ -11,7 +11,7 @@ from lissom.ir.dtypes import BOOL, Array, DType, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
 from lissom.ops.base import Op, check_same_dtype
-from lissom.ops.primitives import PRIMITIVES
+from lissom.ops.primitives import ALL_PRIMITIVES
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Pointwise(Op):
 
     @property
     def result_dtype(self) -> DType:
-        gives = PRIMITIVES[self.primitive].gives
+        gives = ALL_PRIMITIVES[self.primitive].gives
         return self.dtype if gives is None else gives
 
     def infer(self, checks: Checks, *operands: TensorType) -> TensorType:
-        primitive = PRIMITIVES[self.primitive]
+        primitive = ALL_PRIMITIVES[self.primitive]
         checks.require(len(operands) == primitive.arity, f"{self.primitive} takes {primitive.arity} operands")
         checks.require(len({x.rank for x in operands}) == 1, "operands must have one rank")
         if not primitive.domain.admits(self.dtype):
@@ -48,11 +48,11 @@ class Pointwise(Op):
     def evaluate(self, *operands: Array) -> Array:
         if self.primitive == "bitcast":
             return operands[0].view(self.dtype)
-        result = PRIMITIVES[self.primitive].meaning(*map(widened, operands))
+        result = ALL_PRIMITIVES[self.primitive].meaning(*map(widened, operands))
         return np.asarray(result).astype(self.result_dtype, copy=False)
 
     def evaluate_sizes(self, *arrays: Array) -> Array | None:
-        meaning = PRIMITIVES[self.primitive].on_sizes
+        meaning = ALL_PRIMITIVES[self.primitive].on_sizes
         # Dimensions are signed, whole and unbounded; a type that is not would have to wrap or round.
         holds_sizes = self.dtype.itemsize >= 4 and dtypes.is_signed(self.dtype)
         if meaning is None or not holds_sizes or (self.primitive == "div" and dtypes.is_float(self.dtype)):

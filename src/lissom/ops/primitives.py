@@ -144,11 +144,14 @@ PRIMITIVES: dict[str, Primitive] = {
     "equal": Primitive(2, Domain.ANYTHING, np.equal, _equal, gives=BOOL),
     "less": Primitive(2, Domain.ANYTHING, np.less, _less, gives=BOOL),
     "less_equal": Primitive(2, Domain.ANYTHING, np.less_equal, lambda a, b: _less(a, b + 1), gives=BOOL),
-    # Only the compiler makes these two. The sum may be rounded once or twice; the nearest int32 must exist.
-    "multiply_add": Primitive(3, Domain.NUMBERS, lambda a, b, c: a * b + c),
-    "nearest": Primitive(1, Domain.FLOATS, np.rint, gives=I32),
     # Pointwise gives these three their types: `where` takes a bool first, the others convert to a given dtype.
     "where": Primitive(3, Domain.ANYTHING, np.where, lambda test, a, b: a if test == 1 else b if test == 0 else None),
     "cast": Primitive(1, Domain.ANYTHING, lambda x: x, lambda size: size),
     "bitcast": Primitive(1, Domain.ANYTHING, lambda x: x),
+}
+
+# With two that only the compiler makes. The sum may be rounded once or twice, and the nearest int32 must exist.
+ALL_PRIMITIVES = PRIMITIVES | {
+    "multiply_add": Primitive(3, Domain.NUMBERS, lambda a, b, c: a * b + c),
+    "nearest": Primitive(1, Domain.FLOATS, np.rint, gives=I32),
 }
