@@ -13,7 +13,7 @@ from lissom.cli.agreement import TOLERANCE, gaps, mean_distance, worst_deviation
 from lissom.cli.peers import plain_for, reference_for
 
 FLOAT_FILES = ["hand_landmark", "face_landmark", "selfie_segmentation", "tiny_resnet8", "tiny_anomaly"]
-FLOAT_FILES += ["pose_detection", "face_detection", "mnist_lstm"]
+FLOAT_FILES += ["pose_detection", "face_detection"]
 INTEGER_FILES = ["mobilenet_v2_int8", "mobilenet_v1_uint8", "movenet_int8", "tiny_resnet8_int8"]
 INTEGER_FILES += ["tiny_keywords_int8", "tiny_wake_words_int8"]
 
@@ -66,6 +66,13 @@ def test_a_tflite_model_survives(name, stops, tmp_path):
     assert worst_deviation(found, expected) <= (TOLERANCE if name in FLOAT_FILES else 0)
 
 
+def test_a_stateful_model_remembers_as_it_did(tmp_path):
+    lissom.write(lissom.read(zoo.path("mnist_lstm")), path := tmp_path / "model.tflite")
+    ours, original = allocated(path), allocated(zoo.path("mnist_lstm"))
+    for feeds in (zoo.feeds("mnist_lstm", seed) for seed in range(3)):
+        assert worst_deviation(run(ours, feeds), run(original, feeds)) <= TOLERANCE
+
+
 def test_yolox_from_onnx_runtimes_quantiser_is_wholly_integer(tmp_path, capsys):
     """The recipe in docs/tflite-output.md."""
     inputs = [{"images": samples.for_yolox(samples.photograph(name))} for name in samples.PHOTOGRAPHS]
@@ -93,6 +100,8 @@ def test_yolox_from_onnx_runtimes_quantiser_is_wholly_integer(tmp_path, capsys):
     gap = gaps(ours, fast, reference, quantized_steps(quantized, inputs[0]))["output"]
     unrelated = mean_distance(reference[1:], reference[:-1], "output")
     with capsys.disabled():
-        print(f"\nyolox_nano: {gap.distance:.3g} off, {gap.allowed:.3g} allowed, another input's answer {unrelated:.3g}")
+        print(
+            f"\nyolox_nano: {gap.distance:.3g} off, {gap.allowed:.3g} allowed, another input's answer {unrelated:.3g}"
+        )
     assert gap.distance <= gap.allowed
     assert gap.distance < unrelated / 2

@@ -40,6 +40,7 @@ def _lower(graph: Graph) -> None:
     _spell(graph)
     windows.epilogues.apply(graph)
     ranks.rules.apply(graph)
+    merge_duplicates(graph)
 
 
 def _spell(graph: Graph) -> None:
@@ -52,6 +53,7 @@ def _spell(graph: Graph) -> None:
             indexing.rules.replacement,
             axes.rules.replacement,
             axes.largest_along_the_last,
+            axes.unique_as_they_appear,
             arithmetic.rules.replacement,
         )
         return next((found for spelling in spellings if (found := spelling(node)) is not None), None)

@@ -15,11 +15,7 @@ from lissom.ops.primitives import PRIMITIVES
 from lissom.ops.recurrent import GATES
 
 # TFLite has no way to compute these.
-LACKING = {
-    "int32": {"and", "or", "shift_left"},
-    "int64": {"and", "or", "xor", "shift_left", "shift_right", "pow"},
-}
-LACKING["uint8"] = LACKING["int32"]
+LACKING = {"int64": {"and", "or", "xor", "shift_left", "shift_right", "pow"}}
 
 
 def operands_for(name, dtype):
@@ -60,6 +56,18 @@ def test_bits_with_constants():
         return [pointwise(name, x, 7) for name in ("and", "shift_left", "shift_right")]
 
     assert_writes(bits, x=np.arange(-500, 500, 37))
+
+
+def test_bits_of_any_int32():
+    a, b = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 200), I32)
+    assert_writes(lambda a, b: [a & b, a | b], a=a, b=b)
+
+
+@pytest.mark.parametrize("ascending", [False, True])
+@pytest.mark.parametrize("dtype", [F32, I64])
+def test_unique(ascending, dtype):
+    x = (normal(30) * 3).astype(int).astype(dtype)
+    assert_writes(lambda x: x.graph.add_many(ops.Unique(x.graph.symbol(), ascending), x), x=x)
 
 
 def test_int64_division_is_exact():
@@ -269,6 +277,14 @@ def test_a_loop_that_grows_a_state_and_stacks_results(turns):
     assert_writes(looping, x=normal(3), limit=np.array(turns))
 
 
+def test_arithmetic_on_a_reshaped_tensor_leaves_the_tensor_alone():
+    def sharing(x):
+        shared = pointwise("exp", x) + 1
+        return [pointwise("sin", shared.reshape([12]) * 2), pointwise("cos", shared)]
+
+    assert_writes(sharing, x=normal(3, 4))
+
+
 def test_state_is_kept_from_call_to_call():
     graph = Graph()
     x, total = graph.input("x", F32, [3]), graph.input("total", F32, [3])
@@ -282,11 +298,20 @@ def test_state_is_kept_from_call_to_call():
 
 def test_one_file_serves_every_size():
     def sliced(x):
-        cuts = [(1, None, 1), (None, -1, 2), (-2, None, 1), (None, None, -1), (-2, 0, -2), (2, 4, 1), (3, -3, 1)]
+        cuts = [
+            (1, None, 1),
+            (None, -1, 2),
+            (-2, None, 1),
+            (None, None, -1),
+            (-2, 0, -2),
+            (2, 4, 1),
+            (3, -3, 1),
+            (-5, 2, -3),
+        ]
         return [build.slice_axis(x, 0, *cut) for cut in cuts]
 
     data = written(graph_of(sliced, x_=normal(4, 2)))
     for length in range(1, 9):
         x = normal(length, 2)
-        expected = [x[1:], x[:-1:2], x[-2:], x[::-1], x[-2:0:-2], x[2:4], x[3:-3]]
+        expected = [x[1:], x[:-1:2], x[-2:], x[::-1], x[-2:0:-2], x[2:4], x[3:-3], x[-5:2:-3]]
         assert_close(run_in_litert(data, {"x_": x}), {f"y{n}": y for n, y in enumerate(expected)})

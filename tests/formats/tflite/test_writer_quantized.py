@@ -71,6 +71,7 @@ OPERATORS = {
     "unit clip": lambda a, b: pointwise("clip", a, 0, 1),
     "leaky": lambda a, b: pointwise("prelu", a, 0.1),
     "prelu": lambda a, b: pointwise("prelu", a, b),
+    "rsqrt": lambda a, b: 1 / pointwise("sqrt", real(a.operands[0], 0.02, -128)),
     "concat": lambda a, b: build.concat([a, b], 1),
     "pad": lambda a, b: build.pad(a, ((0, 0), (0, 1), (1, 1), (2, 0)), value=0.33),
     "mirror": lambda a, b: build.pad(a, ((0, 0), (0, 0), (1, 1), (2, 0)), PaddingMode.REFLECT),

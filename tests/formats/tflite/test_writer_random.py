@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from formats.tflite.compare import PLAIN, XNNPACK, assert_close, interpreted
-from formats.tflite.written import run_in_litert, written
+from formats.tflite.compare import PLAIN, XNNPACK, assert_close
+from formats.tflite.written import read_back, run_in_litert, written
 from lissom.graph.interpreter import interpret
 from random_graphs import random_problem
 
@@ -20,5 +20,4 @@ def test_a_random_graph_keeps_its_results(seed):
         expected = interpret(problem.graph, feeds)
         for kernels in (PLAIN, XNNPACK):
             assert_close(run_in_litert(data, feeds, kernels), expected, 1e-4)
-    if not problem.graph.symbols:
-        assert_close(interpreted(data)(feeds), expected, 1e-4)
+    assert_close(read_back(data, feeds), expected, 1e-4)

@@ -6,7 +6,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 from formats.tflite.compare import PLAIN, XNNPACK, assert_close
 from lissom.conversion.for_tflite import to_tflite
+from lissom.formats.request import Request
 from lissom.formats.storage import Storage
+from lissom.formats.tflite import read
 from lissom.graph import Graph
 from lissom.graph.interpreter import interpret
 from lissom.passes import simplify
@@ -35,6 +37,10 @@ def run_in_litert(data, feeds, kernels=PLAIN):
     }
 
 
+def read_back(data, feeds):
+    return interpret(read(data, Request({name: x.shape for name, x in feeds.items()})), feeds)
+
+
 def tree(data):
     return schema.ModelT.InitFromPackedBuf(data, 0)
 
@@ -56,11 +62,12 @@ def graph_of(build, **feeds):
 
 
 def assert_writes(build, tolerance=1e-5, steps=0, kernels=(PLAIN, XNNPACK), **feeds):
-    """LiteRT must agree with the NumPy meaning. Gives the file."""
+    """LiteRT, and our own reader, must agree with the NumPy meaning. Gives the file."""
     graph = graph_of(build, **feeds)
     data, expected = written(graph), interpret(graph, feeds)
     for each in kernels:
         assert_close(run_in_litert(data, feeds, each), expected, tolerance, steps)
+    assert_close(read_back(data, feeds), expected, tolerance, steps)
     return data
 
 

@@ -53,14 +53,21 @@ def _exact_quotient(a: Value, b: Value) -> Value:
 
 
 def _shifted(x: Value, bits: Value, primitive: str) -> Value | None:
+    if primitive == "mul" and x.dtype == I32 and bits.constant is None:
+        return x * f("pow", 2, bits)
     if bits.constant is None or bits.constant.max() > 8 * x.dtype.itemsize - 2:
         return None
     return f(primitive, x, 1 << bits.constant)
 
 
-def _masked(x: Value, mask: Value) -> Value | None:
-    is_low_bits = isinstance(mask.scalar, int) and 0 <= mask.scalar < 1 << 30 and (mask.scalar + 1).bit_count() == 1
-    return f("mod", x, mask + 1) if is_low_bits else None
+def _common_bits(a: Value, b: Value) -> Value | None:
+    if isinstance(b.scalar, int) and 0 <= b.scalar < 1 << 30 and (b.scalar + 1).bit_count() == 1:
+        return f("mod", a, b + 1)
+    if a.dtype != I32:
+        return None
+    # A sum is the xor plus twice the common bits. The halves cannot overflow.
+    x, y = f("shift_right", a, 1), f("shift_right", b, 1)
+    return x + y - f("xor", x, y) + f("mod", a, 2) * f("mod", b, 2)
 
 
 _SPELLINGS: dict[str, Callable[..., Value | None]] = {
@@ -77,7 +84,7 @@ _SPELLINGS: dict[str, Callable[..., Value | None]] = {
     "atanh": lambda x: f("log", (1 + x) / (1 - x)) * 0.5,
     "softplus": lambda x: f("relu", x) + f("log", f("exp", -f("abs", x)) + 1),
     "is_nan": lambda x: ~f("equal", x, x),
-    "clip": lambda x, low, high: f("min", f("max", x, low), high),
+    "clip": lambda x, low, high: f("min", f("relu", x) if low.scalar == 0 else f("max", x, low), high),
     "relu": lambda x: f("max", x, 0),
     "prelu": lambda x, slope: where(x < 0, x * slope, x),
     "abs": lambda x: f("max", x, -x),
@@ -86,7 +93,8 @@ _SPELLINGS: dict[str, Callable[..., Value | None]] = {
     "div": lambda a, b: _exact_quotient(a - f("fmod", a, b), b),
     "floor_div": lambda a, b: _exact_quotient(a - f("mod", a, b), b),
     "not": lambda x: -1 - x,
-    "and": _masked,
+    "and": _common_bits,
+    "or": lambda a, b: f("xor", a, b) + (a & b) if a.dtype == I32 else None,
     "xor": lambda a, b: ~f("equal", a, b) if a.dtype == BOOL else None,
     "shift_left": lambda x, bits: _shifted(x, bits, "mul"),
     "shift_right": lambda x, bits: _shifted(x, bits, "floor_div"),

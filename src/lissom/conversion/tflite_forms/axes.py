@@ -96,6 +96,22 @@ def largest_along_the_last(node: Node) -> list[Value] | None:
     return [ordered(values).move_axis(-1, op.axis), indices.move_axis(-1, op.axis)]
 
 
+def unique_as_they_appear(node: Node) -> list[Value] | None:
+    op = node.op
+    if not isinstance(op, ops.Unique) or set((x := node.inputs[0]).shape[1:]) - {1}:
+        return None
+    graph, flat = x.graph, x.reshape(x.shape[:1])
+    if not op.ascending:
+        return None if flat is x else list(graph.add_many(op, flat))
+
+    def ascending(x: Value) -> Value:
+        return graph.add_many(ops.TopK(x.shape[0], 0, largest=False), x)[1]
+
+    firsts, groups, sizes = graph.add_many(replace(op, ascending=False), flat)
+    order = ascending(build.gather(flat, firsts, 0))
+    return [build.gather(firsts, order, 0), build.gather(ascending(order), groups, 0), build.gather(sizes, order, 0)]
+
+
 @rules.on(ops.SparseMatMul)
 def dense_product(result: Value, x: Value, *parts: Value) -> Value:
     op = result.op

@@ -83,7 +83,10 @@ class Emitter:
 
     def bind(self, value: Value, tensor: Tensor) -> None:
         self._tensors[value], tensor.name = tensor, tensor.name or value.name
-        for axis, dim in enumerate(value.shape):
+        self.learn_sizes(tensor)
+
+    def learn_sizes(self, tensor: Tensor) -> None:
+        for axis, dim in enumerate(tensor.shape):
             if dims.symbol_name(dim):
                 self._places.setdefault(dim, (tensor, axis))
 

@@ -23,7 +23,7 @@ _PICKS = {
 _AVERAGES = {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
 # These take and give any grids.
 _RESCALES = {"ADD", "SUB", "MUL", "MEAN", "RELU", "RELU6", "RELU_N1_TO_1", "LEAKY_RELU", "PRELU", "HARD_SWISH"}
-_RESCALES_INT8 = {"BATCH_MATMUL", "SUM", "RELU_0_TO_1", "ABS", "EXP", "GELU", "RSQRT"}
+_RESCALES_INT8 = {"BATCH_MATMUL", "SUM", "ABS", "EXP", "GELU", "RSQRT"}
 _FIXED = {
     "LOGISTIC": Grid(I8, (1 / 256,), (-128,)),
     "SOFTMAX": Grid(I8, (1 / 256,), (-128,)),
@@ -68,8 +68,8 @@ class _Rewriter:
 
     def rewrite(self, operator: Operator) -> None:
         kind, inputs = operator.kind, operator.inputs
-        if kind == "DEQUANTIZE" and inputs[0].dtype in (I8, U8):
-            self.twins[operator.outputs[0]] = inputs[0]
+        if kind == "DEQUANTIZE" and (x := inputs[0]).dtype in (I8, U8):
+            self.twins[operator.outputs[0]] = self.regridded.get((x, _grid(x).held_in(self.dtype)), x)
         elif kind == "QUANTIZE" and (grid := self.rounds_to(operator)):
             source = self.twin(inputs[0]) or inputs[0]
             self.regridded[operator.outputs[0], grid] = self.on_grid(source, grid)
@@ -90,6 +90,9 @@ class _Rewriter:
             return self.pick(operator, wanted)
         if wanted and kind in LAYERS and "3D" not in kind:
             return self.layer(operator, wanted)
+        if kind == "RELU" and not wanted and (source := self.twin(operator.inputs[0])):
+            # Zero lies on every grid, so nothing is rounded.
+            wanted = _grid(source)
         if not wanted or not all(self.twin(x) for x in operator.inputs if x.dtype == F32):
             return None
         if kind not in {*_AVERAGES, *_RESCALES, *_RESCALES_INT8, *_FIXED}:

@@ -34,7 +34,7 @@ _MOST_UNPACKED_BYTES = 1 << 26
 
 
 def as_text(entries: Mapping[str, memoryview], file: bytes) -> dict[str, str]:
-    text = {}
+    text: dict[str, str] = {}
     for name, content in entries.items():
         if name not in _STALE:
             decoded = bytes(content).decode(errors="replace")

@@ -38,7 +38,7 @@ def version(operator: Operator) -> int:
 def _by_feature(operator: Operator) -> int:
     inputs, options = operator.inputs, operator.options
     match operator.kind:
-        case "CONV_2D" if isinstance(channels := inputs[0].shape[-1], int) and channels != inputs[1].shape[-1]:
+        case "CONV_2D" if inputs[0].shape[-1] != inputs[1].shape[-1]:
             return 6
         case "DEPTHWISE_CONV_2D" if (options["dilation_h_factor"], options["dilation_w_factor"]) != (1, 1):
             return 2

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from lissom.formats.storage import Storage
 from lissom.formats.tflite import exporters, metadata  # noqa: F401 (exporters register themselves)
+from lissom.formats.tflite.aliasing import protect_shared
 from lissom.formats.tflite.draft import Subgraph, Tensor
 from lissom.formats.tflite.emitter import Emitter, Refusals
 from lissom.formats.tflite.fusing import fuse
@@ -33,6 +34,7 @@ def write(graph: Graph, storage: Storage) -> bytes:
         fuse(subgraph)
         use_integers(subgraph)
         shrink_weights(subgraph, storage)
+        protect_shared(subgraph)
         _name_tensors(subgraph, {})
     fed, given = dict(zip(inputs, main.inputs, strict=True)), dict(zip(outputs, main.outputs, strict=True))
     _name_tensors(main, {x: name for side in (fed, given) for name, x in side.items()})

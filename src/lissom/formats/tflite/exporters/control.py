@@ -58,7 +58,7 @@ def loop(e: Emitter, op: Loop, limit: Value, start: Value, *operands: Value) -> 
         body.subgraph.outputs[place] = given[place]
 
     unstarted = [empty(e, stack.with_shape((0, *stack.shape[1:]))) for stack in stacks]
-    inputs = [e.cast(e[limit], I64), Tensor.of(0, I64), start, *operands, *unstarted]
+    inputs = [e.cast(e[limit], I64), Tensor.of(0, I64), e[start], *(e[x] for x in operands), *unstarted]
     finals = e.emit_many("WHILE", inputs, types, cond_subgraph_index=test.subgraph, body_subgraph_index=body.subgraph)
     return [*finals[3 : 3 + op.carried], *finals[first_stack:]]
 

@@ -11,8 +11,9 @@ from lissom import ops
 from lissom.formats.tflite.draft import Tensor
 from lissom.formats.tflite.emitter import Emitter, exporter
 from lissom.formats.tflite.exporters.movement import MOVABLE, count_to
+from lissom.formats.tflite.schema import TYPE_NUMBERS
 from lissom.graph import Value
-from lissom.ir.dtypes import F32, I32, I64
+from lissom.ir.dtypes import F32, I8, I32, I64, U8
 from lissom.ir.types import TensorType
 
 _SEGMENT_KINDS = {"add": "SUM", "mul": "PROD", "min": "MIN", "max": "MAX"}
@@ -41,6 +42,20 @@ def non_zero(e: Emitter, op: ops.NonZero, mask: Value) -> Tensor:
     return e.emit("TRANSPOSE", found, e.sizes([1, 0]))
 
 
+@exporter(ops.Unique)
+def unique(e: Emitter, op: ops.Unique, x: Value) -> Sequence[Tensor]:
+    e.require_dtype(x.dtype, F32, I32, I64, I8, U8)
+    if x.rank != 1 or op.ascending:
+        e.refuse("Unique on slices")
+    each, found = TensorType(I32, x.shape), TensorType(I32, (op.count,))
+    values, groups = e.emit_many("UNIQUE", [x], [x.type.with_shape([op.count]), each], idx_out_type=TYPE_NUMBERS[I32])
+    e.learn_sizes(values)
+    count, ones = e.size_tensor([op.count]), e.emit("FILL", e.sizes(x.shape), Tensor.of(1, I32), like=each)
+    firsts = e.emit("UNSORTED_SEGMENT_MIN", count_to(e, x.shape[0]), groups, count, like=found)
+    sizes = e.emit("UNSORTED_SEGMENT_SUM", ones, groups, count, like=found)
+    return [e.cast(result, I64) for result in (firsts, groups, sizes)]
+
+
 @exporter(ops.NonMaxSuppression)
 def non_max_suppression(
     e: Emitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value, most: Value, overlap: Value, floor: Value
@@ -52,7 +67,7 @@ def non_max_suppression(
     limit = e.cast(
         e.emit("MINIMUM", e.cast(e[most], I64), e.cast(e.size_tensor([count]), I64), like=TensorType(I64, ())), I32
     )
-    settings = [limit, overlap, floor, Tensor.of(op.sigma, F32)]
+    settings = [limit, e[overlap], e[floor], Tensor.of(op.sigma, F32)]
 
     def row(x: Value | Tensor, index: int) -> Tensor:
         return e.emit("GATHER", x, e.size_tensor([index]), like=TensorType(F32, x.shape[1:]), axis=0)

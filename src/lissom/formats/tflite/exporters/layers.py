@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def pool(e: Emitter, op: ops.Pool, x: Value) -> Tensor:
     options = _window(e, op, Padding.of(op.window, x.shape[1:-1]))
     height, width = op.window.kernel
     kind = "MAX_POOL_2D" if op.kind == "max" else "AVERAGE_POOL_2D"
-    # Rounding would no longer commute with a pool that had an activation.
+    # Without an activation, a pool of integers can keep its operand's grid.
     del options["fused_activation_function"]
     return e.emit(kind, x, filter_height=height, filter_width=width, **options)
 
@@ -50,13 +51,13 @@ def pool(e: Emitter, op: ops.Pool, x: Value) -> Tensor:
 def matmul(e: Emitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
     e.require_dtype(a.dtype, F32)
     if b.rank == 2 and is_weights(b):
-        options = {"keep_num_dims": a.rank > 2, "fused_activation_function": Activation.NONE}
+        options: dict[str, Any] = {"keep_num_dims": a.rank > 2, "fused_activation_function": Activation.NONE}
         return e.emit("FULLY_CONNECTED", a, transposed(e, b, (1, 0)), _no_bias(e), **options)
     is_swapped = b.op == ops.Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
     return e.emit("BATCH_MATMUL", a, b.operands[0] if is_swapped else b, adj_y=is_swapped)
 
 
-def _window(e: Emitter, op: Windowed, padding: Padding | None) -> dict[str, int]:
+def _window(e: Emitter, op: Windowed, padding: Padding | None) -> dict[str, Any]:
     e.require_dtype(e.result.dtype, F32)
     for taps in op.window.kernel:
         e.static(taps, "a window")
@@ -65,11 +66,11 @@ def _window(e: Emitter, op: Windowed, padding: Padding | None) -> dict[str, int]
     return {"padding": padding, "fused_activation_function": Activation.NONE} | _by_axis("stride_{}", op.window.strides)
 
 
-def _dilations(window: ops.Window) -> dict[str, int]:
+def _dilations(window: ops.Window) -> dict[str, Any]:
     return _by_axis("dilation_{}_factor", window.dilations)
 
 
-def _by_axis(field: str, numbers: Sequence[int]) -> dict[str, int]:
+def _by_axis(field: str, numbers: Sequence[int]) -> dict[str, Any]:
     return {field.format(axis): number for axis, number in zip("dhw"[-len(numbers) :], numbers, strict=True)}
 
 

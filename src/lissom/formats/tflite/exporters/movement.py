@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from lissom import ops
 from lissom.formats.tflite.draft import Tensor
@@ -39,23 +40,26 @@ def slice_(e: Emitter, op: ops.Slice, x: Value) -> Tensor:
     e.require_dtype(x.dtype, *MOVABLE)
     if 0 in op.shape:
         return empty(e, e.result)
-    begins: list[Dim] = []
-    ends: list[Dim] = []
-    end_mask = 0
-    for axis, (length, start, count, step) in enumerate(zip(x.shape, op.starts, op.shape, op.steps, strict=True)):
-        # Bounds are numbers where they can be, if need be by counting from the end.
-        is_from_end = not isinstance(start, int) and isinstance(start - length, int) and start != length
-        begins.append(start - length if is_from_end else start)
-        stop = start + (count - 1) * step + (1 if step > 0 else -1)
-        if step > 0 and not isinstance(count, int) and dims.at_least(start + count * step, length):
-            end_mask, stop = end_mask | 1 << axis, 0
-        elif step > 0 and not isinstance(stop, int):
-            stop = stop - length if isinstance(stop - length, int) and stop != length else dims.maximum(stop, 0)
-        elif step < 0 and not (isinstance(stop, int) and stop >= 0):
-            # Only counted from the end can a bound lie before the first element.
-            stop = stop - length
-        ends.append(stop)
-    return e.emit("STRIDED_SLICE", x, e.sizes(begins), e.sizes(ends), e.sizes(op.steps), end_mask=end_mask)
+    begins, ends = zip(*map(_bounds, x.shape, op.starts, op.shape, op.steps), strict=True)
+    end_mask = sum(1 << axis for axis, end in enumerate(ends) if end is None)
+    stops = [0 if end is None else end for end in ends]
+    return e.emit("STRIDED_SLICE", x, e.sizes(begins), e.sizes(stops), e.sizes(op.steps), end_mask=end_mask)
+
+
+def _bounds(length: Dim, start: Dim, count: Dim, step: int) -> tuple[Dim, Dim | None]:
+    """As in Python, and plain numbers where they can be."""
+
+    def bound(index: Dim) -> Dim:
+        if isinstance(index, int) and index >= 0:
+            return index
+        if isinstance(from_end := index - length, int) and from_end < 0:
+            return from_end
+        # Only counted from the end can a bound lie before the first element.
+        return dims.maximum(index, 0) if step > 0 else dims.minimum(from_end, -1)
+
+    if step > 0 and not isinstance(count, int) and dims.at_least(start + count * step, length):
+        return bound(start), None
+    return bound(start), bound(start + (count - 1) * step + (1 if step > 0 else -1))
 
 
 @exporter(ops.Expand)
@@ -109,7 +113,7 @@ def measure(e: Emitter, op: ops.Measure, x: Value) -> Sequence[Tensor]:
 def random(e: Emitter, op: ops.Random, like: Value) -> Tensor:
     e.require_dtype(op.dtype, F32)
     # Only two zeros ask for a fresh seed.
-    seeds = {"seed": 0} if op.seed is None else {"seed": hash(op.seed), "seed2": 1}
+    seeds: dict[str, Any] = {"seed": 0} if op.seed is None else {"seed": hash(op.seed), "seed2": 1}
     return e.emit(
         "RANDOM_UNIFORM" if op.distribution == "uniform" else "RANDOM_STANDARD_NORMAL", e.sizes(like.shape), **seeds
     )

@@ -31,7 +31,8 @@ BUILTINS: dict[str, tuple[str, tuple[DType, ...]]] = {
     "equal": ("EQUAL", (*_NUMBERS, BOOL)),
     "where": ("SELECT_V2", (*_NUMBERS, BOOL)),
 }
-CLIPS: dict[tuple[float | None, ...], str] = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, 1): "RELU_0_TO_1"}
+# XNNPACK does not take RELU_0_TO_1.
+CLIPS: dict[tuple[float | None, ...], str] = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
 @exporter(ops.Pointwise)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from lissom import ops
@@ -16,7 +18,7 @@ from lissom.ir.dtypes import F32
 _CLEARANCE = 2**-15
 
 
-def resize_options(op: ops.Resize, x: Value) -> dict[str, bool] | None:
+def resize_options(op: ops.Resize, x: Value) -> dict[str, Any] | None:
     if x.rank != 4 or x.dtype != F32 or op.kind == "cubic" or op.antialias:
         return None
     if any(sampling.axis not in (1, 2) for sampling in op.samplings):
