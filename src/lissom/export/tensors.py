@@ -76,7 +76,7 @@ def ports(role: str, types: Mapping[str, TensorType], plan: Plan) -> list[Port]:
 
 def refuse_host_steps(plan: Plan) -> None:
     steps = Counter(
-        " ".join(filter(None, (step.kernel.removeprefix("host "), step.detail, step.nodes and f"in {step.nodes[0]}")))
+        " ".join(filter(None, (step.kernel.removeprefix("host "), step.detail, *(f"in {x}" for x in step.nodes[:1]))))
         for step in plan.steps
         if not step.native
     )
