@@ -7,12 +7,12 @@ from dataclasses import replace
 from lissom import ops
 from lissom.formats.tflite.draft import Grid
 from lissom.formats.tflite.exporters.quantize import grid_of, is_weights
-from lissom.graph import Value, pointwise
-from lissom.graph.quantization import dequantize, quantize
+from lissom.graph import Value, build, pointwise
+from lissom.graph.quantization import dequantize, quantize, spread
 from lissom.ir import dims
-from lissom.ir.dtypes import F32, I8, I32, is_integer, is_short_float
+from lissom.ir.dtypes import F32, I8, I32, I64, is_integer, is_short_float
 from lissom.ir.padding import PaddingMode
-from lissom.passes.quantization import _RULES as AS_ARITHMETIC
+from lissom.ops.quantize import Affine, integer_range
 from lissom.passes.rules import Rules
 
 rules = Rules()
@@ -90,15 +90,26 @@ def _as_floats(x: Value) -> Value:
 
 @rules.on(ops.Quantize, ops.Dequantize)
 def without_a_grid(result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
-    assert result.producer and result.op
+    op = result.op
+    assert isinstance(op, Affine)
     if grid_of(result):
         return None
     if is_short_float(scale.dtype):
-        real = x if isinstance(result.op, ops.Dequantize) else x.cast(F32)
-        return x.graph.add(result.op, real, scale.cast(F32), zero).cast(result.dtype)
+        real = x if isinstance(op, ops.Dequantize) else x.cast(F32)
+        return x.graph.add(op, real, scale.cast(F32), zero).cast(result.dtype)
     if x.constant is not None and is_integer(x.dtype) and x.dtype.kind not in "iu":
-        return x.graph.add(result.op, x.cast(I8), scale, zero.cast(I8))
+        return x.graph.add(op, x.cast(I8), scale, zero.cast(I8))
     if scale.dtype == I32 and any(user and isinstance(user.op, ops.MatMul | ops.Conv) for user in result.uses):
         return None
-    expanded = AS_ARITHMETIC.replacement(result.producer)
-    return expanded if isinstance(expanded, Value) else None
+    if scale.dtype not in (F32, I32) or zero.dtype.kind not in "iu":
+        return None
+    if op.blocks:
+        scale, zero = (spread(each, x, op.blocks.axis, op.blocks.size) for each in (scale, zero))
+    whole = I32 if zero.dtype.itemsize <= 2 else I64
+    if not isinstance(op, ops.Quantize):
+        return (x.cast(whole) - zero.cast(whole)).cast(scale.dtype) * scale
+    (low, high), ratio = integer_range(zero.dtype), x / scale
+    ratio = pointwise("clip", build.where(pointwise("equal", ratio, ratio), ratio, 0), low - high, high - low)
+    is_even = op.rounding == "half_even"
+    steps = pointwise("round", ratio) if is_even else pointwise("trunc", ratio * 2) - pointwise("trunc", ratio)
+    return pointwise("clip", steps.cast(whole) + zero.cast(whole), low, high).cast(zero.dtype)
