@@ -1,6 +1,7 @@
 """The two promises: within one step of LiteRT's reference kernels by default, and equal to them with exact=True."""
 
 import bisect
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from lissom.formats.tflite import read
 from lissom.graph.interpreter import interpret
 
 EDGE_SEEDS = (0, 2)
+DAMAGES = 12
 SCALELESS = ("ADD-shifted", "SUB-shifted", "MUL-to-int8", "QUANTIZE-floats")
 TYPED = [(name, dtype) for name, (_, dtypes) in CASES.items() for dtype in dtypes]
 
@@ -96,6 +98,27 @@ def test_sizes_may_be_open(name):
     for extra in (0, 3):
         feeds = {key: replace(x, shape=(*(length + extra for length in x.shape[:-1]), x.shape[-1])).draw(model.rng)}
         np.testing.assert_equal(ours.run(feeds), peer(feeds))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_damaged_operator_is_read_or_refused(name):
+    rng = np.random.default_rng(list(CASES).index(name))
+    for _ in range(DAMAGES):
+        model = Model(CASES[name][0](Draw(rng.choice(CASES[name][1]).item(), 0)))
+        tensor = rng.choice(model.tree.subgraphs[0].tensors)
+        match rng.integers(5):
+            case 0:
+                tensor.quantization = None
+            case 1:
+                tensor.type = rng.choice([0, 2, 3, 4, 6, 7, 9, 17])
+            case 2:
+                tensor.shape = rng.integers(0, 3, rng.integers(5)).tolist()
+            case 3 if tensor.quantization:
+                tensor.quantization.scale = [rng.choice([1e-44, 1e-20, 1e20, 3e38])] * len(tensor.quantization.scale)
+            case 4 if tensor.quantization:
+                tensor.quantization.scale, tensor.quantization.zeroPoint = [0.1, 0.0, 0.2], [0, 1, 2]
+        with contextlib.suppress(lissom.LissomError):
+            read(model.data, Request(exact=True))
 
 
 def test_long_sequence_runs_in_a_loop():

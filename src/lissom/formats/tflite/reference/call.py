@@ -14,7 +14,7 @@ from lissom.formats.tflite.reference.fixed_point import Multiplier, round_away
 from lissom.formats.tflite.registry import Context
 from lissom.formats.tflite.schema import Quantization, Tensor
 from lissom.graph import Value, pointwise, quantization
-from lissom.ir.dtypes import I16, I32, I64, Array, is_float
+from lissom.ir.dtypes import I16, I32, I64, Array, is_integer
 from lissom.ir.guards import OpError
 from lissom.ops.quantize import integer_range
 
@@ -91,14 +91,17 @@ class Call(Context):
     def saturate(self, stored: Value) -> Value:
         """The output, from numbers that include the zero point."""
         limits = self.limits()
-        if stored.dtype == self.output().dtype and limits == integer_range(stored.dtype):
+        if stored.dtype != self.output().dtype:
+            stored = stored.cast(I32 if stored.dtype.itemsize <= 4 else I64)
+        elif limits == integer_range(stored.dtype):
             return stored
         return pointwise("clip", stored, *limits).cast(self.output().dtype)
 
     def limits(self, bounds: tuple[float, float] | None = None) -> tuple[int, int]:
         """The stored numbers that real bounds allow; by default, those of the fused activation."""
         output = self.output()
-        self.require(not is_float(output.dtype), f"quantised inputs cannot give {output.dtype}")
+        fits = is_integer(output.dtype) and output.dtype.itemsize <= 4
+        self.require(fits, f"quantised inputs cannot give {output.dtype}")
         bounds = bounds or BOUNDS.get(self.activation) or self.refuse(f"the fused activation {self.activation.name}")
         if bounds == BOUNDS[Activation.NONE]:
             return integer_range(output.dtype)

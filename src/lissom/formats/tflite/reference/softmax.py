@@ -20,7 +20,6 @@ from lissom.formats.tflite.reference.fixed_point import (
 from lissom.formats.tflite.reference.tables import interpolated
 from lissom.graph import Value, build, pointwise
 from lissom.ir.dtypes import I32, I64
-from lissom.ops.quantize import integer_range
 
 
 def _has_own_scale(call: Call) -> bool:
@@ -28,7 +27,7 @@ def _has_own_scale(call: Call) -> bool:
     output = call.output()
     if if_int16(call) or output.dtype.itemsize > 1 or abs(call.output_scale * 256 - 1) > 1e-3:
         return True
-    return quantized.stored_zero(output) != integer_range(output.dtype)[0]
+    return quantized.stored_zero(output) != call.limits()[0]
 
 
 @spelling("SOFTMAX", by_default=_has_own_scale)
@@ -39,7 +38,7 @@ def softmax(call: Call) -> Value:
     inverse, down = functions.reciprocal(total)
     dtype = call.output().dtype
     shares = right_away(times(powers, inverse), down + (12 - 8 * dtype.itemsize))
-    return call.saturate(shares + integer_range(dtype)[0])
+    return call.saturate(shares + call.limits()[0])
 
 
 @spelling("LOG_SOFTMAX", by_default=lambda call: not if_int16(call))
@@ -49,7 +48,7 @@ def log_softmax(call: Call) -> Value:
     gaps, multiplier = _gaps(call), _gap_multiplier(call, 1)
     log_total = functions.log(_powers(call, gaps, multiplier)[1])
     logs = right_away(multiplier(-gaps.cast(I64)) - log_total, 22)
-    low, high = integer_range(call.output().dtype)
+    low, high = call.limits()
     return call.saturate(build.where(gaps.cast(I64) > _reach(multiplier), low, logs + high))
 
 

@@ -25,7 +25,6 @@ from lissom.formats.tflite.reference.fixed_point import (
 )
 from lissom.graph import Graph, Value, build, pointwise
 from lissom.ir.dtypes import F32, I16, I64, Array, DType
-from lissom.ops.quantize import integer_range
 
 Function: TypeAlias = Callable[[Array], Any]
 
@@ -61,7 +60,7 @@ def exp(call: Call) -> Value:
 
 @spelling("LOG", by_default=always)
 def log(call: Call) -> Value:
-    least = (integer_range(call.output().dtype)[0] - quantized.stored_zero(call.output())) * call.output_scale
+    least = (call.limits()[0] - quantized.stored_zero(call.output())) * call.output_scale
     return _sampled(call, lambda x: np.where(x > 0, _from_c("logf")(x), np.float32(least)))
 
 
