@@ -10,13 +10,12 @@ import pytest
 from engine.harness import EXACT, TARGETS, Compiled, Free, Machine, check, noise
 from lissom import ops
 from lissom.codegen import dots
-from lissom.codegen.target import host
 from lissom.graph.quantization import centred, dequantize
 from lissom.ir.dtypes import I8, I16, U8
 from lissom.ir.padding import Padding, PaddingMode
 from lissom.kernels import integer, winograd
 
-DOTS = {dot.name: dot for dot in [*dots.dots(host()), dots.SINGLES]}
+DOTS = {dot.name: dot for dot in [*dots.dots(TARGETS["host"]), dots.SINGLES]}
 
 
 def integers(shape, dtype, spread=None, seed=0):
@@ -41,7 +40,7 @@ def conv(w, x_zero=0, w_zero=0, groups=1, **window):
 
 def with_dot(name, function, *inputs, **options):
     with mock.patch.object(integer, "dots", lambda target: [DOTS[name]]):
-        compiled = Compiled(function, *inputs, dtype=dots.byte_type(host()), **options)
+        compiled = Compiled(function, *inputs, dtype=dots.byte_type(TARGETS["host"]), **options)
     assert any(name in step.detail for step in compiled.plan.steps)
     return compiled
 
@@ -66,7 +65,7 @@ def test_every_remainder_with_any_number_of_rows(name, depth, columns):
     w = integers((depth, columns), I8, 45)
     compiled = with_dot(name, product(w, 3), (Free(1), depth), machine=Machine(threads=2, eager=True))
     for rows in range(14):
-        compiled.check(integers((rows, depth), dots.byte_type(host())), peer=False)
+        compiled.check(integers((rows, depth), dots.byte_type(TARGETS["host"])), peer=False)
 
 
 @pytest.mark.parametrize("name", DOTS)
