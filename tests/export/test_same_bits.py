@@ -8,7 +8,7 @@ import pytest
 
 import lissom
 from engine.harness import REARRANGED, assert_close, noise
-from engine.toolchain import OTHER, OWN, call, tool
+from engine.toolchain import ARM, OTHER, OWN, X86, call, tool
 from export.programs import (
     assert_same_bits,
     build_example,
@@ -62,6 +62,16 @@ def test_an_int8_model_and_its_scales(exact):
     scales = [np.float32(defined[f"NET_{role}_0_SCALE"].rstrip("f")) for role in ("INPUT", "OUTPUT")]
     assert scales == [np.float32(0.02), np.float32(0.04)]
     assert (defined["NET_INPUT_0_ZERO_POINT"], defined["NET_OUTPUT_0_ZERO_POINT"]) == ("(-5)", "(7)")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "cpu"),
+    [(X86, "x86-64"), (X86, "x86-64-v4"), (X86, "alderlake"), (X86, "znver4"), (ARM, "generic"), (ARM, "neoverse-v2")],
+    ids=lambda value: getattr(value, "name", None),
+)
+def test_an_int8_model_needs_no_library_on_any_cpu(architecture, cpu):
+    compile_model(quantised(), "--target", architecture.triple, "--cpu", cpu)
+    assert call(tool("nm", "binutils"), "--undefined-only", "net.o") == ""
 
 
 def test_an_int8_model_for_the_baseline():

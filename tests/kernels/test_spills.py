@@ -10,6 +10,7 @@ from engine.harness import Machine, graph_of, noise, weights
 from engine.toolchain import ARM, X86
 from lissom import ops
 from lissom.compiler.assemble import assemble_graph
+from lissom.graph.quantization import centred
 from lissom.ir.dtypes import F32
 from lissom.kernels.tile import choose_tile
 
@@ -18,8 +19,10 @@ PROCESSORS = {
     "avx2": X86.target("x86-64-v3"),
     "avx512": X86.target("x86-64-v4"),
     "neon": ARM.target("generic"),
+    "avx512 vnni": X86.target("cascadelake"),
+    "neon dot": ARM.target("neoverse-n1"),
 }
-PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla)\b")
+PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla|vpmadd\w+|vpdp\w+|smlal2?|sdot)\b")
 RESULT_STORED = re.compile(r"mov\w+\t%[xyz]mm\d+, \S*\((?!%rsp)|\tst\w+\t.*\[x")
 VECTOR_ON_STACK = re.compile(r"(?=.*(%[xyz]mm|\b[qdsv]\d)).*(\(%rsp|\[sp\b)")
 
@@ -38,6 +41,10 @@ def attention(q, k, v):
 
 def sparse(x):
     return x @ x.graph.constant(np.where(noise((256, 256), seed=1) > 1.3, noise((256, 256)), 0))
+
+
+def eight_bits(x):
+    return centred(x) @ centred(x.graph.constant(noise((256, 384), "i1")))
 
 
 PROBLEMS = {
@@ -70,12 +77,20 @@ def test_inner_loops_keep_their_vectors_in_registers(problem, processor):
     assert spills(loops) == []
 
 
+@pytest.mark.parametrize("processor", ["avx512", "avx512 vnni", "neon", "neon dot"])
+def test_and_so_do_those_of_integer_products(processor):
+    loops = product_loops((eight_bits, noise((128, 256), "i1")), PROCESSORS[processor])
+    assert loops
+    assert spills(loops) == []
+
+
 @pytest.mark.parametrize("processor", ["avx512", "neon"])
 def test_a_spill_would_be_noticed(processor):
     assert spills(product_loops(PROBLEMS["matmul"], replace(PROCESSORS[processor], registers=48)))
 
 
 def test_each_processor_gets_a_tile_of_its_own():
-    tiles = {target: choose_tile(target, F32, 128, 384) for target in PROCESSORS.values()}
-    assert len(set(tiles.values())) == len(PROCESSORS)
+    targets = [PROCESSORS[name] for name in ("baseline", "avx2", "avx512", "neon")]
+    tiles = {target: choose_tile(target, F32, 128, 384) for target in targets}
+    assert len(set(tiles.values())) == len(targets)
     assert all(target.registers // 2 < tile.rows * tile.vectors < target.registers for target, tile in tiles.items())
