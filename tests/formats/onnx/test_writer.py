@@ -1,7 +1,5 @@
 """What the writer makes of each operator, as ONNX Runtime runs it."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -73,10 +71,7 @@ def test_every_primitive(check, primitive, dtype):
 @pytest.mark.parametrize("widths", [((1, 2), (0, 3)), ((7, 0), (9, 13))])
 @pytest.mark.parametrize("mode", PaddingMode)
 def test_every_padding_mode(check, mode, widths, symbolic):
-    # An open size keeps ONNX's own Pad, which must refuse to reflect twice.
-    is_refused = symbolic and mode is PaddingMode.REFLECT and widths[0][0] > 3
-    with pytest.raises(Exception, match="(?i)reflect") if is_refused else nullcontext():
-        check(lambda x: build.pad(x, widths, mode, 1.5), noise(3, 4), symbolic=symbolic)
+    check(lambda x: build.pad(x, widths, mode, 1.5), noise(3, 4), symbolic=symbolic)
 
 
 @pytest.mark.parametrize("opset", [13, 17, 23])

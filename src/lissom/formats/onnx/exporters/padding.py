@@ -28,14 +28,16 @@ _MODES = {
 @exporter(ops.Pad)
 def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
     mode, widths = op.padding.mode, op.padding.widths
-    # ONNX reflects only once. An open size is taken to be long enough, and engines refuse one that is not.
-    is_too_wide = mode is PaddingMode.REFLECT and any(
-        dims.at_least(width, length) for pair, length in zip(widths, x.shape, strict=True) for width in pair
+    # ONNX reflects only once, and an open size may be too short for that.
+    is_too_wide = mode is PaddingMode.REFLECT and not all(
+        pair == (0, 0) or dims.at_least(length, dims.maximum(*pair) + 1)
+        for pair, length in zip(widths, x.shape, strict=True)
     )
     if mode not in _MODES or out.opset < _MODES[mode][1] or is_too_wide:
         for axis, (before, after) in enumerate(widths):
-            if (before, after) != (0, 0):
-                x = _gathered(x, axis, before, after, mode)
+            front = [_border(x, axis, -before, before, mode)] if before != 0 else []
+            back = [_border(x, axis, x.shape[axis], after, mode)] if after != 0 else []
+            x = build.concat([*front, x, *back], axis)
         return x
     pads = out.extents.vector(pair[side] for side in (0, 1) for pair in widths)
     if mode is not PaddingMode.CONSTANT:
@@ -43,15 +45,15 @@ def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tenso
     return out.emit("Pad", x, pads, parameter(fill) if fill else np.array(op.padding.value, x.dtype))
 
 
-def _gathered(x: Value, axis: int, before: Dim, after: Dim, mode: PaddingMode) -> Value:
+def _border(x: Value, axis: int, start: Dim, count: Dim, mode: PaddingMode) -> Value:
     length = x.shape[axis]
-    positions = build.arange(x.graph, before + length + after) - before
+    positions = build.arange(x.graph, count) + start
     cells, flips = source_index(mode, _Index(positions), _Index(x.graph.sizes([length])), _Index)
-    padded = build.gather(x, cells.value, axis)
+    border = build.gather(x, cells.value, axis)
     if mode is not PaddingMode.ANTI_PERIODIC:
-        return padded
+        return border
     signs = (1 - (flips % 2).value * 2).cast(x.dtype)
-    return padded * signs.reshape([padded.shape[axis] if other == axis else 1 for other in range(x.rank)])
+    return border * signs.reshape([count if other == axis else 1 for other in range(x.rank)])
 
 
 @dataclass(frozen=True)
