@@ -58,6 +58,12 @@ def test_bits_with_constants():
     assert_writes(bits, x=np.arange(-500, 500, 37))
 
 
+@pytest.mark.parametrize("name", ["shift_left", "shift_right"])
+def test_shifts_beyond_the_width(name):
+    x, bits = np.array([[-9], [5]], I32), np.array([[-1, 0, 31, 32, 100]], I32)
+    assert_writes(lambda x, bits: pointwise(name, x, bits), x=x, bits=bits)
+
+
 def test_bits_of_any_int32():
     a, b = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 200), I32)
     assert_writes(lambda a, b: [a & b, a | b], a=a, b=b)
@@ -146,11 +152,11 @@ def test_sizes_that_are_data():
     assert_writes(sized, x=normal(3, 4), count=np.array([5]))
 
 
-@pytest.mark.parametrize("sigma", [0, 0.5])
-def test_non_max_suppression(sigma):
+@pytest.mark.parametrize(("sigma", "overlap"), [(0, 0.4), (0, 0), (0.5, 0.4)])
+def test_non_max_suppression(sigma, overlap):
     def suppressed(boxes, scores):
         graph = boxes.graph
-        settings = graph.constant(5), graph.constant(0.4, F32), graph.constant(0.1, F32)
+        settings = graph.constant(5), graph.constant(overlap, F32), graph.constant(0.1, F32)
         return graph.add_many(ops.NonMaxSuppression(graph.symbol(), sigma), boxes, scores, *settings)
 
     assert_writes(suppressed, boxes=normal(2, 12, 4), scores=normal(2, 3, 12))

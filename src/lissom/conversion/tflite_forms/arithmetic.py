@@ -54,8 +54,9 @@ def _exact_quotient(a: Value, b: Value) -> Value:
 
 def _shifted(x: Value, bits: Value, primitive: str) -> Value | None:
     if primitive == "mul" and x.dtype == I32 and bits.constant is None:
-        return x * f("pow", 2, bits)
-    if bits.constant is None or bits.constant.max() > 8 * x.dtype.itemsize - 2:
+        within = f("clip", bits, 0, 31)
+        return where(f("equal", bits, within), x * f("pow", 2, within), 0)
+    if bits.constant is None or bits.constant.min() < 0 or bits.constant.max() > 8 * x.dtype.itemsize - 2:
         return None
     return f(primitive, x, 1 << bits.constant)
 

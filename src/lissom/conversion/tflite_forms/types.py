@@ -32,6 +32,9 @@ def widened(node: Node) -> list[Value] | None:
     first = int(primitive == "where")
     operands = [x.cast(wide) if first <= place < first + len(data) else x for place, x in enumerate(node.inputs)]
     results = data[0].graph.add_many(replace(op, dtype=wide) if isinstance(op, ops.Pointwise) else op, *operands)
+    if narrow == BOOL and isinstance(op, ops.Reduce):
+        # The maximum of nothing is the least int32.
+        return [results[0] > 0]
     return [new.cast(old.dtype) for new, old in zip(results, node.outputs, strict=True)]
 
 

@@ -67,7 +67,11 @@ def non_max_suppression(
     limit = e.cast(
         e.emit("MINIMUM", e.cast(e[most], I64), e.cast(e.size_tensor([count]), I64), like=TensorType(I64, ())), I32
     )
-    settings = [limit, e[overlap], e[floor], Tensor.of(op.sigma, F32)]
+    # The builtin drops a box whose overlap equals the threshold, so it gets a slightly higher one.
+    threshold = e[overlap]
+    for kind, number in (("MUL", 1 + 2**-23), ("ADD", 1e-30), ("MINIMUM", 1)):
+        threshold = e.emit(kind, threshold, Tensor.of(number, F32), like=overlap.type)
+    settings = [limit, threshold, e[floor], Tensor.of(op.sigma, F32)]
 
     def row(x: Value | Tensor, index: int) -> Tensor:
         return e.emit("GATHER", x, e.size_tensor([index]), like=TensorType(F32, x.shape[1:]), axis=0)

@@ -7,7 +7,8 @@ from lissom.formats.tflite.draft import Tensor
 from lissom.formats.tflite.emitter import Emitter, exporter
 from lissom.formats.tflite.options import Activation
 from lissom.graph import Value
-from lissom.ir.dtypes import BOOL, F32, I32, I64, DType
+from lissom.ir.dtypes import BOOL, F32, I32, I64, U64, DType
+from lissom.ir.types import TensorType
 
 _NUMBERS = (F32, I32, I64)
 _FLOAT_ONLY = ("floor", "ceil", "round", "sqrt", "exp", "log", "sin", "cos", "tanh", "atan2", "hard_swish", "relu")
@@ -39,6 +40,8 @@ CLIPS: dict[tuple[float | None, ...], str] = {(0, 6): "RELU6", (-1, 1): "RELU_N1
 def pointwise(e: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor:
     name, first, last = op.primitive, operands[0], operands[-1]
     if name in ("cast", "bitcast"):
+        if name == "cast" and U64 in (first.dtype, op.dtype):
+            e.refuse("Cast on uint64")
         return e.emit(name.upper(), first)
     if name == "clip" and op.dtype == F32 and (bounds := (operands[1].scalar, last.scalar)) in CLIPS:
         return e.emit(CLIPS[bounds], first)
@@ -51,6 +54,12 @@ def pointwise(e: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor:
             return e.emit(kind, *operands, fused_activation_function=Activation.NONE)
         case "PRELU" if last.scalar is not None:
             return e.emit("LEAKY_RELU", first, alpha=last.scalar)
+        case "RIGHT_SHIFT":
+            # The kernel leaves a count outside the width to the processor; it must shift every bit out.
+            most, like = Tensor.of(31, I32), last.type
+            is_negative = e.emit("LESS", last, Tensor.of(0, I32), like=TensorType(BOOL, like.shape))
+            bits = e.emit("SELECT_V2", is_negative, most, e.emit("MINIMUM", last, most, like=like), like=like)
+            return e.emit(kind, first, bits)
         case "GELU":
             return e.emit(kind, first, approximate=name == "gelu_tanh")
     return e.emit(kind, *operands)
