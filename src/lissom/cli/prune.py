@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import click
 import rich.progress
@@ -30,6 +31,8 @@ from lissom.pruning.job import Job
 from lissom.pruning.samples import Feeds
 from lissom.pruning.sweep import Progress
 from lissom.runtime.cores import thread_count
+
+Store: TypeAlias = Literal["dense", "sparse"]
 
 ROUNDS = 4
 TURN_SECONDS = 0.25
@@ -64,7 +67,7 @@ def prune(
     calibration: str | None,
     block: tuple[int, ...] | None,
     skip: tuple[str, ...],
-    store: str,
+    store: Store,
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
     threads: int | None,
@@ -111,7 +114,7 @@ def prune(
         terminal.notice(f"Warning: {warning}")
 
 
-def _rehearse(graph: lissom.Graph, target: Path, store: str) -> None:
+def _rehearse(graph: lissom.Graph, target: Path, store: Store) -> None:
     """Find out before the long work whether its result can be written."""
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
