@@ -1,4 +1,5 @@
 import json
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -185,3 +186,13 @@ def test_bad_input_is_an_error_and_no_file(cli, convolution, arguments, complain
     np.save("x.npy", noise(3))
     assert complaint in cli("convert", *arguments, status=1).output
     assert not list(Path().glob("a.*"))
+
+
+def test_a_label_archive_survives_a_stay_in_onnx(cli, convolution):
+    cli("convert", convolution, "a.tflite")
+    with zipfile.ZipFile("a.tflite", "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog")
+    cli("convert", "a.tflite", "b.onnx")
+    cli("convert", "b.onnx", "c.tflite")
+    with zipfile.ZipFile("c.tflite") as archive:
+        assert archive.read("labels.txt") == b"cat\ndog"
