@@ -141,6 +141,13 @@ def test_a_mismatch_fails_and_leaves_the_old_file(cli, convolution, sabotage, op
     assert (Path("a.onnx").read_bytes(), set(Path().iterdir())) == (b"old", before)
 
 
+def test_a_float16_model_is_judged_by_its_own_rounding(cli, save_model, sabotage):
+    source = save_model("(float16[4, 64] x) => (y) { e = Exp(x) s = Mul(e, e) y = Sub(s, e) }")
+    cli("convert", source, "a.onnx")
+    sabotage(lambda graph: graph.output("y", graph.outputs["y"] * 1.02))
+    assert "times the rounding noise" in cli("convert", source, "a.onnx", status=1).output
+
+
 def test_a_wrong_quantised_model_does_not_pass_as_noise(cli, quantised, sabotage):
     def shift_a_window(graph):
         node = next(node for node in graph.nodes if isinstance(node.op, ops.Conv))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 
-import ml_dtypes
 import numpy as np
 
 from lissom import ops
@@ -62,7 +61,8 @@ def _shaken(node: Node, seeds: Iterator[int], halve_weights: bool) -> Value | tu
     is_short = len(node.outputs) == 1 and dtypes.is_short_float(node.output.dtype) and not isinstance(op, Movement)
     if is_short:
         y = node.output.graph.add(op, *operands)
-        return (y.cast(F32) * (1 + jitter(y) * (2 * float(ml_dtypes.finfo(y.dtype).eps)))).cast(y.dtype)
+        last_place = 2.0**-10 if y.dtype == F16 else 2.0**-7
+        return (y.cast(F32) * (jitter(y) * (2 * last_place) + 1)).cast(y.dtype)
     if isinstance(op, ops.Random):
         return node.output.graph.add(ops.Random(op.distribution, op.dtype, next(seeds)), *operands)
     return None if operands == list(node.inputs) else node.outputs[0].graph.add_many(op, *operands)

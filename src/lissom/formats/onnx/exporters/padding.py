@@ -52,7 +52,7 @@ def _border(x: Value, axis: int, start: Dim, count: Dim, mode: PaddingMode) -> V
     border = build.gather(x, cells.value, axis)
     if mode is not PaddingMode.ANTI_PERIODIC:
         return border
-    signs = (1 - (flips % 2).value * 2).cast(x.dtype)
+    signs: Value = (1 - (flips % 2).value * 2).cast(x.dtype)
     return border * signs.reshape([count if other == axis else 1 for other in range(x.rank)])
 
 
