@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from lissom.compiler import Options, assemble
+from lissom.compiler.pipeline import pipeline
 from lissom.formats.request import Request
 from lissom.graph import Graph, Value
 from lissom.graph.interpreter import interpret
@@ -82,7 +83,7 @@ def locate(graph: Graph, feeds: Tensors, options: Options, agree: Agree) -> Faul
     expected = meaning(part, feeds)
     if any(map(has_nan, expected.values())):
         return Fault(node, "model")
-    for name, transform in assemble.pipeline(options):
+    for name, transform in pipeline(options):
         transform(part)
         if not agree(meaning(part, feeds), expected):
             return Fault(node, "pass", name)

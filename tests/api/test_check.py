@@ -15,6 +15,7 @@ from lissom.cli import main
 from lissom.compiler import assemble
 from lissom.formats.onnx.importers import activations
 from lissom.kernels import reduce
+from lissom.passes.requantize import Linear
 
 AGREES, DIFFERS, INCONCLUSIVE = 0, 3, 4
 NETWORK = """
@@ -66,7 +67,8 @@ def test_a_wrong_pass(check, network, monkeypatch):
         return node.output.graph.add(replace(node.op, kind="mean"), *node.inputs) if is_max else None
 
     pipeline, planted = assemble.pipeline, ("planted", lambda graph: graph.rewrite(averages))
-    monkeypatch.setattr(assemble, "pipeline", lambda options: [*pipeline(options)[:2], planted, *pipeline(options)[2:]])
+    for module in ("lissom.compiler.assemble", "lissom.check"):
+        monkeypatch.setattr(f"{module}.pipeline", lambda asked: [*pipeline(asked)[:2], planted, *pipeline(asked)[2:]])
     fault = check(network, "--json", status=DIFFERS)["fault"]
     assert fault == {"node": "MaxPool 'shrink'", "kind": "pass", "culprit": "planted"}
 
@@ -88,6 +90,16 @@ def test_a_wrong_reading_shows_only_against_a_peer(check, network, monkeypatch):
     check(network, status=AGREES)
     fault = check(network, "--against", "onnxruntime", "--json", status=DIFFERS)["fault"]
     assert (fault["node"], fault["kind"]) == ("Relu 'rectify'", "meaning")
+
+
+def test_a_quantised_model_is_held_to_its_rounding_noise(check, monkeypatch):
+    """Its ties go away from zero in the NumPy meaning, and to even in the kernel."""
+    fine = tflite.fed(64, dtype="int8", scale=0.25)
+    data = tflite.Model(tflite.op("QUANTIZE", fine, out=tflite.Tensor("int8", scale=0.5))).data
+    assert "rounding noise" in check(data, status=AGREES)
+    value = Linear.value
+    monkeypatch.setattr(Linear, "value", lambda linear: value(linear) + 3)
+    check(data, status=DIFFERS)
 
 
 def test_nan_fails_even_where_numpy_gives_it_too(check):

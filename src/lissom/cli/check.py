@@ -14,12 +14,13 @@ import numpy as np
 import lissom
 from lissom.check import Fault, first_disputed, has_nan, locate, meaning, named_tensors, unoptimised
 from lissom.cli import options, terminal
-from lissom.cli.agreement import TOLERANCE, deviation, worst_deviation
+from lissom.cli.agreement import TOLERANCE, deviation, is_quantized, worst_deviation
 from lissom.cli.containers import flatten
 from lissom.cli.inputs import constant_feeds, feeds_for, read_arrays
 from lissom.cli.peers import PEERS, Peer, PeerError, Tensors, format_of
 from lissom.cli.terminal import Report, number
 from lissom.compiler import Options
+from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
 from lissom.feeds import unbox_results
 from lissom.formats.request import Request
 from lissom.graph import Graph
@@ -71,7 +72,7 @@ def check(
     )
     with feeds_for(model.inputs, given) as feeds:
         actual = flatten(model.run(feeds))
-    graph = unoptimised(source, Request(shapes, values), layout, feeds)
+    graph = unoptimised(source, Request(shapes, values, exact=exact), layout, feeds)
     peer_feeds = feeds | constant_feeds(source, values) if peer else feeds
     expected = flatten(
         peer.load(Path(source), peer_feeds, threads)(peer_feeds) if peer else unbox_results(meaning(graph, feeds))
@@ -79,6 +80,12 @@ def check(
 
     folded = {name for name, x in graph.outputs.items() if x.constant is not None}
     outputs = [_compare(name, array, expected.get(name), name in folded) for name, array in actual.items()]
+    if differing := [output for output in outputs if output["verdict"] == "differs" and output["name"] in expected]:
+        # A quantised network amplifies a difference of one step.
+        noise = rounding_noise(graph, feeds, halve_weights=False) if is_quantized(graph) else {}
+        for output in differing:
+            if distance(actual[name := output["name"]], expected[name]) < NOISE_FACTOR * noise.get(name, 0):
+                output |= {"verdict": "agrees", "remark": "within its rounding noise"}
     verdict = max((output["verdict"] for output in outputs), key=list(STATUS).index, default="inconclusive")
     fault = locate(graph, feeds, Options(threads, exact, sparse=not dense), _agree) if verdict == "differs" else None
     if verdict == "differs" and peer and not fault:

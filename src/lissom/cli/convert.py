@@ -70,6 +70,8 @@ def convert(
         if guard.relation is Relation.ASSUMED:
             condition = as_declared(f"{guard.left} >= {guard.right}", conversion.original.symbols)
             terminal.notice(f"{guard.origin} is written for sizes with {condition}; fix any others with --shape.")
+    if any(guard.relation is Relation.BROADCASTS for guard in conversion.original.checks.guards):
+        terminal.notice("Open sizes that meet in one operator are written as equal; fix any that is 1 with --shape.")
     terminal.notice(f"Wrote {' and '.join(str(target.with_name(file.name)) for file in written)}: {size:,} bytes")
 
 

@@ -17,7 +17,7 @@ from lissom.cli.agreement import TOLERANCE, deviation
 from lissom.cli.containers import flatten
 from lissom.cli.inputs import constant_feeds, feeds_for
 from lissom.conversion.interface import grid_before
-from lissom.conversion.noise import distance, rounding_noise
+from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
 from lissom.conversion.plan import Plan
 from lissom.feeds import check_feeds
 from lissom.graph import Value
@@ -28,8 +28,6 @@ from lissom.ir.types import TensorType
 from lissom.model import TensorInfo
 from lissom.passes.rules import primitive
 
-# A conversion may differ from its source by this many times the source's own rounding noise.
-NOISE_FACTOR = 2
 # Engines approximate a sigmoid to this absolute error, however small its value.
 SIGMOID_ACCURACY = 1e-6
 LISSOM = "lissom"

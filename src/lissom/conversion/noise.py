@@ -17,6 +17,8 @@ from lissom.ops.movement import Movement
 from lissom.ops.quantize import Affine
 
 TRIALS = 3
+# Two right ways of running a model may differ by this many times its noise.
+NOISE_FACTOR = 2
 
 
 def rounding_noise(graph: Graph, feeds: Mapping[str, Array], halve_weights: bool) -> dict[str, float]:

@@ -35,7 +35,8 @@ def fewest_cycles(site: Site, matrix: View, rows: Rows) -> float:
 
 def _dense(site: Site, matrix: View, rows: Rows) -> tuple[float, Choice | None]:
     if rows.zero is None:
-        return dense_cycles(site, matrix.dtype, *map(site.nominal, (rows.count, *matrix.shape[-2:]))), None
+        count, depth, columns = map(site.nominal, (rows.count, *matrix.shape[-2:]))
+        return dense_cycles(site, matrix.dtype, count, depth, columns), None
     choice = choose_dot(site, _matrices(matrix), rows)
     return choice.cycles, choice
 

@@ -20,7 +20,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I32, I64, Array, DType
 from lissom.kernels.kernel import Kernel
-from lissom.kernels.panels import Row, Rows, dense_cycles
+from lissom.kernels.panels import Row, Rows
 from lissom.kernels.sink import store_all
 from lissom.kernels.site import Site
 from lissom.kernels.sparse_format import GROUP, HEAD_WORDS, Stream, stream
@@ -100,11 +100,6 @@ class Blocking:
         return strips * (
             self.columns * (weights * each_weight + visits * each_visit) + moved * vectors * TRANSPOSE_CYCLES
         )
-
-
-def cheapest_cycles(site: Site, matrix: View, channels: Dim, rows: Dim) -> float:
-    dense = dense_cycles(site, matrix.dtype, *map(site.nominal, (rows, *matrix.shape[-2:])))
-    return min(sparse_cycles(site, matrix, Rows(rows, matrix.dtype, channels, channels)) or dense, dense)
 
 
 def sparse_cycles(site: Site, matrix: View, rows: Rows) -> float | None:

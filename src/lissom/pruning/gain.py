@@ -14,10 +14,11 @@ from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array, is_short_float
 from lissom.ir.types import TensorType
 from lissom.kernels import conv, winograd
-from lissom.kernels.panels import dense_cycles
+from lissom.kernels.packing import fewest_cycles
+from lissom.kernels.panels import Rows, dense_cycles
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
-from lissom.kernels.sparse import WORTH_IT, cheapest_cycles
+from lissom.kernels.sparse import WORTH_IT
 from lissom.kernels.view import View
 from lissom.passes.nominal import nominal_sizes
 from lissom.pruning.layers import Layer
@@ -53,7 +54,8 @@ class Gains:
         return self._dense[layer]
 
     def _cycles(self, layer: Layer, sparsity: float) -> float:
-        return cheapest_cycles(self._site, View.of(_stand_in(layer, sparsity).T), layer.channels, _rows(layer))
+        rows = Rows(_rows(layer), F32, layer.channels, layer.channels)
+        return fewest_cycles(self._site, View.of(_stand_in(layer, sparsity).T), rows)
 
     def _is_winograd(self, layer: Layer, sparsity: float) -> bool:
         if not (op := layer.conv) or conv.is_pointwise(op):
