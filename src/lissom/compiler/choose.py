@@ -55,9 +55,9 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
         case ops.SparseMatMul() if is_number:
             return csr.sparse_matmul
         case ops.Conv(channels_last=True) if is_number and dims.is_static(operands[1].shape):
-            return _conv
+            return convolution
         case ops.ConvTranspose(channels_last=True) if is_number and dims.is_static(operands[1].shape):
-            return partial(conv_transpose.conv_transpose, conv=_conv)
+            return partial(conv_transpose.conv_transpose, conv=convolution)
         case ops.Pool(channels_last=True) if is_number:
             return sliding.pool
         case Attention():
@@ -118,7 +118,7 @@ def _is_positive(dim: dims.Dim) -> bool:
     return isinstance(dim, int) and dim > 0
 
 
-def _conv(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
+def convolution(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
     # A guard holds the channels to what the weights need, which is a number.
     x = x.expand((*x.shape[:-1], w.shape[-1] * op.groups))
     op, sink, x, w = conv.without_idle_axes(op, sink, x, w)

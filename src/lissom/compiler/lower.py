@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 
 from lissom import ops
 from lissom.codegen import Target
-from lissom.compiler.choose import choose, is_inline, is_movable, slides
+from lissom.compiler.choose import choose, convolution, is_inline, is_movable, slides
+from lissom.compiler.relays import head_of, relays
 from lissom.graph import Node, Value
 from lissom.ir.dims import Dim
 from lissom.ir.types import inverse
 from lissom.kernels import gather, pointwise
+from lissom.kernels.relay import Layer, relay
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
 from lissom.kernels.view import View
-from lissom.ops.fused import Fused
+from lissom.ops.fused import Formula, Fused
 
 _REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)
 
@@ -28,13 +30,18 @@ def is_native(node: Node, target: Target) -> bool:
 
 def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], results: Mapping[Value, View]) -> None:
     """Append the launches that compute `results` from `operands`. The nodes are spent, and their weights freed."""
-    homes, views = _homes(nodes, results), dict(operands)
-    for node in nodes:
-        site.nodes = node.origin
-        views |= {x: View.of(x.constant) for x in node.inputs if x.constant is not None and x not in views}
-        inputs = [views[x] for x in node.inputs]
+    homes, views, runs = _homes(nodes, results), dict(operands), relays(site, nodes)
+    postponed = {node for run in runs.values() for node in run[:-1]}
+    for node in (node for node in nodes if node not in postponed):
+        run = runs.get(node, [node])
+        site.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
+        constants = (x for each in run for x in each.inputs if x not in views)
+        views |= {x: View.of(x.constant) for x in constants if x.constant is not None}
+        inputs = [views[x] for x in run[0].inputs]
         outputs = [homes.get(x) or View.new(x.type) for x in node.outputs]
-        if not all(view.size == 0 for view in outputs):
+        if len(run) > 1:
+            relay(site, [_layer(site, each, views) for each in run], inputs[0], outputs[0], convolution)
+        elif not all(view.size == 0 for view in outputs):
             outputs = _lower_node(site, node.op, inputs, outputs)
         else:
             _lower_empty(site, node.op, inputs)
@@ -42,8 +49,8 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
             views[value] = view
             if value in results and view != results[value]:
                 pointwise.copy(site, view, results[value])
-        for x in set(node.inputs):
-            del x.uses[node]
+        for user, x in {(each, x) for each in run for x in each.inputs}:
+            del x.uses[user]
             if not x.uses and x.constant is not None:
                 x.constant = None
                 del views[x]
@@ -83,6 +90,15 @@ def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View])
     return outputs
 
 
+def _layer(site: Site, node: Node, views: Mapping[Value, View]) -> Layer:
+    op, result = head_of(node), node.output.type
+    assert isinstance(op, ops.Conv)
+    extras = tuple(_vectorisable(site, views[x]).expand(result.shape) for x in node.inputs[2:])
+    return Layer(
+        op, views[node.inputs[1]], node.op.formula if isinstance(node.op, Fused) else Formula(), extras, result
+    )
+
+
 def _lower_empty(site: Site, op: ops.Op | None, inputs: Sequence[View]) -> None:
     """There is nothing to compute, but an index out of range is still an error."""
     if isinstance(op, Fused):
@@ -118,7 +134,7 @@ def _homes(nodes: Sequence[Node], results: Mapping[Value, View]) -> dict[Value, 
         elif isinstance(op, ops.Reshape | ops.Transpose) and len((x := node.inputs[0]).uses) == 1:
             home = homes.get(node.output) or View.new(node.output.type)
             offer(x, home.reshape(x.shape) if isinstance(op, ops.Reshape) else home.transpose(inverse(op.perm)))
-        elif slides(op.head if isinstance(op, Fused) else op):
+        elif slides(head_of(node)):
             # Such a kernel walks down a column of pixels, a vector of channels at a time.
             for x in (node.inputs[0], node.output):
                 if not any(user and isinstance(user.op, ops.Reshape) for user in x.uses):
