@@ -92,12 +92,13 @@ def test_a_wrong_reading_shows_only_against_a_peer(check, network, monkeypatch):
     assert (fault["node"], fault["kind"]) == ("Relu 'rectify'", "meaning")
 
 
-def test_a_quantised_model_is_held_to_its_rounding_noise(check, monkeypatch):
+def test_a_quantised_model_is_held_to_its_rounding_noise(check, monkeypatch, tmp_path):
     """Its ties go away from zero in the NumPy meaning, and to even in the kernel."""
     fine = tflite.fed(64, dtype="int8", scale=0.25)
     data = tflite.Model(tflite.op("QUANTIZE", fine, out=tflite.Tensor("int8", scale=0.5))).data
     assert "rounding noise" in check(data, status=AGREES)
     value = Linear.value
+    monkeypatch.setenv("LISSOM_CACHE_DIR", str(tmp_path / "another cache"))
     monkeypatch.setattr(Linear, "value", lambda linear: value(linear) + 3)
     check(data, status=DIFFERS)
 

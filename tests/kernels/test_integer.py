@@ -121,14 +121,15 @@ def test_winograd_is_not_used_where_sums_could_overflow():
         assert "winograd" not in exactly(conv(w, pads=((1, 1), (1, 1))), x)
 
 
-def test_a_zero_point_that_is_data():
+@pytest.mark.parametrize("zero", [[77], [77, 200]], ids=["for all", "for each item"])
+def test_a_zero_point_that_is_data(zero):
     w = integers((7, 3, 3, 5), I8)
 
     def layer(x, zero):
         op = ops.Conv(replace(ops.Window.plain((3, 3)), pads=((1, 1), (0, 2))), channels_last=True)
         return x.graph.add(op, centred(x, zero), centred(x.graph.constant(w)))
 
-    check(layer, integers((1, 6, 6, 5), U8), np.array(77, U8), peer=False)
+    check(layer, integers((2, 6, 6, 5), U8), np.array(zero, U8), peer=False)
 
 
 def test_sums_beyond_32_bits_are_right_as_real_numbers():

@@ -40,6 +40,7 @@ NETWORKS = {
     "starts with a window": lambda x: conv(conv(x, None, 3, dilation=2, pads=(4, 3)), 7),
     "skips rows": lambda x: conv(conv(conv(x, 9), 3, 1, 3), 10, 3, 2),
     "reads a slice": lambda x: conv(conv(x.narrow(3, 1, 4), None, 3), 5),
+    "reads a broadcast": lambda x: conv(conv(x.narrow(3, 0, 1).narrow(2, 0, 1).expand((*x.shape[:3], 1)), 8, 3, 2), 5),
     "rows of padding alone": lambda x: conv(conv(x, 8), None, 1, pads=(2, 3)),
     "quantised": quantised,
 }

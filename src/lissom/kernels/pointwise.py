@@ -7,7 +7,7 @@ import numpy as np
 from lissom.codegen import Span
 from lissom.codegen.lanes import transposed
 from lissom.ir import dims
-from lissom.ir.dtypes import I64
+from lissom.ir.dtypes import I8, I64, U8
 from lissom.kernels.arithmetic import is_long
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
@@ -20,7 +20,7 @@ def pointwise(site: Site, sink: Sink) -> None:
     sink, _ = sink.collapse()
     lanes = site.target.lanes_of(max((view.dtype for view in sink.views), key=lambda dtype: dtype.itemsize))
     # Several vectors are packed into bytes for the price of one.
-    packs = sink.out.dtype.itemsize == 1 and not is_long(sink.formula)
+    packs = sink.out.dtype in (I8, U8) and not is_long(sink.formula)
     lanes = (4 * site.target.lanes if packs else min(lanes, site.target.lanes)) if sink.formula.terms else lanes
     name, flops = ("pointwise" if sink.formula.terms else "copy"), sink.out.size * len(sink.formula.terms)
     with site.kernel(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops) as k:

@@ -99,11 +99,11 @@ def _product(node: Node) -> Value | None:
         x_depth, w_depth = [-1], [-2]
     if x.varies_along(x_depth) or w.varies_along(w_depth):
         return None
-    sums = _sums(node, x, w, x_depth, w_depth)
+    sums = _sums(node, x, w, w_depth)
     return sums.cast(node.output.dtype) * (x.scale * _by_output(op, w.scale))
 
 
-def _sums(node: Node, x: _Quantized, w: _Quantized, x_depth: list[int], w_depth: list[int]) -> Value:
+def _sums(node: Node, x: _Quantized, w: _Quantized, w_depth: list[int]) -> Value:
     """Exact, on the fastest kernel that can be. Only real results of operands that both vary are summed as floats."""
     op, graph, dtype = node.op, node.output.graph, node.output.dtype
     assert isinstance(op, ops.Conv | ops.MatMul)
@@ -120,7 +120,8 @@ def _sums(node: Node, x: _Quantized, w: _Quantized, x_depth: list[int], w_depth:
         x.stored.dtype in (U8, I8, I16) and weights.dtype != I32 and (weights.ndim == 2 or isinstance(op, ops.Conv))
     )
     overflows = bound >= 1 << 31 and dtype != I32
-    if overflows or not has_dots or _is_depthwise(node) or any(x.zero.shape[axis] != 1 for axis in x_depth):
+    has_one_zero = x.zero.type.size == 1 if isinstance(op, ops.Conv) else x.zero.shape[-1] == 1
+    if overflows or not has_dots or not has_one_zero or _is_depthwise(node):
         wide = F64 if overflows else I32
         return graph.add(op, x.centred(I32).cast(wide), graph.constant(weights, wide))
     if isinstance(op, ops.Conv):
