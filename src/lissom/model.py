@@ -9,12 +9,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lissom.cache.build import Interface
 from lissom.cache.folder import Folder
 from lissom.cache.recipe import Choices, Recipe, folder_for
-from lissom.cache.source import Source, hold
+from lissom.cache.source import FileSource, Source, hold
 from lissom.errors import InputError, ModelError
 from lissom.feeds import check_feeds, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
+from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 from lissom.ir.layout import CpuLayout, cpu_layout
@@ -61,6 +63,13 @@ def load(
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
     choices = Choices(cpu_layout(layout), bool(fallback), bool(sparse), cache)
     return _load(lambda folder: hold(source, request, folder), request, choices, threads)
+
+
+def load_resized(data: bytes, shapes: Shapes, signature: str | None, exact: bool, threads: int | None) -> Model:
+    """As `load`, but these shapes replace the file's."""
+    request = Request(checked_shapes(shapes), signature=signature, exact=exact, resize=bool(shapes))
+    choices = Choices(CpuLayout.NO_CONVERSION_ON_CPU, fallback=True, sparse=True, cache=True)
+    return _load(lambda folder: hold(data, request, folder), request, choices, threads)
 
 
 def _load(held: Callable[[Folder | None], Source], request: Request, choices: Choices, threads: int | None) -> Model:
@@ -179,3 +188,21 @@ def programs(model: Model) -> list[Program]:
 def metadata(model: Model) -> dict[str, str]:
     """The keys and values that the model's file carries."""
     return dict(model._programs.interface.metadata)
+
+
+def interface(model: Model) -> Interface:
+    return model._programs.interface
+
+
+def file_bytes(model: Model) -> bytes:
+    source = model._programs.recipe.source
+    return bytes(source.model.view()) if isinstance(source, FileSource) else b""
+
+
+def output_shapes(model: Model, inputs: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+    """The shapes that follow from those of the inputs alone."""
+    known = interface(model)
+    lengths = (pair for name, kind in known.inputs.items() for pair in zip(kind.shape, inputs[name]))
+    sizes = {symbol: length for dim, length in lengths if (symbol := dims.symbol_name(dim))}
+    shapes = {name: [dims.substitute(dim, sizes) for dim in kind.shape] for name, kind in known.outputs.items() if kind}
+    return {name: dims.static_shape(shape) for name, shape in shapes.items() if dims.is_static(shape)}

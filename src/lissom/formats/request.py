@@ -36,6 +36,8 @@ class Request:
     stretch: bool = False
     # Whether to spell quantised operators in the very integer arithmetic of the format's reference kernels.
     exact: bool = False
+    # Whether `shapes` may contradict the file, as LiteRT allows.
+    resize: bool = False
 
     def check_inputs(self, names: Collection[str]) -> None:
         for name in (*self.shapes, *self.values):
@@ -54,6 +56,8 @@ class Request:
                 array = array.reshape((1,) * len(shape))
             _narrowed(name, shape, array.shape)
             return graph.constant(array)
+        if self.resize and name in self.shapes:
+            shape = [None] * len(self.shapes[name])
         x = graph.input(name, dtype, _narrowed(name, shape, self.shapes[name]) if name in self.shapes else shape)
         for dim, length in zip(x.shape, self.examples.get(name, ()), strict=False):
             if symbol := dims.symbol_name(dim):

@@ -52,8 +52,8 @@ def relay(site: Site, layers: Sequence[Layer], x: View, out: View, conv: Callabl
     """`conv` generates one layer."""
     # A guard holds the channels to what the weights need, which is a number.
     x = x.expand((*x.shape[:-1], layers[0].weights.shape[-1] * layers[0].op.groups))
-    _, row, pixel, _ = x.strides
-    if not (x.has_dense_rows and dims.at_least(pixel, x.shape[3]) and dims.at_least(row, x.shape[2] * pixel)):
+    _, line, pixel, _ = x.strides
+    if not (x.has_dense_rows and dims.at_least(pixel, x.shape[3]) and dims.at_least(line, x.shape[2] * pixel)):
         x = dense(site, x)
     images = [x, *(View.staggered(layer.result) for layer in layers[:-1]), out]
     stages = [_Stage.generate(site, *each, conv) for each in zip(layers, images, images[1:], strict=False)]

@@ -24,13 +24,13 @@ def read(data: bytes, request: Request) -> Graph:
     """The graph of the signature asked for, under its names. By default, the main subgraph under its tensors' names."""
     file = parse(data)
     if request.signature is None:
-        main, inputs, outputs = file.main, _by_name(file.main.inputs), _by_name(file.main.outputs)
+        main, inputs, outputs = file.main, by_name(file.main.inputs), by_name(file.main.outputs)
     else:
         signature = _signature(file, request.signature)
         main, inputs, outputs = file.subgraphs[signature.subgraph], dict(signature.inputs), dict(signature.outputs)
     _check_supported(file, main)
     if request.outputs is not None:
-        outputs = _find(_by_name(main.tensors) | (outputs if request.signature else {}), request.outputs)
+        outputs = _find(by_name(main.tensors) | (outputs if request.signature else {}), request.outputs)
     request.check_inputs(inputs)
 
     graph = Graph(request.stretch)
@@ -76,7 +76,7 @@ def _describe_kind(operator: Operator) -> str:
     return f"{operator.kind!r} ({'TensorFlow' if operator.kind.startswith('Flex') else 'custom'})"
 
 
-def _by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+def by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
     """Nothing makes a file's names unique, so a later namesake gets its position appended."""
     named: dict[str, Tensor] = {}
     for position, tensor in enumerate(dict.fromkeys(tensors)):
