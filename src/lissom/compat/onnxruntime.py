@@ -32,6 +32,8 @@ __all__ = [
 __version__ = "1.32.0"
 
 _CPU = "CPUExecutionProvider"
+# The reader keeps these fields of a file among its metadata.
+_HEADER_KEYS = ("onnx.doc_string", "onnx.domain", "onnx.model_version")
 _ELEMENT_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
 _Provider = str | tuple[str, Mapping[str, Any]]
@@ -95,8 +97,7 @@ class NodeArg:
 class ModelMetadata:
     def __init__(self, loaded: model.Model) -> None:
         self._model = loaded
-        # The reader keeps the file's description among these.
-        self.custom_metadata_map = {key: x for key, x in model.metadata(loaded).items() if key != "onnx.doc_string"}
+        self.custom_metadata_map = {key: x for key, x in model.metadata(loaded).items() if key not in _HEADER_KEYS}
 
     def __getattr__(self, name: str) -> Any:
         """The header takes the parser, which a warm load is spared until somebody asks."""
