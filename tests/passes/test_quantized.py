@@ -105,6 +105,15 @@ def test_movements_stay_on_the_integers():
     assert kernels == ["max pool", "pad"] and not distances.any()
 
 
+@pytest.mark.parametrize(("value", "is_absorbed"), [(11, True), (12, False)])
+def test_a_window_absorbs_padding_with_the_zero_point(value, is_absorbed):
+    def padded(x):
+        return stored(layer(real(build.pad(x, ((0, 0), (1, 2), (0, 1), (0, 0)), value=value))), U8)
+
+    distances, kernels = distance(padded, image(U8))
+    assert distances.max() <= 1 and ("pad" not in kernels) == is_absorbed
+
+
 def test_an_inverted_residual_is_three_kernels():
     def block(x):
         y, mixing = real(x), ops.Window.plain((1, 1))

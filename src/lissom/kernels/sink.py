@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.codegen import Index, Pointer, Span, Val
-from lissom.codegen.lanes import joined
+from lissom.codegen.lanes import joined, parted
 from lissom.ir.dims import Shape
 from lissom.kernels import arithmetic
 from lissom.kernels.kernel import Kernel, Tensor
@@ -105,6 +105,6 @@ def store_all(results: Sequence[Result]) -> None:
         group = list(enumerate(written))[done : done + min(ABREAST, 1 << (len(written) - done).bit_length() - 1)]
         arguments = [to.arguments(span, parked.vector(number * lanes, lanes)) for number, (to, span, _) in group]
         wide = arithmetic.compute(k, writer.formula, [joined(parts) for parts in zip(*arguments, strict=True)])
-        for part, (_, (to, span, _)) in enumerate(group):
-            to.out.store(span, wide.shuffle(list(range(part * lanes, (part + 1) * lanes))))
+        for (_, (to, span, _)), part in zip(group, parted(wide, len(group)), strict=True):
+            to.out.store(span, part)
         done += len(group)

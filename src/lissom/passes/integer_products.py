@@ -12,6 +12,7 @@ from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, F64, I8, I16, I32, I64, U8, Array, DType
 from lissom.ir.padding import Padding, PaddingMode, no_widths
 from lissom.ops.integer import WHOLE_FLOATS, DequantizingMatMul, IntegerConv, IntegerMatMul, largest_sum
+from lissom.passes.borders import absorbable, with_pads
 from lissom.passes.signs import store_as
 from lissom.passes.tidy import tidy
 
@@ -150,15 +151,10 @@ def _by_output(op: ops.Op, parameter: Value) -> Value:
 
 def _without_pad(op: ops.Conv, x: _Quantized) -> tuple[ops.Conv, _Quantized]:
     """Integers that were padded with their zero point are as good as padded by the window."""
-    pad, window = x.stored.op, op.window
-    if not isinstance(pad, ops.Pad) or len(x.stored.operands) > 1 or window.border:
+    padding = absorbable(op, x.stored)
+    if not padding or (padding.mode, padding.value) != (PaddingMode.CONSTANT, x.zero.scalar):
         return op, x
-    widths = list(pad.padding.widths)
-    is_spatial = (widths.pop(0), widths.pop(-1 if op.channels_last else 0)) == ((0, 0), (0, 0))
-    if not is_spatial or (pad.padding.mode, pad.padding.value) != (PaddingMode.CONSTANT, x.zero.scalar):
-        return op, x
-    pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(widths, window.pads, strict=True))
-    return replace(op, window=replace(window, pads=pads)), replace(x, stored=x.stored.operands[0])
+    return replace(op, window=with_pads(op.window, padding)), replace(x, stored=x.stored.operands[0])
 
 
 def _with_pad(op: ops.Conv, x: _Quantized) -> tuple[ops.Conv, _Quantized]:

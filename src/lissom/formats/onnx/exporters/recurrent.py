@@ -9,9 +9,10 @@ import numpy as np
 from lissom import ops
 from lissom.formats.onnx.emitter import Emitter, Tensor, exporter
 from lissom.formats.onnx.exporters.patterns import either_way, ints, operands_of, varies_along, vector
-from lissom.graph import Value, build, control, pointwise
+from lissom.graph import Value, build, control
+from lissom.graph.recurrence import one_step, ready
 from lissom.ir import dims
-from lissom.ir.dtypes import F16, F32, I32, I64
+from lissom.ir.dtypes import F16, F32, I32
 from lissom.ops.recurrent import GATES
 
 _PLAIN_ACTIVATIONS = ("sigmoid", "tanh", "relu")
@@ -78,43 +79,9 @@ def _as_loop(op: ops.Recurrent, outer: Mapping[str, Value]) -> Sequence[Value]:
         turn, go_on, *states = parameters
         given = {name: body.capture(value) for name, value in outer.items() if name not in ("hidden", "cell")}
         time = body.capture(limit) - 1 - turn if op.reverse else turn
-        updated = _advance(op, given, build.gather(given["x"], time, 0), *states)
-        if "lengths" not in given:
-            return [go_on, *updated, updated[0]]
-        running = time < given["lengths"].cast(I64).unsqueeze(1)
-        kept = [build.where(running, new, old) for new, old in zip(updated, states, strict=True)]
-        return [go_on, *kept, build.where(running, updated[0], 0)]
+        return [go_on, *one_step(op, ready(op, given), time, states)]
 
     firsts = [outer[name] for name in ("hidden", "cell") if name in outer]
     *lasts, history = control.loop(limit, graph.constant(True), firsts, step)
     turns = history.shape[0]
     return [history.narrow(0, turns - 1, turns, -1) if op.reverse else history, *lasts]
-
-
-def _advance(op: ops.Recurrent, given: Mapping[str, Value], x: Value, hidden: Value, *cell: Value) -> list[Value]:
-    weights, gates = given["weights"].transpose((1, 0)), len(GATES[op.cell])
-    sizes = [x.shape[1] // gates] * gates
-    if op.cell == "rnn":
-        return [op.propose(pointwise, x + hidden @ weights)]
-    if op.cell == "gru":
-        inputs, parts = build.split(x, 1, sizes), build.split(weights, 1, sizes)
-        update, reset = (op.open_gate(pointwise, inputs[gate] + hidden @ parts[gate]) for gate in range(2))
-        is_late = "reset_bias" in given
-        recalled = reset * (hidden @ parts[2] + given["reset_bias"]) if is_late else (reset * hidden) @ parts[2]
-        return [(1 - update) * op.propose(pointwise, inputs[2] + recalled) + update * hidden]
-    sums = build.split(x + hidden @ weights, 1, sizes)
-
-    def total(gate: int, seen: Value) -> Value:
-        z = sums[gate]
-        if "peepholes" in given and gate < 3:
-            z = z + given["peepholes"].narrow(0, gate, 1) * seen
-        if "norm" in given:
-            scale, shift = build.unstack(given["norm"].narrow(1, gate, 1), 0, 2)
-            z = z.graph.add(ops.Norm((1,), op.norm_epsilon), z) * scale + shift
-        return z
-
-    hidden, following = op.lstm_update(pointwise, total, *cell)
-    if "projection" in given:
-        projected = hidden @ given["projection"].transpose((1, 0)) + given["projection_bias"]
-        hidden = op.bound_projection(pointwise, projected)
-    return [hidden, following]
