@@ -1,0 +1,144 @@
+"""Trying a damaged file in a child process, under caps on time and memory, and saying how that ended."""
+
+import faulthandler
+import gc
+import importlib
+import json
+import math
+import os
+import pkgutil
+import re
+import resource
+import signal
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import lissom
+from lissom.ir.guards import OpError
+
+# Processor time, since the machine may be busy. The clock only catches a child that sleeps.
+CPU_SECONDS = 10
+WALL_SECONDS = 300
+# Address space beyond the parent's.
+MEMORY_BYTES = 2 << 30
+LARGEST_FEED = 1 << 20
+
+# "net" is a LissomError too, but one made by a catch-all from an exception that no check foresaw.
+SOUND = ("result", "error", "net")
+FAULTS = ("exception", "signal", "hang", "memory")
+
+
+class Outcome(NamedTuple):
+    verdict: str
+    # What faults of one kind have in common.
+    kind: str = ""
+    detail: str = ""
+
+
+def warm_up(files):
+    """Import everything and use it once, so that no child has to."""
+    for module in pkgutil.walk_packages(lissom.__path__, "lissom."):
+        if module.name.split(".")[1] in ("formats", "compiler", "kernels", "passes", "cache", "sources"):
+            importlib.import_module(module.name)
+    for data in files:
+        if attempt(data).verdict == "result":
+            _use(data, lambda stage: None)
+    # A collection in a child would copy every page.
+    gc.freeze()
+
+
+def attempt(data):
+    with tempfile.TemporaryFile("w+") as report, tempfile.TemporaryFile("w+", errors="replace") as log:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            child = os.fork()
+        if not child:
+            try:
+                _confine(log)
+                json.dump(_judge(data), report)
+                report.flush()
+            finally:
+                os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        report.seek(0), log.seek(0)
+        if text := report.read():
+            return Outcome(*json.loads(text))
+        stack = log.read()
+        frame = re.search(r'lissom/(\S+)", line \d+ in (\w+)', stack)
+        name = signal.Signals(-status).name if status < 0 else f"exit {status}"
+        verdict = "hang" if name in ("SIGPROF", "SIGALRM") else "signal"
+        return Outcome(verdict, f"{name} in {':'.join(frame.groups()) if frame else '?'}", stack)
+
+
+def _confine(log):
+    os.dup2(log.fileno(), 2)
+    held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (held + MEMORY_BYTES,) * 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(log)
+    for alarm in (signal.SIGPROF, signal.SIGALRM):
+        signal.signal(alarm, signal.SIG_DFL)
+        faulthandler.register(alarm, log, chain=True)
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    signal.alarm(WALL_SECONDS)
+
+
+def _judge(data):
+    stages = []
+    try:
+        _use(data, stages.append)
+    except BaseException as error:
+        chain = [error]
+        while earlier := chain[-1].__cause__ or chain[-1].__context__:
+            chain.append(earlier)
+        detail = f"in {stages[-1]}\n" + "".join(traceback.format_exception(error, limit=-12))
+        # A run may need more memory than there is, and say so. The loader must not even ask.
+        starved = next((link for link in chain if isinstance(link, MemoryError)), None)
+        if starved and (stages[-1] != "run" or not isinstance(error, lissom.LissomError)):
+            return Outcome("memory", _kind(starved), detail)
+        if not isinstance(error, lissom.LissomError):
+            return Outcome("exception", _kind(error), detail)
+        for cause in (link.__cause__ for link in chain):
+            if cause and not isinstance(cause, lissom.LissomError | OpError | MemoryError):
+                return Outcome("net", _kind(cause), detail)
+        return Outcome("error", f"{type(error).__name__} in {stages[-1]}", str(error))
+    return Outcome("result", stages[-1])
+
+
+def _kind(error):
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/lissom/" in frame.filename]
+    place = f"{frames[-1].filename.rpartition('/lissom/')[2]}:{frames[-1].name}" if frames else "?"
+    return f"{type(error).__name__} in {place}"
+
+
+def _use(data, announce):
+    announce("load")
+    model = lissom.load(data, threads=1, cache=False)
+    announce("read")
+    # Unlike `load`, this refuses a graph whose structure depends on an input.
+    try:
+        lissom.read(data)
+    except lissom.UnsupportedError as error:
+        if error.__cause__:
+            raise
+    if (feeds := _feeds(model)) is not None:
+        announce("run")
+        model.run(feeds)
+
+
+def _feeds(model):
+    """None if the model asks for containers, or for more than is quickly made."""
+    rng, feeds = np.random.default_rng(0), {}
+    for x in model.inputs:
+        if x.shape is None:
+            return None
+        shape = [2 if isinstance(dim, str) else dim for dim in x.shape]
+        if math.prod(max(dim, 1) for dim in shape) > LARGEST_FEED:
+            return None
+        numbers = rng.uniform(0, 3, shape)
+        feeds[x.name] = numbers.astype(str).astype(object) if x.dtype.hasobject else numbers.astype(x.dtype)
+    return feeds
