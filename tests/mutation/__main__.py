@@ -18,6 +18,8 @@ def main():
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="write the files that fail there")
     options = parser.parse_args()
 
+    # As under pytest, for the seed models that other tests define.
+    sys.path.append(str(Path(__file__).parents[1]))
     seeds = options.replay or range(options.seed, options.seed + options.count)
     counts, kinds = Counter(), defaultdict(list)
     for seed, description, outcome in trials(options.format, seeds):

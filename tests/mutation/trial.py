@@ -13,6 +13,7 @@ import signal
 import tempfile
 import traceback
 import warnings
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -117,7 +118,9 @@ def _kind(error):
 
 def _use(data, announce):
     announce("load")
-    model = lissom.load(data, threads=1, cache=False)
+    # With `exact`, other code reads TFLite's quantised operators. Half of the files take it.
+    exact = data[4:8] == b"TFL3" and zlib.crc32(data) % 2 == 0
+    model = lissom.load(data, threads=1, cache=False, exact=exact)
     announce("read")
     # Unlike `load`, this refuses a graph whose structure depends on an input.
     try:
