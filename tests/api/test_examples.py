@@ -1,7 +1,4 @@
-"""The heat example, the code in the docs, and the padding benchmark all run."""
-
-import doctest
-from pathlib import Path
+"""The heat example and the padding benchmark run."""
 
 import numpy as np
 import pytest
@@ -11,8 +8,6 @@ from PIL import Image
 from benchmarks import padding
 from examples import heat
 from lissom import PaddingMode
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_heat_is_drawn(tmp_path):
@@ -26,14 +21,6 @@ def test_heat_is_drawn(tmp_path):
 def test_a_clamped_border_loses_no_heat():
     first, *_, last = heat.simulate(PaddingMode.CLAMP_TO_EDGE)
     assert last.sum() == pytest.approx(first.sum(), rel=1e-4)
-
-
-@pytest.mark.parametrize("page", ["python.md", "padding-and-layouts.md"])
-def test_the_docs(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    text = (ROOT / "docs" / page).read_text().replace("```", "")
-    failed, attempted = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
-    assert attempted > failed == 0
 
 
 def test_the_padding_benchmark(monkeypatch):

@@ -1,0 +1,73 @@
+"""Small models and data, under the names that the manual's examples use."""
+
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+
+import lissom
+
+
+def random(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def classifier(name="image", side=8):
+    g = lissom.Graph()
+    features = g.relu(g.conv2d(g.input(name, ["batch", 3, side, side]), random(16, 3, 3, 3), padding="same"))
+    g.output("scores", features.mean(axis=(2, 3)) @ random(16, 16))
+    return g
+
+
+def encoder():
+    g = lissom.Graph()
+    ids, mask = (g.input(name, ["batch", "length"], "int64") for name in ("input_ids", "attention_mask"))
+    g.output("states", (ids * mask).astype("float32")[..., None] * random(4))
+    return g
+
+
+def detector_of_speech():
+    g = lissom.Graph()
+    sound, state = g.input("input", ["batch", "samples"]), g.input("state", [2, "batch", 128])
+    g.output("speech", g.sigmoid(sound.sum() / g.input("sr", [], "int64").astype("float32") + state))
+    return g
+
+
+def channels_last():
+    return lissom.convert_layout(classifier(), lissom.CpuLayout.NCHW_TO_NHWC)
+
+
+def samples(folder):
+    Path(folder).mkdir(exist_ok=True)
+    np.savez(Path(folder, "0.npz"), image=random(16, 8, 8, 3))
+
+
+FILES = {
+    "model.onnx": lambda path: lissom.write(classifier(), path),
+    "model.tflite": lambda path: lissom.write(channels_last(), path),
+    "resnet50.onnx": lambda path: lissom.write(classifier(), path),
+    "yolox_nano.onnx": lambda path: lissom.write(classifier("images"), path),
+    "silero_vad.onnx": lambda path: lissom.write(detector_of_speech(), path),
+    "hand_landmark.tflite": lambda path: lissom.write(channels_last(), path),
+    "cat.npy": lambda path: np.save(path, random(1, 3, 8, 8)),
+    "ids.npy": lambda path: np.save(path, np.int64([[5, 7, 0]])),
+    "mask.npy": lambda path: np.save(path, np.int64([[1, 1, 0]])),
+    "samples.npz": lambda path: np.savez(path, image=random(16, 3, 8, 8)),
+    "samples/": samples,
+}
+
+
+def provide(example):
+    """Put the files that an example names into the current folder."""
+    for name in FILES.keys() & re.findall(r"[\w.]+/?", example):
+        if name == "model.onnx" and "input_ids" in example:
+            lissom.write(encoder(), name)
+        else:
+            FILES[name](name)
+
+
+def variables():
+    """What the examples take for granted."""
+    images = [random(1, 3, 8, 8)]
+    return {"lissom": lissom, "np": np, "logging": logging, "images": images, "feeds": [{"image": random(16, 3, 8, 8)}]}
