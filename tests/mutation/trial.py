@@ -14,6 +14,7 @@ import tempfile
 import traceback
 import warnings
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ WALL_SECONDS = 300
 # Address space beyond the parent's.
 MEMORY_BYTES = 2 << 30
 LARGEST_FEED = 1 << 20
+# This lies beside every file, for ONNX's external data to name.
+DATA_FILE, DATA_FILE_BYTES = "weights.bin", 4096
 
 # "net" is a LissomError too, but one made by a catch-all from an exception that no check foresaw.
 SOUND = ("result", "error", "net")
@@ -48,19 +51,24 @@ def warm_up(files):
             importlib.import_module(module.name)
     for data in files:
         if attempt(data).verdict == "result":
-            _use(data, lambda stage: None)
+            with _on_disk(data) as path:
+                _use(path, lambda stage: None)
     # A collection in a child would copy every page.
     gc.freeze()
 
 
 def attempt(data):
-    with tempfile.TemporaryFile("w+") as report, tempfile.TemporaryFile("w+", errors="replace") as log:
+    with (
+        _on_disk(data) as path,
+        tempfile.TemporaryFile("w+") as report,
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+    ):
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             child = os.fork()
         if not child:
             try:
                 _confine(log)
-                json.dump(_judge(data), report)
+                json.dump(_judge(path), report)
                 report.flush()
             finally:
                 os._exit(0)
@@ -73,6 +81,14 @@ def attempt(data):
         name = signal.Signals(-status).name if status < 0 else f"exit {status}"
         verdict = "hang" if name in ("SIGPROF", "SIGALRM") else "signal"
         return Outcome(verdict, f"{name} in {':'.join(frame.groups()) if frame else '?'}", stack)
+
+
+@contextmanager
+def _on_disk(data):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, DATA_FILE).write_bytes(bytes(DATA_FILE_BYTES))
+        Path(folder, "model").write_bytes(data)
+        yield Path(folder, "model")
 
 
 def _confine(log):
@@ -88,10 +104,10 @@ def _confine(log):
     signal.alarm(WALL_SECONDS)
 
 
-def _judge(data):
+def _judge(path):
     stages = []
     try:
-        _use(data, stages.append)
+        _use(path, stages.append)
     except BaseException as error:
         chain = [error]
         while earlier := chain[-1].__cause__ or chain[-1].__context__:
@@ -116,15 +132,16 @@ def _kind(error):
     return f"{type(error).__name__} in {place}"
 
 
-def _use(data, announce):
+def _use(path, announce):
     announce("load")
     # With `exact`, other code reads TFLite's quantised operators. Half of the files take it.
+    data = path.read_bytes()
     exact = data[4:8] == b"TFL3" and zlib.crc32(data) % 2 == 0
-    model = lissom.load(data, threads=1, cache=False, exact=exact)
+    model = lissom.load(path, threads=1, cache=False, exact=exact)
     announce("read")
     # Unlike `load`, this refuses a graph whose structure depends on an input.
     try:
-        lissom.read(data)
+        lissom.read(path)
     except lissom.UnsupportedError as error:
         if error.__cause__:
             raise
