@@ -16,6 +16,7 @@ from lissom.errors import InputError
 from lissom.graph import Graph
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, F64, I8, I16, I32, I64, Array, DType
+from lissom.ir.foreign import NOT_AN_ARRAY, as_array
 from lissom.ir.padding import Mode, Padding, PaddingMode, Pads, fill_value, pad_widths, padding_mode
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program
@@ -35,8 +36,8 @@ def pad(array: ArrayLike, pads: Pads, mode: Mode = "constant", value: Any = 0) -
     name here, in NumPy, in ONNX or in PyTorch. `value` fills the cells in CONSTANT mode.
     """
     try:
-        x = np.asarray(array)
-    except (TypeError, ValueError) as error:
+        x = as_array(array)
+    except NOT_AN_ARRAY as error:
         raise InputError(f"pad takes an array: {error}") from None
     mode = padding_mode(mode)
     x, widths = _cropped(x, pad_widths(pads, x.ndim))

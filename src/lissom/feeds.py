@@ -10,10 +10,9 @@ import numpy as np
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
+from lissom.ir.foreign import NOT_AN_ARRAY, as_array, is_plain
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed
 from lissom.runtime.memory import plain
-
-_NUMPYS_OWN = ("__array__", "__array_interface__", "__array_struct__")
 
 
 def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -92,18 +91,12 @@ def _strings(name: str, feed: Any) -> Array:
 def _as_array(name: str, kind: TensorType, feed: Any) -> Array:
     """Python's numbers and lists have no dtype of their own, so they take the input's if it can hold them."""
     try:
-        # DLPack comes last, since it knows fewer dtypes.
-        is_dlpack = hasattr(feed, "__dlpack__") and not any(hasattr(feed, name) for name in _NUMPYS_OWN)
-        array = np.from_dlpack(feed) if is_dlpack else np.asarray(feed)
-        if (
-            isinstance(feed, bool | int | float | list | tuple)
-            and not isinstance(feed, np.generic)
-            and array.dtype.kind in "biuf"
-        ):
+        array = as_array(feed)
+        if is_plain(feed) and array.dtype.kind in "biuf":
             with np.errstate(all="ignore"):
                 converted = array.astype(kind.dtype)
             if dtypes.is_float(kind.dtype) or np.array_equal(converted, array):
                 return converted
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+    except NOT_AN_ARRAY as error:
         raise InputError(f"input {name!r} must be a {kind} array: {error}") from None
     return array

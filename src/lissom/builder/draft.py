@@ -19,6 +19,7 @@ from lissom.graph import Graph, Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, DType
+from lissom.ir.foreign import NOT_AN_ARRAY, as_array, is_plain
 from lissom.ir.guards import OpError
 from lissom.ir.padding import whole_number
 from lissom.tensor import Layout, Tensor
@@ -67,14 +68,13 @@ class Draft:
         if is_sparse(data) and math.prod(data.shape) * (dtype or data.dtype).itemsize > MOST_DENSIFIED_BYTES:
             raise OpError(f"{data} is too large to make dense; only a matrix product keeps it sparse")
         try:
-            given = np.asarray(data)
-        except ValueError as error:
+            given = as_array(data)
+        except NOT_AN_ARRAY as error:
             raise OpError(f"a constant must be an array: {error}") from None
         if not _is_numeric(given.dtype):
             raise OpError(f"a constant must hold real numbers or bools, not {given.dtype}")
         if dtype is None:
-            is_plain = not isinstance(data, np.ndarray | np.generic | Tensor)
-            dtype = F32 if is_plain and given.dtype.kind == "f" else given.dtype.newbyteorder("=")
+            dtype = F32 if is_plain(data) and given.dtype.kind == "f" else given.dtype.newbyteorder("=")
         with np.errstate(all="ignore"):
             array = given.astype(dtype, order="C")
         if not dtypes.is_float(dtype) and not np.array_equal(array, given):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array, DType
+from lissom.ir.foreign import NOT_AN_ARRAY, as_array
 
 if TYPE_CHECKING:
     from lissom.graph import Graph, Value
@@ -79,7 +81,7 @@ def checked_shapes(shapes: Any) -> dict[str, Sequence[int | None]]:
 def checked_values(values: Any) -> dict[str, ArrayLike]:
     """A copy of a user's `values`, which a model needs again whenever it specialises."""
     given = _by_name(values, "values", "arrays or numbers")
-    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in given.items()}
+    return {name: _copied(name, value) for name, value in given.items()}
 
 
 def checked_outputs(outputs: Any) -> list[str] | None:
@@ -95,6 +97,13 @@ def _by_name(given: Any, argument: str, content: str) -> Mapping[str, Any]:
     if given is not None and not isinstance(given, Mapping):
         raise InputError(f"{argument} must map input names to {content}, not be a {type(given).__name__}")
     return given or {}
+
+
+def _copied(name: str, value: Any) -> ArrayLike:
+    try:
+        return as_array(value).copy() if hasattr(value, "shape") or hasattr(value, "__dlpack__") else deepcopy(value)
+    except NOT_AN_ARRAY as error:
+        raise InputError(f"the value of {name!r} must be an array or a number: {error}") from None
 
 
 def _narrowed(name: str, declared: Sequence[Declared], asked: Sequence[int | None]) -> list[Declared]:

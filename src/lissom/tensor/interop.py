@@ -10,6 +10,7 @@ import numpy as np
 
 from lissom.errors import InputError
 from lissom.ir.dtypes import I64, Array
+from lissom.ir.foreign import NOT_AN_ARRAY, as_array
 from lissom.tensor.layout import BY_COLUMN, Layout
 from lissom.tensor.storage import Storage
 
@@ -29,8 +30,8 @@ def storage_of(data: Any) -> Storage:
 
 def numbers(data: Any) -> Array:
     try:
-        array = np.asarray(data)
-    except (ValueError, TypeError, RuntimeError) as error:
+        array = as_array(data)
+    except NOT_AN_ARRAY as error:
         raise InputError(f"cannot make an array of this {type(data).__name__}: {error}") from None
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise InputError(f"a Tensor works with bools, integers and floats of up to 64 bits, not {array.dtype}")

@@ -1,0 +1,39 @@
+"""Arrays from other libraries."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from lissom.ir.dtypes import Array
+
+# What `as_array` raises for something that is no array in this machine's memory.
+NOT_AN_ARRAY = (TypeError, ValueError, RuntimeError, BufferError)
+_NUMPYS_OWN = ("__array__", "__array_interface__", "__array_struct__")
+
+
+def as_array(data: Any) -> Array:
+    """As `numpy.asarray`, but also for whatever has DLPack, and for the PyTorch tensors that refuse NumPy."""
+    # Whoever holds a PyTorch tensor has imported PyTorch.
+    if (torch := sys.modules.get("torch")) and isinstance(data, torch.Tensor):
+        return _of_torch(torch, data.detach().resolve_conj().resolve_neg())
+    # DLPack comes last, since it knows fewer dtypes.
+    is_dlpack = hasattr(data, "__dlpack__") and not any(hasattr(data, name) for name in _NUMPYS_OWN)
+    return np.from_dlpack(data) if is_dlpack else np.asarray(data)
+
+
+def is_plain(data: Any) -> bool:
+    """Python's numbers and lists have no dtype of their own."""
+    return isinstance(data, bool | int | float | list | tuple | range) and not isinstance(data, np.generic)
+
+
+def _of_torch(torch: Any, tensor: Any) -> Array:
+    name = str(tensor.dtype).removeprefix("torch.")
+    if not name.startswith(("bfloat", "float8")):
+        return np.asarray(tensor)
+    import ml_dtypes
+
+    bits = tensor.view(torch.int16 if name == "bfloat16" else torch.int8)
+    return np.asarray(bits).view(getattr(ml_dtypes, name))
