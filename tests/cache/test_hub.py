@@ -50,5 +50,5 @@ def test_a_missing_file_or_client_is_named(fetched, monkeypatch):
     with pytest.raises(lissom.ModelError, match=r"cannot fetch hf://me/net/other\.onnx: 404"):
         lissom.load("hf://me/net/other.onnx")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(lissom.UnsupportedError, match=r"lissom\[hub\]"):
+    with pytest.raises(lissom.UnsupportedError, match="pip install huggingface_hub"):
         lissom.load("hf://me/net/onnx/model.onnx")

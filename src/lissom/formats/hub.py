@@ -33,7 +33,7 @@ class Download:
         try:
             from huggingface_hub import hf_hub_download
         except ImportError:
-            raise UnsupportedError("hf:// needs huggingface_hub: pip install 'lissom[hub]'") from None
+            raise UnsupportedError("hf:// needs the hub extra: pip install huggingface_hub") from None
         try:
             return Path(hf_hub_download(self._repo, str(file), revision=revision))
         except Exception as error:  # Those of its HTTP client, which changes between releases, come through too.
