@@ -5,6 +5,8 @@ import typing as _typing
 
 from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
 
+__version__ = "0.1.0"
+
 __all__ = [
     "CpuLayout",
     "Graph",
@@ -59,4 +61,4 @@ else:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "__version__"]

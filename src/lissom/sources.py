@@ -24,10 +24,14 @@ from lissom.passes.layout import change_format, image_interface, transpose_inter
 
 
 def read(
-    source: Any, *, shapes: Mapping[str, Sequence[int | None]] | None = None, values: Mapping[str, Any] | None = None
+    source: Any,
+    *,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    signature: str | None = None,
 ) -> builder.Graph:
-    """The graph of a model, with constants folded. `source`, `shapes` and `values` are as for `load`."""
-    request = Request(checked_shapes(shapes), checked_values(values))
+    """The graph of a model, with constants folded. The arguments are as for `load`."""
+    request = Request(checked_shapes(shapes), checked_values(values), signature=signature)
     try:
         with blaming(source, request):
             graph = _read(source, request)
@@ -37,7 +41,7 @@ def read(
     return wrap(graph)
 
 
-def convert_layout(graph: builder.Graph, layout: CpuLayout | int, keep_interface: bool = False) -> builder.Graph:
+def convert_layout(graph: builder.Graph, layout: CpuLayout | int, *, keep_interface: bool = False) -> builder.Graph:
     """A new graph whose convolutions, pools, resizes and norms work in the other image format.
 
     Inputs and outputs that are images change format too, unless `keep_interface`.

@@ -90,7 +90,7 @@ def test_movement_and_reductions():
             g.reshape(x, -1),
             x.transpose(2, 0, 1),
             g.transpose(x, [0, 2, 1]),
-            g.concatenate([x, x * 2, noise(2, 4, 5)]),
+            g.concat([x, x * 2, noise(2, 4, 5)]),
             x.sum(),
             x.mean((0, -1), keepdims=True),
             g.max(x, axis=1),

@@ -119,6 +119,8 @@ class Graph:
             sliding = Sliding(stride, dilation, padding, mode, value, is_channels_last(data_format))
             return self._handle(windows.depthwise(sliding, *self._layer(x, weights, bias)))
 
+    depthwise = depthwise_conv2d
+
     def max_pool2d(
         self,
         x: Operand,
@@ -149,8 +151,6 @@ class Graph:
         """The stride defaults to the kernel. Padded cells count only if there is a `mode`."""
         return self._pool("mean", x, kernel, stride, padding, dilation, mode, value, data_format)
 
-    depthwise, max_pool, avg_pool, average_pool = depthwise_conv2d, max_pool2d, avg_pool2d, avg_pool2d
-
     def pad(
         self, x: Operand, pads: Pads, mode: Mode = "constant", value: float = 0, *, data_format: str = "NCHW"
     ) -> GraphTensor:
@@ -173,8 +173,6 @@ class Graph:
             if not isinstance(tensors, list | tuple) or not tensors:
                 raise OpError("concat takes a list of one tensor or more")
             return self._handle(build.concat(self._values(*tensors), integer(axis, "an axis")))
-
-    concatenate = concat
 
     def cast(self, x: Operand, dtype: DTypeLike) -> GraphTensor:
         return self._tensor(x).astype(dtype)

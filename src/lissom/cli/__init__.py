@@ -6,6 +6,7 @@ import importlib
 
 import click
 
+from lissom import __version__
 from lissom.cli.peers import PeerError
 from lissom.errors import LissomError
 from lissom.graph.printer import printable
@@ -32,5 +33,6 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands)
+@click.version_option(__version__, message="lissom %(version)s")
 def main() -> None:
     """Compile ONNX and TFLite models for this processor, and run them."""

@@ -183,7 +183,7 @@ class Padding2D:
 
     @classmethod
     def same(
-        cls, size: IntOrPair, kernel: IntOrPair, stride: IntOrPair = 1, dilation: IntOrPair = 1, lower: bool = False
+        cls, size: IntOrPair, kernel: IntOrPair, stride: IntOrPair = 1, dilation: IntOrPair = 1, *, lower: bool = False
     ) -> Padding2D:
         """Padding that gives ceil(size / stride) outputs. An odd cell goes last, or first if `lower`."""
         rows, columns = same_widths(*_geometry(size, kernel, stride, dilation), lower)

@@ -115,6 +115,7 @@ def test_any_signature_loads_under_its_own_names():
     names = [schema.TensorMapT("audio", 0)], [schema.TensorMapT("score", 1)]
     model.tree.signatureDefs = [schema.SignatureDefT([], [], "save", 0), schema.SignatureDefT(*names, "infer", index)]
     assert lissom.load(model.data, signature="infer").run({"audio": [1, -2]})["score"].tolist() == [-1, 2]
+    assert lissom.load(lissom.read(model.data, signature="infer")).run({"audio": [1, -2]})["score"].tolist() == [-1, 2]
     with pytest.raises(InputError, match="it has 'save', 'infer'"):
         lissom.load(model.data, signature="train")
 
