@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
@@ -21,7 +21,7 @@ def plan_arena(launches: Sequence[Launch], nominal: Callable[[Dim], int]) -> tup
 
     Buffers that are never alive together share a slot as large as the largest of them, which holds for any sizes.
     """
-    last_use = {buffer: step for step, launch in enumerate(launches) for buffer in _temporaries(launch)}
+    last_use = _last_uses(launches)
     slot_of: dict[Buffer, int] = {}
     sizes: list[dict[Dim, None]] = []
     likely: list[int] = []
@@ -51,6 +51,18 @@ def plan_arena(launches: Sequence[Launch], nominal: Callable[[Dim], int]) -> tup
     return {buffer: middles[slot] - _half(buffer.nbytes) for buffer, slot in slot_of.items()}, end
 
 
+def live_bytes(launches: Sequence[Launch], threads: int) -> Iterator[Dim]:
+    """For each launch, its threads' scratch and the temporaries that are alive while it runs."""
+    last_use, seen = _last_uses(launches), set[Buffer]()
+    alive: Dim = 0
+    for step, launch in enumerate(launches):
+        buffers = _temporaries(launch)
+        alive += sum(buffer.nbytes for buffer in buffers if buffer not in seen)
+        seen.update(buffers)
+        yield alive + threads * launch.scratch_bytes
+        alive -= sum(buffer.nbytes for buffer in buffers if last_use[buffer] == step)
+
+
 class Weights:
     """The constants that kernels read, in the order of first use, so that prefetching runs on from one to the next."""
 
@@ -74,6 +86,10 @@ class Weights:
             block[offset : offset + data.nbytes].view(data.dtype).reshape(data.shape)[...] = data
         memory.trim()
         return block
+
+
+def _last_uses(launches: Sequence[Launch]) -> dict[Buffer, int]:
+    return {buffer: step for step, launch in enumerate(launches) for buffer in _temporaries(launch)}
 
 
 def _temporaries(launch: Launch) -> Iterable[Buffer]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from lissom.codegen.module import Module
 from lissom.compiler import lower
-from lissom.compiler.arena import Weights, plan_arena
+from lissom.compiler.arena import Weights, live_bytes, plan_arena
 from lissom.compiler.batching import batched_inputs
 from lissom.compiler.pipeline import Options, pipeline
 from lissom.compiler.prepare import FrameLayout
@@ -152,8 +152,8 @@ class _Assembler:
         self.arena_bytes.append(arena_bytes + threads * scratch_bytes)
         layout.compute(Slot.FLOPS, sum(launch.flops for launch in site.launches) if self.batched else 0)
         slots = {view.buffer: layout.new_slot() for view in (*operands.values(), *results.values())}
-        for launch in site.launches:
-            self._add_launch(launch, layout, slots, offsets)
+        for launch, live in zip(site.launches, live_bytes(site.launches, threads), strict=True):
+            self._add_launch(launch, live, layout, slots, offsets)
         described = []
         for x, view in results.items():
             layout.slot_of(view.buffer.nbytes)
@@ -172,7 +172,7 @@ class _Assembler:
         self.stages.append(stage)
 
     def _add_launch(
-        self, launch: Launch, layout: FrameLayout, slots: dict[Buffer, int], offsets: dict[Buffer, Dim]
+        self, launch: Launch, live: Dim, layout: FrameLayout, slots: dict[Buffer, int], offsets: dict[Buffer, Dim]
     ) -> None:
         words: list[int] = []
         for argument in launch.arguments:
@@ -186,6 +186,7 @@ class _Assembler:
                 base, start = Slot.WEIGHTS, self.weights.offset(buffer)
             words += (base, *layout.split(start + argument.offset))
         step = Step(launch.kernel, launch.detail, launch.nodes, True, launch.flops, launch.nbytes, launch.complaint)
+        step = replace(step, weights=launch.weights, zeros=launch.zeros, live_bytes=live)
         self._add_step(step, launch.symbol, words, layout.split(launch.tasks))
 
     def _add_step(self, step: Step, kernel: str, arguments: Sequence[int], tasks: tuple[int, int]) -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from lissom import ops
 from lissom.codegen import Target
 from lissom.compiler.choose import choose, convolution, is_inline, is_movable, slides
 from lissom.compiler.relays import head_of, relays
+from lissom.compiler.zeros import count_weights
 from lissom.graph import Node, Value
 from lissom.ir.dims import Dim
 from lissom.ir.types import inverse
@@ -33,7 +35,7 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
     homes, views, runs = _homes(nodes, results), dict(operands), relays(site, nodes)
     postponed = {node for run in runs.values() for node in run[:-1]}
     for node in (node for node in nodes if node not in postponed):
-        run = runs.get(node, [node])
+        run, first_launch = runs.get(node, [node]), len(site.launches)
         site.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
         constants = (x for each in run for x in each.inputs if x not in views)
         views |= {x: View.of(x.constant) for x in constants if x.constant is not None}
@@ -45,6 +47,7 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
             outputs = _lower_node(site, node.op, inputs, outputs)
         else:
             _lower_empty(site, node.op, inputs)
+        _credit_weights(site, run, range(first_launch, len(site.launches)))
         for value, view in zip(node.outputs, outputs, strict=True):
             views[value] = view
             if value in results and view != results[value]:
@@ -54,6 +57,14 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
             if not x.uses and x.constant is not None:
                 x.constant = None
                 del views[x]
+
+
+def _credit_weights(site: Site, nodes: Sequence[Node], launches: range) -> None:
+    """Of the launches that these nodes became, the one with the most arithmetic is taken to multiply."""
+    weights, zeros = map(sum, zip(*map(count_weights, nodes), strict=True))
+    if weights and launches:
+        busiest = max(launches, key=lambda number: site.nominal(site.launches[number].flops))
+        site.launches[busiest] = replace(site.launches[busiest], weights=weights, zeros=zeros)
 
 
 def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View]) -> list[View]:

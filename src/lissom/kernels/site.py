@@ -36,6 +36,8 @@ class Launch:
     flops: Dim
     nbytes: Dim
     complaint: str
+    weights: int = 0
+    zeros: int = 0
 
 
 @dataclass

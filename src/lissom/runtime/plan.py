@@ -50,6 +50,11 @@ class Step:
     flops: Dim = 0
     nbytes: Dim = 0
     complaint: str = ""
+    # How many weights it multiplies by, and how many of those are zero.
+    weights: int = 0
+    zeros: int = 0
+    # The part of the arena that is in use meanwhile.
+    live_bytes: Dim = 0
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -40,6 +40,16 @@ LARGE_ARENA_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """As in `Step`, with the size of the whole arena."""
+
+    weights: int
+    zeros: int
+    live_bytes: int
+    arena_bytes: int
+
+
+@dataclass(frozen=True)
 class StepProfile:
     kernel: str
     detail: str
@@ -50,6 +60,8 @@ class StepProfile:
     flops: int
     # Of the tensors and weights that a native step reads or writes, each counted once.
     nbytes: int
+    # For `lissom bench`; not public.
+    _footprint: Footprint = field(repr=False)
 
 
 class _Frame:
@@ -225,7 +237,7 @@ class Program:
                 return int(failed)
             moments.append(time.perf_counter())
         for step, start, end in zip(steps, moments, moments[1:], strict=False):
-            profile.append(self._step_profile(step, end - start, sizes))
+            profile.append(self._step_profile(step, end - start, sizes, frame.arena_bytes))
         return 0
 
     def _host_step(self, stage: HostStage) -> Callable[..., tuple[Array, ...]]:
@@ -248,7 +260,10 @@ class Program:
         if profile is not None:
             profile.append(self._step_profile(stage.step, time.perf_counter() - start, sizes))
 
-    def _step_profile(self, number: int, seconds: float, sizes: dict[str, int]) -> StepProfile:
+    def _step_profile(self, number: int, seconds: float, sizes: dict[str, int], arena_bytes: int = 0) -> StepProfile:
         step = self.steps[number]
-        flops, nbytes = (dims.static(dims.substitute(dim, sizes)) for dim in (step.flops, step.nbytes))
-        return StepProfile(step.kernel, step.detail, step.nodes, step.native, seconds, flops, nbytes)
+        flops, nbytes, live = (
+            dims.static(dims.substitute(x, sizes)) for x in (step.flops, step.nbytes, step.live_bytes)
+        )
+        footprint = Footprint(step.weights, step.zeros, live, arena_bytes)
+        return StepProfile(step.kernel, step.detail, step.nodes, step.native, seconds, flops, nbytes, footprint)

@@ -1,0 +1,29 @@
+"""Counting the weights that a layer multiplies by, and the zeros among them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lissom import ops
+from lissom.compiler.relays import head_of
+from lissom.graph import Node
+from lissom.ops.integer import DequantizingMatMul
+
+
+def count_weights(node: Node) -> tuple[int, int]:
+    """How many there are, and how many of them are zero. Biases, scales and tables do not count."""
+    op, constants = head_of(node), [x.constant for x in node.inputs]
+    match op:
+        case DequantizingMatMul() if (stored := constants[1]) is not None and (zero := constants[3]) is not None:
+            blocks = (stored[start : start + op.block] for start in range(0, len(stored), op.block))
+            return stored.size, sum(int(np.count_nonzero(a == b)) for a, b in zip(blocks, zero, strict=False))
+        case ops.SparseMatMul() if (values := constants[3]) is not None:
+            return op.depth * op.columns, op.depth * op.columns - int(np.count_nonzero(values))
+        case ops.MatMul():
+            factors = constants[:2]
+        case ops.Conv() | ops.ConvTranspose() | ops.Recurrent():
+            factors = constants[1:2]
+        case _:
+            factors = []
+    arrays = [array for array in factors if array is not None]
+    return sum(array.size for array in arrays), sum(int(np.count_nonzero(array == 0)) for array in arrays)
