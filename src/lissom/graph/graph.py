@@ -178,13 +178,19 @@ class Graph:
         for value in (*self.inputs.values(), *self.outputs.values()):
             value.graph = self
 
+    def adapt_input(self, name: str, kind: Callable[[TensorType], TensorType], back: Callable[[Value], Value]) -> None:
+        """Have callers feed an input of another `kind`, from which `back` makes the old one."""
+        old, later = self.inputs[name], self.nodes
+        self.signature[name] = kind(self.signature[name])
+        self.inputs[name], self.nodes, old.name = Value(self, kind(old.type), name=name), [], ""
+        self._replace(old, back(self.inputs[name]))
+        self.nodes += later
+
     def transpose_input(self, name: str, perm: Perm) -> None:
         """Have callers feed an input transposed by `perm`."""
-        old, declared = self.inputs[name], self.signature[name]
-        self.signature[name] = declared.with_shape(permute(declared.shape, perm))
-        self.inputs[name] = Value(self, old.type.with_shape(permute(old.shape, perm)), name=name)
-        self._replace(old, self.inputs[name].transpose(inverse(perm)))
-        self.nodes.insert(0, self.nodes.pop())
+        self.adapt_input(
+            name, lambda old: old.with_shape(permute(old.shape, perm)), lambda x: x.transpose(inverse(perm))
+        )
 
     def fix_input(self, name: str, array: Array) -> None:
         """Turn an input into a constant."""
