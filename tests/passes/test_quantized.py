@@ -135,3 +135,10 @@ def test_dead_channels_are_removed_and_change_nothing():
     x = image(I8)
     assert "[63, 8] x [8, 8]" in Compiled(network, x).plan.steps[-1].detail
     assert distance(network, x)[0].max() <= 1
+
+
+@pytest.mark.parametrize("zero", [0, 7])
+def test_a_zero_that_is_never_stored_has_no_sign(zero):
+    x = np.linspace(-0.02, 0.02, 40, dtype=F32)
+    (result,) = Compiled(lambda x: real(stored(x, I8, 0.05, zero), 0.05, zero), x).run(x)
+    assert result.tobytes() == bytes(result.nbytes)

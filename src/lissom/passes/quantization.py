@@ -66,7 +66,11 @@ class _Expansion:
             return (x.cast(whole) - zero.cast(whole)).cast(scale.dtype) * scale
         source, taken = self.unstored.get(x, (x, 0))
         zero = zero.cast(F32) - taken
-        real = (source.cast(F32) - zero) * scale
+        if source is not x and zero.scalar == 0:
+            # Rounding in floats can give -0, which no integer stands for. Adding 0 makes it 0.
+            real = pointwise("multiply_add", source, scale, 0)
+        else:
+            real = (source.cast(F32) - zero) * scale
         self.requantizer.note(real, Linear.of(source, 1 << 8 * x.dtype.itemsize, zero, scale))
         return real
 
