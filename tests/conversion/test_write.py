@@ -1,6 +1,7 @@
 """`lissom.write`: what is stored, and what is left when it fails."""
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,25 @@ def test_a_failure_at_the_last_step_brings_the_old_weights_back(monkeypatch):
     with pytest.raises(lissom.InputError, match=r"cannot write model\.onnx: Permission denied"):
         lissom.write(layer(noise(200, 101)), "model.onnx")
     assert folder() == before
+
+
+def test_the_weights_of_a_renamed_model_are_not_overwritten(monkeypatch):
+    monkeypatch.setattr(weights, "MOST_MESSAGE_BYTES", 50_000)
+    lissom.write(layer(matrix := noise(200, 100)), "model.onnx")
+    Path("model.onnx").rename("old.onnx")
+    with pytest.raises(lissom.InputError, match=r"model\.onnx\.data is in the way"):
+        lissom.write(layer(noise(200, 101)), "model.onnx")
+    assert_computes("old.onnx", matrix)
+
+
+@BOTH
+def test_open_sizes_that_broadcast_draw_a_warning(name):
+    graph = lissom.Graph()
+    graph.output("y", graph.input("a", ["n", 2]) + graph.input("b", ["m", 2]))
+    with pytest.warns(UserWarning, match="written as equal; fix any that is 1 with shapes="):
+        lissom.write(graph, name)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        lissom.write(lissom.read(graph, shapes={"a": [3, 2], "b": [3, 2]}), name)
 
 
 def test_a_link_and_its_files_mode_stay():

@@ -13,6 +13,7 @@ from lissom.cli import options, terminal
 from lissom.cli.inputs import read_arrays
 from lissom.cli.selfcheck import self_check
 from lissom.cli.terminal import Report, number
+from lissom.conversion.caveats import caveats
 from lissom.conversion.files import staged
 from lissom.conversion.interface import IO_TYPES
 from lissom.conversion.plan import plan
@@ -20,8 +21,6 @@ from lissom.conversion.writing import save, storage_for
 from lissom.formats import hub
 from lissom.formats.census import count_operators
 from lissom.formats.request import Request
-from lissom.graph.printer import as_declared
-from lissom.ir.guards import Relation
 
 
 @click.command()
@@ -66,12 +65,8 @@ def convert(
             raise lissom.LissomError(f"the two models disagree on {', '.join(wrong)}, so nothing was written")
         written = sorted(draft.parent.iterdir())
         size = sum(file.stat().st_size for file in written)
-    for guard in conversion.original.checks.guards:
-        if guard.relation is Relation.ASSUMED:
-            condition = as_declared(f"{guard.left} >= {guard.right}", conversion.original.symbols)
-            terminal.notice(f"{guard.origin} is written for sizes with {condition}; fix any others with --shape.")
-    if any(guard.relation is Relation.BROADCASTS for guard in conversion.original.checks.guards):
-        terminal.notice("Open sizes that meet in one operator are written as equal; fix any that is 1 with --shape.")
+    for caveat in caveats(conversion.original, "--shape"):
+        terminal.notice(f"Warning: {caveat}")
     terminal.notice(f"Wrote {' and '.join(str(target.with_name(file.name)) for file in written)}: {size:,} bytes")
 
 

@@ -16,7 +16,7 @@ from lissom.cli import peers, terminal
 from lissom.cli.agreement import TOLERANCE, deviation
 from lissom.cli.containers import flatten
 from lissom.cli.inputs import constant_feeds, feeds_for
-from lissom.conversion.interface import grid_before
+from lissom.conversion.grids import grid_before
 from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
 from lissom.conversion.plan import Plan
 from lissom.feeds import check_feeds

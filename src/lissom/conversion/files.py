@@ -13,7 +13,7 @@ from lissom.errors import InputError
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
+def staged(target: Path, is_rehearsal: bool = False) -> Iterator[Path]:
     """A path to write the model to. If the block succeeds, it and the files beside it move to the target's folder."""
     try:
         # A link stays a link.
@@ -24,14 +24,19 @@ def staged(target: Path) -> Iterator[Path]:
             draft = Path(scratch, "new", target.name)
             draft.parent.mkdir()
             yield draft
-            _publish(draft, final, Path(scratch))
+            companions = [path for path in draft.parent.iterdir() if path != draft]
+            for place in (final.with_name(path.name) for path in companions):
+                # A model that was renamed still finds its weights under the old name.
+                if place.exists() and not final.exists():
+                    raise InputError(f"cannot write {target}: {place} is in the way, and may be another model's")
+            if not is_rehearsal:
+                _publish(draft, companions, final, Path(scratch))
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror or error}") from None
 
 
-def _publish(draft: Path, final: Path, attic: Path) -> None:
+def _publish(draft: Path, companions: list[Path], final: Path, attic: Path) -> None:
     """The model goes last, so that it never lacks its weights. If that fails, the old weights return."""
-    companions = [path for path in draft.parent.iterdir() if path != draft]
     for path in (*companions, draft):
         with path.open("rb+") as file:
             os.fsync(file.fileno())

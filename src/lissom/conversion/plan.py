@@ -57,7 +57,7 @@ class Plan:
 def plan(source: Path, request: Request, layout: CpuLayout, io: str | None) -> Plan:
     inputs, outputs = Side(), Side()
     if layout is CpuLayout.NO_CONVERSION_ON_CPU:
-        original = _read(source, request)
+        original = read_portable(source, request)
     else:
         original = _read_for_layout(source, request, layout is CpuLayout.NCHW_TO_NHWC)
         inputs.perms, outputs.perms = image_interface(original, layout is CpuLayout.NCHW_TO_NHWC)
@@ -68,7 +68,8 @@ def plan(source: Path, request: Request, layout: CpuLayout, io: str | None) -> P
     return Plan(original, converted, inputs, outputs)
 
 
-def _read(source: Path, request: Request) -> Graph:
+def read_portable(source: str | Path, request: Request) -> Graph:
+    """As `lissom.read`, but complaining in the words of the command line."""
     try:
         with blaming(source, request):
             graph = formats.read(source, request)
@@ -86,8 +87,8 @@ def _read_for_layout(source: Path, request: Request, last: bool) -> Graph:
         old = {name: permute(request.shapes[name], inverse(flip(len(request.shapes[name])))) for name in images}
         found: set[str] = set()
         with contextlib.suppress(InputError, ModelError):
-            graph = _read(source, replace(request, shapes={**request.shapes, **old}))
+            graph = read_portable(source, replace(request, shapes={**request.shapes, **old}))
             if (found := images & image_interface(graph, last)[0].keys()) == images:
                 return graph
         images = found
-    return _read(source, request)
+    return read_portable(source, request)

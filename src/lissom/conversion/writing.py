@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import warnings
 from pathlib import Path
 from typing import Literal
 
 from lissom import builder, formats, passes
 from lissom.builder.graph import unwrap
+from lissom.conversion.caveats import caveats
 from lissom.conversion.files import staged
 from lissom.conversion.interface import IO_TYPES, retype_interface
 from lissom.errors import InputError
@@ -39,10 +41,13 @@ def write(
     _check_choice("io", io, None, *IO_TYPES)
     own = narrowed(unwrap(graph), Request())
     passes.simplify(own)
+    remarks = list(caveats(own, "shapes= in lissom.read"))
     if io:
         retype_interface(own, io)
     with staged(Path(path)) as draft:
         save(own, draft, storage)
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=2)
 
 
 def storage_for(path: Path, opset: int | None, weights: str | None, store: str) -> Storage:
