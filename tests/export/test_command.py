@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from export.programs import classifier, compile_model, save
@@ -77,7 +78,8 @@ def test_only_a_library_needs_a_toolchain(compiler, complaint, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("stem", "prefix"), [("my-net v2", "my_net_v2"), ("50", "model_50"), ("é", "model"), ("library", "library")]
+    ("stem", "prefix"),
+    [("my-net v2", "my_net_v2"), ("50", "model_50"), ("é", "model"), ("res", "model_res"), ("library", "library")],
 )
 def test_the_name_follows_the_output(stem, prefix):
     compile_model(negation(), output=f"{stem}.o")
@@ -98,3 +100,22 @@ def test_the_name_follows_the_output(stem, prefix):
 def test_other_systems_get_their_own_format(triple, magic):
     compile_model(classifier(), "--target", triple)
     assert Path("net.o").read_bytes().startswith(magic)
+
+
+def test_only_a_header_of_ours_is_replaced():
+    compile_model(negation())
+    compile_model(negation())
+    Path("net.h").write_text("int mine;")
+    assert "Lissom did not make" in refusal(negation())
+    assert Path("net.h").read_text() == "int mine;"
+
+
+@pytest.mark.parametrize(("second", "is_shared"), [(0.5, True), (0.25, False)])
+def test_a_scale_is_defined_only_if_all_of_the_tensor_has_it(second, is_shared):
+    text = """(int8[2] x) => (int8[] y) {
+        both = Concat<axis = 0>(c, x) a = DequantizeLinear(both, s, z) b = Neg(a)
+        p = QuantizeLinear(a, s, z) q = QuantizeLinear(b, t, z) y = Concat<axis = 0>(p, q)
+    }"""
+    compile_model(save(text, c=np.int8([1]), s=np.float32(0.5), t=np.float32(second), z=np.int8(0)))
+    assert "NET_INPUT_0_SCALE 5.00000000e-01f" in Path("net.h").read_text()
+    assert ("NET_OUTPUT_0_SCALE" in Path("net.h").read_text()) == is_shared

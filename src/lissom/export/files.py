@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -14,7 +15,11 @@ from lissom.export.library import Export
 
 OBJECTS, LIBRARIES = (".o", ".obj"), (".so", ".dylib")
 # With these, a name such as pthread_create or sem_init would stand in for the C library's.
-TAKEN_PREFIXES = ("aio", "cnd", "mtx", "pthread", "sem", "thrd", "timer", "tss")
+TAKEN_PREFIXES = re.compile(
+    r"aio|argp|argz|clnt|cnd|epoll|fanotify|gai|inotify|memfd|mtx|pthread(_\w+)?|res|sem|svc|thrd|timer|timerfd|tss"
+)
+# How every header that we write begins.
+HEADER_START = b"/* A model compiled by Lissom "
 
 
 def check_destination(path: Path) -> None:
@@ -25,6 +30,10 @@ def check_destination(path: Path) -> None:
     for file in (path, path.with_suffix(".h")):
         if file.is_dir():
             raise InputError(f"cannot write {file}: it is a folder")
+    # The user never named this file, and beside main.c there may well be a main.h of their own.
+    with contextlib.suppress(OSError):
+        if (header := path.with_suffix(".h")).is_file() and not HEADER_START.startswith(_start_of(header)):
+            raise InputError(f"cannot write {header}: Lissom did not make the one that is there; choose another name")
 
 
 def prefix_for(path: Path, name: str | None) -> str:
@@ -56,8 +65,13 @@ def write(exported: Export, path: Path) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _start_of(header: Path) -> bytes:
+    with header.open("rb") as file:
+        return file.read(len(HEADER_START))
+
+
 def _is_prefix(name: str) -> bool:
-    return bool(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name)) and name not in TAKEN_PREFIXES
+    return bool(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name)) and not TAKEN_PREFIXES.fullmatch(name)
 
 
 def _linked(object_file: Path, library: Path) -> Path:

@@ -138,7 +138,7 @@ static inline int net_fail_(net_context *context, int status, const char *error)
 }
 
 /* Calls net_prepare, and binds an arena from malloc. Call it again after a change of shapes. It keeps its arena if
- * that is large enough. */
+ * that is large enough. Only net_destroy frees the arena, so this is for contexts from net_create. */
 static inline int net_allocate(net_context *context) {
     const size_t huge_page = (size_t)2 << 20;
     int status = net_prepare(context);

@@ -50,7 +50,7 @@ def _constants(context: Context, macro: str, scales: Scales, symbols: Mapping[st
             yield define(f"{stem}_BYTES", port.type.nbytes)
         if scale := scales.get((port.role, port.name)):
             yield define(f"{stem}_SCALE", f"{np.float32(scale.scale):.8e}f")
-            yield define(f"{stem}_ZERO_POINT", f"({scale.zero_point})")
+            yield define(f"{stem}_ZERO_POINT", f"({scale.zero})")
 
 
 def _escaped(text: str) -> str:

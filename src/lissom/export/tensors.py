@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lissom import ops
+from lissom.conversion.grids import Encoding, grid_after, grid_before
 from lissom.errors import UnsupportedError
 from lissom.formats.request import Request
-from lissom.graph import Graph, Node, Value
+from lissom.graph import Graph
 from lissom.graph.structure import Unpinned
 from lissom.ir.types import TensorType
 from lissom.passes.layout import CpuLayout
@@ -22,20 +22,9 @@ DTYPES = {
     "float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9, "float16": 10,
     "float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16,
 }  # fmt: skip
-# These pass on the stored numbers of their first operand, and so what the numbers stand for.
-_KEEPING_SCALE = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat, ops.Gather, ops.Pad, ops.Pool)
-
-
-@dataclass(frozen=True)
-class Scale:
-    """real = (stored - zero_point) * scale"""
-
-    scale: float
-    zero_point: int
-
 
 # By role, which is "input" or "output", and name.
-Scales = Mapping[tuple[str, str], Scale]
+Scales = Mapping[tuple[str, str], Encoding]
 
 
 @dataclass(frozen=True)
@@ -86,36 +75,10 @@ def refuse_host_steps(plan: Plan) -> None:
 
 
 def _scales(graph: Graph) -> Scales:
-    ends = {("input", name): _dequantizers(x) for name, x in graph.inputs.items()}
-    ends |= {("output", name): _quantizers(x) for name, x in graph.outputs.items()}
-    scales = {}
-    for key, nodes in ends.items():
-        found = set(map(_scale_of, nodes))
-        if len(found) == 1 and (scale := found.pop()):
-            scales[key] = scale
-    return scales
-
-
-def _dequantizers(x: Value) -> Iterator[Node]:
-    for user in x.uses:
-        if user and user.inputs[0] is x:
-            if isinstance(user.op, ops.Dequantize):
-                yield user
-            elif isinstance(user.op, _KEEPING_SCALE):
-                yield from _dequantizers(user.outputs[0])
-
-
-def _quantizers(x: Value) -> Iterator[Node]:
-    while isinstance(x.op, _KEEPING_SCALE):
-        x = x.operands[0]
-    if x.producer and isinstance(x.op, ops.Quantize):
-        yield x.producer
-
-
-def _scale_of(node: Node) -> Scale | None:
-    """Of a Quantize or Dequantize that has one constant scale for the whole tensor."""
-    scale, zero = (x.scalar for x in node.inputs[1:])
-    is_real = node.inputs[1].dtype.kind not in "iu"
-    if scale is None or zero is None or not is_real or not 0 < scale < float("inf"):
-        return None
-    return Scale(float(scale), int(zero))
+    sides = ("input", graph.inputs, grid_after), ("output", graph.outputs, grid_before)
+    return {
+        (role, name): grid
+        for role, tensors, grid_of in sides
+        for name, x in tensors.items()
+        if x.dtype.kind in "iu" and (grid := grid_of(x))
+    }
