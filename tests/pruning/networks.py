@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 
 import lissom
+from formats.tflite import builder as tflite
+from formats.tflite.test_control import handle, initialiser
 from lissom.builder.graph import unwrap
 from lissom.pruning.layers import find_layers
 
@@ -50,6 +52,15 @@ def feed_forward(dtype="float32"):
         }}""",
         **{name: array.astype(dtype) for name, array in arrays.items()},
     )
+
+
+def stateful():
+    """A TFLite file whose only layer reads nothing but the last call's input."""
+    start = initialiser(last=tflite.constant(np.zeros((TOKENS, WIDTH), "float32")))
+    x, last = tflite.fed(TOKENS, WIDTH, name="x"), tflite.op("READ_VARIABLE", handle("last"), out="float32")
+    y = tflite.op("FULLY_CONNECTED", last, tflite.constant(weights(WIDTH, WIDTH)), out=tflite.Tensor(name="y"))
+    keep = tflite.op("ASSIGN_VARIABLE", handle("last"), x, out=[])
+    return tflite.Model(y, effects=[start, keep]).data
 
 
 def tokens(count, seed=0):

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from click.testing import CliRunner
 
 import lissom
@@ -11,7 +12,7 @@ from lissom.cli import main, prune
 from lissom.cli.agreement import TOLERANCE, worst_deviation
 from lissom.cli.peers import reference_for
 from lissom.pruning.job import Job
-from pruning.networks import error, feed_forward, tokens, zeros
+from pruning.networks import error, feed_forward, stateful, tokens, zeros
 
 CALIBRATED = "--sparsity 0.7 --calibration samples.npz"
 
@@ -83,3 +84,48 @@ def test_refuses_before_any_work(line, status, complaint, monkeypatch):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert complaint in command(line, status).stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_a_link_to_the_input_is_refused(link):
+    link(Path("out.onnx"), "in.onnx")
+    assert "never overwritten" in command(f"in.onnx out.onnx {CALIBRATED}", 1).stderr
+
+
+def test_the_inputs_external_weights_are_spared():
+    onnx.save(feed_forward(), "in.onnx", save_as_external_data=True, location="out.onnx.data")
+    assert "out.onnx.data is an input" in command(f"in.onnx out.onnx {CALIBRATED}", 1).stderr
+
+
+def test_an_interruption_at_the_very_end_leaves_the_old_file(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(prune, "take_turn", interrupt)
+    Path("out.onnx").write_bytes(b"old")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    command("in.onnx out.onnx --sparsity 0.7", 1)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_slower_result_draws_a_warning(monkeypatch):
+    times = iter([[1], [3]])
+    monkeypatch.setattr(prune, "take_turn", lambda *_: next(times))
+    assert "takes 3.0 times as long" in command("in.onnx out.onnx --sparsity 0.7").stderr
+
+
+@pytest.mark.parametrize("goal", ["--sparsity 0.7", "--max-error 0.1"])
+def test_a_stateful_model_meets_the_samples_as_successive_calls(goal):
+    def outputs(path):
+        run = Interpreter(path)
+        run.allocate_tensors()
+        for x in tokens(16)["x"]:
+            run.set_tensor(run.get_input_details()[0]["index"], x)
+            run.invoke()
+            yield run.get_tensor(run.get_output_details()[0]["index"])
+
+    Path("in.tflite").write_bytes(stateful())
+    report = json.loads(command(f"in.tflite out.tflite {goal} --calibration samples.npz --json").stdout)
+    dense, pruned = (np.stack(list(outputs(path)))[[0, 9]] for path in ("in.tflite", "out.tflite"))
+    assert report["errors"] == {"y": pytest.approx(np.linalg.norm(pruned - dense) / np.linalg.norm(dense), rel=1e-3)}
+    assert 0 < report["errors"]["y"] <= 0.1

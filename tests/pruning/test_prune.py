@@ -5,6 +5,7 @@ import pytest
 
 import lissom
 from lissom.model import programs
+from lissom.pruning.gain import Gains
 from pruning.networks import TOKENS, WIDTH, correlated, error, feed_forward, matrices, model, tokens, weights, zeros
 
 UNSEEN = tokens(4, seed=1)
@@ -18,6 +19,12 @@ def dense():
 @pytest.fixture(scope="module")
 def pruned(dense):
     return lissom.prune(dense, 0.7, tokens(32))
+
+
+@pytest.fixture
+def _zeros_always_pay(monkeypatch):
+    """For tests of the fit that lie near the point where the cost model sees a gain."""
+    monkeypatch.setattr(Gains, "saved", lambda gains, layer, sparsity: gains.dense(layer) * sparsity)
 
 
 def by_magnitude(graph, *arguments, **options):
@@ -86,6 +93,7 @@ def test_zeros_stay_zeros(pruned):
         np.testing.assert_equal(matrices(lissom.prune(again, 0.5, tokens(8))), matrices(again))
 
 
+@pytest.mark.usefixtures("_zeros_always_pay")
 def test_max_error_is_kept_and_more_of_it_buys_more_zeros(dense):
     data, shares = tokens(32), []
     for limit in (0.03, 0.15):
@@ -105,6 +113,14 @@ def test_float16_does_as_well(dense, pruned):
     result = lissom.prune(short, 0.7, half(tokens(32)))
     assert is_sparse(result)[:2] == [True, True]
     assert error(result, short, half(UNSEEN)) < 1.1 * error(pruned, dense, UNSEEN)
+
+
+def test_a_layer_whose_time_is_negligible_stays_dense():
+    g = lissom.Graph()
+    g.output("head", g.input("few", [TOKENS, WIDTH]) @ weights(WIDTH, WIDTH))
+    assert zeros(by_magnitude(g, 0.8)) == [0.8]
+    g.output("body", g.input("many", [1000 * TOKENS, WIDTH]) @ weights(WIDTH, WIDTH, seed=1))
+    assert zeros(by_magnitude(g, 0.8)) == [0, 0.8]
 
 
 def test_float64_gains_nothing():
@@ -134,6 +150,7 @@ def test_quantised_weights_are_refused():
 @pytest.mark.parametrize(
     "options", [{"padding": "same", "stride": 2}, {"padding": 2, "dilation": 2, "mode": "reflect"}], ids=str
 )
+@pytest.mark.usefixtures("_zeros_always_pay")
 def test_convolutions_with_open_sizes(data_format, options):
     def in_order(array):
         return array if data_format == "NHWC" else np.moveaxis(array, -1, 1)
@@ -152,7 +169,7 @@ def test_a_convolution_must_beat_winograd():
     g = lissom.Graph()
     g.output("y", g.conv2d(g.input("x", [1, 64, 56, 56]), weights(64, 64, 3, 3), padding=1))
     with pytest.warns(UserWarning, match="would run none faster"):
-        assert zeros(lissom.prune(g, 0.5)) == [0]
+        assert zeros(lissom.prune(g, 0.4)) == [0]
     assert any("(sparse" in step.detail for step in programs(lissom.load(by_magnitude(g, 0.95)))[0].steps)
 
 

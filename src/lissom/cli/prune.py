@@ -2,42 +2,45 @@
 
 from __future__ import annotations
 
+import os
 import re
 import statistics
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 import click
 import rich.progress
 from rich.console import Console
 
 import lissom
-from lissom.builder.graph import unwrap, wrap
+from lissom.builder.graph import wrap
 from lissom.cli import options, terminal
 from lissom.cli.inputs import feeds_for
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn
-from lissom.conversion import write
+from lissom.conversion.caveats import caveats
+from lissom.conversion.files import staged
+from lissom.conversion.plan import read_portable
+from lissom.conversion.writing import save, storage_for
 from lissom.errors import InputError
-from lissom.ir.dtypes import Array
+from lissom.formats.request import Request
+from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.model import Model
 from lissom.pruning.error import output_errors
 from lissom.pruning.job import Job
-from lissom.pruning.samples import Feeds
+from lissom.pruning.samples import Feeds, Samples
 from lissom.pruning.sweep import Progress
 from lissom.runtime.cores import thread_count
-
-Store: TypeAlias = Literal["dense", "sparse"]
 
 ROUNDS = 4
 TURN_SECONDS = 0.25
 # An output that is off by this much is seldom of any use.
 LARGE_ERROR = 0.5
+# A speed below this is more than the noise of timing.
+SLOWER = 0.85
 
 
 def _block(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -67,7 +70,7 @@ def prune(
     calibration: str | None,
     block: tuple[int, ...] | None,
     skip: tuple[str, ...],
-    store: Store,
+    store: str,
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
     threads: int | None,
@@ -78,34 +81,28 @@ def prune(
         raise click.UsageError("give either --sparsity or --max-error")
     if max_error is not None and calibration is None:
         raise click.UsageError("--max-error needs --calibration")
-    for given in filter(None, (source, calibration)):
-        if target.exists() and Path(given).exists() and target.samefile(given):
-            raise InputError(f"{target} is an input, which is never overwritten; choose another name")
-    graph = lissom.read(source, shapes=shapes, values=values)
-    job = Job(unwrap(graph).copy(), sparsity, calibration, block, skip, max_error)
-    _rehearse(graph, target, store)
+    _spare_inputs(source, calibration, target)
+    storage = storage_for(target, None, None, store)
+    graph = read_portable(source, Request(shapes, values))
+    job = Job(graph.copy(), sparsity, calibration, block, skip, max_error)
+    # Find out before the long work whether its result can be written.
+    with staged(target, is_rehearsal=True) as draft:
+        save(graph.copy(), draft, storage)
     with _progress() as progress:
         outcome = job.run(progress)
-    write(wrap(outcome.graph), target, store=store)
 
-    # What is measured is the file, as its users will load it.
-    before, after = lissom.load(graph, threads=threads), lissom.load(target, threads=threads)
     report: Report = {
         "layers": [asdict(layer) for layer in outcome.layers],
         "calibration_samples": len(job.samples.fitting) if job.samples else 0,
         "held_out_samples": len(job.samples.held_out) if job.samples else 0,
         "threads": thread_count(threads),
     }
-    if job.samples:
-        report |= _measure(before, after, job.samples.held_out)
-    else:
-        with _unless_refused(), feeds_for(before.inputs, {}) as feeds:
-            report |= _measure(before, after, [feeds])
-    report["warnings"] = outcome.warnings + [
-        f"output {name!r} has an error of {error:.2f}: check the model on your task before you use it"
-        for name, error in report.get("errors", {}).items()
-        if error > LARGE_ERROR
-    ]
+    # What is measured is the file, as its users will load it, and it does not appear without its report.
+    with staged(target) as draft:
+        save(outcome.graph, draft, storage)
+        before, after = (lissom.load(model, threads=threads, cache=False) for model in (wrap(graph), draft))
+        report |= _measure(before, after, job.samples)
+    report["warnings"] = [*outcome.warnings, *caveats(graph, "--shape"), *_misgivings(report)]
     if as_json:
         terminal.print_json(report)
     else:
@@ -114,13 +111,15 @@ def prune(
         terminal.notice(f"Warning: {warning}")
 
 
-def _rehearse(graph: lissom.Graph, target: Path, store: Store) -> None:
-    """Find out before the long work whether its result can be written."""
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            write(graph, Path(folder, target.name), store=store)
-    except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}") from None
+def _spare_inputs(source: str, calibration: str | None, target: Path) -> None:
+    inputs, weights = [Path(given) for given in (source, calibration) if given], Path(f"{target}.data")
+    if weights.exists() and inputs[0].is_file() and sniff(contents(inputs[0], HEAD_BYTES), source) == "onnx":
+        from lissom.formats.onnx.external import locations
+
+        inputs += [inputs[0].parent / location for location in locations(contents(inputs[0]))]
+    for written in filter(os.path.exists, (target, weights)):
+        if any(given.exists() and written.samefile(given) for given in inputs):
+            raise InputError(f"{written} is an input, which is never overwritten; choose another name")
 
 
 @contextmanager
@@ -140,28 +139,35 @@ def _progress() -> Iterator[Progress]:
         yield show
 
 
-@contextmanager
-def _unless_refused() -> Iterator[None]:
+def _measure(before: Model, after: Model, samples: Samples | None) -> Report:
+    if samples:
+        results = (samples.held_out_results(model.run) for model in (after, before))
+        errors = output_errors(samples.held_out, *results)
+        return {"errors": errors} | _times(before, after, next(iter(samples.held_out)))
     try:
-        yield
+        with feeds_for(before.inputs, {}) as feeds:
+            errors = output_errors([feeds], [after.run(feeds)], [before.run(feeds)])
+            return {"errors": errors} | _times(before, after, feeds)
     except InputError as error:
         terminal.notice(f"Speed and error are not measured, since random inputs do not fit: {error}")
+        return {}
 
 
-def _measure(before: Model, after: Model, samples: Iterable[Feeds]) -> Report:
-    def outputs(model: Model) -> Iterator[Mapping[str, Array]]:
-        for feeds in samples:
-            model.reset()
-            yield model.run(feeds)
-
-    errors = output_errors(samples, outputs(after), outputs(before))
-    timed = next(iter(samples))
+def _times(before: Model, after: Model, feeds: Feeds) -> Report:
     rounds = [
-        [statistics.median(take_turn(partial(model.run, timed), TURN_SECONDS)) for model in (before, after)]
+        [statistics.median(take_turn(partial(model.run, feeds), TURN_SECONDS)) for model in (before, after)]
         for _ in range(ROUNDS)
     ]
     dense, pruned = map(min, zip(*rounds, strict=True))
-    return {"errors": errors, "before_ms": 1e3 * dense, "after_ms": 1e3 * pruned, "speed": dense / pruned}
+    return {"before_ms": 1e3 * dense, "after_ms": 1e3 * pruned, "speed": dense / pruned}
+
+
+def _misgivings(report: Report) -> Iterator[str]:
+    for name, error in report.get("errors", {}).items():
+        if not error <= LARGE_ERROR:
+            yield f"output {name!r} has an error of {error:.2f}: check the model on your task before you use it"
+    if report.get("speed", 1) < SLOWER:
+        yield f"the result takes {1 / report['speed']:.1f} times as long as the original"
 
 
 def _show(report: Report, target: Path) -> None:

@@ -16,7 +16,7 @@ from lissom.pruning.error import output_errors
 from lissom.pruning.flow import compiled, with_inputs
 from lissom.pruning.gain import Gains
 from lissom.pruning.layers import Changes, Layer, changed
-from lissom.pruning.samples import Feeds
+from lissom.pruning.samples import Samples
 from lissom.pruning.spool import Spool
 from lissom.pruning.sweep import Sweep
 
@@ -38,14 +38,12 @@ class Step:
     saved: float
 
 
-def prune_within(
-    max_error: float, layers: Sequence[Layer], sweep: Sweep, gains: Gains, held_out: Spool[Feeds]
-) -> Changes:
+def prune_within(max_error: float, layers: Sequence[Layer], sweep: Sweep, gains: Gains, samples: Samples) -> Changes:
     """No changes, if every attempt exceeds the error."""
     steps = [step for layer, harms in _harms(layers, sweep).items() for step in _steps(layer, harms, gains)]
     steps.sort(key=lambda step: step.harm / step.saved)
     predicted = [0.0, *map(math.sqrt, itertools.accumulate(step.harm for step in steps))]
-    dense = compiled(sweep.graph.copy())
+    expected = Spool(samples.held_out_results(compiled(sweep.graph.copy())))
     best: Changes = {}
     # The most steps that are known to pass, and the fewest that are known to fail, with their errors.
     (low, low_error), (high, high_error), guess = (0, 0.0), (len(steps) + 1, math.inf), max_error
@@ -54,8 +52,8 @@ def prune_within(
             break
         count = min(max(bisect.bisect_right(predicted, guess) - 1, low + 1), high - 1)
         changes = sweep.prune({step.layer: step.sparsity for step in steps[:count]}, f"Pruning, attempt {attempt}")
-        pruned = compiled(changed(sweep.graph, changes))
-        error = max(output_errors(held_out, map(pruned, held_out), map(dense, held_out)).values(), default=0)
+        actual = samples.held_out_results(compiled(changed(sweep.graph, changes)))
+        error = max(output_errors(samples.held_out, actual, expected).values(), default=0)
         if error <= max_error:
             low, low_error, best = count, error, changes
         else:

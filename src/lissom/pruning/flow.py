@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
 
 from lissom.compiler import Options, compile_graph
 from lissom.errors import InputError
@@ -13,34 +12,47 @@ from lissom.ir import dims
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import GuardError
 from lissom.pruning.layers import Changes, changed
-from lissom.pruning.samples import Feeds
+from lissom.pruning.samples import Feeds, Run, Samples
 from lissom.pruning.spool import Spool
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program
 
-Run: TypeAlias = Callable[[Feeds], dict[str, Array]]
-
 
 def compiled(graph: Graph) -> Run:
-    """Every call starts from the initial state. The graph is spent."""
+    """Each call's state is what the last one left. The graph is spent."""
     options = Options(thread_count(None))
     program = Program(compile_graph(graph, options), options.threads)
-    plan = program.plan
+    plan, state = program.plan, dict(program.plan.state)
 
     def run(feeds: Feeds) -> dict[str, Array]:
-        arrays = {**plan.state, **feeds}
+        arrays = {**state, **feeds}
         try:
-            results = program([arrays[name] for name in plan.inputs])
+            results = dict(zip(plan.outputs, program([arrays[name] for name in plan.inputs]), strict=True))
         except GuardError as error:
             raise InputError(f"calibration: {error}") from None
-        return {name: array for name, array in zip(plan.outputs, results, strict=True) if name not in plan.state}
+        state.update({name: results.pop(name) for name in state})
+        return results
 
     return run
 
 
+def with_states(graph: Graph, samples: Samples) -> Iterator[Feeds]:
+    """The samples to fit on, each with the state that the samples before it have left in the dense model."""
+    run, state = compiled(with_inputs(graph, [])[0].copy()), graph.state
+    for feeds, is_held_out in samples.in_order():
+        results = run(feeds := {**feeds, **state})
+        state = {name: results[name] for name in state}
+        if not is_held_out:
+            yield feeds
+
+
 def with_inputs(graph: Graph, values: Sequence[Value]) -> tuple[Graph, list[str]]:
-    """A view of the graph, fit only to be copied, in which these values are inputs too; and their names."""
+    """A view of the graph, fit only to be copied, in which these values are inputs too; and their names.
+
+    Its state is plain inputs and outputs.
+    """
     view = copy.copy(graph)
+    view.state = {}
     view.inputs, view.signature, view.symbols = dict(graph.inputs), dict(graph.signature), dict(graph.symbols)
     names = [f"given tensor {number}" for number in range(len(values))]
     for name, value in zip(names, values, strict=True):
@@ -70,10 +82,10 @@ class Flow:
 
         part, names = with_inputs(self._graph, list(given))
         outputs = {f"wanted tensor {number}": x for number, x in enumerate(dict.fromkeys([*wanted, *fresh]))}
-        part.nodes, part.outputs, part.state = nodes, outputs, {}
+        part.nodes, part.outputs = nodes, outputs
         run = compiled(changed(part, changes))
         for feeds, *arrays in zip(self._samples, *given.values(), strict=True):
-            named = run({**self._graph.state, **feeds, **dict(zip(names, arrays, strict=True))})
+            named = run({**feeds, **dict(zip(names, arrays, strict=True))})
             tensors = {x: named[name] for name, x in outputs.items()}
             for x, spool in fresh.items():
                 spool.append(tensors[x])

@@ -15,15 +15,19 @@ from lissom.errors import InputError, UnsupportedError
 from lissom.graph import Graph
 from lissom.ir import dims
 from lissom.pruning.budget import LEVELS, prune_within
+from lissom.pruning.flow import with_states
 from lissom.pruning.gain import Gains
 from lissom.pruning.layers import Changes, Layer, changed, find_layers, has_quantised_layers
 from lissom.pruning.pattern import Pattern
 from lissom.pruning.samples import Calibration, Samples
+from lissom.pruning.spool import Spool
 from lissom.pruning.sweep import Progress, Sweep
 
 # A fit holds a few square matrices of this side, of 1 GiB each.
 DEEPEST = 16384
 NO_GAIN = "no gain"
+# A saving below this share of the mean layer's cycles is not worth any error. A small head is often the most sensitive.
+NEGLIGIBLE = 0.005
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Job:
             raise UnsupportedError("the model's weights are quantised, and only floats are pruned: use the float model")
         self._skipped = _matching(self._layers, skip)
         self._gains = Gains(graph)
+        self._least_saving = NEGLIGIBLE * sum(map(self._gains.dense, self._layers)) / max(len(self._layers), 1)
         self.samples = None if calibration is None else Samples(graph, calibration)
 
     def run(self, progress: Progress) -> Outcome:
@@ -80,17 +85,17 @@ class Job:
             warnings.append("without calibration data, weights are pruned by magnitude, which often ruins a model")
             changes = {x: array for layer in chosen for x, array in self._by_magnitude(layer).items()}
         else:
-            sweep = Sweep(self._graph, self.samples.fitting, self._pattern, progress)
+            fitting = Spool(with_states(self._graph, self.samples)) if self._graph.state else self.samples.fitting
+            sweep = Sweep(self._graph, fitting, self._pattern, progress)
             if self._max_error is None:
                 changes = sweep.prune(dict.fromkeys(chosen, self._sparsity), "Pruning")
             else:
-                changes = prune_within(self._max_error, chosen, sweep, self._gains, self.samples.held_out)
+                changes = prune_within(self._max_error, chosen, sweep, self._gains, self.samples)
                 left |= {layer: "too sensitive" for layer in chosen if layer.weights not in changes}
                 if not changes:
                     warnings.append(f"no layer is pruned: every attempt had an error above {self._max_error:g}")
-            if starved := [layer for layer in chosen if layer in sweep.starved and layer not in left]:
-                count = f" and {len(starved) - 1} more" if len(starved) > 1 else ""
-                warnings.append(f"more samples would help: {starved[0].node.label}{count} saw fewer rows than inputs")
+            if starved := len(sweep.starved - left.keys()):
+                warnings.append(f"more samples would help: {starved} of the layers saw fewer rows than inputs")
         accounts = [self._account(layer, changes, left.get(layer)) for layer in self._layers]
         return Outcome(changed(self._graph, changes), accounts, warnings)
 
@@ -101,7 +106,7 @@ class Job:
             return "sparse enough"
         if not np.isfinite(layer.matrix).all():
             return "not finite"
-        if not self._gains.saved(layer, self._sparsity):
+        if self._gains.saved(layer, self._sparsity) <= self._least_saving:
             return NO_GAIN
         known = dims.symbols(dim for kind in self._graph.signature.values() for dim in kind.shape)
         if self.samples is not None and (layer.depth > DEEPEST or not layer.node.op.symbols <= known):

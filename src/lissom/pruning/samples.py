@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -24,6 +24,7 @@ from lissom.pruning.archives import Member, members
 from lissom.pruning.spool import Spool
 
 Feeds: TypeAlias = Mapping[str, Array]
+Run: TypeAlias = Callable[[Feeds], dict[str, Array]]
 Calibration: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 # One sample in so many is held out, and there must be one.
@@ -44,6 +45,19 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.fitting) + len(self.held_out)
+
+    def in_order(self) -> Iterator[tuple[Feeds, bool]]:
+        """All samples as they came, and whether each is held out."""
+        fitting, held_out = iter(self.fitting), iter(self.held_out)
+        for is_held_out in map(_is_held_out, range(len(self))):
+            yield next(held_out if is_held_out else fitting), is_held_out
+
+    def held_out_results(self, run: Run) -> Iterator[Feeds]:
+        """A stateful model, which must be in its initial state, meets all the samples as successive calls."""
+        if not self._graph.state:
+            return map(run, self.held_out)
+        calls = ((run(feeds), is_held_out) for feeds, is_held_out in self.in_order())
+        return (results for results, is_held_out in calls if is_held_out)
 
     def _read(self, calibration: Calibration) -> None:
         if isinstance(calibration, str | os.PathLike):
@@ -82,9 +96,7 @@ class Samples:
         }
         for _ in range(count):
             feeds = self._checked({name: next(stream) for name, stream in streams.items()})
-            # The one held out moves along, lest it fall in step with some order in the data.
-            lap, place = divmod(len(self), HELD_OUT)
-            if place == lap % HELD_OUT:
+            if _is_held_out(len(self)):
                 self.held_out.append(feeds)
             else:
                 self.fitting.append(self._trimmed(feeds))
@@ -92,7 +104,7 @@ class Samples:
     def _trimmed(self, feeds: Feeds) -> Feeds:
         """Without the padding at the end, where the model allows that: it is often most of the work."""
         mask = _token_mask(feeds)
-        if mask is not None and all(array.shape[:2] == mask.shape for array in feeds.values()):
+        if mask is not None and not self._graph.state and all(x.shape[:2] == mask.shape for x in feeds.values()):
             length = np.flatnonzero(mask.any(0))[-1] + 1
             with suppress(InputError):
                 return self._checked({name: array[:, :length] for name, array in feeds.items()})
@@ -139,6 +151,12 @@ def without_padding(array: Array, feeds: Feeds) -> Array:
         return array
     real: Array = array.reshape(mask.size, array.shape[-1])[mask.ravel() != 0]
     return real
+
+
+def _is_held_out(number: int) -> bool:
+    """The one held out moves along, lest it fall in step with some order in the data."""
+    lap, place = divmod(number, HELD_OUT)
+    return place == lap % HELD_OUT
 
 
 def _token_mask(feeds: Feeds) -> Array | None:

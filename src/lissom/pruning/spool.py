@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Generic, TypeVar
 
@@ -17,10 +17,12 @@ Item = TypeVar("Item")
 class Spool(Generic[Item]):
     """The file has no name, and goes when the spool does."""
 
-    def __init__(self) -> None:
+    def __init__(self, items: Iterable[Item] = ()) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._count = self._end = 0
         weakref.finalize(self, _discard, self._file)
+        for item in items:
+            self.append(item)
 
     def append(self, item: Item) -> None:
         try:
