@@ -182,7 +182,7 @@ def bad_sparse(field, position, value):
     ("output", "complaint"),
     [
         (op("NEG", replace(constant([1.0, 2.0]), shape=(3,))), "needs 12 bytes"),
-        (op("NEG", replace(constant([1.0, 2.0]), shape=(2**30, 2**30))), "8 bytes for a shape"),
+        (op("NEG", replace(constant([1.0, 2.0]), shape=(2**30, 2**30))), "bytes of constants and state"),
         (op("NEG", Tensor(shape=(2,), name="lost")), "'lost' has no data"),
         (op("NEG", fed(2**30, 2**30)), "no memory can hold"),
         (op("NEG", fed(2), out="int32"), "declared as int32"),

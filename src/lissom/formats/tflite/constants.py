@@ -11,9 +11,8 @@ from lissom.errors import ModelError
 from lissom.formats.tflite.schema import Sparsity, Tensor
 from lissom.ir.dtypes import BOOL, I8, I64, U8, Array
 
-# Zeros cost a file nothing. A tensor may take this much memory, and this many times its share of the file.
-_FREE_BYTES = 1 << 26
-_MOST_EXPANSION = 1000
+# NumPy cannot even describe an empty array whose other axes overflow.
+MOST_ELEMENTS = 1 << 48
 
 
 def is_constant(tensor: Tensor) -> bool:
@@ -22,7 +21,7 @@ def is_constant(tensor: Tensor) -> bool:
 
 def contents(tensor: Tensor) -> Array:
     """A constant's array, which shares the file's memory where it can."""
-    _check_size(tensor)
+    _check_shape(tensor)
     if tensor.sparsity is None:
         return _elements(tensor, math.prod(tensor.shape)).reshape(tensor.shape)
     positions = _positions(tensor, tensor.sparsity)
@@ -33,14 +32,13 @@ def contents(tensor: Tensor) -> Array:
 
 def zeros(tensor: Tensor) -> Array:
     """An array of the tensor's type that stands for 0."""
-    _check_size(tensor)
-    return np.full(tensor.shape, tensor.quantization.zero_point[0] if tensor.quantization else 0).astype(tensor.dtype)
+    _check_shape(tensor)
+    zero = np.array(tensor.quantization.zero_point[0] if tensor.quantization else 0)
+    return np.full(tensor.shape, zero.astype(tensor.dtype))
 
 
-def _check_size(tensor: Tensor) -> None:
-    # NumPy cannot even describe an empty array whose other axes overflow.
-    size = math.prod(filter(None, tensor.shape)) * tensor.dtype.itemsize
-    if min(tensor.shape, default=0) < 0 or size > _FREE_BYTES + _MOST_EXPANSION * len(tensor.data):
+def _check_shape(tensor: Tensor) -> None:
+    if min(tensor.shape, default=0) < 0 or math.prod(filter(None, tensor.shape)) > MOST_ELEMENTS:
         raise ModelError(f"tensor {tensor.name!r} has {len(tensor.data)} bytes for a shape of {list(tensor.shape)}")
 
 
@@ -77,13 +75,18 @@ def _positions(tensor: Tensor, sparsity: Sparsity) -> Array:
         extents[axis] //= block
         strides[axis] *= block
 
+    # A position ends as a stored element, which takes at least a nibble, or as a segment.
+    most = max(
+        [2 * len(tensor.data), *(len(level.segments) for level in levels.values() if level.segments is not None)]
+    )
     positions = np.zeros(1, I64)
     for axis, level in levels.items():
         segments, indices = level.segments, level.indices
         if segments is None or indices is None:
             require(level.size == extents[axis], f"a level of {level.size} for an axis of {extents[axis]}")
-            require(len(positions) * level.size <= math.prod(shape), "more elements than its shape")
-            positions = np.add.outer(positions, np.arange(level.size) * strides[axis]).reshape(-1)
+            require(len(positions) * level.size <= most, "more elements than it stores")
+            if len(positions):
+                positions = np.add.outer(positions, np.arange(level.size) * strides[axis]).reshape(-1)
         else:
             counts = np.diff(segments)
             require(len(segments) == len(positions) + 1, f"{len(counts)} segments for {len(positions)} rows")

@@ -78,11 +78,13 @@ def signature(
 def _archived(file: bytes) -> dict[str, bytes]:
     """No engine reads the archive, so a damaged one does not stop the model."""
     with (
-        contextlib.suppress(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError),
+        contextlib.suppress(zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError),
         zipfile.ZipFile(io.BytesIO(file)) as archive,
     ):
-        if sum(member.file_size for member in archive.infolist()) <= len(file) + _MOST_UNPACKED_BYTES:
-            return {member.filename: archive.open(member).read(member.file_size) for member in archive.infolist()}
+        # Other methods are unpacked without a bound, whatever size is declared.
+        members = [m for m in archive.infolist() if m.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)]
+        if sum(member.file_size for member in members) <= len(file) + _MOST_UNPACKED_BYTES:
+            return {member.filename: archive.open(member).read(member.file_size) for member in members}
     return {}
 
 

@@ -10,8 +10,8 @@ from lissom.ir.dims import Dim, Shape
 from lissom.ir.guards import OpError
 from lissom.ir.padding import Widths
 
-# The longest lists of sizes are those of SPLIT_V, with one for each output.
-_MOST_SIZES = 1 << 16
+# Of a list whose length the operator leaves open: a shape, or axes that may repeat.
+_MOST_SIZES = 2 * MOST_AXES
 
 
 def static(like: Value, dim: Dim) -> int:
@@ -30,13 +30,15 @@ def integer(value: Value) -> int:
 
 def sizes(value: Value, count: int | None = None) -> Shape:
     """Numbers that are never negative. Those that are data become fresh symbols."""
-    return _counted(value, shape_from(_short_integers(value)), count)
+    return _counted(value, shape_from(_short_integers(value, count)), count)
 
 
 def bounds(value: Value, count: int | None = None) -> Shape:
     """Numbers that mean something else when negative. If the inputs they depend on cannot be pinned, they are sizes."""
     # What a loop carries is small too, but differs from turn to turn.
-    is_settled = is_known(_short_integers(value)) or (not isinstance(value.graph, BodyGraph) and can_be_pinned(value))
+    is_settled = is_known(_short_integers(value, count)) or (
+        not isinstance(value.graph, BodyGraph) and can_be_pinned(value)
+    )
     return _counted(value, dims_of(value) if is_settled else measure(value), count)
 
 
@@ -66,8 +68,8 @@ def single(value: Value) -> Value:
     return value.reshape([])
 
 
-def _short_integers(value: Value) -> Value:
-    if not dtypes.is_integer(value.dtype) or static(value, value.type.size) > _MOST_SIZES:
+def _short_integers(value: Value, count: int | None = None) -> Value:
+    if not dtypes.is_integer(value.dtype) or static(value, value.type.size) > max(_MOST_SIZES, count or 0):
         raise OpError(f"{value.name or 'an operand'!r} must be a short list of integers, not {value.type}")
     return value
 

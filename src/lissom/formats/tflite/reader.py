@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.request import Request
 from lissom.formats.tflite import metadata
+from lissom.formats.tflite.allowance import Allowance
 from lissom.formats.tflite.parse import parse
 from lissom.formats.tflite.registry import find_importer
 from lissom.formats.tflite.schema import File, Operator, Signature, Subgraph, Tensor
@@ -28,7 +29,9 @@ def read(data: bytes, request: Request) -> Graph:
     else:
         signature = _signature(file, request.signature)
         main, inputs, outputs = file.subgraphs[signature.subgraph], dict(signature.inputs), dict(signature.outputs)
-    _check_supported(file, main)
+    # Subgraphs that are never called may hold anything.
+    reached = file.reached_from([main])
+    _check_supported(reached)
     if request.outputs is not None:
         outputs = _find(by_name(main.tensors) | (outputs if request.signature else {}), request.outputs)
     request.check_inputs(inputs)
@@ -37,7 +40,7 @@ def read(data: bytes, request: Request) -> Graph:
     graph.metadata = metadata.as_text(file.metadata, data)
     if file.signatures:
         graph.metadata[metadata.SIGNATURES] = _describe_signatures(file)
-    scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), request.exact)
+    scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), Allowance(reached, len(data)), request.exact)
     arguments = [request.declare(graph, name, tensor.dtype, tensor.signature) for name, tensor in inputs.items()]
     try:
         with graph.at():
@@ -61,9 +64,9 @@ def _signature(file: File, key: str) -> Signature:
     return signatures[key]
 
 
-def _check_supported(file: File, main: Subgraph) -> None:
-    """Refuse at once every operator without an importer. Subgraphs that are never called may hold anything."""
-    operators = (operator for subgraph in file.reached_from([main]) for operator in subgraph.operators)
+def _check_supported(subgraphs: Sequence[Subgraph]) -> None:
+    """Refuse at once every operator without an importer."""
+    operators = (operator for subgraph in subgraphs for operator in subgraph.operators)
     missing = Counter(_describe_kind(operator) for operator in operators if find_importer(operator) is None)
     if missing:
         listed = ", ".join(f"{kind} x{count}" if count > 1 else kind for kind, count in sorted(missing.items()))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 
-from lissom.errors import ModelError, UnsupportedError
+from lissom.errors import UnsupportedError
 from lissom.formats.tflite import constants, quantized, reference
+from lissom.formats.tflite.allowance import Allowance
 from lissom.formats.tflite.registry import Context, find_importer
 from lissom.formats.tflite.schema import COMPLEX64, File, Operator, Subgraph, Tensor
 from lissom.formats.tflite.variables import Variables
@@ -16,10 +16,7 @@ from lissom.graph import Graph, Value
 from lissom.ir import dtypes
 from lissom.ir.guards import OpError
 
-MOST_ELEMENTS = 1 << 48
 MOST_NESTING = 32
-# Subgraphs are inlined, so a few that each call the next twice would otherwise never end.
-MOST_CALLS = 100_000
 
 
 @dataclass(eq=False)
@@ -28,10 +25,10 @@ class Scope:
 
     file: File
     variables: Variables
+    allowance: Allowance
     # Whether quantised operators must equal LiteRT's reference kernels bit for bit.
     exact: bool = False
     depth: int = 0
-    calls: Iterator[int] = field(default_factory=count)
     _stored: dict[Tensor, Value] = field(default_factory=dict, init=False)
     _real: dict[tuple[Tensor, Value], Value] = field(default_factory=dict, init=False)
 
@@ -49,11 +46,12 @@ class Scope:
         """Import a subgraph and give its outputs. It goes into the graph that the variables belong to."""
         variables = variables or self.variables
         subgraph = self.file.subgraphs[index]
-        if self.depth >= MOST_NESTING or next(self.calls) >= MOST_CALLS:
-            raise ModelError(f"subgraphs call each other more than {MOST_NESTING} deep or {MOST_CALLS} times")
+        if self.depth >= MOST_NESTING:
+            raise OpError(f"subgraphs call each other more than {MOST_NESTING} deep")
+        self.allowance.inline(subgraph)
         if len(arguments) != len(subgraph.inputs):
             raise OpError(f"subgraph {index} takes {len(subgraph.inputs)} inputs, not {len(arguments)}")
-        inner = Scope(self.file, variables, self.exact, self.depth + 1, self.calls)
+        inner = Scope(self.file, variables, self.allowance, self.exact, self.depth + 1)
         inner.run(subgraph, dict(zip(subgraph.inputs, arguments, strict=True)))
         return [inner.stored(tensor) for tensor in subgraph.outputs]
 
@@ -65,7 +63,7 @@ class Scope:
             return self.variables.read(tensor)
         if not constants.is_constant(tensor):
             raise OpError(f"tensor {tensor.name!r} has no data, and no earlier operator computes it")
-        value = self._stored[tensor] = self.graph.constant(constants.contents(tensor))
+        value = self._stored[tensor] = self.graph.constant(self.allowance.contents(tensor))
         value.name = tensor.name
         return value
 
@@ -108,6 +106,6 @@ class Scope:
 def _checked(tensor: Tensor, value: Value) -> Value:
     if value.dtype != tensor.dtype:
         raise OpError(f"tensor {tensor.name!r} is declared as {tensor.dtype}, but would be {value.dtype}")
-    if math.prod(dim for dim in value.shape if isinstance(dim, int) and dim) > MOST_ELEMENTS:
+    if math.prod(dim for dim in value.shape if isinstance(dim, int) and dim) > constants.MOST_ELEMENTS:
         raise OpError(f"tensor {tensor.name!r} would be {value.type}, which no memory can hold")
     return value

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from lissom.formats.tflite import operands
+from lissom.formats.tflite.allowance import MOST_INITIAL_BYTES
 from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.variables import Variables
-from lissom.graph import Graph, Value
+from lissom.graph import Graph, Value, control
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import I32
-
-# Initial values are computed at load, so a small file must not be able to ask for any amount of them.
-_MOST_COMPUTED_BYTES = 1 << 28
 
 
 @importer("VAR_HANDLE")
@@ -37,9 +35,13 @@ def call_once(*, node: Context, init_subgraph_index: int) -> None:
     node.scope.call(init_subgraph_index, [], assigned)
     if graph.state or variables.current.keys() & assigned.current.keys():
         node.refuse("using a variable before it is initialised")
-    sizes = [value.type.nbytes for step in graph.nodes for value in step.outputs]
-    if not isinstance(total := sum(sizes), int) or total > _MOST_COMPUTED_BYTES:
+    # This runs at load, so it must end, and in bounded memory.
+    if any(isinstance(step.op, control.ControlFlow) for step in graph.nodes):
+        node.refuse("a branch or loop that computes initial values")
+    total = node.scope.allowance.initial_bytes + sum(x.type.nbytes for step in graph.nodes for x in step.outputs)
+    if not isinstance(total, int) or total > MOST_INITIAL_BYTES:
         node.refuse(f"computing {total} bytes of initial values")
+    node.scope.allowance.initial_bytes = total
     for position, value in enumerate(assigned.current.values()):
         graph.output(str(position), value)
     variables.initial.update(zip(assigned.current, interpret(graph, {}).values(), strict=True))

@@ -1,0 +1,98 @@
+"""Small files that ask for a great deal are refused before they get it."""
+
+import io
+import tracemalloc
+import zipfile
+
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import lissom
+from formats.tflite.builder import Model, Subgraph, Tensor, constant, fed, op, variable
+from formats.tflite.test_control import handle, initialiser, repeat
+from lissom.formats.request import Request
+from lissom.formats.tflite import read
+
+MOST_BYTES = 8 << 20
+
+
+def all_zeros(columns):
+    """A sparse row with nothing stored."""
+    nothing = schema.DimensionMetadataT(1, 0, 1, schema.Int32VectorT([0, 0]), 1, schema.Int32VectorT([]))
+    sparsity = schema.SparsityParametersT([0, 1], [], [schema.DimensionMetadataT(0, 1), nothing])
+    return Tensor(shape=(1, columns), sparsity=sparsity)
+
+
+def dense_levels(length):
+    """A sparse tensor that claims to store every element, and has none."""
+    sparsity = schema.SparsityParametersT([0], [], [schema.DimensionMetadataT(0, length)])
+    return Tensor("int8", (length,), sparsity=sparsity)
+
+
+def doubling_calls(depth):
+    """Each subgraph calls the next one twice."""
+    model = Model(op("STABLEHLO_COMPOSITE", fed(2), decomposition_subgraph_index=1))
+    for index in range(2, depth + 1):
+        once = op("STABLEHLO_COMPOSITE", fed(2), decomposition_subgraph_index=index)
+        model.add(Subgraph([op("STABLEHLO_COMPOSITE", once, decomposition_subgraph_index=index)]))
+    model.add(Subgraph([op("NEG", fed(2))]))
+    return model
+
+
+def initialised_with(value):
+    first = initialiser(x=value)
+    return Model(op("READ_VARIABLE", handle("x"), out=value.dtype), effects=[first])
+
+
+def peak_while(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+GREEDY = {
+    "sparse zeros": (Model(op("ADD_N", *(all_zeros(1 << 21) for _ in range(40)))), "bytes of constants and state"),
+    "state": (Model(op("ADD_N", *(variable(1 << 21) for _ in range(40)))), "bytes of constants and state"),
+    "dense levels": (Model(op("DENSIFY", dense_levels(1 << 23))), "more elements than it stores"),
+    "axes": (Model(op("FILL", op("FILL", [60000], 1), 0.0, out="float32")), "short list of integers"),
+    "initial values": (initialised_with(op("FILL", [1 << 27], 1.0, out="float32")), "bytes of initial values"),
+    "initial loop": (initialised_with(repeat(constant(2**31 - 1), lambda turn: [])[0]), "a branch or loop"),
+}
+
+
+@pytest.mark.parametrize("name", GREEDY)
+def test_is_refused_in_little_memory(name):
+    model, complaint = GREEDY[name]
+
+    def refused():
+        with pytest.raises(lissom.LissomError, match=complaint):
+            read(model.data, Request())
+
+    assert peak_while(refused) < MOST_BYTES
+
+
+def test_calls_that_multiply_are_refused():
+    with pytest.raises(lissom.ModelError, match="operators once its subgraphs are inlined"):
+        read(doubling_calls(30).data, Request())
+
+
+def test_a_constant_is_expanded_once_for_all_calls():
+    x, body = fed(1, 1 << 18), Subgraph([op("ADD", fed(1, 1 << 18), all_zeros(1 << 18))])
+    for _ in range(40):
+        x = op("STABLEHLO_COMPOSITE", x, decomposition_subgraph_index=1)
+    model = Model(x)
+    model.add(body)
+    assert peak_while(lambda: read(model.data, Request())) < MOST_BYTES
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2], ids=["deflate", "bzip2"])
+def test_an_archive_that_understates_its_size_is_not_unpacked(method):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", method) as archive:
+        archive.writestr("labels.txt", bytes(2 * MOST_BYTES))
+        archive.getinfo("labels.txt").file_size = 10
+    data = Model(op("NEG", fed(2))).data + stream.getvalue()
+    assert peak_while(lambda: read(data, Request())) < MOST_BYTES
