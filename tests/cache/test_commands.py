@@ -99,7 +99,7 @@ def test_the_best_processor_that_fits_is_taken(path, monkeypatch, caplog):
 
 def test_warm_takes_the_options_of_load(tmp_path, caplog):
     onnx.save(model("h = Neg(x) y = Add(h, b)", "float[n] x, float b"), path := tmp_path / "model.onnx")
-    cli("warm", path, "--shape", "x=3", "--value", "b=2", "--output", "h", "--exact", "--dense", "--no-fallback")
+    cli("warm", path, "--shape", "x=3", "--value", "b=2", "--tensor", "h", "--exact", "--dense", "--no-fallback")
     options = {"shapes": {"x": [3]}, "values": {"b": 2}, "outputs": ["h"], "sparse": False, "fallback": False}
     assert miss(caplog, path, exact=True, **options) is None
 

@@ -6,7 +6,8 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from lissom.cli import bench, limits, main
+from lissom.cli import bench, main
+from lissom.cli.profile import limits
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,8 @@ def cli():
     """Run a command, which must end with `status`, and not through an exception."""
 
     def invoke(*arguments, status=0):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        # Without color, click would strip the escape sequences that a terminal gets.
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, color=True)
         assert result.exit_code == status, result.output
         return result
 

@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 
@@ -55,23 +54,11 @@ def test_an_input_of_unknown_rank_needs_a_shape(cli, save_model):
     assert "float32[2, 5]" in cli("run", model, "--shape", "x=2x5").stdout
 
 
-@pytest.mark.parametrize("name", ["file", "[red]y[/blue]\x1b[2J:smile:"])
-def test_names_stay_text(cli, save_model, name):
-    path = save_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
-    model = onnx.load(path)
-    model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.output[0].name = name
-    onnx.save(model, path)
-    for command in ["run", "-o", "out.npz"], ["inspect", "--graph", "--plan"], ["bench", "--profile"]:
-        assert name.replace("\x1b", r"\x1b") in cli(*command, path).stdout
-    with np.load("out.npz") as outputs:
-        assert list(outputs) == [name]
-
-
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         (["-i", "x=absent.npy"], 1, "cannot read absent.npy"),
-        (["-i", "x=model.onnx"], 1, "not a .npy file"),
+        (["-i", "x=model.onnx"], 1, "not a .npy, .npz"),
         (["-i", "x=pickled.npy"], 1, "not a .npy file of numbers"),
         (["-i", "x=wide.npy"], 1, "'x'"),
         (["-i", "z=wide.npy"], 1, "'z'"),

@@ -1,22 +1,30 @@
-"""The `lissom` command."""
+"""The `lissom` command. NumPy and the rest are imported only once Ctrl-C can be answered."""
 
 from __future__ import annotations
 
 import importlib
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
-from lissom import __version__
-from lissom.cli.peers import PeerError
 from lissom.errors import LissomError
-from lissom.graph.printer import printable
 
 # Each is a function in the module of its name.
 COMMANDS = ["run", "bench", "inspect", "check", "convert", "prune", "compile", "cache"]
+# How a shell reports SIGINT and SIGPIPE.
+SIGNALLED = 128
+INTERRUPTED, PIPE_CLOSED = SIGNALLED + 2, SIGNALLED + 13
 
 
 class Commands(click.Group):
-    """A group that imports a command only to use it, and reports the errors raised on purpose without a traceback."""
+    """A group that imports a command only to use it, and ends without a traceback unless Lissom is at fault."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return COMMANDS
@@ -24,15 +32,59 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return getattr(importlib.import_module(f"{__name__}.{name}"), name) if name in COMMANDS else None
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _ending_quietly():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
+        with _ending_quietly():
+            from lissom.cli import terminal
+            from lissom.cli.peers import PeerError
+
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise
+            except (LissomError, PeerError, OSError, MemoryError) as error:
+                raise click.ClickException(terminal.explanation(error)) from None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as the process's program."""
+        for stream in sys.stdout, sys.stderr:
+            if reconfigure := getattr(stream, "reconfigure", None):
+                reconfigure(errors="backslashreplace")
+        logging.basicConfig(handlers=[_Warnings()])
+        warnings.showwarning = lambda message, *_, **__: logging.getLogger("lissom").warning("%s", message)
         try:
-            return super().invoke(ctx)
-        except (LissomError, PeerError) as error:
-            lines = "\n".join([str(error), *getattr(error, "__notes__", ())]).split("\n")
-            raise click.ClickException("\n".join(map(printable, lines))) from None
+            return super().__call__(*args, **kwargs)
+        except SystemExit as ending:
+            if ending.code in (INTERRUPTED, PIPE_CLOSED) and os.name == "posix":
+                # A shell leaves its loop only if the signal itself ended the command.
+                signal.signal(ending.code - SIGNALLED, signal.SIG_DFL)
+                signal.raise_signal(ending.code - SIGNALLED)
+            raise
 
 
-@click.group(cls=Commands)
-@click.version_option(__version__, message="lissom %(version)s")
+class _Warnings(logging.Handler):
+    """What Lissom and its libraries warn of may hold a model's names too."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from lissom.cli import terminal
+
+        terminal.notice(f"Warning: {record.getMessage()}")
+
+
+@contextmanager
+def _ending_quietly() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise SystemExit(INTERRUPTED) from None
+    except BrokenPipeError:
+        raise SystemExit(PIPE_CLOSED) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="lissom", message="lissom %(version)s")
 def main() -> None:
     """Compile ONNX and TFLite models for this processor, and run them."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -12,23 +11,23 @@ from pathlib import Path
 import click
 import numpy as np
 
-import lissom
 from lissom.check import unoptimised
 from lissom.cli import options, terminal
 from lissom.cli.agreement import TOLERANCE, gaps, is_quantized, mean_distance, output_steps, worst_deviation
-from lissom.cli.containers import flatten
-from lissom.cli.inputs import constant_feeds, feeds_for, read_arrays
-from lissom.cli.limits import Limits, measure_limits
+from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.outputs import check_target, flatten
 from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
+from lissom.cli.profile.limits import Limits, measure_limits
+from lissom.cli.profile.page import write_page
+from lissom.cli.profile.steps import profile_steps, show_steps
+from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn, wait_until_idle
 from lissom.formats import Request
-from lissom.model import Model
 from lissom.runtime.cores import thread_count
 
 ROUNDS = 4
 TURN_SECONDS = 0.5
-PROFILE_RUNS = 5
 PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99}
 
 
@@ -40,67 +39,67 @@ def _peers(ctx: click.Context, option: click.Parameter, names: str | None) -> li
 
 
 @click.command()
-@options.source
 @options.files
-@options.shapes
-@options.values
+@options.subject
 @options.threads
-@options.layout
-@options.dense
-@options.exact
 @click.option("--profile", is_flag=True, help="Show each kernel's time, and its share of the machine's limits.")
+@click.option(
+    "--html", "page", metavar="FILE", type=click.Path(path_type=Path), help="Write the profile as a web page too."
+)
 @click.option("--against", "peers", metavar="PEERS", callback=_peers, help=f"Also time any of {','.join(PEERS)}.")
 @options.as_json
 def bench(
-    source: str,
-    files: dict[str, str],
-    shapes: dict[str, tuple[int, ...]],
-    values: dict[str, float],
+    subject: Subject,
+    files: InputFiles,
     threads: int | None,
-    layout: lissom.CpuLayout,
-    dense: bool,
-    exact: bool,
     profile: bool,
+    page: Path | None,
     peers: list[Peer],
     as_json: bool,
 ) -> None:
     """Measure a model's latency."""
-    if peers and layout != lissom.CpuLayout.NO_CONVERSION_ON_CPU:
-        raise click.UsageError("--against cannot go with --layout: the other engines would not take the same inputs")
-    given, threads = read_arrays(files), thread_count(threads)
-    start = time.perf_counter()
-    model = lissom.load(
-        source, threads=threads, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact
-    )
+    if peers:
+        options.refuse_peers(subject)
+    if page is not None:
+        check_target(page, (".html", ".htm"), [subject.source, *(path for _, path in files.paths)])
+    threads, start = thread_count(threads), time.perf_counter()
+    model = subject.load(threads)
+    loading = time.perf_counter() - start
+    given = files.read(model.inputs, subject)
     with feeds_for(model.inputs, given) as feeds:
+        start = time.perf_counter()
         model.run(feeds)
     report: Report = {
         "random_inputs": [name for name in feeds if name not in given],
         "threads": threads,
-        "load_seconds": time.perf_counter() - start,
+        "load_seconds": loading + time.perf_counter() - start,
     }
-    peer_feeds = feeds | constant_feeds(source, values) if peers else feeds
-    runners, report["skipped"] = _load_peers(peers, Path(source), peer_feeds, threads)
+    peer_feeds = feeds | subject.constant_feeds() if peers else feeds
+    runners, report["skipped"] = _load_peers(peers, subject, peer_feeds, threads)
     engines = {"lissom": (model.run, feeds)} | {name: (run, peer_feeds) for name, run in runners.items()}
     outputs = {name: flatten(run(given)) for name, (run, given) in engines.items()}
-    verdicts = _compare(outputs)
-    if runners and is_quantized(graph := unoptimised(source, Request(shapes, values), layout, feeds)):
-        _compare_quantized(verdicts, outputs, Path(source), peer_feeds, output_steps(graph))
+    verdicts, request = _compare(outputs), Request(subject.shapes, subject.values)
+    if runners and is_quantized(graph := unoptimised(subject.source, request, subject.layout, feeds)):
+        _compare_quantized(verdicts, outputs, subject.path(), peer_feeds, output_steps(graph))
     report["engines"] = [timing | verdicts[timing["name"]] for timing in _race(engines)]
-    if profile:
+    if profile or page:
         limits = measure_limits(threads)
-        report |= {"limits": asdict(limits), "profile": _profile(model, feeds, limits)}
+        report |= {"limits": asdict(limits), "profile": profile_steps(model, feeds, limits)}
+    if page is not None:
+        write_page(page, subject.source, feeds, report)
     (terminal.print_json if as_json else _show)(report)
+    if page is not None:
+        terminal.notice(f"Wrote {page}")
 
 
 def _load_peers(
-    peers: Sequence[Peer], path: Path, feeds: Tensors, threads: int
+    peers: Sequence[Peer], subject: Subject, feeds: Tensors, threads: int
 ) -> tuple[dict[str, Runner], dict[str, str]]:
     """The peers that run the model, and why the others do not."""
     runners, skipped = {}, {}
     for peer in peers:
         try:
-            runners[peer.name] = peer.load(path, feeds, threads)
+            runners[peer.name] = peer.load(subject.path(), feeds, threads)
         except PeerError as error:
             skipped[peer.name] = str(error)
             terminal.notice(f"Skipped: {error}")
@@ -144,36 +143,9 @@ def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:
     ]
 
 
-def _profile(model: Model, feeds: Tensors, limits: Limits) -> list[Report]:
-    """Each step, in the order of running, with its median time over a few runs."""
-    runs = [model.profile(feeds) for _ in range(PROFILE_RUNS)]
-    steps: list[Report] = [
-        {
-            "kernel": step.kernel,
-            "detail": step.detail,
-            "nodes": step.nodes,
-            "native": step.native,
-            "flops": step.flops,
-            "bytes": step.nbytes,
-            "seconds": statistics.median(again.seconds for again in (step, *repeats)),
-        }
-        for step, *repeats in zip(*runs, strict=False)
-    ]
-    return [step | _shares([step], limits) for step in steps]
-
-
-def _shares(steps: Sequence[Report], limits: Limits) -> Report:
-    """The part of these steps' time that their arithmetic, and their bytes, would take at the machine's limits."""
-    seconds, flops, nbytes = (sum(step[key] for step in steps) for key in ("seconds", "flops", "bytes"))
-    return {
-        "arithmetic_share": flops / limits.flops_per_second / seconds if flops and seconds else None,
-        "bandwidth_share": nbytes / limits.bytes_per_second / seconds if nbytes and seconds else None,
-    }
-
-
 def _show(report: Report) -> None:
     if "profile" in report:
-        _show_profile(report["profile"], Limits(**report["limits"]))
+        show_steps(report["profile"], Limits(**report["limits"]))
     terminal.line(f"Load and first run: {report['load_seconds']:.2f} s. Threads: {report['threads']}.")
     own, *peers = report["engines"]
     headings = ["Engine", ">Runs", *(f">{label} ms" for label in PERCENTILES)]
@@ -190,30 +162,3 @@ def _show(report: Report) -> None:
     terminal.table(headings, rows)
     if "distance" in own:
         terminal.line("The model is quantised, so outputs agree if Lissom's are about as near the reference result.")
-
-
-def _show_profile(steps: Sequence[Report], limits: Limits) -> None:
-    total = sum(step["seconds"] for step in steps)
-
-    def costs(some: Sequence[Report]) -> list[str]:
-        seconds, flops = sum(step["seconds"] for step in some), sum(step["flops"] for step in some)
-        speed = flops / seconds / 1e9 if flops and seconds else None
-        cells = [f"{seconds * 1e3:.3f}", number(seconds / total if total else None, ".1%"), number(speed, ".1f")]
-        return cells + [number(share, ".0%") for share in _shares(some, limits).values()]
-
-    kernels: dict[str, list[Report]] = {}
-    for step in steps:
-        kernels.setdefault(step["kernel"], []).append(step)
-    slowest_first = sorted(kernels.items(), key=lambda item: -sum(step["seconds"] for step in item[1]))
-    headings = [">ms", ">Share", ">GFLOP/s", ">Of peak", ">Of bandwidth"]
-    terminal.table(
-        ["Kernel", *headings, "Detail", "Source"],
-        ([step["kernel"], *costs([step]), step["detail"], terminal.first_of(step["nodes"])] for step in steps),
-    )
-    terminal.table(
-        ["Kernel", ">Steps", *headings],
-        ([kernel, len(some), *costs(some)] for kernel, some in slowest_first),
-    )
-    terminal.line(
-        f"Peak: {limits.flops_per_second / 1e9:.1f} GFLOP/s. Bandwidth: {limits.bytes_per_second / 1e9:.1f} GB/s."
-    )

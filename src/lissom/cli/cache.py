@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 
 import click
 
-import lissom
 from lissom.cache import folder, store
 from lissom.cache.build import Build, Needs
 from lissom.cache.folder import Folder
 from lissom.cache.recipe import CacheError, Choices, Recipe
 from lissom.cache.source import hold
 from lissom.cli import options, terminal
-from lissom.cli.inputs import feeds_for, read_arrays
+from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report
 from lissom.codegen.target import host, named
-from lissom.formats.request import Request, checked_outputs
+from lissom.formats.request import Request
 from lissom.model import Model
 from lissom.runtime.cores import MOST_THREADS, thread_count
 
@@ -56,7 +56,6 @@ def clear() -> None:
 
 
 @cache.command()
-@options.source
 @click.option("--cpu", "cpus", metavar="NAME,...", help="The processors to compile for; by default, this one.")
 @click.option(
     "--threads",
@@ -67,40 +66,21 @@ def clear() -> None:
     help="A thread count to tune for; may be repeated. By default this machine's, but at least 2.",
 )
 @options.files
-@options.shapes
-@options.values
-@click.option("--output", "outputs", metavar="NAME", multiple=True, help="A tensor to return, as for load's outputs=.")
-@click.option("--signature", metavar="NAME", help="One of a TFLite file's signatures.")
-@options.layout
-@options.dense
-@options.exact
+@options.subject
 @click.option("--no-fallback", is_flag=True, help="As for load's fallback=False.")
-def warm(
-    source: str,
-    cpus: str | None,
-    counts: tuple[int, ...],
-    files: dict[str, str],
-    shapes: dict[str, tuple[int, ...]],
-    values: dict[str, float],
-    outputs: tuple[str, ...],
-    signature: str | None,
-    layout: lissom.CpuLayout,
-    dense: bool,
-    exact: bool,
-    no_fallback: bool,
-) -> None:
+def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: InputFiles, no_fallback: bool) -> None:
     """Compile a model into a cache that other machines and users can read.
 
     Give the options that `lissom.load` will get. If the model's structure depends on its inputs, give samples with -i.
     """
     targets = [host()] if cpus is None else [named(cpu.strip()) for cpu in cpus.split(",")]
-    place, request = replace(_folder(), is_public=True), Request(shapes, values, exact=exact)
-    request = replace(request, outputs=checked_outputs(outputs or None), signature=signature)
-    held, choices = hold(source, request, place), Choices(layout, not no_fallback, not dense, cache=False)
+    place, request = replace(_folder(), is_public=True), subject.request
+    held = hold(subject.source, request, place)
+    choices = Choices(subject.layout, not no_fallback, not subject.dense, cache=False)
     requests = [request]
-    if files:
+    if files.paths:
         model = Model(trial := _Trial(held, choices, thread_count(None), "this is a trial"), request)
-        with feeds_for(model.inputs, read_arrays(files)) as feeds:
+        with feeds_for(model.inputs, files.read(model.inputs, subject)) as feeds:
             model.run(feeds)
         requests = trial.requests
     made = []

@@ -11,18 +11,17 @@ from pathlib import Path
 import click
 import numpy as np
 
-import lissom
 from lissom.check import Fault, first_disputed, has_nan, locate, meaning, named_tensors, unoptimised
 from lissom.cli import options, terminal
 from lissom.cli.agreement import TOLERANCE, deviation, is_quantized, worst_deviation
-from lissom.cli.containers import flatten
-from lissom.cli.inputs import constant_feeds, feeds_for, read_arrays
+from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.outputs import flatten
 from lissom.cli.peers import PEERS, Peer, PeerError, Tensors, format_of
+from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report, number
 from lissom.compiler import Options
 from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
 from lissom.feeds import unbox_results
-from lissom.formats.request import Request
 from lissom.graph import Graph
 from lissom.ir.dtypes import Array
 from lissom.runtime.cores import thread_count
@@ -38,44 +37,27 @@ BLAME = {
 
 
 @click.command()
-@options.source
 @options.files
-@options.shapes
-@options.values
+@options.subject
 @options.threads
-@options.layout
-@options.dense
-@options.exact
 @click.option("--against", type=click.Choice(["numpy", *PEERS]), default="numpy", help="What to compare with.")
 @options.as_json
-def check(
-    source: str,
-    files: dict[str, str],
-    shapes: dict[str, tuple[int, ...]],
-    values: dict[str, float],
-    threads: int | None,
-    layout: lissom.CpuLayout,
-    dense: bool,
-    exact: bool,
-    against: str,
-    as_json: bool,
-) -> None:
+def check(subject: Subject, files: InputFiles, threads: int | None, against: str, as_json: bool) -> None:
     """Compare a compiled model with plain NumPy or another engine, and find what is to blame.
 
     The exit status is 0 if the outputs agree, 3 if one differs, and 4 if one is constant and so proves nothing.
     """
-    peer, given, threads = PEERS.get(against), read_arrays(files), thread_count(threads)
-    if peer and layout != lissom.CpuLayout.NO_CONVERSION_ON_CPU:
-        raise click.UsageError("--against cannot go with --layout: the other engine would not take the same inputs")
-    model = lissom.load(
-        source, threads=threads, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact
-    )
+    peer, threads = PEERS.get(against), thread_count(threads)
+    if peer:
+        options.refuse_peers(subject)
+    model = subject.load(threads)
+    given = files.read(model.inputs, subject)
     with feeds_for(model.inputs, given) as feeds:
         actual = flatten(model.run(feeds))
-    graph = unoptimised(source, Request(shapes, values, exact=exact), layout, feeds)
-    peer_feeds = feeds | constant_feeds(source, values) if peer else feeds
+    graph = unoptimised(subject.source, subject.request, subject.layout, feeds)
+    peer_feeds = feeds | subject.constant_feeds() if peer else feeds
     expected = flatten(
-        peer.load(Path(source), peer_feeds, threads)(peer_feeds) if peer else unbox_results(meaning(graph, feeds))
+        peer.load(subject.path(), peer_feeds, threads)(peer_feeds) if peer else unbox_results(meaning(graph, feeds))
     )
 
     folded = {name for name, x in graph.outputs.items() if x.constant is not None}
@@ -87,9 +69,10 @@ def check(
             if distance(actual[name := output["name"]], expected[name]) < NOISE_FACTOR * noise.get(name, 0):
                 output |= {"verdict": "agrees", "remark": "within its rounding noise"}
     verdict = max((output["verdict"] for output in outputs), key=list(STATUS).index, default="inconclusive")
-    fault = locate(graph, feeds, Options(threads, exact, sparse=not dense), _agree) if verdict == "differs" else None
+    choices = Options(threads, subject.exact, sparse=not subject.dense)
+    fault = locate(graph, feeds, choices, _agree) if verdict == "differs" else None
     if verdict == "differs" and peer and not fault:
-        theirs = {**expected, **_inner_tensors(peer, Path(source), graph, peer_feeds)}
+        theirs = {**expected, **_inner_tensors(peer, subject.path(), graph, peer_feeds)}
         fault = first_disputed(graph, feeds, theirs, _agree)
     report = {
         "random_inputs": [name for name in feeds if name not in given],

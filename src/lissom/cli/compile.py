@@ -6,17 +6,15 @@ from pathlib import Path
 
 import click
 
-import lissom
 from lissom.cli import options, terminal
+from lissom.cli.subject import Subject
 from lissom.codegen.target import host, named
 from lissom.compiler import Options
 from lissom.export import export
-from lissom.formats.request import Request
 from lissom.runtime.cores import MOST_THREADS
 
 
 @click.command()
-@options.source
 @click.option(
     "-o",
     "--output",
@@ -33,8 +31,6 @@ from lissom.runtime.cores import MOST_THREADS
     metavar="NAME",
     help="LLVM's name for a CPU, as in x86-64-v3; by default this one, or with --target the baseline.",
 )
-@options.shapes
-@options.values
 @click.option(
     "--threads",
     type=click.IntRange(1, MOST_THREADS),
@@ -42,25 +38,11 @@ from lissom.runtime.cores import MOST_THREADS
     metavar="N",
     help="The most threads that a run may use; by default, 1.",
 )
-@options.layout
-@options.dense
-@options.exact
-def compile(
-    source: str,
-    path: Path,
-    name: str | None,
-    triple: str | None,
-    cpu: str | None,
-    shapes: dict[str, tuple[int, ...]],
-    values: dict[str, float],
-    threads: int,
-    layout: lissom.CpuLayout,
-    dense: bool,
-    exact: bool,
-) -> None:
+@options.subject
+def compile(subject: Subject, path: Path, name: str | None, triple: str | None, cpu: str | None, threads: int) -> None:
     """Write a model as an object file or a shared library, with a C header."""
     target = host() if cpu is None and triple is None else named(cpu, triple)
-    settings = Options(threads=threads, exact=exact, sparse=not dense, target=target)
-    exported = export(source, path, name, Request(shapes, values, exact=exact), layout, settings)
+    settings = Options(threads=threads, exact=subject.exact, sparse=not subject.dense, target=target)
+    exported = export(subject.source, path, name, subject.request, subject.layout, settings)
     sizes = f"{exported.code_bytes:,} bytes of code and {exported.weight_bytes:,} of weights"
     terminal.line(f"Wrote {path} and {path.with_suffix('.h')} for {target.cpu}: {sizes}")

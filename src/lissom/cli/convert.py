@@ -10,7 +10,7 @@ import click
 
 import lissom
 from lissom.cli import options, terminal
-from lissom.cli.inputs import read_arrays
+from lissom.cli.inputs import InputFiles
 from lissom.cli.selfcheck import self_check
 from lissom.cli.terminal import Report, number
 from lissom.conversion.caveats import caveats
@@ -41,7 +41,7 @@ def convert(
     layout: lissom.CpuLayout,
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
-    files: dict[str, str],
+    files: InputFiles,
     io: str | None,
     opset: int | None,
     weights: str | None,
@@ -49,12 +49,12 @@ def convert(
     as_json: bool,
 ) -> None:
     """Write a model as ONNX or TFLite, by OUT's suffix, and check the result."""
-    storage, given = storage_for(target, opset, weights, store), read_arrays(files)
+    storage = storage_for(target, opset, weights, store)
     path = hub.fetch(source) if hub.is_address(source) else Path(source)
     with staged(target) as draft:
         conversion = plan(path, Request(shapes, values), layout, io)
         save(conversion.converted, draft, storage)
-        check = self_check(conversion, path, draft, given, values, storage.halve_weights)
+        check = self_check(conversion, path, draft, files, values, storage.halve_weights)
         report = {
             "source": _census(path, check.source_engine),
             "target": _census(draft, check.target_engine),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,6 +14,7 @@ import numpy as np
 import lissom
 from lissom import passes
 from lissom.cli import options, terminal
+from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report
 from lissom.compiler import Options, compile_graph
 from lissom.formats.request import Request
@@ -29,28 +31,14 @@ from lissom.sources import graph_of
 
 
 @click.command()
-@options.source
-@options.shapes
-@options.values
-@options.layout
-@options.dense
-@options.exact
+@options.subject
 @click.option("--graph", "with_graph", is_flag=True, help="Print each operator with its shapes and attributes.")
 @click.option("--plan", "with_plan", is_flag=True, help="Compile the model and print the chosen kernels.")
 @options.as_json
-def inspect(
-    source: str,
-    shapes: dict[str, tuple[int, ...]],
-    values: dict[str, float],
-    layout: lissom.CpuLayout,
-    dense: bool,
-    exact: bool,
-    with_graph: bool,
-    with_plan: bool,
-    as_json: bool,
-) -> None:
+def inspect(subject: Subject, with_graph: bool, with_plan: bool, as_json: bool) -> None:
     """Describe a model: inputs, outputs, operators and weights."""
-    graph, request = _read(source, Request(shapes, values), layout)
+    source, layout = subject.source, subject.layout
+    graph, request = _read(source, replace(subject.request, exact=False), layout)
     passes.simplify(graph)
     if layout is not lissom.CpuLayout.NO_CONVERSION_ON_CPU:
         change_format(graph, last=layout is lissom.CpuLayout.NCHW_TO_NHWC, keep_interface=True)
@@ -60,12 +48,15 @@ def inspect(
         "operators": dict(Counter(node.op.name for node in graph.nodes).most_common()),
         "weights": _weights(graph),
     }
+    if signatures := json.loads(graph.metadata.get("tflite.signatures", "{}")):
+        report["signatures"] = list(signatures)
     if request.examples:
         report["branches_as_for"] = request.examples
     if with_graph:
         report["graph"] = show_graph(graph).split("\n")
     if with_plan:
-        choices = Options(thread_count(None), exact, fallback=True, sparse=not dense)
+        choices = Options(thread_count(None), subject.exact, fallback=True, sparse=not subject.dense)
+        request = replace(request, exact=subject.exact)
         report["plan"] = list(_steps(compile_graph(graph_of(source, request, layout), choices)))
     (terminal.print_json if as_json else _show)(report)
 
@@ -131,6 +122,8 @@ def _show(report: Report) -> None:
     if examples := report.get("branches_as_for"):
         shapes = ", ".join(f"{name} {dims.show(shape)}" for name, shape in examples.items())
         terminal.line(f"Branches are shown as taken for {shapes}; --shape chooses others.")
+    if signatures := report.get("signatures"):
+        terminal.line(f"Signatures, for --signature: {', '.join(signatures)}")
     for heading, tensors in ("Input", report["inputs"]), ("Output", report["outputs"]):
         terminal.table([heading, "Type"], ([x["name"], x["type"]] for x in tensors))
     terminal.table(["Operator", ">Count"], report["operators"].items())

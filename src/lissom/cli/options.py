@@ -2,18 +2,50 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import json
+import math
+import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
 from lissom import CpuLayout
+from lissom.cli.inputs import InputFiles
+from lissom.cli.subject import Subject
 
 LAYOUTS = {"nchw-to-nhwc": CpuLayout.NCHW_TO_NHWC, "nhwc-to-nchw": CpuLayout.NHWC_TO_NCHW}
 
-Callback = Callable[[click.Context, click.Parameter, Any], Any]
+Callback: TypeAlias = Callable[[click.Context, click.Parameter, Any], Any]
+Command: TypeAlias = Callable[..., None]
+Decorator: TypeAlias = Callable[[Command], Command]
+
+
+def refuse_peers(subject: Subject) -> None:
+    if subject.has_own_interface:
+        raise click.UsageError(
+            "--against cannot go with --layout, --signature or --tensor: a peer would have other inputs or outputs"
+        )
+
+
+def _together(name: str, bundle: Any, *decorators: Decorator) -> Decorator:
+    """Options that reach a command as one argument: a dataclass with a field for each."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def bundling(**arguments: Any) -> None:
+            fields = {field.name: arguments.pop(field.name) for field in dataclasses.fields(bundle)}
+            command(**arguments, **{name: bundle(**fields)})
+
+        decorated: Command = bundling
+        for decorator in reversed(decorators):
+            decorated = decorator(decorated)
+        return decorated
+
+    return decorate
 
 
 def _by_name(parse: Callable[[str], object], example: str) -> Callback:
@@ -25,7 +57,7 @@ def _by_name(parse: Callable[[str], object], example: str) -> Callback:
             try:
                 name, text = assignment.split("=", 1)
                 parsed = parse(text)
-            except ValueError:
+            except (ValueError, RecursionError):
                 raise click.BadParameter(f"expected something like {example}, not {assignment!r}") from None
             if name in collected:
                 raise click.BadParameter(f"{name!r} is given twice")
@@ -41,16 +73,31 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split("x")))
 
 
-source = click.argument("source", metavar="MODEL")
-files = click.option(
-    "-i",
-    "--input",
-    "files",
-    metavar="NAME=FILE",
-    multiple=True,
-    callback=_by_name(str, "image=cat.npy"),
-    help="Read an input from a .npy file. Other inputs get seeded random values.",
-)
+def _paths(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[tuple[str | None, str]]:
+    def split(text: str) -> tuple[str | None, str]:
+        name, sign, path = text.partition("=")
+        return (name, path) if sign and not os.path.exists(text) else (None, text)
+
+    return list(map(split, texts))
+
+
+def _levels(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        quotients = (part.partition("/") for part in text.split(","))
+        levels = tuple(float(above) / float(below if sign else 1) for above, sign, below in quotients)
+    except (ValueError, ZeroDivisionError):
+        levels = (math.nan,)
+    if not all(map(math.isfinite, levels)):
+        raise click.BadParameter(f"expected something like 0.5 or 0.485,0.456,0.406, not {text!r}")
+    if (largest := max(levels)) > 1:
+        raise click.BadParameter(f"pixels run from 0 to 1 here; if {largest:g} is out of 255, write {largest:g}/255")
+    if option.name == "std" and min(levels) <= 0:
+        raise click.BadParameter("it must be above 0")
+    return levels
+
+
 shapes = click.option(
     "--shape",
     "shapes",
@@ -67,18 +114,45 @@ values = click.option(
     callback=_by_name(json.loads, "sr=16000"),
     help="Make an input a constant, as in sr=16000.",
 )
-threads = click.option(
-    "--threads",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="How many threads to use; by default, one for each available core.",
-)
+signature = click.option("--signature", metavar="NAME", help="Use one of a TFLite file's signatures.")
 layout = click.option(
     "--layout",
     type=click.Choice(list(LAYOUTS)),
     callback=lambda ctx, option, name: LAYOUTS.get(name, CpuLayout.NO_CONVERSION_ON_CPU),
     help="Change the format of the model's image inputs and outputs.",
 )
-dense = click.option("--dense", is_flag=True, help="Multiply pruned weights as dense ones.")
-exact = click.option("--exact", is_flag=True, help="Keep to the plain arithmetic.")
+threads = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many threads to use; by default LISSOM_THREADS, or one for each available core.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+subject = _together(
+    "subject",
+    Subject,
+    click.argument("source", metavar="MODEL"),
+    shapes,
+    values,
+    click.option("--tensor", "tensors", metavar="NAME", multiple=True, help="Give this tensor, and not the outputs."),
+    signature,
+    layout,
+    click.option("--dense", is_flag=True, help="Multiply pruned weights as dense ones."),
+    click.option("--exact", is_flag=True, help="Keep to the plain arithmetic."),
+)
+files = _together(
+    "files",
+    InputFiles,
+    click.option(
+        "-i",
+        "--input",
+        "paths",
+        metavar="[NAME=]PATH",
+        multiple=True,
+        callback=_paths,
+        help="Read inputs from .npy, .npz, .json, .pb, a test_data_set folder or a picture. Others get random values.",
+    ),
+    click.option("--mean", metavar="R,G,B", callback=_levels, help="Subtract this from a picture's pixels (0 to 1)."),
+    click.option("--std", metavar="R,G,B", callback=_levels, help="Then divide them by this."),
+)

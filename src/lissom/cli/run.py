@@ -2,69 +2,65 @@
 
 from __future__ import annotations
 
-import zipfile
-from collections.abc import Mapping
+from pathlib import Path
 
 import click
 import numpy as np
 
-import lissom
 from lissom.cli import options, terminal
-from lissom.cli.containers import flatten
-from lissom.cli.inputs import feeds_for, read_arrays
+from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.labels import read_labels, top_classes
+from lissom.cli.outputs import check_target, flatten, plain, write_npz
+from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report, number
-from lissom.ir import dims, dtypes
+from lissom.ir import dims
 from lissom.ir.dtypes import Array
 
 SHOWN_VALUES = 4
 
 
 @click.command()
-@options.source
 @options.files
-@click.option("-o", "--output", "target", metavar="FILE", help="Write the outputs to a .npz file.")
-@options.shapes
-@options.values
+@click.option("--labels", metavar="FILE", help="Show the top five classes, with the names in this file.")
+@click.option(
+    "-o",
+    "--output",
+    "target",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the outputs to a .npz file.",
+)
+@options.subject
 @options.threads
-@options.layout
-@options.dense
-@options.exact
 @options.as_json
 def run(
-    source: str,
-    files: dict[str, str],
-    target: str | None,
-    shapes: dict[str, tuple[int, ...]],
-    values: dict[str, float],
-    threads: int | None,
-    layout: lissom.CpuLayout,
-    dense: bool,
-    exact: bool,
-    as_json: bool,
+    subject: Subject, files: InputFiles, labels: str | None, target: Path | None, threads: int | None, as_json: bool
 ) -> None:
     """Run a model once and summarise its outputs."""
-    given = read_arrays(files)
-    model = lissom.load(
-        source, threads=threads, shapes=shapes, values=values, layout=layout, sparse=not dense, exact=exact
-    )
+    if target is not None:
+        check_target(target, (".npz",), [subject.source, labels or "", *(path for _, path in files.paths)])
+    classes = None if labels is None else read_labels(labels)
+    model = subject.load(threads)
+    given = files.read(model.inputs, subject)
     with feeds_for(model.inputs, given) as feeds:
         outputs = flatten(model.run(feeds))
     if target is not None:
-        _write_npz(target, outputs)
+        write_npz(target, outputs)
+    tops = top_classes(outputs, classes) if classes else {}
     report = {
         "random_inputs": [name for name in feeds if name not in given],
-        "outputs": [_summary(name, array) for name, array in outputs.items()],
+        "outputs": [_summary(name, x) | ({"top": tops[name]} if name in tops else {}) for name, x in outputs.items()],
     }
     (terminal.print_json if as_json else _show)(report)
 
 
 def _summary(name: str, array: Array) -> Report:
-    wide = array.astype(np.float64) if dtypes.is_float(array.dtype) else array
     summary: Report = {"name": name, "dtype": str(array.dtype), "shape": array.shape}
-    summary |= {"first": wide.flat[:SHOWN_VALUES].tolist(), "min": None, "mean": None, "max": None}
-    if wide.size and wide.dtype.kind in "biuf":
+    flat = plain(array).ravel()
+    summary |= {"first": flat[:SHOWN_VALUES].tolist(), "min": None, "mean": None, "max": None}
+    if flat.size and flat.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
-            summary |= {"min": wide.min().item(), "mean": wide.mean().item(), "max": wide.max().item()}
+            summary |= {"min": flat.min().item(), "mean": flat.mean(dtype=np.float64).item(), "max": flat.max().item()}
     return summary
 
 
@@ -84,14 +80,7 @@ def _show(report: Report) -> None:
             for x in report["outputs"]
         ),
     )
-
-
-def _write_npz(path: str, arrays: Mapping[str, Array]) -> None:
-    """As numpy.savez, which takes names as keyword arguments and so trips over an output called "file"."""
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array.astype(str) if array.dtype.hasobject else array)
-    except OSError as error:
-        raise click.FileError(path, error.strerror) from None
+    for x in report["outputs"]:
+        for item, top in enumerate(x.get("top", ())):
+            terminal.line(f"Top classes of {x['name']}{f'[{item}]' * (len(x['top']) > 1)}:")
+            terminal.table([">Class", ">Score", "Label"], ([c["class"], cell(c["score"]), c["label"]] for c in top))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from lissom import ops
 from lissom.builder.graph import wrap
 from lissom.cli import peers, terminal
 from lissom.cli.agreement import TOLERANCE, deviation
-from lissom.cli.containers import flatten
-from lissom.cli.inputs import constant_feeds, feeds_for
+from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.outputs import flatten
+from lissom.cli.subject import Subject
 from lissom.conversion.grids import grid_before
 from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
 from lissom.conversion.plan import Plan
@@ -24,7 +25,7 @@ from lissom.graph import Value
 from lissom.graph.printer import as_declared
 from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
-from lissom.ir.types import TensorType
+from lissom.ir.types import TensorType, permute
 from lissom.model import TensorInfo
 from lissom.passes.rules import primitive
 
@@ -50,14 +51,15 @@ class SelfCheck:
 
 
 def self_check(
-    plan: Plan, source: Path, draft: Path, given: Mapping[str, Array], values: Mapping[str, float], halved: bool
+    plan: Plan, source: Path, draft: Path, files: InputFiles, values: Mapping[str, float], halved: bool
 ) -> SelfCheck:
-    graph = plan.original
+    graph, subject = plan.original, Subject(str(source), values=values)
     signature = {name: kind for name, kind in graph.signature.items() if name not in graph.state}
     inputs = [_info(name, kind, graph.symbols) for name, kind in signature.items()]
+    given = files.read([_in_new_order(x, plan) for x in inputs], subject)
     with feeds_for(inputs, {name: plan.inputs.in_old_order(name, array) for name, array in given.items()}) as made:
         feeds = dict(check_feeds(signature, made))
-        source_engine, expected = _run_source(plan, source, feeds, values)
+        source_engine, expected = _run_source(plan, subject, feeds)
     # An engine that refuses the source says nothing about a conversion to the same format.
     is_excused = source_engine == LISSOM and peers.format_of(source) == peers.format_of(draft)
     converted = {name: plan.inputs.converted(name, array) for name, array in feeds.items()}
@@ -92,14 +94,12 @@ def self_check(
     return SelfCheck(source_engine, target_engine, [judge(*output) for output in flatten(expected).items()])
 
 
-def _run_source(
-    plan: Plan, source: Path, feeds: Mapping[str, Array], values: Mapping[str, float]
-) -> tuple[str, peers.Tensors]:
+def _run_source(plan: Plan, subject: Subject, feeds: Mapping[str, Array]) -> tuple[str, peers.Tensors]:
     """The format's own engine is the better witness, since it shares no reader with the conversion."""
-    peer = peers.reference_for(source)
+    peer = peers.reference_for(source := subject.path())
     if peer.version:
         try:
-            return peer.name, peers.first_call(source, {**feeds, **constant_feeds(str(source), values)})
+            return peer.name, peers.first_call(source, {**feeds, **subject.constant_feeds()})
         except peers.PeerError as error:
             terminal.notice(f"The source runs in Lissom, because {error}")
     return LISSOM, lissom.load(wrap(plan.original), cache=False).run(feeds)
@@ -127,6 +127,11 @@ def _is_sigmoid(x: Value) -> bool:
 def _info(name: str, kind: TensorType, symbols: Mapping[str, str | None]) -> TensorInfo:
     shape = tuple(dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
     return TensorInfo(name, kind.dtype, shape if type(kind) is TensorType else None)
+
+
+def _in_new_order(x: TensorInfo, plan: Plan) -> TensorInfo:
+    perm = plan.inputs.perms.get(x.name)
+    return replace(x, shape=permute(x.shape, perm)) if perm and x.shape else x
 
 
 def _without_shared_nans(a: Array, b: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lissom.cli import PIPE_CLOSED
 from lissom.graph.printer import printable
 
 # What a command found, in the form that --json prints.
@@ -25,12 +26,19 @@ LONGEST_LABEL = 60
 
 
 def line(text: str) -> None:
-    click.echo(printable(text))
+    _echo(printable(text))
 
 
 def notice(text: str) -> None:
     """A remark beside the report. It goes to stderr, which keeps --json parsable."""
-    click.echo(printable(text), err=True)
+    _echo(printable(text), err=True)
+
+
+def explanation(error: Exception) -> str:
+    """An error and its notes. Further lines are indented, so that a name with a newline cannot pose as a message."""
+    first, *others = (str(error) or type(error).__name__).split("\n")
+    indented = (other if other.startswith("  ") else f"  {other}" for other in others)
+    return "\n".join(map(printable, [first, *indented, *getattr(error, "__notes__", ())]))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -43,12 +51,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = UNLIMITED_WIDTH
-    console.print(grid)
-    console.print()
+    with console.capture() as capture:
+        console.print(grid)
+    _echo(capture.get())
 
 
 def print_json(report: Report) -> None:
-    click.echo(json.dumps(_finite(report), indent=2, allow_nan=False))
+    _echo(json.dumps(_finite(report), indent=2, allow_nan=False, default=str))
 
 
 def number(value: float | None, form: str = ".4g") -> str:
@@ -61,6 +70,14 @@ def first_of(labels: Sequence[str]) -> str:
     if len(first) > LONGEST_LABEL:
         first = first[:LONGEST_LABEL] + "..."
     return f"{first} and {len(labels) - 1} more" if len(labels) > 1 else first
+
+
+def _echo(text: str, err: bool = False) -> None:
+    try:
+        click.echo(text, err=err)
+    except BrokenPipeError:
+        # As an OSError it could be taken for a failure to write some file.
+        raise SystemExit(PIPE_CLOSED) from None
 
 
 def _finite(thing: object) -> object:

@@ -1,10 +1,9 @@
-"""Feeds for a command: the user's files, and seeded random values for the other inputs."""
+"""Seeded random values for the inputs that the user does not give."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from tokenize import TokenError
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from lissom.cli import terminal
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
-from lissom.model import TensorInfo, load
+from lissom.model import TensorInfo
 
 SEED = 0
 IMAGE_SIDE = 224
@@ -36,31 +35,12 @@ def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Itera
         raise
 
 
-def constant_feeds(source: str, values: Mapping[str, float]) -> dict[str, Array]:
-    """The --value options as feeds, which is how peers take them."""
-    declared = load(source).inputs if values else ()
-    return {x.name: np.array(values[x.name], x.dtype, ndmin=len(x.shape or ())) for x in declared if x.name in values}
-
-
-def read_arrays(files: Mapping[str, str]) -> dict[str, Array]:
-    arrays = {}
-    for name, path in files.items():
-        try:
-            with open(path, "rb") as file:
-                arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
-        except OSError as error:
-            raise InputError(f"input {name!r}: cannot read {path}: {error.strerror}") from None
-        except (ValueError, MemoryError, SyntaxError, TokenError) as error:
-            raise InputError(f"input {name!r}: {path} is not a .npy file of numbers ({error})") from None
-    return arrays
-
-
 def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> dict[str, Array]:
     """Values for the inputs that are not given."""
     rng = np.random.default_rng(SEED)
     try:
         return {x.name: _contents(x, _sizes(x, inputs, given), rng) for x in inputs if x.name not in given}
-    except (MemoryError, ValueError) as error:
+    except (MemoryError, OverflowError, ValueError) as error:
         raise InputError(f"cannot make up inputs of these sizes: {error}") from None
 
 
@@ -95,7 +75,7 @@ def _guess(symbol: str, axis: int, rank: int) -> int:
 def _contents(x: TensorInfo, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     assert x.dtype is not None
     name = x.name.lower()
-    if "mask" in name:
+    if "mask" in name and not x.dtype.hasobject:
         return np.ones(shape, x.dtype)
     if dtypes.is_float(x.dtype):
         return rng.random(shape, np.float32).astype(x.dtype)

@@ -1,0 +1,6 @@
+"""Feeds for a command: the user's files, and seeded random values for the other inputs."""
+
+from lissom.cli.inputs.files import InputFiles
+from lissom.cli.inputs.guesses import feeds_for
+
+__all__ = ["InputFiles", "feeds_for"]

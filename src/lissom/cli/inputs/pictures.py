@@ -1,0 +1,137 @@
+"""Pictures as inputs. Pillow decodes and resizes them."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lissom.cli import terminal
+from lissom.cli.subject import Subject
+from lissom.errors import InputError
+from lissom.ir import dims, dtypes
+from lissom.ir.dtypes import F32, I8, U8, Array
+from lissom.model import TensorInfo
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# Pillow knows more, and hands some of those to other programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# By rank, the orders in which a model may have batch, channels, height and width.
+ORDERS = {4: ("NCHW", "NHWC"), 3: ("CHW", "HWC"), 2: ("HW",)}
+
+Levels = tuple[float, ...] | None
+
+
+def open_picture(data: bytes) -> Picture | None:
+    """None if the data are no picture."""
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        raise InputError(
+            "it is not an array or JSON, and pictures need Pillow: pip install 'lissom[pictures]'"
+        ) from None
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if getattr(image, "is_animated", False) and image.format != "MPO":
+            terminal.notice("The picture has several frames, and only the first is used.")
+        # Pillow widens a 16-bit PGM to 32 bits. Other such pictures do not say what white is.
+        if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+            raise ValueError("its pixels are floats or signed numbers; save them as .npy")
+        image.load()
+        return Picture(ImageOps.exif_transpose(image))
+    except Image.UnidentifiedImageError:
+        return None
+    except Exception as error:  # Each decoder has errors of its own.
+        raise InputError(f"cannot decode the picture: {error}") from None
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image
+
+    def feed(self, x: TensorInfo, mean: Levels, std: Levels, subject: Subject) -> Array:
+        order, sizes = _axes(x)
+        channels = sizes.get("C", 1 if "C" not in order else 3)
+        width, height = self._size(sizes.get("W"), sizes.get("H"))
+        for name, levels in ("--mean", mean), ("--std", std):
+            if levels and len(levels) not in (1, channels):
+                raise InputError(f"{name} has {len(levels)} numbers, but input {x.name!r} has {channels} channels")
+        pixels = _encoded(self._pixels(channels, width, height), x, mean, std, subject)
+        arranged = np.einsum(f"HWC->{order.removeprefix('N')}", pixels) if "C" in order else pixels[..., 0]
+        array = np.ascontiguousarray(arranged[None] if "N" in order else arranged)
+        terminal.notice(
+            f"Input {x.name!r}: a picture of {self.image.width} x {self.image.height} as {MODES[channels]} in {order}, "
+            f"{array.dtype}{dims.show(array.shape)} from {float(array.min()):.3g} to {float(array.max()):.3g}."
+        )
+        return array
+
+    def _size(self, width: int | None, height: int | None) -> tuple[int, int]:
+        """A side that the model leaves open keeps the picture's proportions."""
+        scale = width / self.image.width if width else height / self.image.height if height else 1
+        return width or max(round(self.image.width * scale), 1), height or max(round(self.image.height * scale), 1)
+
+    def _pixels(self, channels: int, width: int, height: int) -> Array:
+        """[height, width, channels], from 0 to 1."""
+        from PIL import Image
+
+        image, size = self.image, (width, height)
+        if image.mode.startswith("I"):
+            # Pillow's own conversions would clip 16 bits to 8.
+            grey = np.asarray(Image.fromarray(np.asarray(image).astype(F32)).resize(size, Image.Resampling.BILINEAR))
+            return np.stack([grey / 65535] * min(channels, 3) + [np.ones_like(grey)] * (channels == 4), axis=-1)
+        if image.has_transparency_data and channels < 4:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        resized = image.convert(MODES[channels]).resize(size, Image.Resampling.BILINEAR)
+        return np.asarray(resized, F32).reshape(height, width, channels) / 255
+
+
+def _axes(x: TensorInfo) -> tuple[str, dict[str, int]]:
+    """The input's order of axes, and the sizes that it fixes."""
+    assert x.dtype is not None
+    shape = x.shape or ()
+    if len(shape) not in ORDERS or not (dtypes.is_float(x.dtype) or x.dtype.kind in "iu") or 0 in shape:
+        kind = f"{x.dtype}{dims.show(x.shape)}" if x.shape is not None else "of no known rank"
+        raise InputError(f"input {x.name!r} is {kind}, which is not a picture")
+
+    def likelihood(order: str) -> int:
+        channels = shape[order.index("C")] if "C" in order else 1
+        return 2 * (channels in MODES) if isinstance(channels, int) else int("channel" in channels.lower())
+
+    best, *others = sorted(ORDERS[len(shape)], key=likelihood, reverse=True)
+    if not likelihood(best) or any(likelihood(other) == likelihood(best) for other in others):
+        remedy = "fix its sizes with --shape" if not all(isinstance(n, int) for n in shape) else "give it a .npy file"
+        raise InputError(f"no one axis of input {x.name!r} {dims.show(shape)} has 1, 3 or 4 channels: {remedy}")
+    sizes = {axis: size for axis, size in zip(best, shape, strict=True) if isinstance(size, int)}
+    if sizes.get("N", 1) != 1:
+        raise InputError(f"input {x.name!r} takes {sizes['N']} pictures at once: give it a .npy file")
+    if best == "HW" and sizes.get("H", 1) == 1:
+        raise InputError(f"input {x.name!r} {dims.show(shape)} looks like a batch of rows, and not like a picture")
+    return best, sizes
+
+
+def _encoded(pixels: Array, x: TensorInfo, mean: Levels, std: Levels, subject: Subject) -> Array:
+    """Floats are normalised. Integers are the plain pixels, unless the user says which real numbers they stand for."""
+    assert x.dtype is not None
+    real: Array = (pixels - np.array(mean or 0, F32)) / np.array(std or 1, F32)
+    if dtypes.is_float(x.dtype):
+        return real.astype(x.dtype)
+    if not mean and not std:
+        stored: Array = np.rint(pixels * 255) - 128 * (x.dtype == I8)
+        return stored.astype(x.dtype)
+    from lissom.export.tensors import read
+
+    scales = read(subject.source, subject.request, subject.layout)[1] if x.dtype in (I8, U8) else {}
+    if not (grid := scales.get(("input", x.name))):
+        raise InputError(
+            f"input {x.name!r} is {x.dtype} with no scale, so it takes plain pixels: drop --mean and --std"
+        )
+    steps = np.rint(real / grid.scale) + grid.zero
+    stored = np.clip(steps, *dtypes.limits(x.dtype))
+    if clipped := np.count_nonzero(np.abs(steps - stored) > 1):
+        terminal.notice(f"With this --mean and --std, {clipped:,} values exceed the range of input {x.name!r}.")
+    return stored.astype(x.dtype)

@@ -1,0 +1,81 @@
+"""A model's outputs as plain tensors, and the files that commands write."""
+
+from __future__ import annotations
+
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from lissom.cli import terminal
+from lissom.errors import InputError
+from lissom.ir import dtypes
+from lissom.ir.dtypes import F32, I8, Array
+
+# A zip file counts a name's bytes in 16 bits.
+LONGEST_MEMBER_NAME = 0xFFFF - len(".npy")
+
+
+def flatten(outputs: Mapping[str, object]) -> dict[str, Array]:
+    """Name each element of a container as Python would, such as y[0]. An empty one leaves nothing."""
+
+    def leaves(name: str, output: object) -> Iterator[tuple[str, Array]]:
+        if isinstance(output, list | dict):
+            for key, element in output.items() if isinstance(output, dict) else enumerate(output):
+                yield from leaves(f"{name}[{key!r}]", element)
+        elif output is not None:
+            yield name, np.asarray(output)
+
+    tensors: dict[str, Array] = {}
+    for output in outputs.items():
+        for name, array in leaves(*output):
+            while name in tensors:
+                name += "'"
+            tensors[name] = array
+    return tensors
+
+
+def plain(array: Array) -> Array:
+    """The same values in a dtype that NumPy has of its own."""
+    if array.dtype.type.__module__ == "ml_dtypes":
+        return array.astype(F32 if dtypes.is_float(array.dtype) else I8)
+    return array.astype(str) if array.dtype.hasobject else array
+
+
+def check_target(target: Path, suffixes: tuple[str, ...], sources: Iterable[str]) -> None:
+    """Find out before the long work whether its result has a place."""
+    if target.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {target}: its name must end in {' or '.join(suffixes)}")
+    if not os.path.isdir(target.parent):
+        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
+    if os.path.exists(target) and any(os.path.exists(source) and target.samefile(source) for source in sources):
+        raise InputError(f"{target} is an input, which is never overwritten; choose another name")
+
+
+def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+    """As numpy.savez, which takes names as keyword arguments and so trips over an output called "file"."""
+    # The package holds both writers, which take long to import.
+    from lissom.conversion.files import staged
+
+    with staged(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            if len((key := _member_name(name)).encode()) > LONGEST_MEMBER_NAME:
+                raise InputError(f"cannot write {path}: the name {terminal.first_of([name])!r} is too long for it")
+            if key != name:
+                terminal.notice(f"Output {name!r} is saved as {key!r}.")
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, plain(array), allow_pickle=False)
+
+
+def _member_name(name: str) -> str:
+    """Escaped as in a URL, so that unzipping it neither leaves the folder nor steers a terminal."""
+
+    def escaped(text: str) -> str:
+        return "".join(f"%{byte:02X}" for byte in text.encode(errors="surrogatepass"))
+
+    shown = "".join(c if c.isprintable() and c not in "%\\" else escaped(c) for c in name)
+    # A root, a drive, or a step up.
+    return re.sub(r"^/|(?<=^[A-Za-z]):|(?<![^/])\.\.(?=/)", lambda found: escaped(found[0]), shown)

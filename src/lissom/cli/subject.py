@@ -1,0 +1,60 @@
+"""The model that a command works on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lissom.formats import hub
+from lissom.formats.request import Request
+from lissom.ir.dtypes import Array
+from lissom.ir.layout import CpuLayout
+from lissom.model import Model, load
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and the options that say how to load it."""
+
+    source: str
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    tensors: tuple[str, ...] = ()
+    signature: str | None = None
+    layout: CpuLayout = CpuLayout.NO_CONVERSION_ON_CPU
+    dense: bool = False
+    exact: bool = False
+
+    @property
+    def request(self) -> Request:
+        return Request(self.shapes, self.values, list(self.tensors) or None, self.signature, exact=self.exact)
+
+    @property
+    def has_own_interface(self) -> bool:
+        """Whether another engine would find other inputs or outputs in the same file."""
+        return bool(self.tensors) or self.signature is not None or self.layout is not CpuLayout.NO_CONVERSION_ON_CPU
+
+    def path(self) -> Path:
+        return hub.fetch(self.source) if hub.is_address(self.source) else Path(self.source)
+
+    def load(self, threads: int | None) -> Model:
+        return load(
+            self.source,
+            threads=threads,
+            shapes=self.shapes,
+            values=self.values,
+            outputs=self.tensors or None,
+            signature=self.signature,
+            layout=self.layout,
+            sparse=not self.dense,
+            exact=self.exact,
+        )
+
+    def constant_feeds(self) -> dict[str, Array]:
+        """The --value options as feeds, which is how peers take them."""
+        declared = [x for x in load(self.source).inputs if x.name in self.values] if self.values else []
+        return {x.name: np.array(self.values[x.name], x.dtype, ndmin=len(x.shape or ())) for x in declared}
