@@ -12,7 +12,7 @@ import numpy as np
 from lissom.cache.build import Interface
 from lissom.cache.folder import Folder
 from lissom.cache.recipe import Choices, Recipe, folder_for
-from lissom.cache.source import FileSource, Source, hold
+from lissom.cache.source import FileSource, Source, hold, onnx_header
 from lissom.errors import InputError, ModelError
 from lissom.feeds import check_feeds, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
@@ -194,9 +194,13 @@ def interface(model: Model) -> Interface:
     return model._programs.interface
 
 
-def file_bytes(model: Model) -> bytes:
-    source = model._programs.recipe.source
-    return bytes(source.model.view()) if isinstance(source, FileSource) else b""
+def header(model: Model) -> dict[str, Any]:
+    """What an ONNX file declares."""
+    source, folder = model._programs.recipe.source, model._programs.recipe.folder
+    if not isinstance(source, FileSource) or source.is_tflite:
+        raise ModelError(f"{source.name} is not an ONNX file")
+    with forks.delayed():
+        return onnx_header(source.model, folder if isinstance(folder, Folder) else None)
 
 
 def output_shapes(model: Model, inputs: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:

@@ -23,7 +23,7 @@ DEFAULT_MEGABYTES = 10_000
 # A file that nobody has written to for this long was left by a process that died.
 ABANDONED_SECONDS = 3600
 # The user may name any folder, so nothing else in it is ever touched.
-_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|source|locations|digest|partial)")
+_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|source|locations|header|digest|partial)")
 
 
 @dataclass(frozen=True)

@@ -105,15 +105,30 @@ def _from_flattened(data: bytes, folder: Folder | None) -> Source:
     return GraphSource(unflattened(data))
 
 
+def onnx_header(model: Copy, folder: Folder | None) -> dict[str, Any]:
+    def find() -> dict[str, Any]:
+        from lissom.formats.onnx.header import header
+
+        return header(bytes(model.view()))
+
+    return dict(_remembered(f"{model.digest}.header", folder, find))
+
+
 def _locations(model: Copy, folder: Folder | None) -> list[str]:
-    """Finding them takes the parser, so they are remembered."""
-    name = f"{model.digest}.locations"
+    def find() -> list[str]:
+        from lissom.formats.onnx.external import locations
+
+        return locations(bytes(model.view()))
+
+    return list(_remembered(f"{model.digest}.locations", folder, find))
+
+
+def _remembered(name: str, folder: Folder | None, find: Callable[[], Any]) -> Any:
+    """Something that takes the parser to find, which a warm load is spared."""
     if folder:
         with contextlib.suppress(OSError, ValueError), folder.open(name) as file:
-            return list(entries.read(file))
-    from lissom.formats.onnx.external import locations
-
-    found = locations(bytes(model.view()))
+            return entries.read(file)
+    found = find()
     if folder:
         with contextlib.suppress(OSError), folder.writing(name) as file:
             entries.write(file, {}, found)

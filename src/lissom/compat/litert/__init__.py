@@ -1,0 +1,23 @@
+"""LiteRT's Python interface: `from lissom.compat.litert import Interpreter`, or `install()` for libraries."""
+
+from __future__ import annotations
+
+import sys as _sys
+import typing as _typing
+
+from lissom.compat import registering as _registering
+from lissom.compat.litert import errors as _errors
+from lissom.compat.litert.interpreter import Interpreter, OpResolverType, SignatureRunner
+
+__all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "install", "load_delegate"]
+
+
+def install() -> None:
+    """Have LiteRT's `interpreter` module, under its new name and its old one, be this module from now on."""
+    names = ("ai_edge_litert.interpreter", "tflite_runtime.interpreter")
+    _registering.register(dict.fromkeys(names, _sys.modules[__name__]))
+
+
+def load_delegate(library: str, options: object = None) -> _typing.NoReturn:
+    """Fails as on a machine without the device, since that is how programs choose their model for the CPU."""
+    raise _errors.NoDelegateError(f"Lissom runs on the CPU, and cannot use the delegate {library}")

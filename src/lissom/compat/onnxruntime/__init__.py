@@ -1,0 +1,94 @@
+"""ONNX Runtime's Python interface: `import lissom.compat.onnxruntime as ort`, or `install()` for libraries."""
+
+from __future__ import annotations
+
+import sys as _sys
+
+from lissom.compat import registering as _registering
+from lissom.compat.onnxruntime import capi
+from lissom.compat.onnxruntime.binding import IOBinding
+from lissom.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
+from lissom.compat.onnxruntime.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from lissom.compat.onnxruntime.session import CPU as _CPU
+from lissom.compat.onnxruntime.session import InferenceSession
+from lissom.compat.onnxruntime.values import OrtValue
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "capi",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "get_version_string",
+    "install",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+# The release whose interface this follows. Libraries compare it with the least that they need.
+__version__ = "1.32.0"
+
+
+def install() -> None:
+    """Have `import onnxruntime` give this module from now on. Call it before importing the libraries that do so."""
+    from lissom.compat.onnxruntime import distribution
+
+    # The real package's tools, such as `quantization`, are plain Python, and can still be imported.
+    __path__.extend([folder for folder in _registering.folders("onnxruntime") if folder not in __path__])
+    inner = {f"onnxruntime.capi.{name}": getattr(capi, name) for name in capi.__all__}
+    _registering.register({"onnxruntime": _sys.modules[__name__], "onnxruntime.capi": capi, **inner})
+    distribution.announce(__version__)
+
+
+def get_available_providers() -> list[str]:
+    return [_CPU]
+
+
+def get_all_providers() -> list[str]:
+    return [_CPU]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def get_version_string() -> str:
+    return __version__
+
+
+def disable_telemetry_events() -> None:
+    """Lissom sends none."""
+
+
+def enable_telemetry_events() -> None:
+    """Lissom sends none."""
+
+
+def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
+    """Lissom needs none."""
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Lissom logs through `logging`, under its own name."""
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Lissom logs through `logging`, under its own name."""

@@ -1,0 +1,84 @@
+"""The options of a session and of a run. Most steer parts of ONNX Runtime that Lissom lacks, and have no effect."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from lissom.compat.onnxruntime.errors import BadCallError, NotServedError
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True, kw_only=True)
+class _Options:
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def _entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise BadCallError(f"the options have no entry {key!r}")
+        return self._entries[key]
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class SessionOptions(_Options):
+    intra_op_num_threads: int = 0
+    inter_op_num_threads: int = 0
+    use_per_session_threads: bool = True
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    _sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._entry(key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """The session reports this size. Its program serves any."""
+        self._sizes[name] = size
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise NotServedError(f"Lissom cannot run the custom operators in {path}")
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class RunOptions(_Options):
+    # Read as a run starts.
+    terminate: bool = False
+    only_execute_path_to_fetches: bool = False
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return self._entry(key)

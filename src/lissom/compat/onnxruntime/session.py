@@ -1,0 +1,161 @@
+"""A model behind the interface of `onnxruntime.InferenceSession`."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from lissom import model
+from lissom.compat.onnxruntime import descriptions
+from lissom.compat.onnxruntime.binding import IOBinding
+from lissom.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
+from lissom.compat.onnxruntime.errors import BadCallError, Fail, NoSuchFile, NotServedError, translated
+from lissom.compat.onnxruntime.options import RunOptions, SessionOptions
+from lissom.compat.onnxruntime.values import OrtValue, content
+from lissom.errors import LissomError
+from lissom.formats import hub
+
+CPU = "CPUExecutionProvider"
+
+_Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+_ProviderOptions = Sequence[Mapping[str, Any]] | None
+_Names = Sequence[str] | None
+
+
+class InferenceSession:
+    """Libraries subclass this and read its private attributes, so those have ONNX Runtime's names where it has one."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: _Providers = None,
+        provider_options: _ProviderOptions = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(path_or_bytes, str | bytes | os.PathLike):
+            raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
+        self._model_path = path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        if path is not None and not hub.is_address(path) and not os.path.exists(path):
+            raise NoSuchFile(f"there is no file {path}")
+        self._sess_options = options = sess_options or SessionOptions()
+        self._providers = [CPU]
+        self._provider_options: dict[str, dict[str, str]] = {CPU: {}}
+        _check_providers(providers, provider_options)
+        for name in ("enable_profiling", "optimized_model_filepath"):
+            if getattr(options, name):
+                warnings.warn(f"Lissom ignores {name}, and writes no such file", stacklevel=2)
+        try:
+            self._sess = model.load(path_or_bytes, threads=max(options.intra_op_num_threads, 0) or None)
+            header = model.header(self._sess)
+        except LissomError as error:
+            raise translated(error) from None
+        self._model_meta = ModelMetadata(header)
+        self._inputs_meta = descriptions.inputs(header["inputs"], options._sizes)
+        self._overridable_initializers = descriptions.inputs(header["overridable"], options._sizes)
+        self._outputs_meta = descriptions.outputs(self._sess, header, options._sizes)
+        self._all_outputs = [x.name for x in self._outputs_meta]
+        self._absent_inputs = {x.name: None for x in self._inputs_meta if x.type.startswith("optional")}
+        self._takes_only_tensors = all(x.type.startswith("tensor") for x in self._inputs_meta)
+
+    def run(
+        self, output_names: _Names, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
+        return self._results(output_names, input_feed, run_options)
+
+    def run_with_ort_values(
+        self, output_names: _Names, input_dict_ort_values: Mapping[str, OrtValue], run_options: RunOptions | None = None
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self._results(output_names, input_dict_ort_values, run_options)))
+
+    def run_async(
+        self,
+        output_names: _Names,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        def work(feeds: Mapping[str, Any]) -> None:
+            try:
+                results, complaint = self._results(output_names, feeds, run_options), ""
+            except Exception as error:
+                results, complaint = [], str(error) or repr(error)
+            callback(results, user_data, complaint)
+
+        threading.Thread(target=work, args=[dict(input_feed)]).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self, run_options)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return self._inputs_meta
+
+    def get_outputs(self) -> list[NodeArg]:
+        return self._outputs_meta
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return self._overridable_initializers
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._model_meta
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return self._providers
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
+    def set_providers(self, providers: _Providers = None, provider_options: _ProviderOptions = None) -> None:
+        _check_providers(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        """There is one provider, so none to fall back on."""
+
+    def enable_fallback(self) -> None:
+        """There is one provider, so none to fall back on."""
+
+    def end_profiling(self) -> str:
+        if self._sess_options.enable_profiling:
+            raise NotServedError("Lissom writes no profile for ONNX Runtime's tools; use `lissom bench --profile`")
+        return ""
+
+    def _results(self, names: _Names, feeds: Mapping[str, Any], run_options: RunOptions | None) -> list[Any]:
+        if run_options and run_options.terminate:
+            raise Fail("the run options have terminate set")
+        if not self._takes_only_tensors:
+            feeds = self._absent_inputs | {name: content(feed) for name, feed in feeds.items()}
+        try:
+            results = self._sess.run(feeds)
+        except LissomError as error:
+            # ONNX Runtime passes over a None, whatever its name.
+            given = feeds if isinstance(feeds, Mapping) else {}
+            if stray := [name for name, feed in given.items() if feed is None and name not in self._absent_inputs]:
+                return self._results(names, {name: given[name] for name in given if name not in stray}, run_options)
+            raise translated(error) from None
+        try:
+            return [results[name] for name in names or self._all_outputs]
+        except KeyError as error:
+            raise BadCallError(f"the model has no output {error}; it has {', '.join(map(repr, results))}") from None
+
+
+def _check_providers(providers: _Providers, options: _ProviderOptions) -> None:
+    if providers is None:
+        return
+    listed = [providers] if isinstance(providers, str) else providers
+    names = [x[0] if isinstance(x, tuple | list) and len(x) == 2 else x for x in listed]
+    if not all(isinstance(name, str) for name in names):
+        raise BadCallError(f"each provider must be a name or a (name, options) pair, unlike in {providers!r}")
+    if options is not None and len(options) != len(names):
+        raise BadCallError(f"there are {len(names)} providers, but {len(options)} provider_options")
+    if others := [str(name) for name in names if name != CPU]:
+        warnings.warn(f"Lissom has no {' or '.join(others)}, so the model runs on the CPU", stacklevel=3)
