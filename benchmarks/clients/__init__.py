@@ -1,0 +1,1 @@
+"""Libraries that import ONNX Runtime, run unchanged on it and on Lissom: python -m benchmarks.clients"""

@@ -1,0 +1,127 @@
+"""What each client is given to do. A loader imports its library, and gives a function that does one job."""
+
+import operator
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import zoo
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+SENTENCES = (
+    "The ferry leaves the harbour at seven.",
+    "Bring a warm coat, because the wind is cold on deck.",
+    "Tickets cost 12 pounds.",
+    "Dogs and bicycles travel free on every day of the week.",
+    "In heavy fog the crossing may take an hour longer.",
+    "Tea is served below.",
+)
+SPEECH_RATE = 16000
+_ROOT = Path(__file__).parents[2]
+_FILE_KINDS = (".py", ".md", ".toml", ".c", ".h", ".svg", ".png", ".onnx")
+
+
+@dataclass(frozen=True)
+class Client:
+    title: str
+    # Gives the inputs of the jobs. It runs once, outside the processes that are timed.
+    prepare: Callable[[Path], list[Any]]
+    load: Callable[[], Callable[[Any], Any]]
+    describe: Callable[[list[Any]], str]
+    # Whether two engines' results are the same.
+    agree: Callable[[list[Any], list[Any]], bool] = operator.eq
+
+
+def _pages(folder: Path) -> list[Path]:
+    """Of two sizes, with lines of many widths."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    for name, size, lines in (("wide", (1000, 760), SENTENCES), ("tall", (900, 1100), SENTENCES[::-1] * 2)):
+        page = Image.new("RGB", size, "white")
+        for row, line in enumerate(lines):
+            ImageDraw.Draw(page).text((40, 50 + 80 * row), line, "black", ImageFont.load_default(30))
+        page.save(folder / f"{name}.png")
+    return [folder / "wide.png", folder / "tall.png"]
+
+
+def _rapidocr() -> Callable[[Path], list[str]]:
+    from rapidocr_onnxruntime import RapidOCR
+
+    reader = RapidOCR()
+    return lambda page: [text for _, text, _ in reader(page)[0]]
+
+
+def _files(folder: Path) -> list[list[Path]]:
+    """Copies of this repository's own, up to ten of a kind."""
+    found = sorted(path for top in ("docs", "examples", "src", "benchmarks") for path in (_ROOT / top).rglob("*"))
+    groups = ([path for path in found if path.suffix == kind][:10] for kind in _FILE_KINDS)
+    return [[Path(shutil.copy(path, folder / f"{i}{path.suffix}")) for i, path in enumerate(paths)] for paths in groups]
+
+
+def _magika() -> Callable[[list[Path]], list[str]]:
+    from magika import Magika
+
+    labeller = Magika()
+    return lambda paths: [str(result.output.label) for result in labeller.identify_paths(paths)]
+
+
+def _piper() -> Callable[[str], np.ndarray]:
+    from piper import PiperVoice, SynthesisConfig
+
+    voice = PiperVoice.load(zoo.path("piper"))
+    # Without noise, two engines can be compared sample by sample.
+    config = SynthesisConfig(noise_scale=0, noise_w_scale=0)
+    return lambda text: np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(text, config)])
+
+
+def _fetch_voice() -> None:
+    """Piper looks for a voice's settings beside its model."""
+    from huggingface_hub import hf_hub_download
+
+    if not (settings := zoo.path("piper").with_suffix(".onnx.json")).exists():
+        shutil.copyfile(hf_hub_download(zoo.MODELS["piper"]["hub"], zoo.MODELS["piper"]["member"] + ".json"), settings)
+
+
+def _sentences(folder: Path) -> list[str]:
+    _fetch_voice()
+    return list(SENTENCES[:3])
+
+
+def _recordings(folder: Path) -> list[np.ndarray]:
+    """Piper's speech, with a second and a half of faint noise around each sentence."""
+    from scipy.signal import resample_poly
+
+    _fetch_voice()
+    speak, pause = _piper(), np.random.default_rng(0).normal(0, 1e-3, SPEECH_RATE * 3 // 2)
+    spoken = [resample_poly(speak(sentence), SPEECH_RATE, 22050) for sentence in (SENTENCES[0], SENTENCES[-1])]
+    recording = np.concatenate([pause, spoken[0], pause, spoken[1], pause]).astype(np.float32)
+    return [recording, np.tile(recording, 6)]
+
+
+def _silero_vad() -> Callable[[np.ndarray], list[dict[str, int]]]:
+    import torch
+    from silero_vad import get_speech_timestamps, load_silero_vad
+
+    model = load_silero_vad(onnx=True)
+    return lambda audio: get_speech_timestamps(torch.from_numpy(audio), model, sampling_rate=SPEECH_RATE)
+
+
+def _sound_alike(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
+    """Equally long, and every sample within a thousandth of full scale."""
+    return all(a.shape == b.shape and np.abs(a - b).max() < 1e-3 for a, b in zip(ours, theirs, strict=True))
+
+
+CLIENTS = {
+    "rapidocr": Client("RapidOCR", _pages, _rapidocr, lambda pages: f"{len(pages)} pages"),
+    "magika": Client("magika", _files, _magika, lambda groups: f"{sum(map(len, groups))} files"),
+    "silero-vad": Client(
+        "silero-vad", _recordings, _silero_vad, lambda audio: f"{sum(map(len, audio)) / SPEECH_RATE:.0f} s of sound"
+    ),
+    "piper": Client("piper", _sentences, _piper, lambda texts: f"{len(texts)} sentences", _sound_alike),
+}
