@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test emulate lint conformance zoo bench
+.PHONY: demo test emulate lint conformance zoo bench clients
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -35,6 +35,10 @@ zoo: $(VENV)/installed-zoo
 
 bench: $(VENV)/installed-zoo $(VENV)/installed-openvino
 	$(BIN)/python -m benchmarks.race $(ARGS)
+
+clients: $(VENV)/installed-clients
+	$(BIN)/pytest -v benchmarks/test_clients.py
+	$(BIN)/python -m benchmarks.clients $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
