@@ -57,7 +57,7 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
         case ops.Conv(channels_last=True) if is_number and dims.is_static(operands[1].shape):
             return convolution
         case ops.ConvTranspose(channels_last=True) if is_number and dims.is_static(operands[1].shape):
-            return partial(conv_transpose.conv_transpose, conv=convolution)
+            return partial(conv_transpose.conv_transpose, conv=convolution) if conv_transpose.fits(op) else None
         case ops.Pool(channels_last=True) if is_number:
             return sliding.pool
         case Attention():

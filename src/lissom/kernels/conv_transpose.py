@@ -13,6 +13,13 @@ from lissom.kernels.site import Site
 from lissom.kernels.view import View
 from lissom.ops import Conv, ConvTranspose, Window
 
+# Each phase is a kernel to generate.
+_MOST_PHASES = 4096
+
+
+def fits(op: ConvTranspose) -> bool:
+    return math.prod(op.window.strides) <= _MOST_PHASES
+
 
 def conv_transpose(
     site: Site, op: ConvTranspose, sink: Sink, x: View, w: View, conv: Callable[[Site, Conv, Sink, View, View], None]
