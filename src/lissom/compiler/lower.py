@@ -11,7 +11,7 @@ from lissom.compiler.choose import choose, convolution, is_inline, is_movable, s
 from lissom.compiler.relays import head_of, relays
 from lissom.compiler.zeros import count_weights
 from lissom.graph import Node, Value
-from lissom.ir.dims import Dim
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.types import inverse
 from lissom.kernels import gather, pointwise
 from lissom.kernels.relay import Layer, relay
@@ -21,6 +21,8 @@ from lissom.kernels.view import View
 from lissom.ops.fused import Formula, Fused
 
 _REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)
+# A broadcast constant above both this size and this many repeats is not packed at load.
+_PACKED_BYTES, _MOST_REPEATS = 1 << 20, 1000
 
 
 def is_native(node: Node, target: Target) -> bool:
@@ -79,7 +81,7 @@ def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View])
         case ops.Transpose():
             return [inputs[0].transpose(op.perm)]
         case ops.Expand():
-            return [inputs[0].expand(op.shape)]
+            return [_expanded(site, inputs[0], op.shape)]
         case ops.Slice():
             view = inputs[0]
             for axis, cut in enumerate(zip(op.starts, op.shape, op.steps, strict=True)):
@@ -99,6 +101,20 @@ def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View])
         case _:
             _generate(site, op, Sink(outputs[0]) if len(outputs) == 1 else tuple(map(Sink, outputs)), inputs)
     return outputs
+
+
+def _expanded(site: Site, view: View, shape: Shape) -> View:
+    """Kernels pack a constant in full at load, so one that grows very large reaches them as ordinary data."""
+    expanded, data = view.expand(shape), view.buffer.data
+    nbytes = expanded.type.nbytes
+    if data is None or not isinstance(nbytes, int) or nbytes <= max(_PACKED_BYTES, _MOST_REPEATS * data.nbytes):
+        return expanded
+    # An axis that repeats already is copied once.
+    for axis, stride in enumerate(view.strides):
+        view = view.narrow(axis, 0, 1) if stride == 0 else view
+    copy = site.temporary(view.dtype, view.shape)
+    pointwise.copy(site, view, copy)
+    return copy.expand(shape)
 
 
 def _layer(site: Site, node: Node, views: Mapping[Value, View]) -> Layer:
