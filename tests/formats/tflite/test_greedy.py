@@ -4,11 +4,13 @@ import io
 import tracemalloc
 import zipfile
 
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import lissom
-from formats.tflite.builder import Model, Subgraph, Tensor, constant, fed, op, variable
+from formats.tflite.builder import SAME, Model, Subgraph, Tensor, constant, fed, op, variable, weights
+from formats.tflite.compare import REFERENCE, assert_agrees
 from formats.tflite.test_control import handle, initialiser, repeat
 from lissom.formats.request import Request
 from lissom.formats.tflite import read
@@ -86,6 +88,21 @@ def test_a_constant_is_expanded_once_for_all_calls():
     model = Model(x)
     model.add(body)
     assert peak_while(lambda: read(model.data, Request())) < MOST_BYTES
+
+
+def test_weights_that_are_one_number_repeated_are_not_packed_at_load():
+    ones = op("FILL", [2000, 3000], 1.0, out="float32")
+    data, loaded = Model(op("FULLY_CONNECTED", fed(1, 3000), ones, None)).data, []
+    lissom.load(Model(op("NEG", fed(2))).data, cache=False)
+    assert peak_while(lambda: loaded.append(lissom.load(data, cache=False))) < MOST_BYTES
+    np.testing.assert_array_equal(loaded[0](np.ones((1, 3000), "float32")), np.full((1, 2000), 3000))
+
+
+def test_a_transposed_convolution_with_long_strides_gets_no_kernel_for_each_phase():
+    inputs, steps = ([1, 200, 200, 2], weights(2, 3, 3, 2), fed(1, 2, 2, 2)), {"stride_h": 100, "stride_w": 100}
+    model = Model(op("TRANSPOSE_CONV", *inputs, out="float32", padding=SAME, **steps))
+    assert_agrees(model, kernels=REFERENCE)
+    assert len(lissom.load(model.data).profile(model.feeds())) < 5
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2], ids=["deflate", "bzip2"])

@@ -121,6 +121,19 @@ def test_damaged_operator_is_read_or_refused(name):
             read(model.data, Request(exact=True))
 
 
+def test_results_are_right_where_those_of_litert_are_undefined():
+    """It shifts by a count outside 0 to 31 for these quotients, and casts NaN to an integer for these exponentials."""
+
+    def exactly(kind, *inputs, scale):
+        model = Model(op(kind, *inputs, out=Tensor("int16", scale=scale)))
+        return lissom.load(model.data, exact=True)(*model.feeds().values()).tolist()
+
+    divisor, lowest = given([1, 30000], "int16", scale=2**-16), -32768
+    assert exactly("DIV", given([-30000, 0], "int16", scale=2**-10), divisor, scale=2**-19) == [lowest, 0]
+    assert exactly("DIV", given([0, -2], "int16", scale=2**-16), divisor, scale=2**-7) == [0, 0]
+    assert exactly("EXP", given([lowest, 30000], "int16", scale=2**-5), scale=2**-4) == [0, 32767]
+
+
 def test_long_sequence_runs_in_a_loop():
     assert_within(0, integer_lstm(Draw("int8", 0), "UNIDIRECTIONAL_SEQUENCE_LSTM", steps=70), calls=2, exact=True)
 
