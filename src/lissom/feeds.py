@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,9 @@ from lissom.ir.foreign import NOT_AN_ARRAY, as_array, is_plain
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed
 from lissom.runtime.memory import plain
 
+# An empty array takes no memory however long its other axes are, but kernels would still walk along them.
+MOST_EMPTY_CELLS = 1 << 32
+
 
 def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> dict[str, Array]:
     """Give arrays, in the inputs' order, that generated code can read as they are."""
@@ -24,7 +28,13 @@ def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> d
         missing = [f"input {name!r} is missing" for name in inputs if name not in feeds]
         expected = ", ".join(f"{name!r} {kind}" for name, kind in inputs.items()) or "no inputs"
         raise InputError(f"{'; '.join(unknown + missing)}; expected {expected}")
-    return {name: _checked(name, kind, feeds[name]) for name, kind in inputs.items()}
+    arrays = {}
+    try:
+        for name, kind in inputs.items():
+            arrays[name] = _checked(name, kind, feeds[name])
+    except MemoryError as error:
+        raise InputError(f"input {name!r} needs more memory than there is: {error}") from None
+    return arrays
 
 
 def unbox_results(results: dict[str, Array]) -> dict[str, Any]:
@@ -55,10 +65,9 @@ def _checked(name: str, kind: TensorType, feed: Any) -> Array:
                 raise InputError(
                     f"input {name!r} must have shape {dims.show(kind.shape)}, not {dims.show(array.shape)}"
                 )
-    try:
-        return plain(array)
-    except MemoryError as error:
-        raise InputError(f"input {name!r} needs more memory than there is: {error}") from None
+        if not array.size and math.prod(filter(None, array.shape)) > MOST_EMPTY_CELLS:
+            raise InputError(f"input {name!r} is empty, but its other axes are too long: {dims.show(array.shape)}")
+    return plain(array)
 
 
 def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:
@@ -81,7 +90,7 @@ def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:
 
 
 def _strings(name: str, feed: Any) -> Array:
-    array = np.asarray(feed, object)
+    array = plain(np.asarray(feed, object))
     for element in array.flat:
         if not isinstance(element, str):
             raise InputError(f"input {name!r} must hold strings, not {type(element).__name__}")

@@ -160,8 +160,7 @@ class Model:
             results = dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile)))
             if (latest := (program, [array.shape for array in arrays.values()])) != self._latest:
                 self._latest, self._repeat = latest, None
-            elif not self._repeat and not program.modest_calls:
-                # The short way counts no calls, so it waits until an outlier's arena has gone.
+            elif not self._repeat:
                 self._repeat = Repeat.of(program, arrays)
             return results
         with self._lock:

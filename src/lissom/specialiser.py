@@ -17,6 +17,7 @@ from lissom.outcomes import Outcome
 from lissom.runtime import forks
 from lissom.runtime.pool import pool
 from lissom.runtime.program import Program, StepProfile
+from lissom.runtime.workspaces import Outliers
 
 # Programs kept for particular values or sizes. The one used longest ago makes room for a new one.
 MOST_SPECIALISATIONS = 32
@@ -28,7 +29,7 @@ Call = Callable[[Program, Mapping[str, Array], list[StepProfile] | None], dict[s
 class Specialiser:
     def __init__(self, recipe: Recipe, request: Request) -> None:
         self.recipe, self.request = recipe, request
-        self._lock = forks.lock()
+        self._lock, self._outliers = forks.lock(), Outliers()
         self._specialised: dict[tuple[Hashable, Hashable], Program] = {}
         # Programs that leave pinned shapes open, by the pinned values and the sizes that are 0 or 1.
         self._shared: dict[Hashable, dict[Program, Outcome]] = {}
@@ -126,7 +127,9 @@ class Specialiser:
         """None if more must be pinned first, which it then is."""
         if not isinstance(build.result, Needs):
             pool.code = pool.code or build.worker
-            return Program(build.result, self.recipe.threads)
+            # Host steps import their operators.
+            with forks.delayed():
+                return Program(build.result, self.recipe.threads, self._outliers)
         needs = build.result
         if needs.values <= self._pinned_values and needs.shapes <= self._pinned_shapes:
             raise UnsupportedError(needs.complaint)

@@ -8,7 +8,8 @@ import pytest
 
 from engine.harness import TARGETS
 from lissom.codegen import Emitter, Pointer, Val, maths
-from lissom.codegen.module import Library, Module
+from lissom.codegen.llvm import Library
+from lissom.codegen.module import Module
 from lissom.ir.dtypes import F32, I64
 
 inf, nan = math.inf, math.nan

@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from lissom.runtime import memory, program
+from lissom.runtime import memory, program, workspaces
 
 PROT_NONE = 0
 # A NaN in every float format, so that reading what nobody wrote spoils a result.
@@ -48,7 +48,7 @@ class Fence(enum.Enum):
     def around_runtime(self):
         """Fence the arenas and outputs that programs allocate."""
         with (
-            mock.patch.object(program, "memory", _Amended(memory, allocate=self.empty)),
+            mock.patch.object(workspaces, "memory", _Amended(memory, allocate=self.empty)),
             mock.patch.object(program, "np", _Amended(np, empty=self.empty)),
         ):
             yield

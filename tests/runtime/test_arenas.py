@@ -9,8 +9,9 @@ import pytest
 import lissom
 from formats.onnx.models import model
 from lissom.model import programs
-from lissom.runtime.program import LARGE_ARENA_BYTES, MODEST_CALLS, MOST_IDLE, Program
+from lissom.runtime.program import Program
 from lissom.runtime.repeat import Repeat
+from lissom.runtime.workspaces import LARGE_ARENA_BYTES, MODEST_CALLS, MOST_IDLE
 
 OUTLIER = LARGE_ARENA_BYTES
 

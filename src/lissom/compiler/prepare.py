@@ -49,9 +49,9 @@ class FrameLayout:
         for number, guard in enumerate(guards, 1):
             left, right = sizes.value(guard.left), sizes.value(guard.right)
             is_equality = guard.relation in (Relation.EQUAL, Relation.BROADCASTS)
-            with k.when(left.differs(right) if is_equality else left < right):
+            with k.when((left.differs(right) if is_equality else left < right) | sizes.overflowed):
                 frame[Slot.LEFT], frame[Slot.RIGHT] = left, right
-                k.leave(k.select(sizes.overflowed, OVERFLOW, number))
+                k.leave(k.select(sizes.overflowed, OVERFLOW - number, number))
         for slot, dim in self._computed.items():
             frame[slot] = sizes.value(dim)
         k.leave(k.select(sizes.overflowed, OVERFLOW, 0))

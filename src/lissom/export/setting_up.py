@@ -102,7 +102,7 @@ def _add_prepare(writer: Writer, layout: Context) -> None:
                         frame[stage.symbol_slots[symbol]] = size
         if stage:
             failed = Val(k, I64, None, k.call(f"@{stage.prepare}", "i64", frame))
-            k.fail_if(failed.equals(OVERFLOW), Status.BAD_SHAPE, TOO_LARGE)
+            k.fail_if(failed <= OVERFLOW, Status.BAD_SHAPE, TOO_LARGE)
             complaint = k.one_of("guards", ["", *map(_complaint, stage.checks)], failed)
             k.fail_if(failed.differs(0), Status.BAD_SHAPE, complaint, frame[Slot.LEFT], frame[Slot.RIGHT])
         k.fail_if(Val(k, I64, None, k.call("@measure", "i64", context)).differs(0), Status.BAD_SHAPE, TOO_LARGE)

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 # Handlers run in reverse order before a fork, and a compilation needs these modules' locks in order to end.
 import logging  # noqa: F401  # isort: skip
-import lissom.codegen.module  # noqa: F401  # isort: skip
+import lissom.codegen.llvm  # noqa: F401  # isort: skip
 
 _locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
 # A fork that waits holds this, so that new work cannot keep it waiting for ever.
 _turnstile = threading.RLock()
 _changed = threading.Condition()
-_working: list[int] = []
+_working: set[int] = set()
 
 
 def lock() -> threading.RLock:
@@ -28,20 +28,20 @@ def lock() -> threading.RLock:
 @contextlib.contextmanager
 def delayed() -> Iterator[None]:
     """Make other threads' forks wait for the end of this block, which must not be nested."""
-    with _turnstile, _changed:
-        _working.append(threading.get_ident())
     try:
+        with _turnstile, _changed:
+            _working.add(threading.get_ident())
         yield
     finally:
         with _changed:
-            _working.remove(threading.get_ident())
+            _working.discard(threading.get_ident())
             _changed.notify_all()
 
 
 def _before() -> None:
     _turnstile.acquire()
     _changed.acquire()
-    _changed.wait_for(lambda: set(_working) <= {threading.get_ident()})
+    _changed.wait_for(lambda: _working <= {threading.get_ident()})
 
 
 def _after() -> None:

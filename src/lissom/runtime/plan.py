@@ -37,7 +37,8 @@ class Slot(enum.IntEnum):
     THREADS = 12
 
 
-# `prepare` gives 0, or this, or the number of the guard that failed, counted from 1.
+# `prepare` gives 0, or the number of the guard that failed, counted from 1, or this, less the number of the guard in
+# which the size overflowed.
 OVERFLOW = -1
 
 

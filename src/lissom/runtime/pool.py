@@ -6,16 +6,19 @@ import atexit
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
 
-from lissom.codegen.module import Library
+from lissom.codegen.llvm import Library
 from lissom.codegen.target import Target, host
 from lissom.runtime import memory
 from lissom.runtime.cores import MOST_THREADS
+from lissom.runtime.plan import Slot
 from lissom.runtime.scheduler import BLOCK_WORDS, Board, worker_module
+from lissom.runtime.workspaces import Frame
 
-# An enum's members are slow to look up, and this one is needed on every call.
-_BUSY = int(Board.BUSY)
+# An enum's members are slow to look up, and these are needed on every call.
+_BUSY, _BOARD, _THREADS = int(Board.BUSY), int(Slot.BOARD), int(Slot.THREADS)
 
 
 @cache
@@ -38,54 +41,63 @@ class Pool:
         self.board = ctypes.addressof(self._board)
         if os.name == "posix":
             self._board[Board.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
-        self._taken = threading.Lock()
+        # Under the key 0, the frame that is being served. Unlike a lock, it says whose it is after a Ctrl-C.
+        self._served: dict[int, Frame] = {}
         self._workers: list[threading.Thread] = []
         # For each sleeping worker, the held lock that it waits for.
         self._asleep: dict[int, threading.Lock] = {}
         self._closed = False
 
-    def take(self, threads: int) -> bool:
-        """Get the workers ready for a call on this many threads, the caller's included."""
-        if not self._taken.acquire(False):
-            return False
+    def run(self, entry: Callable[[int], int], frame: Frame, threads: int) -> int:
+        """Call `entry` on a frame, with up to this many threads, the caller's included."""
+        served, words = self._served, frame.words
         try:
-            while len(self._workers) < threads - 1:
-                self._hire()
-        except RuntimeError:
-            # The system grants no more threads. Their shares are taken over by the others.
-            pass
-        except BaseException:
-            self._taken.release()
-            raise
-        self._board[_BUSY] = 1
-        if self._asleep:
-            self._wake(threads)
-        return True
-
-    def give_back(self) -> None:
-        self._board[_BUSY] = 0
-        self._taken.release()
+            if served.setdefault(0, frame) is frame:
+                while len(self._workers) < threads - 1 and self._hire():
+                    pass
+                self._board[_BUSY] = 1
+                if self._asleep:
+                    self._wake(threads)
+            else:
+                threads = 1
+            words[_BOARD], words[_THREADS] = self.board, threads
+            return entry(frame.address)
+        finally:
+            # Python raises KeyboardInterrupt only at calls and loops, so there are none here.
+            if 0 in served and served[0] is frame:
+                self._board[_BUSY] = 0
+                del served[0]
 
     def close(self) -> None:
         """End the workers, so that none is in generated code when the interpreter unloads it."""
         self._closed = True
         self._board[_BUSY] = 0
         self._wake(MOST_THREADS)
-        for worker in self._workers:
+        for worker in filter(threading.Thread.is_alive, self._workers):
             worker.join(timeout=1)
 
     def _wake(self, threads: int) -> None:
         for thread in [thread for thread in list(self._asleep) if thread < threads]:
-            self._asleep.pop(thread).release()
+            # Not `pop`, after which Ctrl-C could leave the worker asleep and forgotten.
+            alarm = self._asleep[thread]
+            del self._asleep[thread]
+            alarm.release()
 
-    def _hire(self) -> None:
+    def _hire(self) -> bool:
         self._library = self._library or Library(self.code or worker_code(host()), ["work"])
         thread = len(self._workers) + 1
         worker = threading.Thread(
             target=self._serve, args=(self._library, thread), name=f"lissom-{thread}", daemon=True
         )
-        worker.start()
+        # Listed first: two workers with one number would share their scratch.
         self._workers.append(worker)
+        try:
+            worker.start()
+        except RuntimeError:
+            # The system grants no more threads. Their shares are taken over by the others.
+            self._workers.pop()
+            return False
+        return True
 
     def _serve(self, library: Library, thread: int) -> None:
         work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("work"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,31 +11,26 @@ from functools import partial
 
 import numpy as np
 
-from lissom.codegen.module import Library
+from lissom.codegen.llvm import Library
 from lissom.errors import InputError
 from lissom.ir import dims
-from lissom.ir.dtypes import Array, DType
+from lissom.ir.dtypes import Array
 from lissom.ir.guards import GuardError, OpError
-from lissom.runtime import memory
+from lissom.runtime import blame, memory
 from lissom.runtime.memory import address
 from lissom.runtime.plan import OVERFLOW, HostStage, NativeStage, Plan, Slot
 from lissom.runtime.pool import pool
+from lissom.runtime.workspaces import LARGE_ARENA_BYTES, MOST_IDLE, Frame, Outliers, Workspace
 
 # `prepare` and `run` both take a frame and give a status.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-# An enum's members are slow to look up, and these are needed on every call.
-_BOARD, _THREADS = int(Slot.BOARD), int(Slot.THREADS)
+# An enum's members are slow to look up, and this one is needed on every call.
+_THREADS = int(Slot.THREADS)
 
 # A batch is split while each thread's share of its tensors is larger than this, and each part still does this much
 # arithmetic for every byte of weights that it fetches.
 CACHED_BYTES = 1 << 20
 FLOPS_PER_WEIGHT_BYTE = 24
-
-# Arenas kept for the next calls. A burst of callers leaves no more than the cores could use at once.
-MOST_IDLE = max(os.cpu_count() or 1, 4)
-# They are dropped once this many calls in a row have each needed less than a quarter of the largest, if it is large.
-MODEST_CALLS = 64
-LARGE_ARENA_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -64,40 +58,13 @@ class StepProfile:
     _footprint: Footprint = field(repr=False)
 
 
-class _Frame:
-    """A stage's frame, and what `prepare` made of the sizes that it last saw."""
-
-    def __init__(self, words: int) -> None:
-        self.words = (ctypes.c_int64 * words)()
-        self.address = ctypes.addressof(self.words)
-        self.sizes: dict[str, int] | None = None
-        self.arena_bytes = 0
-        self.results: list[tuple[int, int, tuple[int, ...], DType]] = []
-
-
-class _Workspace:
-    """What one caller needs for itself."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.stages = [
-            (stage, _Frame(stage.frame_words if isinstance(stage, NativeStage) else 0)) for stage in plan.stages
-        ]
-        self.arena = memory.allocate(0)
-
-    def reserve(self, nbytes: int) -> None:
-        if nbytes > len(self.arena):
-            self.arena = memory.allocate(max(nbytes, len(self.arena) * 5 // 4))
-            for _, frame in self.stages:
-                frame.sizes = None
-
-
 class Program:
-    def __init__(self, plan: Plan, threads: int) -> None:
+    def __init__(self, plan: Plan, threads: int, outliers: Outliers | None = None) -> None:
         self.plan, self.steps, self.stages, self.threads = plan, plan.steps, plan.stages, threads
         natives = [stage for stage in plan.stages if isinstance(stage, NativeStage)]
         if natives:
             self._library = Library(plan.object_code, ["run", *(stage.prepare for stage in natives)])
-            self._run = _ENTRY(self._library.address("run"))
+            self._run: Callable[[int], int] = _ENTRY(self._library.address("run"))
         self._prepare = {stage.prepare: _ENTRY(self._library.address(stage.prepare)) for stage in natives}
         hosted = [stage for stage in plan.stages if isinstance(stage, HostStage)]
         self._host_steps = {stage.step: self._host_step(stage) for stage in hosted}
@@ -111,8 +78,8 @@ class Program:
         fresh = {result.tensor for stage in natives for result in stage.results}
         tensors = list(plan.outputs.values())
         self._outputs = [(tensor, tensor in fresh and tensor not in tensors[:i]) for i, tensor in enumerate(tensors)]
-        self.idle: deque[_Workspace] = deque(maxlen=MOST_IDLE)
-        self._largest_arena = self.modest_calls = 0
+        self.idle: deque[Workspace] = deque(maxlen=MOST_IDLE)
+        self.outliers = outliers or Outliers()
 
     def run(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """Arrays must fit the plan's inputs in dtype and shape, and be C-contiguous and aligned."""
@@ -122,7 +89,8 @@ class Program:
         try:
             workspace = self.idle.pop()
         except IndexError:
-            workspace = _Workspace(self.plan)
+            workspace = Workspace(self.plan)
+        stage = None
         try:
             for stage, frame in workspace.stages:
                 if isinstance(stage, NativeStage):
@@ -135,12 +103,14 @@ class Program:
                 else:
                     self._run_host(stage, tensors, sizes, profile)
             return [tensors[tensor] if fresh else tensors[tensor].copy() for tensor, fresh in self._outputs]
-        except MemoryError as error:
-            raise InputError(f"these inputs need more memory than there is: {error}") from None
+        except blame.SIZE_ERRORS as error:
+            if not blame.is_about_size(error):
+                raise
+            raise blame.too_large(blame.hungriest(self.steps, stage, sizes), error) from None
         finally:
             self.idle.append(workspace)
-            if len(workspace.arena) > LARGE_ARENA_BYTES or self._largest_arena:
-                self._shrink_after_outlier(workspace)
+            if len(workspace.arena) > LARGE_ARENA_BYTES or self.outliers.modest_bytes:
+                self.outliers.note(workspace, self.idle)
 
     def __call__(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """As `run`, for arrays that nobody has checked: those that a loop or a state carries over."""
@@ -155,37 +125,27 @@ class Program:
     def sizes_of(self, arrays: Sequence[Array]) -> dict[str, int]:
         return {name: arrays[position].shape[axis] for name, position, axis in self._symbols}
 
-    def execute(self, stage: NativeStage, frame: _Frame, profile: list[StepProfile] | None = None) -> int:
+    def execute(self, stage: NativeStage, frame: Frame, profile: list[StepProfile] | None = None) -> int:
         """Run a stage whose frame is complete. Give 0, or the failed step's number counted from 1."""
-        threads = self.threads if stage.is_parallel and self.threads > 1 and pool.take(self.threads) else 1
-        try:
-            frame.words[_BOARD], frame.words[_THREADS] = pool.board, threads
-            failed: int = self._run(frame.address) if profile is None else self._time_steps(stage.steps, frame, profile)
-            return failed
-        finally:
-            if threads > 1:
-                pool.give_back()
+        entry = self._run if profile is None else partial(self._time_steps, stage.steps, frame, profile)
+        if stage.is_parallel and self.threads > 1:
+            return pool.run(entry, frame, self.threads)
+        frame.words[_THREADS] = 1
+        return entry(frame.address)
 
-    def _shrink_after_outlier(self, workspace: _Workspace) -> None:
-        self._largest_arena = max(self._largest_arena, len(workspace.arena))
-        needed = max(frame.arena_bytes for _, frame in workspace.stages)
-        self.modest_calls = self.modest_calls + 1 if 4 * needed < self._largest_arena else 0
-        if self.modest_calls >= MODEST_CALLS:
-            self.idle.clear()
-            self._largest_arena = self.modest_calls = 0
-
-    def _prepare_sizes(self, stage: NativeStage, frame: _Frame, sizes: dict[str, int]) -> None:
+    def _prepare_sizes(self, stage: NativeStage, frame: Frame, sizes: dict[str, int]) -> None:
         words, frame.sizes, frame.arena_bytes = frame.words, None, 0
         for name, slot in stage.symbol_slots.items():
             words[slot] = sizes[name]
         status = self._prepare[stage.prepare](frame.address)
-        if status == OVERFLOW:
-            raise MemoryError("a size overflows 64 bits")
+        if status <= OVERFLOW:
+            reason, guard = "a size overflows 64 bits", OVERFLOW - status
+            raise blame.too_large([stage.checks[guard - 1].origin], reason) if guard else MemoryError(reason)
         if status:
             check = stage.checks[status - 1]
             raise GuardError(check.relation, check.origin, check.complaint, words[Slot.LEFT], words[Slot.RIGHT])
 
-    def _prepare_memory(self, stage: NativeStage, frame: _Frame, workspace: _Workspace, sizes: dict[str, int]) -> None:
+    def _prepare_memory(self, stage: NativeStage, frame: Frame, workspace: Workspace, sizes: dict[str, int]) -> None:
         words = frame.words
         frame.arena_bytes = words[Slot.TENSOR_BYTES] + self.threads * words[Slot.SCRATCH_BYTES]
         workspace.reserve(frame.arena_bytes)
@@ -196,7 +156,7 @@ class Program:
         ]
         frame.sizes = dict(sizes)
 
-    def _run_in_parts(self, arrays: Sequence[Array], frame: _Frame) -> list[Array] | None:
+    def _run_in_parts(self, arrays: Sequence[Array], frame: Frame) -> list[Array] | None:
         """Run a batch that would overflow the cache a few items at a time. The frame holds the whole batch's sizes."""
         batched, words = self.plan.batched, frame.words
         count = len(arrays[batched[0]])
@@ -214,7 +174,7 @@ class Program:
         return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
 
     def _run_native(
-        self, stage: NativeStage, frame: _Frame, tensors: dict[int, Array], profile: list[StepProfile] | None
+        self, stage: NativeStage, frame: Frame, tensors: dict[int, Array], profile: list[StepProfile] | None
     ) -> None:
         words = frame.words
         for tensor, slot in stage.operand_slots.items():
@@ -227,17 +187,17 @@ class Program:
             complaint = step.complaint.format(words[Slot.LEFT], words[Slot.RIGHT])
             raise InputError(f"{step.nodes[0] if step.nodes else step.kernel}: {complaint}")
 
-    def _time_steps(self, steps: range, frame: _Frame, profile: list[StepProfile]) -> int:
+    def _time_steps(self, steps: range, frame: Frame, profile: list[StepProfile], start: int) -> int:
         # The frame's range of steps is about to change, so the next call must prepare it again.
         sizes, frame.sizes = frame.sizes or {}, None
         bounds, moments = slice(Slot.FIRST_STEP, Slot.END_STEP + 1), [time.perf_counter()]
         for step in steps:
             frame.words[bounds] = [step, step + 1]
-            if failed := self._run(frame.address):
-                return int(failed)
+            if failed := self._run(start):
+                return failed
             moments.append(time.perf_counter())
-        for step, start, end in zip(steps, moments, moments[1:], strict=False):
-            profile.append(self._step_profile(step, end - start, sizes, frame.arena_bytes))
+        for step, before, after in zip(steps, moments, moments[1:], strict=False):
+            profile.append(self._step_profile(step, after - before, sizes, frame.arena_bytes))
         return 0
 
     def _host_step(self, stage: HostStage) -> Callable[..., tuple[Array, ...]]:

@@ -48,7 +48,8 @@ class Repeat:
             return None
         try:
             frame = workspace.stages[0][1]
-            if frame.sizes != self._sizes:
+            # Only the long way counts the calls after which an outlier's arena goes.
+            if frame.sizes != self._sizes or frame.arena_bytes < program.outliers.modest_bytes:
                 return None
             words, results, fed = frame.words, {}, []
             for name, dtype, shape, slot, value in self._inputs:

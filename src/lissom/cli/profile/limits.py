@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.codegen import Emitter, Pointer, Span, Target, Val
-from lissom.codegen.module import Library, Module
+from lissom.codegen.llvm import Library
+from lissom.codegen.module import Module
 from lissom.codegen.target import host
 from lissom.ir.dtypes import F32, I64, Array
 from lissom.runtime import memory
