@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test emulate lint conformance zoo bench clients
+.PHONY: demo test emulate lint conformance package ray zoo bench clients
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -29,6 +29,13 @@ lint: $(VENV)/installed-lint
 
 conformance: $(VENV)/installed-test
 	LISSOM_CONFORMANCE=all $(BIN)/pytest -q -n auto --maxprocesses 4 tests/conformance $(ARGS)
+
+package: $(VENV)/installed-test
+	$(BIN)/pytest -q tests/extended/check_package.py $(ARGS)
+
+# Downloads MiniLM, and starts a cluster on loopback.
+ray: $(VENV)/installed-test $(VENV)/installed-ray
+	$(BIN)/pytest -q tests/extended/check_ray.py $(ARGS)
 
 zoo: $(VENV)/installed-zoo
 	$(BIN)/pytest -v benchmarks $(ARGS)
