@@ -94,11 +94,13 @@ def test_a_clean_environment_runs_models(origin, dist, tmp_path, capsys):
         "run digits.onnx -i image=image.npy -o command.onnx.npz",
         "run digits.tflite -i image=image.npy -o command.tflite.npz",
         "compile digits.onnx -o net.o",
+        "bench digits.onnx --profile --html report.html",
     ):
         call(command, *arguments.split(), folder=tmp_path)
     call(python, "-c", PROGRAM, folder=tmp_path)
 
     assert "net_run(" in (tmp_path / "net.h").read_text()
+    assert "<style>" in (tmp_path / "report.html").read_text()
     (expected,) = onnxruntime.InferenceSession(DIGITS).run(None, {"image": image})
     for name in ("command.onnx", "command.tflite", "python.onnx", "python.tflite"):
         with np.load(tmp_path / f"{name}.npz") as outputs:

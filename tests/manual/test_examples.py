@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from cli.conftest import _quick_and_in_a_scratch_folder  # noqa: F401
 from engine.toolchain import call, tool
-from lissom.cli import bench, limits, main
+from lissom.cli import main
 from manual import stand_ins
 from manual.pages import PAGES, PYTHON, ROOT, SHELL, Block, blocks, commands
 
@@ -27,13 +28,8 @@ LISSOM = re.compile(r"((?:\w+=\S+ )*)(?:python -m )?lissom (.*)")
 
 
 @pytest.fixture(autouse=True)
-def _quick_and_in_a_scratch_folder(tmp_path, monkeypatch):
+def _beside_the_examples(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(bench, "TURN_SECONDS", 0)
-    monkeypatch.setattr(bench, "ROUNDS", 2)
-    monkeypatch.setattr(limits, "TURNS", 100)
-    monkeypatch.setattr(limits, "STREAMED_BYTES", 1 << 16)
     # The examples download nothing, and leave logging as it was.
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])
@@ -54,9 +50,16 @@ def is_left_out(text):
 
 def run_python(block, page, variables):
     stand_ins.provide(block.text)
-    if not block.text.startswith(">>>"):
+    if block.text.startswith(">>>"):
+        run_session(block, page, variables)
+    elif ".install()" in block.text:
+        # This replaces another engine's modules for the rest of the process.
+        call(sys.executable, "-c", block.text)
+    else:
         exec(compile("\n" * block.offset + block.text, page, "exec"), variables)
-        return
+
+
+def run_session(block, page, variables):
     session = doctest.DocTestParser().get_doctest(block.text, variables, page.name, str(page), block.offset)
     failed, _ = doctest.DocTestRunner(verbose=False, optionflags=LENIENCE).run(session, clear_globs=False)
     assert not failed, f"{page}:{block.offset}"
