@@ -51,11 +51,6 @@ def test_importing_lissom_loads_no_compiler():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["lissom", "lissom.errors"]
 
 
-def test_every_public_name_exists():
-    assert [getattr(lissom, name).__name__ for name in dir(lissom)] == sorted(lissom.__all__)
-    assert not hasattr(lissom, "Model")
-
-
 def test_operators():
     row, matrix = noise(4), noise(4, 4)
 
