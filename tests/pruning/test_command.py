@@ -104,7 +104,7 @@ def test_an_interruption_at_the_very_end_leaves_the_old_file(monkeypatch):
     monkeypatch.setattr(prune, "take_turn", interrupt)
     Path("out.onnx").write_bytes(b"old")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    command("in.onnx out.onnx --sparsity 0.7", 1)
+    command("in.onnx out.onnx --sparsity 0.7", 130)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
