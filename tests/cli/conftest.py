@@ -16,7 +16,7 @@ def _quick_and_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(bench, "TURN_SECONDS", 0)
     monkeypatch.setattr(bench, "ROUNDS", 2)
     monkeypatch.setattr(limits, "TURNS", 100)
-    monkeypatch.setattr(limits, "STREAMED_BYTES", 1 << 16)
+    monkeypatch.setattr(limits, "STREAMED_BYTES", 1 << 20)
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,3 +74,26 @@ def test_deviation(actual, expected, share):
 
 def test_a_missing_output_never_agrees():
     assert worst_deviation({}, {"y": np.zeros(1)}) == np.inf
+
+
+def test_the_page_holds_the_profile_and_fetches_nothing(report, affine):
+    found = report("bench", affine, "--value", "gain=2", "--html", "page.html")
+    page = Path("page.html").read_text("utf-8")
+    assert f"The peak (dashed) is {found['limits']['flops_per_second'] / 1e9:,.1f} GFLOP/s" in page
+    assert "4 of 6 weights are zero" in page
+    assert re.findall(r'href="#(.*?)"', page)[:1] == re.findall(r'id="(.*?)"', page) == ["step1"]
+    assert not re.search(r'<script|<link|src=|url\(|@import|href="[^#]', page)
+
+
+def test_the_page_of_a_model_without_steps(cli, save_model):
+    model = save_model("() => (float[2] y) { y = Identity(w) }", w=np.ones(2, np.float32))
+    cli("bench", model, "--html", "page.html")
+    assert "No step multiplies" in Path("page.html").read_text("utf-8")
+
+
+def test_the_page_never_replaces_the_model(cli, affine):
+    before = affine.read_bytes()
+    Path("link.html").symlink_to(affine)
+    for target, message in (affine, "must end in .html"), ("link.html", "never overwritten"), ("a/b.html", "no folder"):
+        assert message in cli("bench", affine, "--html", target, status=1).stderr
+    assert affine.read_bytes() == before

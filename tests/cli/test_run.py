@@ -4,6 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
 
 
 def test_files_in_and_out(cli, affine):
@@ -74,6 +77,43 @@ def test_bad_arguments_say_what_is_wrong(cli, affine, arguments, status, message
     np.save("wide.npy", np.zeros((2, 4), np.float32))
     np.save("pickled.npy", np.array([None]))
     assert message in cli("run", affine, *arguments, status=status).stderr
+
+
+def test_an_inner_tensor(report, affine):
+    np.save("x.npy", np.float32([[1, 2, 3]]))
+    for command in ["inspect"], ["check", "-i", "x=x.npy"], ["run", "-i", "x=x.npy"]:
+        (output,) = report(*command, affine, "--tensor", "product")["outputs"]
+        assert output["name"] == "product"
+    assert output["first"] == [1, -2]
+
+
+def test_a_signature(cli, report):
+    model = Model(op("FlexSave", fed(2), custom=b""))
+    index = model.add(Subgraph([op("NEG", fed(2, name="x"), out=Tensor(name="y"))]))
+    names = [schema.TensorMapT("audio", 0)], [schema.TensorMapT("score", 1)]
+    model.tree.signatureDefs = [schema.SignatureDefT([], [], "save", 0), schema.SignatureDefT(*names, "infer", index)]
+    Path("m.tflite").write_bytes(model.data)
+    Path("x.json").write_text('{"audio": [1, -2]}')
+    (output,) = report("run", "m.tflite", "--signature", "infer", "-i", "x.json")["outputs"]
+    assert (output["name"], output["first"]) == ("score", [-1, 2])
+    for command in ["bench"], ["check"], ["inspect", "--plan"], ["compile", "-o", "net.o"], ["cache", "warm"]:
+        cli(*command, "m.tflite", "--signature", "infer")
+    assert "'save', 'infer'" in cli("run", "m.tflite", "--signature", "train", status=1).stderr
+
+
+def test_a_narrow_float_is_saved_as_float32(cli, save_model):
+    model = save_model("(float[2] x) => (bfloat16[2] y) { y = Cast<to = 16>(x) }")
+    cli("run", model, "--value", "x=[1.5,-2]", "-o", "out.npz")
+    with np.load("out.npz") as outputs:
+        np.testing.assert_array_equal(outputs["y"], np.float32([1.5, -2]), strict=True)
+
+
+def test_strings(cli, report, save_model):
+    model = save_model("(string[n] x) => (string[n] y) { y = Identity(x) }")
+    Path("x.json").write_text(r'["caf\u00e9", "a\u0000"]')
+    assert report("run", model, "-i", "x.json")["outputs"][0]["first"] == ["café", "a\0"]
+    assert "without the NULs" in cli("run", model, "-i", "x.json", "-o", "out.npz").stderr
+    assert report("run", model, "-i", "x=out.npz")["outputs"][0]["first"] == ["café", "a"]
 
 
 def test_a_refused_guess_says_how_to_choose(cli, save_model):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -48,8 +47,6 @@ def inspect(subject: Subject, with_graph: bool, with_plan: bool, as_json: bool) 
         "operators": dict(Counter(node.op.name for node in graph.nodes).most_common()),
         "weights": _weights(graph),
     }
-    if signatures := json.loads(graph.metadata.get("tflite.signatures", "{}")):
-        report["signatures"] = list(signatures)
     if request.examples:
         report["branches_as_for"] = request.examples
     if with_graph:
@@ -122,8 +119,6 @@ def _show(report: Report) -> None:
     if examples := report.get("branches_as_for"):
         shapes = ", ".join(f"{name} {dims.show(shape)}" for name, shape in examples.items())
         terminal.line(f"Branches are shown as taken for {shapes}; --shape chooses others.")
-    if signatures := report.get("signatures"):
-        terminal.line(f"Signatures, for --signature: {', '.join(signatures)}")
     for heading, tensors in ("Input", report["inputs"]), ("Output", report["outputs"]):
         terminal.table([heading, "Type"], ([x["name"], x["type"]] for x in tensors))
     terminal.table(["Operator", ">Count"], report["operators"].items())

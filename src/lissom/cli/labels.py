@@ -29,8 +29,8 @@ def read_labels(path: str) -> list[str]:
         if path.lower().endswith(".json"):
             labels = _from_json(parse_json(data))
         else:
-            text = data.decode(json.detect_encoding(data)).removesuffix("\x1a")
-            labels = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+            text = data.decode(json.detect_encoding(data))
+            labels = re.split(r"\r*\n|\r", text.rstrip())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -38,6 +38,7 @@ def read_labels(path: str) -> list[str]:
         raise InputError(f"{path}: line {line} is not {error.encoding.upper()}; save the file as UTF-8") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    labels = [" ".join(label.split()) for label in labels]
     if not any(labels):
         raise InputError(f"{path}: it holds no label")
     return labels
@@ -53,6 +54,8 @@ def top_classes(outputs: Mapping[str, Array], lines: Sequence[str]) -> dict[str,
         if fitting := {name: rows for name, rows in scores.items() if rows.shape[1] == len(labels)}:
             if len(labels) < len(named):
                 terminal.notice(f"The model has no class for the first label, {named[0]!r}.")
+            elif len(labels) > len(named):
+                terminal.notice(f"Each blank label counts as a class; the first is class {labels.index('')}.")
             return {name: [_best(row, labels) for row in rows] for name, rows in fitting.items()}
     shapes = ", ".join(f"{name!r} {dims.show(array.shape)}" for name, array in outputs.items())
     error = InputError(f"there are {len(named)} labels, but no output has that many scores: {shapes}")

@@ -42,7 +42,7 @@ def plain(array: Array) -> Array:
     """The same values in a dtype that NumPy has of its own."""
     if array.dtype.type.__module__ == "ml_dtypes":
         return array.astype(F32 if dtypes.is_float(array.dtype) else I8)
-    return array.astype(str) if array.dtype.hasobject else array
+    return array
 
 
 def check_target(target: Path, suffixes: tuple[str, ...], sources: Iterable[str]) -> None:
@@ -67,7 +67,15 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
             if key != name:
                 terminal.notice(f"Output {name!r} is saved as {key!r}.")
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, plain(array), allow_pickle=False)
+                np.lib.format.write_array(member, _storable(name, array), allow_pickle=False)
+
+
+def _storable(name: str, array: Array) -> Array:
+    if not array.dtype.hasobject:
+        return plain(array)
+    if (strings := array.astype(str)).tolist() != array.tolist():
+        terminal.notice(f"Output {name!r} is saved without the NULs that end its strings, which .npy cannot hold.")
+    return strings
 
 
 def _member_name(name: str) -> str:

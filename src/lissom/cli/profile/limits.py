@@ -18,6 +18,8 @@ from lissom.ir.dtypes import F32, I64, Array
 from lissom.runtime import memory
 
 ROUNDS = 5
+# Each probe runs whole, and in this many pieces: on a busy machine only a short one escapes interruption.
+PIECES = 32
 TURNS = 1 << 22
 # More than a last cache holds.
 STREAMED_BYTES = 256 << 20
@@ -44,14 +46,18 @@ def measure_limits(threads: int) -> Limits:
     module.export("stream", "void", _PARAMETERS, _stream(target))
     library = Library(module.object_code(), ["multiply_add", "stream"])
 
-    length = STREAMED_BYTES // (threads * STREAMS * target.vector_bytes) * target.lanes
-    parts = memory.allocate(threads * STREAMS * length * F32.itemsize).view(F32).reshape(threads, -1)
+    length = STREAMED_BYTES // (threads * PIECES * STREAMS * target.vector_bytes) * target.lanes
+    data = memory.allocate(threads * PIECES * STREAMS * length * F32.itemsize).view(F32)
     # Until they are written, all pages are the system's one page of zeros.
-    parts[...] = 1
-    return Limits(
-        2 * threads * TURNS * chains * target.lanes / _best_seconds(library.address("multiply_add"), parts, TURNS),
-        parts.nbytes / _best_seconds(library.address("stream"), parts, length),
-    )
+    data[...] = 1
+    flops, nbytes = [], []
+    for pieces, rounds in (1, ROUNDS), (PIECES, 2):
+        parts = [*data.reshape(pieces, threads, -1)] * rounds
+        turns, count = TURNS // pieces, length * PIECES // pieces
+        seconds = _best_seconds(library.address("multiply_add"), parts, turns)
+        flops.append(2 * threads * turns * chains * target.lanes / seconds)
+        nbytes.append(parts[0].nbytes / _best_seconds(library.address("stream"), parts, count))
+    return Limits(max(flops), max(nbytes))
 
 
 def _multiply_add(target: Target, chains: int) -> Emitter:
@@ -86,9 +92,9 @@ def _leave_with(k: Emitter, data: Pointer, vectors: list[Val]) -> None:
     k.leave()
 
 
-def _best_seconds(function: int, parts: Array, count: int) -> float:
-    """From the first thread's start to the last one's end, each calling the function on its own part."""
-    probe, together = _PROBE(function), threading.Barrier(len(parts))
+def _best_seconds(function: int, rounds: list[Array], count: int) -> float:
+    """From the first thread's start to the last one's end, each calling the function on its own row."""
+    probe, together = _PROBE(function), threading.Barrier(threads := len(rounds[0]))
 
     def call(part: Array) -> tuple[float, float]:
         together.wait()
@@ -96,5 +102,9 @@ def _best_seconds(function: int, parts: Array, count: int) -> float:
         probe(memory.address(part), count)
         return start, time.perf_counter()
 
-    with ThreadPoolExecutor(len(parts)) as pool:
-        return min(float(np.ptp(list(pool.map(call, parts)))) for _ in range(ROUNDS))
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            return min(float(np.ptp(list(pool.map(call, parts)))) for parts in rounds)
+        finally:
+            # After Ctrl-C, some threads may be waiting for others that will never start.
+            together.abort()

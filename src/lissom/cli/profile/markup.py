@@ -50,19 +50,22 @@ class Bar:
     backdrop: float = 0
 
 
-def chart(bars: Sequence[Bar], top: float, y_label: Callable[[float], str], x_labels: Sequence[str]) -> Markup:
-    """Bars side by side, cut off at `top`. The labels of x are spread evenly."""
+def chart(
+    bars: Sequence[Bar], top: float, y_label: Callable[[float], str], x_labels: Sequence[str], mark: float = 0
+) -> Markup:
+    """Bars side by side, with a dashed line at the height `mark`. The labels of x are spread evenly."""
     whole = sum(bar.width for bar in bars) or 1
 
     def column(bar: Bar) -> Markup:
         layers = [(bar.backdrop, "backdrop"), (bar.height, bar.colour)]
-        boxes = (tag("i", class_=colour, style=f"height:{min(y / top, 1):.2%}") for y, colour in layers if y)
+        boxes = (tag("i", class_=colour, style=f"height:{y / top:.2%}") for y, colour in layers if y)
         return tag("a", *boxes, href=bar.link, title=bar.hint, tabindex="-1", style=f"width:{bar.width / whole:.4%}")
 
+    line = [tag("div", class_="mark", style=f"height:{mark / top:.2%}")] if mark else []
     return tag(
         "div",
         tag("div", *(tag("span", y_label(top * part)) for part in (1, 0.5, 0)), class_="y"),
-        tag("div", *map(column, bars), class_="plot"),
+        tag("div", *map(column, bars), *line, class_="plot"),
         tag("div", *(tag("span", label) for label in x_labels), class_="x"),
         class_="chart",
     )

@@ -86,22 +86,24 @@ class _Page:
         yield tag("h2", "Share of the machine's peak")
         yield tag(
             "p",
-            f"The peak is {self.limits.flops_per_second / 1e9:,.1f} GFLOP/s, measured in this run with float32 "
-            "multiply-adds in registers, on as many threads. Sparse, Winograd and integer kernels can pass 100%, "
-            "since they are credited with the operations of the dense, direct float32 algorithm. "
+            f"The peak (dashed) is {self.limits.flops_per_second / 1e9:,.1f} GFLOP/s, measured in this run with "
+            "float32 multiply-adds in registers, on as many threads. Sparse, Winograd and integer kernels can pass "
+            "100%, since they are credited with the operations of the dense, direct float32 algorithm. "
             "Each bar is a step, as wide as its time.",
         )
         highest = max([1, *(step["arithmetic_share"] or 0 for step in self.steps)])
         bars = self._bars(lambda step: step["arithmetic_share"] or 0, lambda share: f"{share:.0%} of peak")
-        yield chart(bars, round_up(highest), "{:.0%}".format, self._times())
+        yield chart(bars, round_up(highest), "{:.0%}".format, self._times(), mark=1)
 
     def sparsity(self) -> Iterator[Markup]:
         yield tag("h2", "Sparsity per layer")
         layers = {n: step for n, step in enumerate(self.steps, 1) if step["weights"]}
-        if not layers:
-            yield tag("p", "No step multiplies by constant weights.")
-            return
         weights, zeros = (total(self.steps, key) for key in ("weights", "zeros"))
+        if not zeros:
+            yield tag(
+                "p", f"None of the {weights:,.0f} weights is zero." if weights else "No step multiplies by weights."
+            )
+            return
         yield tag(
             "p",
             f"{zeros:,.0f} of {weights:,.0f} weights are zero, not counting dead channels that the compiler removed. "
@@ -111,8 +113,7 @@ class _Page:
             self._bar(n, 1, x["zeros"] / x["weights"], f"{x['zeros'] / x['weights']:.1%} of {x['weights']:,} weights")
             for n, x in layers.items()
         ]
-        if zeros:
-            yield chart(bars, 1, "{:.0%}".format, [f"step {min(layers)}", f"step {max(layers)}"])
+        yield chart(bars, 1, "{:.0%}".format, [f"step {min(layers)}", f"step {max(layers)}"])
 
     def arena(self) -> Iterator[Markup]:
         yield tag("h2", "Arena over time")
