@@ -51,7 +51,7 @@ def test_every_tensor_is_described_and_constants_can_be_read():
         schema.DimensionMetadataT(0, 2),
         schema.DimensionMetadataT(1, 0, 1, schema.Int32VectorT([0, 1, 2]), 1, schema.Int32VectorT([2, 0])),
     ]
-    sparsity = schema.SparsityParametersT([0, 1], [], levels)
+    sparsity = schema.SparsityParametersT([0, 1], None, levels)
     sparse = Model(op("DENSIFY", Tensor("float32", (2, 3), "constant", np.ones(2, F), sparsity=sparsity)))
     for model in (sparse, delay_line(), quantized):
         ours, theirs = both(model.data)

@@ -37,7 +37,7 @@ def details(tensor: Tensor, index: int, shape: Sequence[int]) -> Details:
 def _sparsity(sparsity: Sparsity) -> Details:
     return {
         "traversal_order": np.array(sparsity.traversal_order, I32),
-        "block_map": np.array(sparsity.block_map, I32),
+        **({"block_map": np.array(sparsity.block_map, I32)} if sparsity.block_map else {}),
         "dim_metadata": list(map(_level, sparsity.levels)),
     }
 
