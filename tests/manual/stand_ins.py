@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import lissom
 
@@ -46,10 +47,13 @@ def samples(folder):
 FILES = {
     "model.onnx": lambda path: lissom.write(classifier(), path),
     "model.tflite": lambda path: lissom.write(channels_last(), path),
+    "resnet18.onnx": lambda path: lissom.write(classifier(), path),
     "resnet50.onnx": lambda path: lissom.write(classifier(), path),
     "yolox_nano.onnx": lambda path: lissom.write(classifier("images"), path),
     "silero_vad.onnx": lambda path: lissom.write(detector_of_speech(), path),
     "hand_landmark.tflite": lambda path: lissom.write(channels_last(), path),
+    "cat.jpg": lambda path: Image.new("RGB", (12, 10), "orange").save(path),
+    "imagenet.txt": lambda path: Path(path).write_text("".join(f"class {i}\n" for i in range(16))),
     "cat.npy": lambda path: np.save(path, random(1, 3, 8, 8)),
     "ids.npy": lambda path: np.save(path, np.int64([[5, 7, 0]])),
     "mask.npy": lambda path: np.save(path, np.int64([[1, 1, 0]])),
