@@ -91,6 +91,7 @@ def test_a_clean_environment_runs_models(origin, dist, tmp_path, capsys):
     assert call(command, "--version") == f"lissom {lissom.__version__}\n"
     for arguments in (
         "convert digits.onnx digits.tflite",
+        "convert digits.tflite back.onnx",
         "run digits.onnx -i image=image.npy -o command.onnx.npz",
         "run digits.tflite -i image=image.npy -o command.tflite.npz",
         "compile digits.onnx -o net.o",

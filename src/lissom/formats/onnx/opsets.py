@@ -44,10 +44,13 @@ def _missing(operator: str, opset: int, dtypes: tuple[DType | None, ...], attrib
     for attribute in attributes:
         if attribute not in schema.attributes:
             return f"{operator} with {attribute}"
+    # Not the inputs' own `types`, which raises in onnx 1.20.
+    constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
     for position, dtype in enumerate(dtypes):
         # A container passes as dtype object, like a string.
         if dtype is not None and not dtype.hasobject:
-            allowed = schema.inputs[min(position, len(schema.inputs) - 1)].types
+            declared = schema.inputs[min(position, len(schema.inputs) - 1)].type_str
+            allowed = constraints.get(declared, [declared])
             if f"tensor({TensorProto.DataType.Name(element_code(dtype)).lower()})" not in allowed:
                 return f"{operator} of {dtype}"
     return None
