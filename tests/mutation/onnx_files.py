@@ -1,9 +1,11 @@
 """Damaged ONNX files, each decided by a seed. A mutation returns something true if it found a thing to damage."""
 
+import math
 import random
 
 import numpy as np
 import onnx
+import onnx.reference.ops.aionnxml  # Slow to import, so that no child should have to.
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from tests.mutation import onnx_seeds
@@ -40,7 +42,7 @@ def mutant(seed):
     if (chance := rng.random()) < 0.15:
         damage = truncated if chance < 0.02 else flipped_bytes
         return f"{name}, {damage.__name__}", bytes(damage(rng, bytearray(model.SerializeToString())))
-    names, wanted = [], rng.choice([1, 1, 1, 2, 2, 3])
+    names, wanted = [], rng.choice([1, 1, 1, 1, 2, 2, 3])
     while len(names) < wanted:
         mutation = rng.choice(MUTATIONS)
         if mutation(rng, model):
@@ -107,7 +109,7 @@ def wrong_input_dtype(rng, model, declared):
     declared.elem_type = rng.choice(DTYPES)
 
 
-@mutation(2, inputs)
+@mutation(6, inputs)
 def wrong_dtype_throughout(rng, model, declared):
     old, new = declared.elem_type, rng.choice(sorted(helper.get_all_tensor_dtypes()))
     for other in inputs(model):
@@ -115,6 +117,24 @@ def wrong_dtype_throughout(rng, model, declared):
     for tensor in intact_tensors(model):
         if tensor.data_type == old:
             _store(tensor, _array(tensor), new)
+
+
+@mutation(12, lambda model: [dim.dim_value for declared in inputs(model) for dim in declared.shape.dim])
+def resized_throughout(rng, model, old):
+    """This keeps the model consistent, so that it reaches the compiler. Vast constants are made by an Expand."""
+    new = rng.choice([0, 0, 0, 1, 1, 2, 3, 7, 33, 1000, 1 << 16, 10**8, 1 << 33])
+    for dim in (dim for declared in inputs(model) for dim in declared.shape.dim if dim.dim_value == old):
+        dim.dim_value = new
+    for tensor in model.graph.initializer[:]:
+        if old not in tensor.dims or (array := _array(tensor)) is None or not array.size:
+            continue
+        name, shape = tensor.name, [new if dim == old else dim for dim in tensor.dims]
+        is_vast = math.prod(max(dim, 1) for dim in shape) > 10**5
+        _store(tensor, np.resize(array, () if is_vast else shape), tensor.data_type)
+        if is_vast:
+            tensor.name += " fill"
+            model.graph.initializer.append(numpy_helper.from_array(np.array(shape), f"{name} shape"))
+            model.graph.node.append(helper.make_node("Expand", [tensor.name, f"{name} shape"], [name]))
 
 
 @mutation(2, tensors)
@@ -133,7 +153,7 @@ def short_buffer(rng, model, tensor):
 @mutation(6, intact_tensors)
 def reshaped_constant(rng, model, tensor):
     shape = [abs(dim) for dim in _other_list(rng, tensor.dims, (0, 1, 2, 3, 7))][:40]
-    if np.prod(np.maximum(shape, 1), dtype=float) > 1e5 or not _array(tensor).size:
+    if math.prod(max(dim, 1) for dim in shape) > 10**5 or not _array(tensor).size:
         return False
     return _store(tensor, np.resize(_array(tensor), shape), tensor.data_type)
 
@@ -180,7 +200,7 @@ def missing_attribute(rng, model, node):
     del node.attribute[rng.randrange(len(node.attribute))]
 
 
-@mutation(5, nodes)
+@mutation(4, nodes)
 def bad_reference(rng, model, node):
     """Among the names are those of the node's own results and of later ones, which make cycles."""
     names = ["", "nowhere", *(name for other in nodes(model) for name in (*other.input, *other.output))]
@@ -307,7 +327,7 @@ def _array(tensor):
 
 def _store(tensor, array, code):
     if code == TensorProto.STRING:
-        array = array.astype(str).astype(object)
+        array = np.full(array.shape, "1", object)
     else:
         with np.errstate(all="ignore"):
             numbers = np.ones(array.shape) if array.dtype.hasobject else array

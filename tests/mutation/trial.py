@@ -21,11 +21,13 @@ from typing import NamedTuple
 import numpy as np
 
 import lissom
+from lissom.graph.control import Loop
 from lissom.ir.guards import OpError
 
 # Processor time, since the machine may be busy. The clock only catches a child that sleeps.
 CPU_SECONDS = 10
 WALL_SECONDS = 300
+LOOP_SECONDS, MANY_TURNS = 2, 10_000
 # Address space beyond the parent's.
 MEMORY_BYTES = 2 << 30
 LARGEST_FEED = 1 << 20
@@ -33,7 +35,8 @@ LARGEST_FEED = 1 << 20
 DATA_FILE, DATA_FILE_BYTES = "weights.bin", 4096
 
 # "net" is a LissomError too, but one made by a catch-all from an exception that no check foresaw.
-SOUND = ("result", "error", "net")
+# "endless" is a run that was in a Loop of very many turns, as the file asks, until it was interrupted.
+SOUND = ("result", "error", "net", "endless")
 FAULTS = ("exception", "signal", "hang", "memory")
 
 
@@ -102,12 +105,22 @@ def _confine(log):
         faulthandler.register(alarm, log, chain=True)
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     signal.alarm(WALL_SECONDS)
+    signal.signal(signal.SIGVTALRM, _interrupt_loop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, LOOP_SECONDS, LOOP_SECONDS)
+
+
+def _interrupt_loop(number, innermost):
+    frames = (frame for frame, _ in traceback.walk_stack(innermost))
+    if any(frame.f_code is Loop.run.__code__ and frame.f_locals["arrays"][0] > MANY_TURNS for frame in frames):
+        raise KeyboardInterrupt
 
 
 def _judge(path):
     stages = []
     try:
         _use(path, stages.append)
+    except KeyboardInterrupt:
+        return Outcome("endless")
     except BaseException as error:
         chain = [error]
         while earlier := chain[-1].__cause__ or chain[-1].__context__:

@@ -16,7 +16,7 @@ def count_operators(path: Path) -> Counter[str]:
         return Counter(operator.kind for subgraph in parse(contents(path)).subgraphs for operator in subgraph.operators)
     import onnx
 
-    from lissom.formats.onnx.assembly import every_node
+    from lissom.formats.onnx.order import every_node
 
     nodes = every_node(onnx.ModelProto.FromString(contents(path)).graph.node)
     return Counter(str(node.op_type) for node in nodes if node.op_type != "Constant")

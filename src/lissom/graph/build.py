@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from lissom import ops
 from lissom.graph.graph import Graph
 from lissom.graph.value import Operand, Value, pointwise
-from lissom.ir import dims
+from lissom.ir import dims, limits
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import I64, DType
 from lissom.ir.padding import Padding, PaddingMode, Widths, no_widths
@@ -55,7 +56,7 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
 
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
     x.graph.checks.equal(sum(sizes), x.shape[x.axis(axis)], "parts that add up to {} cannot split an axis of length {}")
-    return [x.narrow(axis, sum(sizes[:part]), size) for part, size in enumerate(sizes)]
+    return [x.narrow(axis, start, size) for start, size in zip(accumulate([0, *sizes]), sizes, strict=False)]
 
 
 def pad(x: Value, widths: Widths, mode: PaddingMode = PaddingMode.CONSTANT, value: float = 0) -> Value:
@@ -95,7 +96,9 @@ def element_indices(indices: Value, axis: int) -> list[Value]:
 def tuple_indices(indices: Value, batch_axes: int = 0) -> list[Value]:
     """Index operands for `Gather(0)` or `Scatter` from a tensor whose last axis holds coordinates."""
     count = indices.shape[-1] if indices.rank else 0
-    indices.graph.checks.require(isinstance(count, int) and count > 0, f"{indices.type} does not hold coordinates")
+    indices.graph.checks.require(
+        isinstance(count, int) and 0 < count <= limits.MOST_AXES, f"{indices.type} does not hold coordinates"
+    )
     coordinates = [indices.narrow(-1, i, 1).squeeze(-1) for i in range(dims.static(count))]
     return [iota(coordinates[0], axis) for axis in range(batch_axes)] + coordinates
 

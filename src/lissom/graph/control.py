@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
 from lissom.ir.dtypes import BOOL, I64, Array
 from lissom.ir.guards import Checks, OpError
+from lissom.ir.limits import MOST_READINGS
 from lissom.ir.types import ContainerType, OptionalType, TensorType, common_content, content_of
 from lissom.ops.containers import MakeOptional
 
@@ -98,8 +100,11 @@ def typed_input(graph: Graph, name: str, known: TensorType) -> Value:
 class Body:
     """A graph under construction inside another. Sizes that are equal outside are one symbol inside."""
 
-    def __init__(self, outer: Graph) -> None:
+    def __init__(self, outer: Graph, reading: int = 1) -> None:
         self.graph, self.outer = BodyGraph(outer.stretch), outer
+        self.graph.readings = reading * (outer.readings if isinstance(outer, BodyGraph) else 1)
+        if self.graph.readings > MOST_READINGS:
+            raise UnsupportedError(f"{outer.checks.origin}: too many loops within each other have states that grow")
         self.captured: dict[Value, Value] = {}
         self._inner_dims: dict[Dim, Dim] = {}
 
@@ -187,8 +192,8 @@ def loop(
     fresh: list[Dim] = []
     types = [state.type for state in states]
     # A state may grow from turn to turn, so its type is widened until the body keeps it.
-    while True:
-        body = Body(graph)
+    for reading in itertools.count(1):
+        body = Body(graph, reading)
         with body.building():
             parameters = [body.parameter(known) for known in (TensorType(I64, ()), TensorType(BOOL, ()), *types)]
             results = list(step(body, parameters))

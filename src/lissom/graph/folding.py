@@ -13,15 +13,14 @@ from lissom.graph.ratios import MOST_SIZES
 from lissom.graph.value import Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import BOOL, Array
+from lissom.ir.limits import FOLDED_BYTES, MOST_CONJURED_BYTES, MOST_FOLDING_EFFORT, MOST_GROWTH
 from lissom.ir.types import TensorType
 
 if TYPE_CHECKING:
     from lissom.graph.graph import Graph
 
-# A folded result may be this large, or twice its operands, so that a tiny file cannot fill the memory.
-FOLDED_BYTES = 1 << 20
-# Nor may a chain of folds grow without end: only to this multiple of that size, or of the constants it began with.
-MOST_GROWTH = 16
+# Shapes, axes and the like are smaller than this, and must fold whatever else has.
+_TRIFLING_BYTES = 4096
 
 
 def fold(graph: Graph, op: ops.Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:
@@ -36,10 +35,13 @@ def fold(graph: Graph, op: ops.Op, inputs: Sequence[Value], types: Sequence[Tens
         return _fold_sizes(graph, op, inputs, types[0])
     nbytes, given = sum(dims.static(result.nbytes) for result in types), [array.nbytes for array in arrays]
     roots = [x.root_bytes or size for x, size in zip(inputs, given, strict=True)]
-    if nbytes > max(FOLDED_BYTES, 2 * sum(given)) or nbytes > max(
-        [MOST_GROWTH * max(FOLDED_BYTES, sum(roots)), *given]
-    ):
+    room = min(max(FOLDED_BYTES, 2 * sum(given)), max([MOST_GROWTH * max(FOLDED_BYTES, sum(roots)), *given]))
+    if nbytes > room or op.effort(*(x.type for x in inputs)) > MOST_FOLDING_EFFORT:
         return None
+    if nbytes > max(_TRIFLING_BYTES, MOST_GROWTH * sum(roots)):
+        if graph.conjured_bytes + nbytes > MOST_CONJURED_BYTES:
+            return None
+        graph.conjured_bytes += nbytes
     results = tuple(graph.constant(array, t.dtype) for array, t in zip(evaluate(op, arrays), types, strict=True))
     for result in results:
         result.root_bytes = max([1, *roots])

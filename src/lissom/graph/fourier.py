@@ -11,7 +11,7 @@ import numpy as np
 
 from lissom.graph import build
 from lissom.graph.value import Value
-from lissom.ir import dims
+from lissom.ir import dims, limits
 from lissom.ir.dtypes import Array
 from lissom.ir.padding import no_widths
 from lissom.ir.types import replace_at
@@ -22,6 +22,7 @@ _LONGEST_DIRECT = 512
 
 def dft(x: Value, length: int, bins: int | None = None) -> Value:
     """The first `bins` frequencies of a signal that is cut, or padded with zeros, to `length`."""
+    limits.check_table(length)
     x, bins = _fitted(x, length), bins or length
     if length <= _LONGEST_DIRECT:
         return _mapped(x, _roots(np.outer(np.arange(length), np.arange(bins)), length))
@@ -36,6 +37,7 @@ def inverse_dft(spectrum: Value, length: int) -> Value:
 
 def inverse_real_dft(half: Value, length: int) -> Value:
     """The real signal of which this is the spectrum up to the Nyquist frequency."""
+    limits.check_table(length)
     bins = np.arange(length // 2 + 1)
     # Each frequency also stands for its mirror image, unless it is that image.
     copies = np.where(2 * bins % length, 2, 1)[:, None]

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lissom import ops
-from lissom.errors import ModelError
+from lissom.errors import ModelError, UnsupportedError
 from lissom.graph import folding, stretching
 from lissom.graph.value import Node, Value
-from lissom.ir import dims
+from lissom.ir import dims, limits
 from lissom.ir.dims import Dim, Expr
 from lissom.ir.dtypes import I64, Array, DType
 from lissom.ir.guards import Checks, OpError
@@ -39,6 +39,8 @@ class Graph:
         self.metadata: dict[str, str] = {}
         # Initial values of the inputs that are fed, on each call, by the previous call's output of the same name.
         self.state: dict[str, Array] = {}
+        # What folding has made from next to nothing.
+        self.conjured_bytes = 0
         self._origin: tuple[str, ...] = ()
 
     def symbol(self, declared: str | None = None) -> Expr:
@@ -54,8 +56,10 @@ class Graph:
         """Declare an input. Each dimension that is not a number becomes a fresh symbol."""
         if name in self.inputs:
             raise ModelError(f"two inputs are named {name!r}")
-        self.signature[name] = TensorType(dtype, tuple(d if isinstance(d, int) else self.symbol(d) for d in shape))
-        self.inputs[name] = Value(self, self.signature[name], name=name)
+        kind = TensorType(dtype, tuple(d if isinstance(d, int) else self.symbol(d) for d in shape))
+        with self.at(self.checks.origin or f"input {name!r}"):
+            limits.check_type(kind)
+        self.signature[name], self.inputs[name] = kind, Value(self, kind, name=name)
         return self.inputs[name]
 
     def output(self, name: str, value: Value) -> None:
@@ -97,9 +101,13 @@ class Graph:
             inputs = stretching.stretched(inputs)
         inferred = op.infer(self.checks, *(x.type for x in inputs))
         types = inferred if isinstance(inferred, tuple) else (inferred,)
+        for result in types:
+            limits.check_type(result)
         folded = folding.fold(self, op, inputs, types)
         if folded is not None:
             return folded
+        if len(self.nodes) >= limits.MOST_NODES:
+            raise UnsupportedError(f"the model has more than {limits.MOST_NODES} nodes")
         node = Node(op, inputs, self._origin)
         node.outputs = tuple(Value(self, result, node) for result in types)
         for x in inputs:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -17,6 +18,8 @@ from lissom.ir.dtypes import I64
 Interpolation: TypeAlias = Literal["nearest", "linear", "cubic"]
 
 _CUBIC_SHARPNESS = -0.75
+# Each combination of taps costs a few nodes, and their number grows exponentially with the rank.
+_MOST_CORNERS = 256
 
 
 class Tap(NamedTuple):
@@ -52,6 +55,10 @@ def mirror(position: Value, length: Dim, margin: float) -> Value:
 
 def contributions(image: Value, batch: Value, axes: Sequence[Sequence[Tap]]) -> Iterator[Value]:
     """What each combination of taps adds to the samples [..., channels] of a channels-last image."""
+    corners = math.prod(map(len, axes))
+    image.graph.checks.require(
+        corners <= _MOST_CORNERS, f"{corners} cells for a sample are above the limit of {_MOST_CORNERS}"
+    )
     cells = [[_cell(tap, length) for tap in axis] for axis, length in zip(axes, image.shape[1:-1], strict=True)]
     for corner in itertools.product(*cells):
         indices, weights = zip(*corner, strict=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from lissom import ops
 from lissom.errors import UnsupportedError
 from lissom.graph.folding import as_sizes
@@ -11,6 +13,7 @@ from lissom.graph.value import Value
 from lissom.ir import dims
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I64, Array, is_float
+from lissom.ir.guards import OpError
 from lissom.ir.types import TensorType
 
 # An input larger than this is data: compiling once for each of its values would never end.
@@ -19,6 +22,9 @@ MOST_PINNED_ELEMENTS = 64
 
 class BodyGraph(Graph):
     """The body of a branch or loop. Its inputs are no caller's, and may change from turn to turn."""
+
+    # How often it has been read so far, counting the readings of the loops around it.
+    readings = 1
 
 
 class Unpinned(UnsupportedError):  # noqa: N818
@@ -53,7 +59,10 @@ def pin(*values: Value) -> None:
 
 
 def ints_of(value: Value) -> tuple[int, ...]:
-    return tuple(int(element) for element in constant_of(value).flat)
+    array = constant_of(value)
+    if array.dtype.kind in "Oc" or (is_float(array.dtype) and not np.isfinite(array).all()):
+        raise OpError(f"{value.name or 'an operand'!r} must hold whole numbers")
+    return tuple(int(element) for element in array.flat)
 
 
 def dims_of(value: Value) -> Shape:

@@ -208,7 +208,10 @@ def pointwise(primitive: str, *operands: Operand) -> Value:
     def lifted(x: Operand) -> Value:
         if isinstance(x, Value):
             return x
-        return graph.sizes(np.array(x, object), dtype) if isinstance(x, Expr) else graph.constant(x, dtype)
+        try:
+            return graph.sizes(np.array(x, object), dtype) if isinstance(x, Expr) else graph.constant(x, dtype)
+        except (OverflowError, ValueError):
+            raise OpError(f"{dtype} cannot hold {x}") from None
 
     inputs = [lifted(x) for x in operands]
     rank = max(x.rank for x in inputs)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
-from lissom.ir.dtypes import Array
+from lissom.ir.dtypes import Array, is_float, is_integer
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
 
@@ -41,6 +41,10 @@ class Op:
         """The result for object arrays of dimensions, if it can be written in dimensions."""
         return None
 
+    def effort(self, *operands: TensorType) -> int:
+        """How many elements `evaluate` works through, if attributes can make that far more than go in and out."""
+        return 0
+
     def permuted(self, perm: Perm) -> Op | None:
         """The operator that turns operands transposed by `perm` into the result transposed by `perm`."""
         return None
@@ -67,6 +71,10 @@ class Op:
 def check_axes(checks: Checks, axes: Sequence[int], rank: int) -> None:
     checks.require(all(0 <= axis < rank for axis in axes), f"axes {list(axes)} do not fit rank {rank}")
     checks.require(len(set(axes)) == len(axes), f"axes {list(axes)} repeat")
+
+
+def check_numbers(checks: Checks, x: TensorType) -> None:
+    checks.require(is_float(x.dtype) or is_integer(x.dtype), f"expected numbers, not {x.dtype}")
 
 
 def check_same_dtype(checks: Checks, *types: TensorType) -> None:

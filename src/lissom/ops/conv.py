@@ -18,9 +18,10 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array, DType, widened
 from lissom.ir.guards import Checks
+from lissom.ir.limits import MOST_WINDOW_CELLS
 from lissom.ir.padding import Padding, Widths, grown, no_widths, show_widths
 from lissom.ir.types import Perm, TensorType, replace_at, to_channels_first, to_channels_last
-from lissom.ops.base import Op, check_same_dtype
+from lissom.ops.base import Op, check_numbers, check_same_dtype
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Window:
         lengths = {len(self.strides), len(self.dilations), len(self.pads)}
         checks.require(lengths == {self.rank}, f"strides, dilations and pads must cover {self.rank} spatial axes")
         checks.require(min((*self.strides, *self.dilations, 1)) == 1, "strides and dilations must be positive")
+        reaches = (*self.strides, *self.dilations, *(pad for pair in self.pads for pad in pair if isinstance(pad, int)))
+        if (reach := max(map(abs, reaches), default=0)) > MOST_WINDOW_CELLS:
+            checks.require(False, f"a stride, dilation or pad of {reach} is above the limit of {MOST_WINDOW_CELLS}")
         for taps in self.kernel:
             checks.at_least(taps, 1, "a kernel size of {} is below {}")
 
@@ -98,6 +102,14 @@ class Windowed(Op):
     def is_channels_last(self, rank: int) -> bool:
         return self.channels_last
 
+    def effort(self, *operands: TensorType) -> int:
+        window, (batch, size, channels) = self.window, self.split(Checks(), operands[0])
+        size = grown(size, window.border.widths) if window.border else size
+        margins = (sum(map(abs, dims.static_shape(pair))) for pair in window.pads)
+        axes = zip(size, window.strides, window.spans, margins, strict=True)
+        padded = (length * stride + span + margin for length, stride, span, margin in axes)
+        return dims.static(dims.product((batch, channels, *padded, *window.kernel)))
+
     def permuted(self, perm: Perm) -> Op | None:
         flip = to_channels_first if self.channels_last else to_channels_last
         return replace(self, channels_last=not self.channels_last) if perm == flip(len(perm)) else None
@@ -130,6 +142,7 @@ class Convolution(Windowed):
     def check_weights(self, checks: Checks, x: TensorType, w: TensorType) -> Dim:
         """Give the number of output channels."""
         check_same_dtype(checks, x, w)
+        check_numbers(checks, x)
         checks.require(self.groups >= 1, f"there cannot be {self.groups} groups")
         outputs, kernel, inputs = self.split(checks, w)
         checks.equal(self.split(checks, x)[2], inputs * self.groups, "the input has {} channels, the weights need {}")

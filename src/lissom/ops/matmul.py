@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lissom.ir.dtypes import Array, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
-from lissom.ops.base import Op, check_same_dtype
+from lissom.ops.base import Op, check_numbers, check_same_dtype
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class MatMul(Op):
 
     def infer(self, checks: Checks, a: TensorType, b: TensorType) -> TensorType:
         check_same_dtype(checks, a, b)
+        check_numbers(checks, a)
         checks.require(a.rank >= 2 and b.rank >= 2, f"cannot multiply {a} by {b}: both must be matrices")
         checks.equal(a.shape[-1], b.shape[-2], "cannot multiply rows of length {} by columns of length {}")
         return a.with_shape((*checks.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.ir import dims
+from lissom.ir import dims, limits
 from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.dtypes import I64, U8, Array, DType, is_integer
 from lissom.ir.guards import Checks, OpError
@@ -23,6 +23,9 @@ class Sizes(Op):
     dtype: DType = I64
 
     def infer(self, checks: Checks) -> TensorType:
+        limits.check_sizes(self.elements)
+        if not all(-(1 << 63) <= size < 1 << 63 for size in self.elements if isinstance(size, int)):
+            raise OpError(f"the sizes {dims.show(self.elements)} overflow 64 bits")
         return TensorType(self.dtype, self.shape)
 
     def evaluate(self) -> Array:

@@ -35,7 +35,7 @@ def test_endless_recursion_is_refused():
 def test_functions_that_multiply_are_refused_at_once():
     doubling = (f"{LOCAL} F{i} (v) => (r) {{ h = local.F{i + 1}(v) r = local.F{i + 1}(h) }}" for i in range(40))
     functions = " ".join([*doubling, f"{LOCAL} F40 (v) => (r) {{ r = Neg(v) }}"])
-    with pytest.raises(UnsupportedError, match="more than 2000000 nodes"):
+    with pytest.raises(UnsupportedError, match="nodes once its functions are inlined"):
         read(model("y = local.F0(x)", "float[2] x", functions=functions))
 
 

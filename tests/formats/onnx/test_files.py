@@ -127,8 +127,8 @@ def test_faulty_sparse_indices(indices):
 
 def test_a_tiny_file_cannot_fill_the_memory():
     with pytest.raises(UnsupportedError, match="exceeds"):
-        read(with_sparse_weights([1, 2], (1 << 20, 1 << 20)))
-    assert operators(read(model("y = ConstantOfShape(s)", "", s=[1 << 20, 1 << 20]))) == ["Expand"]
+        read(with_sparse_weights([1, 2], (1 << 16, 1 << 16)))
+    assert operators(read(model("y = ConstantOfShape(s)", "", s=[1 << 16, 1 << 16]))) == ["Expand"]
 
 
 def test_a_chain_of_folds_stops_growing():

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.emitter import Document, Emitter
+from lissom.formats.onnx.order import every_node
 from lissom.graph import Graph
 from lissom.ir import dims
 from lissom.ir.types import ContainerType, TensorType, UnrankedType
@@ -44,14 +45,6 @@ def declared(name: str, known: TensorType, symbols: Mapping[str, str | None]) ->
             if label := symbols.get(dims.symbol_name(size) or ""):
                 dim.dim_param = label
     return helper.make_value_info(name, proto)
-
-
-def every_node(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """The nodes, and those of their bodies."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from every_node(attribute.g.node)
 
 
 def _needed(nodes: Sequence[NodeProto], results: Iterable[str]) -> list[NodeProto]:

@@ -80,7 +80,7 @@ def add(
     types = {f"in{i}": declarations.type_proto(x.type) for i, x in enumerate(operands)}
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, types)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise OpError(str(error)) from None
     op = Fallback(schema.name, schema.since_version, node.SerializeToString(), tuple(x.type for x in operands), ())
     results = []

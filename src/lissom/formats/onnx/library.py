@@ -12,17 +12,14 @@ from onnx.defs import OpSchema
 
 from lissom.errors import UnsupportedError
 from lissom.formats.onnx import fallback
-from lissom.formats.onnx.order import subgraphs
+from lissom.formats.onnx.order import every_node, subgraphs
 from lissom.formats.onnx.registry import Importer, find_importer
 from lissom.formats.onnx.tensors import TensorReader
 from lissom.ir.guards import OpError
+from lissom.ir.limits import DEEPEST_NESTING, MOST_EXPANSION, MOST_NODES
 
 # The version of each domain. ONNX's own is "".
 Opsets: TypeAlias = Mapping[str, int]
-
-# Functions that call each other can unfold a tiny file without end.
-DEEPEST_NESTING = 48
-MOST_NODES = 2_000_000
 
 
 def domain_of(proto: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
@@ -59,7 +56,7 @@ def standard_function(schema: OpSchema, node: NodeProto, opset: int, types: Sequ
         generate = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
         try:
             body = generate(version, node.SerializeToString(), [known.SerializeToString() for known in types])
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
             raise OpError(str(error)) from None
         if not body:
             raise OpError("the standard defines no function for these operands and attributes")
@@ -74,6 +71,9 @@ class Library:
         self._model = model
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
         self._imported = 0
+        # Functions that call each other, and loops within loops, can unfold a tiny file without end.
+        stored = sum(1 for owner in (model.graph, *model.functions) for _ in every_node(owner.node))
+        self._most_nodes = min(MOST_EXPANSION * stored, MOST_NODES)
         self._unfolded: dict[tuple[str, str, str], int] = {}
 
     @cached_property
@@ -89,8 +89,8 @@ class Library:
 
     def count(self, nodes: Sequence[NodeProto]) -> None:
         """Note that these nodes are being imported, and refuse a model that unfolds to too many."""
-        if self._imported + sum(self._unfolded_size(node, 0) for node in nodes) > MOST_NODES:
-            raise UnsupportedError(f"the model has more than {MOST_NODES} nodes once its functions are inlined")
+        if self._imported + sum(self._unfolded_size(node, 0) for node in nodes) > self._most_nodes:
+            raise UnsupportedError(f"the model has more than {self._most_nodes} nodes once its functions are inlined")
         self._imported += len(nodes)
 
     def check_supported(self, nodes: Sequence[NodeProto], opsets: Opsets) -> None:

@@ -20,6 +20,14 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         yield from attribute.graphs
 
 
+def every_node(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes, and those of their bodies."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from every_node(graph.node)
+
+
 def initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
     sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
     return {**{tensor.name: tensor for tensor in graph.initializer}, **sparse}

@@ -9,13 +9,13 @@ from types import NotImplementedType
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.onnx import fallback
+from lissom.formats.onnx import element_types, fallback
 from lissom.formats.onnx.attributes import Attributes
 from lissom.formats.onnx.declarations import type_proto
 from lissom.formats.onnx.library import (
-    DEEPEST_NESTING,
     Library,
     Opsets,
+    domain_of,
     has_function,
     opset_for,
     opsets_of,
@@ -27,6 +27,7 @@ from lissom.formats.onnx.registry import Context, Results
 from lissom.graph import Graph, Value
 from lissom.graph.control import Body
 from lissom.ir.guards import OpError
+from lissom.ir.limits import DEEPEST_NESTING
 
 
 @dataclass
@@ -103,7 +104,7 @@ class Scope:
         inputs = [self.find(name) if name else None for name in node.input]
         try:
             returned = self._lower(node, inputs)
-        except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
+        except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
             # No importer can foresee every absurd combination of sizes; NumPy and Python notice the rest.
             raise ModelError(f"{self.graph.checks.origin}: invalid operands or attributes ({error})") from error
         results = [returned] if isinstance(returned, Value) else returned
@@ -117,6 +118,7 @@ class Scope:
     def _lower(self, node: NodeProto, inputs: Sequence[Value | None]) -> Results:
         opset = opset_for(node, self.opsets)
         if importer := self.library.importer(node, self.opsets):
+            element_types.check_operands(domain_of(node), node.op_type, inputs)
             context = Context(self.graph, node.op_type, opset, tuple(map(bool, node.output)), self)
             results = importer(context, inputs, Attributes(node.attribute, self.library.tensors))
             if not isinstance(results, NotImplementedType):

@@ -14,12 +14,10 @@ from onnx import TensorProto
 
 from lissom.errors import ModelError, UnsupportedError
 from lissom.formats.sniff import data_file, is_lfs_pointer
-from lissom.ir import dims
+from lissom.ir import dims, limits
 from lissom.ir.dtypes import I64, U8, Array, DType
 from lissom.ir.guards import OpError
-
-# A sparse tensor names its own dense size, so a tiny file could otherwise ask for any amount of memory.
-MOST_DENSIFIED_BYTES = 1 << 30
+from lissom.ir.types import TensorType
 
 
 def dtype_of(code: int) -> DType:
@@ -34,9 +32,11 @@ class TensorReader:
     def __init__(self, folder: Path | None = None, held: Mapping[str, Array] | None = None) -> None:
         self._folder = folder
         self._mapped = dict(held or {})
+        self._zeros = limits.ZeroAllowance()
 
     def dense(self, tensor: TensorProto) -> Array:
-        dtype, shape = dtype_of(tensor.data_type), _shape(tensor)
+        dtype = dtype_of(tensor.data_type)
+        shape = _shape(tensor, dtype)
         is_external = tensor.data_location == TensorProto.EXTERNAL
         if not is_external and not tensor.HasField("raw_data"):
             return _decoded(tensor)
@@ -50,9 +50,13 @@ class TensorReader:
         return np.require(raw.view(dtype), requirements="A").reshape(shape)
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
-        shape, values, indices = _shape(tensor), self.dense(tensor.values), self.dense(tensor.indices)
-        if math.prod(shape) * values.itemsize > MOST_DENSIFIED_BYTES:
-            raise UnsupportedError(f"a sparse tensor of {dims.show(shape)} exceeds {MOST_DENSIFIED_BYTES} bytes")
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        shape = _shape(tensor, values.dtype)
+        if not self._zeros.grants(math.prod(shape) * values.itemsize, values.nbytes + indices.nbytes):
+            raise UnsupportedError(
+                f"the sparse tensor {tensor.values.name!r} of {dims.show(shape)} has only {values.size} values, "
+                "and exceeds the limit on the zeros that a file may stand for"
+            )
         if indices.dtype != I64 or values.ndim != 1 or indices.shape not in (values.shape, (values.size, len(shape))):
             raise OpError(f"{indices.dtype}{list(indices.shape)} cannot index sparse values of {list(values.shape)}")
         if ((indices < 0) | (indices >= (math.prod(shape) if indices.ndim == 1 else shape))).any():
@@ -91,10 +95,11 @@ class TensorReader:
             raise ModelError(f"cannot read the data file {location!r}: {error.strerror}") from None
 
 
-def _shape(tensor: TensorProto | onnx.SparseTensorProto) -> tuple[int, ...]:
+def _shape(tensor: TensorProto | onnx.SparseTensorProto, dtype: DType) -> tuple[int, ...]:
     shape = tuple(tensor.dims)
-    if len(shape) > 64 or min(shape, default=0) < 0 or math.prod(max(dim, 1) for dim in shape) >= 1 << 56:
+    if min(shape, default=0) < 0:
         raise OpError(f"a tensor cannot have the shape {dims.show(shape)}")
+    limits.check_type(TensorType(dtype, shape))
     return shape
 
 

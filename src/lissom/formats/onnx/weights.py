@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from lissom.formats.onnx.assembly import every_node
 from lissom.formats.onnx.opsets import element_code
-from lissom.formats.onnx.tensors import MOST_DENSIFIED_BYTES
+from lissom.formats.onnx.order import every_node
 from lissom.formats.storage import Storage
 from lissom.ir.dtypes import F16, F32, I64, U8, Array
+from lissom.ir.limits import ZeroAllowance
 
 # Protobuf cannot parse a longer message.
 MOST_MESSAGE_BYTES = (1 << 31) - 1
@@ -34,6 +34,7 @@ def store(graph: GraphProto, constants: Mapping[str, Array], storage: Storage, d
     makers: list[NodeProto] = []
     # Sparse tensors cannot be external, so they must leave room in the message.
     room: float = MOST_MESSAGE_BYTES // 2
+    zeros = ZeroAllowance()
     for name, array in constants.items():
         if name not in used:
             continue
@@ -44,7 +45,8 @@ def store(graph: GraphProto, constants: Mapping[str, Array], storage: Storage, d
                 stored += "_float16"
             casts.append(helper.make_node("Cast", [stored], [name], to=TensorProto.FLOAT))
             name, array = stored, half
-        if storage.sparse and name not in defaults and (size := _sparse_bytes(array)) < min(array.nbytes, room):
+        size = _sparse_bytes(array) if storage.sparse and name not in defaults else np.inf
+        if size < min(array.nbytes, room) and zeros.grants(array.nbytes, int(size)):
             makers.append(_sparse_constant(name, array))
             room -= size
         else:
@@ -73,7 +75,7 @@ def _halved(array: Array) -> Array | None:
 
 
 def _sparse_bytes(array: Array) -> float:
-    fits = array.dtype.kind in "fiu" and array.size >= LEAST_WEIGHTS and array.nbytes <= MOST_DENSIFIED_BYTES
+    fits = array.dtype.kind in "fiu" and array.size >= LEAST_WEIGHTS
     return int(np.count_nonzero(array)) * (I64.itemsize + array.itemsize) if fits else np.inf
 
 

@@ -10,6 +10,9 @@ from lissom.graph.einsum import einsum
 from lissom.graph.structure import ints_of
 from lissom.ir import dims, dtypes
 
+# A determinant costs a dozen nodes for each column.
+MOST_UNROLLED_ORDER = 64
+
 
 @importer("Einsum")
 def einstein_sum(*operands: Value, equation: str) -> Value:
@@ -22,6 +25,8 @@ def determinant(x: Value, *, node: Context) -> Value:
     node.require(x.rank >= 2 and dtypes.is_float(x.dtype), f"{x.type} has no determinant")
     graph, count = node.graph, dims.product(x.shape[:-2])
     (order,) = ints_of(graph.sizes([graph.checks.equal(x.shape[-2], x.shape[-1], "a {} by {} matrix is not square")]))
+    if order > MOST_UNROLLED_ORDER:
+        return NotImplemented  # type: ignore[no-any-return]
     rest = widened(x.reshape((count, order, order)))
     result = build.full(graph, (count, 1, 1), 1, rest.dtype)
     for size in range(order, 0, -1):

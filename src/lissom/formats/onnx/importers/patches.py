@@ -8,7 +8,7 @@ from lissom import ops
 from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.importers.convolution import window_of
 from lissom.formats.onnx.registry import Context, importer
-from lissom.graph import Value, build, pointwise, sampling
+from lissom.graph import Graph, Value, build, pointwise, sampling
 from lissom.graph.structure import dims_of
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
@@ -38,7 +38,7 @@ def col2im(
     updates = columns.reshape((batch, channels, *window.kernel, *blocks)).move_axis(0, -1).move_axis(0, -1)
     canvas = build.full(node.graph, (*grown(size, window.pads), batch, channels), 0, columns.dtype)
     add = ops.Scatter("max" if columns.dtype == BOOL else "add")
-    image = node.graph.add(add, canvas, updates, *_cells(node, window, blocks))
+    image = node.graph.add(add, canvas, updates, *cells_met(node.graph, window, blocks))
     for axis, (length, (before, _)) in enumerate(zip(size, window.pads, strict=True)):
         image = image.narrow(axis, before, length)
     return image.move_axis(-1, 0).move_axis(-1, 0)
@@ -73,7 +73,7 @@ def deform_conv(
     shifts = build.unstack(offsets.cast(precise).reshape((images, *window.kernel, rank, *space)), 1 + rank, rank)
     axes = [
         sampling.taps((cells - before).cast(precise) + shift, "linear")
-        for cells, (before, _), shift in zip(_cells(node, window, space), window.pads, shifts, strict=True)
+        for cells, (before, _), shift in zip(cells_met(node.graph, window, space), window.pads, shifts, strict=True)
     ]
     pixels = x.reshape((images, channels // offset_group, *size)).move_axis(1, -1)
     samples = sampling.sample(pixels, build.iota(shifts[0], 0), axes)
@@ -117,11 +117,11 @@ def local_response_norm(
     return (wide * pointwise("pow", means.reshape(x.shape) * alpha + bias, -beta)).cast(x.dtype)
 
 
-def _cells(node: Context, window: ops.Window, places: Shape) -> list[Value]:
+def cells_met(graph: Graph, window: ops.Window, places: Shape) -> list[Value]:
     """For each axis, the cell of the padded image that each tap meets at each place: [*kernel, *places]."""
 
     def index(axis: int, count: Dim) -> Value:
-        return build.arange(node.graph, count).reshape(replace_at([1] * (2 * window.rank), axis, count))
+        return build.arange(graph, count).reshape(replace_at([1] * (2 * window.rank), axis, count))
 
     return [
         index(axis, window.kernel[axis]) * window.dilations[axis]

@@ -10,14 +10,15 @@ from lissom import ops
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.importers.convolution import AutoPad, Ints, window_of
+from lissom.formats.onnx.importers.patches import cells_met
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims
 from lissom.ir.dtypes import I64
 from lissom.ir.padding import no_widths
 
-# A pool's indices cost a few nodes for each cell of its window.
-MOST_INDEXED_CELLS = 4096
+# Up to this many cells in a window, a pool's indices are found with a few nodes for each cell.
+MOST_UNROLLED_CELLS = 64
 
 
 @importer("MaxPool")
@@ -37,8 +38,6 @@ def max_pool(
     pooled = node.graph.add(ops.Pool(window, "max", channels_last=False), x)
     if not node.wants(1):
         return [pooled]
-    if dims.static(dims.product(kernel_shape)) > MOST_INDEXED_CELLS:
-        node.refuse(f"the indices output for a window of more than {MOST_INDEXED_CELLS} cells")
     indices = _winning_indices(x, pooled, window)
     return [pooled, _column_major(indices, x) if storage_order else indices]
 
@@ -104,14 +103,18 @@ def _winning_indices(x: Value, pooled: Value, window: ops.Window) -> Value:
     widths = (*no_widths(2), *window.pads)
     cells = build.pad(x, widths)
     indices = build.pad(x.graph.add(ops.Iota(x.type.size)).reshape(x.shape), widths, value=nowhere)
+    if dims.static(dims.product(window.kernel)) > MOST_UNROLLED_CELLS:
+        reach, taps = cells_met(x.graph, window, pooled.shape[2:]), range(2, 2 + window.rank)
+        cells, indices = (x.graph.add(ops.Gather(2), padded, *reach) for padded in (cells, indices))
+        return build.reduce("min", build.where(cells < pooled.unsqueeze(*taps), nowhere, indices), taps, False)
 
     def met(padded: Value, tap: tuple[int, ...]) -> Value:
         for axis, (offset, dilation, stride) in enumerate(zip(tap, window.dilations, window.strides, strict=True), 2):
             padded = padded.narrow(axis, offset * dilation, pooled.shape[axis], stride)
         return padded
 
-    taps = np.ndindex(dims.static_shape(window.kernel))
-    candidates = (build.where(met(cells, tap) < pooled, nowhere, met(indices, tap)) for tap in taps)
+    every = np.ndindex(dims.static_shape(window.kernel))
+    candidates = (build.where(met(cells, tap) < pooled, nowhere, met(indices, tap)) for tap in every)
     return reduce(partial(pointwise, "min"), candidates)
 
 

@@ -8,7 +8,7 @@ from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, fourier
 from lissom.graph.structure import constant_of, ints_of
-from lissom.ir import dtypes
+from lissom.ir import dtypes, limits
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, F64, I64, DType
 
@@ -63,6 +63,7 @@ def mel_weight_matrix(
     output_datatype: DType = F32,
 ) -> Value:
     count, points, hertz = (_positive(node, operand) for operand in (bands, length, rate))
+    limits.check_table(count * (points // 2 + 1))
     ends = np.array([constant_of(edge.reshape(())) for edge in (lowest, highest)], F64)
     node.require(0 <= ends[0] <= ends[1] <= hertz / 2, f"a band of {ends.tolist()} Hz does not fit a rate of {hertz}")
     low_mel, high_mel = np.log1p(ends / 700)
