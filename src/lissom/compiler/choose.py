@@ -56,8 +56,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return csr.sparse_matmul
         case ops.Conv(channels_last=True) if is_number and dims.is_static(operands[1].shape):
             return convolution
-        case ops.ConvTranspose(channels_last=True) if is_number and dims.is_static(operands[1].shape):
-            return partial(conv_transpose.conv_transpose, conv=convolution) if conv_transpose.fits(op) else None
+        case ops.ConvTranspose(channels_last=True) if is_number and conv_transpose.fits(op, operands[1]):
+            return partial(conv_transpose.conv_transpose, conv=convolution)
         case ops.Pool(channels_last=True) if is_number:
             return sliding.pool
         case Attention():
@@ -72,7 +72,9 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return reduce.norm
         case ops.Resize(kind="nearest") if is_movable(operands[0].dtype):
             return _on_bits(resize.resize)
-        case ops.Resize(kind="linear", antialias=False) if dtype in (F32, F64):
+        case ops.Resize(kind="linear", antialias=False) if (
+            dtype in (F32, F64) and len(op.samplings) <= resize.MOST_AXES
+        ):
             return resize.resize
         case ops.Resize() if is_number and op.samplings:
             return resample.resample

@@ -8,17 +8,22 @@ from collections.abc import Callable
 import numpy as np
 
 from lissom.ir import dims
+from lissom.ir.limits import MOST_WINDOW_CELLS
+from lissom.ir.types import TensorType
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
 from lissom.kernels.view import View
 from lissom.ops import Conv, ConvTranspose, Window
 
-# Each phase is a kernel to generate.
-_MOST_PHASES = 4096
+# Each phase is code of its own. Most of those that no weight accounts for would only write zeros.
+MOST_PHASES, MOST_IDLE_PHASES = 2048, 64
 
 
-def fits(op: ConvTranspose) -> bool:
-    return math.prod(op.window.strides) <= _MOST_PHASES
+def fits(op: ConvTranspose, w: TensorType) -> bool:
+    if not dims.is_static((*w.shape, *op.window.kernel)):
+        return False
+    phases, taps = math.prod(op.window.strides), dims.static(dims.product(op.window.kernel))
+    return phases <= min(MOST_PHASES, taps + MOST_IDLE_PHASES) and taps <= MOST_WINDOW_CELLS
 
 
 def conv_transpose(

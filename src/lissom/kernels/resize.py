@@ -13,6 +13,9 @@ from lissom.kernels.site import Site
 from lissom.kernels.view import View
 from lissom.ops import Resize, Sampling
 
+# The code of a linear resize doubles with each axis.
+MOST_AXES = 5
+
 # The cells on either side of a position, and the weight of the second; or just one cell.
 Taps = tuple[Index, Index, Val] | tuple[Index]
 
