@@ -69,7 +69,7 @@ def test_a_relative_path_outlives_a_change_of_folder(tmp_path, monkeypatch):
 
 def test_a_size_beyond_any_memory_is_refused_when_it_is_fed():
     g = lissom.Graph()
-    g.output("y", g.input("x", [1 << 50, 3]) @ ONES.T)
+    g.output("y", g.input("x", ["n", 3]) @ ONES.T)
     with pytest.raises(lissom.InputError, match="more memory"):
         lissom.load(g, threads=2)(np.broadcast_to(ONES[0], (1 << 50, 3)))
 

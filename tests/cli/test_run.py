@@ -146,7 +146,7 @@ def test_a_damaged_npy_header(cli, affine, tmp_path):
 
 
 def test_random_inputs_beyond_any_memory(cli, affine):
-    assert "cannot make up inputs" in cli("run", affine, "--shape", f"x={1 << 50}x3", status=1).stderr
+    assert "too large" in cli("run", affine, "--shape", f"x={1 << 50}x3", status=1).stderr
 
 
 def test_an_empty_batch_proves_nothing(cli, affine):

@@ -1,12 +1,19 @@
 """Try mutated files, and count how they end: python -m tests.mutation --format onnx --count 1000"""
 
 import argparse
+import contextlib
 import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
 from tests.mutation.campaign import files_of, trials
 from tests.mutation.trial import FAULTS, SOUND
+
+
+def until_interrupted(items):
+    """Ctrl-C ends the run early, with the counts so far."""
+    with contextlib.suppress(KeyboardInterrupt):
+        yield from items
 
 
 def main():
@@ -22,7 +29,7 @@ def main():
     sys.path.append(str(Path(__file__).parents[1]))
     seeds = options.replay or range(options.seed, options.seed + options.count)
     counts, kinds = Counter(), defaultdict(list)
-    for seed, description, outcome in trials(options.format, seeds):
+    for seed, description, outcome in until_interrupted(trials(options.format, seeds)):
         counts[outcome.verdict] += 1
         is_fault = outcome.verdict in FAULTS
         if is_fault or outcome.verdict == "net":

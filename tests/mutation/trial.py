@@ -17,12 +17,14 @@ import zlib
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import lissom
 from lissom.graph.control import Loop
 from lissom.ir.guards import OpError
+from tests.engine import fences
 
 # Processor time, since the machine may be busy. The clock only catches a child that sleeps.
 CPU_SECONDS = 10
@@ -30,7 +32,7 @@ WALL_SECONDS = 300
 LOOP_SECONDS, MANY_TURNS = 2, 10_000
 # Address space beyond the parent's.
 MEMORY_BYTES = 2 << 30
-LARGEST_FEED = 1 << 20
+LARGEST_FEED, LARGEST_BUFFER_BYTES = 1 << 20, 1 << 28
 # This lies beside every file, for ONNX's external data to name.
 DATA_FILE, DATA_FILE_BYTES = "weights.bin", 4096
 
@@ -160,7 +162,10 @@ def _use(path, announce):
             raise
     if (feeds := _feeds(model)) is not None:
         announce("run")
-        model.run(feeds)
+        # A stray access just outside a feed, an output or the arena then ends in a signal.
+        fence = fences.Fence.BEFORE if zlib.crc32(data) % 8 < 2 else fences.Fence.AFTER
+        with fence.around_runtime(), mock.patch.object(fences, "MOST_BYTES", LARGEST_BUFFER_BYTES):
+            model.run({name: x if x.dtype.hasobject else fence.copy(x) for name, x in feeds.items()})
 
 
 def _feeds(model):

@@ -12,6 +12,7 @@ from lissom.compiler.relays import head_of, relays
 from lissom.compiler.zeros import count_weights
 from lissom.graph import Node, Value
 from lissom.ir.dims import Dim, Shape
+from lissom.ir.limits import FOLDED_BYTES, MOST_GROWTH
 from lissom.ir.types import inverse
 from lissom.kernels import gather, pointwise
 from lissom.kernels.relay import Layer, relay
@@ -21,8 +22,6 @@ from lissom.kernels.view import View
 from lissom.ops.fused import Formula, Fused
 
 _REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)
-# A broadcast constant above both this size and this many repeats is not packed at load.
-_PACKED_BYTES, _MOST_REPEATS = 1 << 20, 1000
 
 
 def is_native(node: Node, target: Target) -> bool:
@@ -107,7 +106,7 @@ def _expanded(site: Site, view: View, shape: Shape) -> View:
     """Kernels pack a constant in full at load, so one that grows very large reaches them as ordinary data."""
     expanded, data = view.expand(shape), view.buffer.data
     nbytes = expanded.type.nbytes
-    if data is None or not isinstance(nbytes, int) or nbytes <= max(_PACKED_BYTES, _MOST_REPEATS * data.nbytes):
+    if data is None or not isinstance(nbytes, int) or nbytes <= MOST_GROWTH * max(FOLDED_BYTES, data.nbytes):
         return expanded
     # An axis that repeats already is copied once.
     for axis, stride in enumerate(view.strides):

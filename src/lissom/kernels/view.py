@@ -11,7 +11,6 @@ from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array, DType
-from lissom.ir.limits import FOLDED_BYTES, MOST_GROWTH
 from lissom.ir.types import Perm, TensorType, permute, replace_at
 
 
@@ -83,9 +82,6 @@ class View:
             return None
         if self.is_dense and self.shape == data.shape:
             return data
-        if dims.static(self.size) * data.itemsize > data.nbytes + MOST_GROWTH * FOLDED_BYTES:
-            # A few numbers, repeated. Packing them would fill the memory at load.
-            return None
         first = np.ascontiguousarray(data).reshape(-1)[dims.static(self.offset) :]
         strides = [stride * data.itemsize for stride in dims.static_shape(self.strides)]
         return np.lib.stride_tricks.as_strided(first, dims.static_shape(self.shape), strides, writeable=False).view(

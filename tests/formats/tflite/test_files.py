@@ -184,7 +184,7 @@ def bad_sparse(field, position, value):
         (op("NEG", replace(constant([1.0, 2.0]), shape=(3,))), "needs 12 bytes"),
         (op("NEG", replace(constant([1.0, 2.0]), shape=(2**30, 2**30))), "bytes of constants and state"),
         (op("NEG", Tensor(shape=(2,), name="lost")), "'lost' has no data"),
-        (op("NEG", fed(2**30, 2**30)), "no memory can hold"),
+        (op("NEG", fed(2**30, 2**30)), "too large"),
         (op("NEG", fed(2), out="int32"), "declared as int32"),
         (op("ADD", fed(2), None), "ADD 't1': input 1 .* is required"),
         (op("ADD", fed(2), fed(3)), "ADD 't2'"),

@@ -10,9 +10,9 @@ import numpy as np
 from lissom.errors import ModelError
 from lissom.formats.tflite.schema import Sparsity, Tensor
 from lissom.ir.dtypes import BOOL, I8, I64, U8, Array
+from lissom.ir.limits import MOST_TENSOR_BYTES
 
 # NumPy cannot even describe an empty array whose other axes overflow.
-MOST_ELEMENTS = 1 << 48
 
 
 def is_constant(tensor: Tensor) -> bool:
@@ -38,7 +38,7 @@ def zeros(tensor: Tensor) -> Array:
 
 
 def _check_shape(tensor: Tensor) -> None:
-    if min(tensor.shape, default=0) < 0 or math.prod(filter(None, tensor.shape)) > MOST_ELEMENTS:
+    if min(tensor.shape, default=0) < 0 or math.prod(filter(None, tensor.shape)) > MOST_TENSOR_BYTES:
         raise ModelError(f"tensor {tensor.name!r} has {len(tensor.data)} bytes for a shape of {list(tensor.shape)}")
 
 

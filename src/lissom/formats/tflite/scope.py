@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -106,6 +105,4 @@ class Scope:
 def _checked(tensor: Tensor, value: Value) -> Value:
     if value.dtype != tensor.dtype:
         raise OpError(f"tensor {tensor.name!r} is declared as {tensor.dtype}, but would be {value.dtype}")
-    if math.prod(dim for dim in value.shape if isinstance(dim, int) and dim) > constants.MOST_ELEMENTS:
-        raise OpError(f"tensor {tensor.name!r} would be {value.type}, which no memory can hold")
     return value
