@@ -92,6 +92,7 @@ def test_grey_palette_and_alpha():
         ((1, 8, 5, 6), {}, "no one axis"),
         ((2, 3, 5, 6), {}, "2 pictures at once"),
         (("batch", 784), {}, "batch of rows"),
+        ((3, 5, 1 << 40), {}, "more memory"),
         ((90,), {}, "not a picture"),
         ((5, 6, 3), {"mean": (0.5, 0.5)}, "--mean has 2 numbers"),
         ((5, 6, 3), {"dtype": "int32", "std": (0.5,)}, "plain pixels"),

@@ -70,6 +70,7 @@ def test_an_input_of_unknown_rank_needs_a_shape(cli, save_model):
         (["--shape", "x=2,3"], 2, "input_ids=1x128"),
         (["--value", "gain"], 2, "sr=16000"),
         (["--value", "gain=1", "--value", "gain=2"], 2, "twice"),
+        (["-i", "x="], 2, "image=cat.npy"),
         (["--threads", "0"], 2, "--threads"),
     ],
 )
@@ -114,6 +115,13 @@ def test_strings(cli, report, save_model):
     assert report("run", model, "-i", "x.json")["outputs"][0]["first"] == ["café", "a\0"]
     assert "without the NULs" in cli("run", model, "-i", "x.json", "-o", "out.npz").stderr
     assert report("run", model, "-i", "x=out.npz")["outputs"][0]["first"] == ["café", "a"]
+
+
+def test_an_optional_input(cli, save_model):
+    model = save_model("(optional(float[2]) x) => (float[2] y) { t = OptionalGetElement(x) y = Neg(t) }")
+    np.save("x.npy", np.float32([1, 2]))
+    for command in ["run"], ["check"], ["bench", "--against", "onnxruntime"]:
+        cli(*command, model, "-i", "x.npy")
 
 
 def test_a_refused_guess_says_how_to_choose(cli, save_model):

@@ -20,7 +20,7 @@ from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
 from lissom.cli.profile.limits import Limits, measure_limits
 from lissom.cli.profile.page import write_page
 from lissom.cli.profile.steps import profile_steps, show_steps
-from lissom.cli.subject import Subject
+from lissom.cli.subject import Subject, graph_feeds
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn, wait_until_idle
 from lissom.formats import Request
@@ -79,7 +79,8 @@ def bench(
     engines = {"lissom": (model.run, feeds)} | {name: (run, peer_feeds) for name, run in runners.items()}
     outputs = {name: flatten(run(given)) for name, (run, given) in engines.items()}
     verdicts, request = _compare(outputs), Request(subject.shapes, subject.values)
-    if runners and is_quantized(graph := unoptimised(subject.source, request, subject.layout, feeds)):
+    graph = unoptimised(subject.source, request, subject.layout, graph_feeds(model, feeds)) if runners else None
+    if graph is not None and is_quantized(graph):
         _compare_quantized(verdicts, outputs, subject.path(), peer_feeds, output_steps(graph))
     report["engines"] = [timing | verdicts[timing["name"]] for timing in _race(engines)]
     if profile or page:

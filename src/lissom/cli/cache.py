@@ -78,7 +78,7 @@ def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: Inp
     held = hold(subject.source, request, place)
     choices = Choices(subject.layout, not no_fallback, not subject.dense, cache=False)
     requests = [request]
-    if files.paths:
+    if files.paths or files.mean or files.std:
         model = Model(trial := _Trial(held, choices, thread_count(None), "this is a trial"), request)
         with feeds_for(model.inputs, files.read(model.inputs, subject)) as feeds:
             model.run(feeds)

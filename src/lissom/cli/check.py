@@ -17,7 +17,7 @@ from lissom.cli.agreement import TOLERANCE, deviation, is_quantized, worst_devia
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.outputs import flatten
 from lissom.cli.peers import PEERS, Peer, PeerError, Tensors, format_of
-from lissom.cli.subject import Subject
+from lissom.cli.subject import Subject, graph_feeds
 from lissom.cli.terminal import Report, number
 from lissom.compiler import Options
 from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
@@ -54,8 +54,8 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
     given = files.read(model.inputs, subject)
     with feeds_for(model.inputs, given) as feeds:
         actual = flatten(model.run(feeds))
+    peer_feeds, feeds = feeds | subject.constant_feeds() if peer else feeds, graph_feeds(model, feeds)
     graph = unoptimised(subject.source, subject.request, subject.layout, feeds)
-    peer_feeds = feeds | subject.constant_feeds() if peer else feeds
     expected = flatten(
         peer.load(subject.path(), peer_feeds, threads)(peer_feeds) if peer else unbox_results(meaning(graph, feeds))
     )

@@ -76,7 +76,11 @@ def _shape(text: str) -> tuple[int, ...]:
 def _paths(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[tuple[str | None, str]]:
     def split(text: str) -> tuple[str | None, str]:
         name, sign, path = text.partition("=")
-        return (name, path) if sign and not os.path.exists(text) else (None, text)
+        if not sign or os.path.exists(text):
+            sign, path = "", text
+        if not path:
+            raise click.BadParameter(f"expected something like image=cat.npy, not {text!r}")
+        return name if sign else None, path
 
     return list(map(split, texts))
 

@@ -13,7 +13,8 @@ from lissom.formats import hub
 from lissom.formats.request import Request
 from lissom.ir.dtypes import Array
 from lissom.ir.layout import CpuLayout
-from lissom.model import Model, load
+from lissom.ir.types import OptionalType, boxed
+from lissom.model import Model, interface, load
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,9 @@ class Subject:
         """The --value options as feeds, which is how peers take them."""
         declared = [x for x in load(self.source).inputs if x.name in self.values] if self.values else []
         return {x.name: np.array(self.values[x.name], x.dtype, ndmin=len(x.shape or ())) for x in declared}
+
+
+def graph_feeds(model: Model, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    """The feeds as the model's graph takes them."""
+    kinds = interface(model).inputs
+    return {name: boxed(x, kinds[name]) if isinstance(kinds[name], OptionalType) else x for name, x in feeds.items()}

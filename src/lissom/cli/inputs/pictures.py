@@ -61,7 +61,10 @@ class Picture:
         for name, levels in ("--mean", mean), ("--std", std):
             if levels and len(levels) not in (1, channels):
                 raise InputError(f"{name} has {len(levels)} numbers, but input {x.name!r} has {channels} channels")
-        pixels = _encoded(self._pixels(channels, width, height), x, mean, std, subject)
+        try:
+            pixels = _encoded(self._pixels(channels, width, height), x, mean, std, subject)
+        except (MemoryError, OverflowError):
+            raise InputError(f"a picture of {width} x {height} needs more memory than there is") from None
         arranged = np.einsum(f"HWC->{order.removeprefix('N')}", pixels) if "C" in order else pixels[..., 0]
         array = np.ascontiguousarray(arranged[None] if "N" in order else arranged)
         terminal.notice(
