@@ -43,9 +43,10 @@ BLAME = {
 @click.option("--against", type=click.Choice(["numpy", *PEERS]), default="numpy", help="What to compare with.")
 @options.as_json
 def check(subject: Subject, files: InputFiles, threads: int | None, against: str, as_json: bool) -> None:
-    """Compare a compiled model with plain NumPy or another engine, and find what is to blame.
+    """Compare a compiled model with plain NumPy or another engine.
 
-    The exit status is 0 if the outputs agree, 3 if one differs, and 4 if one is constant and so proves nothing.
+    If they differ, find what is to blame. The exit status is 0 if the outputs agree, 3 if one differs,
+    and 4 if one is constant and so proves nothing.
     """
     peer, threads = PEERS.get(against), thread_count(threads)
     if peer:

@@ -40,7 +40,7 @@ from lissom.runtime.cores import MOST_THREADS
 )
 @options.subject
 def compile(subject: Subject, path: Path, name: str | None, triple: str | None, cpu: str | None, threads: int) -> None:
-    """Write a model as an object file or a shared library, with a C header."""
+    """Write an object file or a shared library, with a C header."""
     target = host() if cpu is None and triple is None else named(cpu, triple)
     settings = Options(threads=threads, exact=subject.exact, sparse=not subject.dense, target=target)
     exported = export(subject.source, path, name, subject.request, subject.layout, settings)

@@ -14,6 +14,7 @@ from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F64, Array, DType
 from lissom.model import TensorInfo
+from lissom.ops.quantize import integer_range
 
 LONGEST_QUOTE = 40
 
@@ -50,7 +51,7 @@ def from_json(content: Any, x: TensorInfo) -> Array:
         return cells.reshape(shape)
     exact = [Decimal(cell) for cell in flat]
     if _is_whole(x.dtype):
-        low, high = _range(x.dtype)
+        low, high = (0, 1) if x.dtype == dtypes.BOOL else integer_range(x.dtype)
         fits = [n.is_finite() and low <= n <= high and n == n.to_integral_value() for n in exact]
         _require(np.array(fits, bool), x, cells)
         return np.array([int(n) for n in exact], np.int64 if low else np.uint64).astype(x.dtype).reshape(shape)
@@ -88,12 +89,6 @@ def _python(array: Array) -> Array:
 
 def _is_whole(dtype: DType) -> bool:
     return dtype == dtypes.BOOL or dtypes.is_integer(dtype)
-
-
-def _range(dtype: DType) -> tuple[int, int]:
-    import ml_dtypes
-
-    return (0, 1) if dtype == dtypes.BOOL else (int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max))
 
 
 def _require(fits: Array, x: TensorInfo, cells: Array) -> None:

@@ -30,7 +30,7 @@ Levels = tuple[float, ...] | None
 def open_picture(data: bytes) -> Picture | None:
     """None if the data are no picture."""
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise InputError(
             "it is not an array or JSON, and pictures need Pillow: pip install 'lissom[pictures]'"
@@ -44,7 +44,7 @@ def open_picture(data: bytes) -> Picture | None:
             raise ValueError("its pixels are floats or signed numbers; save them as .npy")
         image.load()
         return Picture(ImageOps.exif_transpose(image))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return None
     except Exception as error:  # Each decoder has errors of its own.
         raise InputError(f"cannot decode the picture: {error}") from None
@@ -86,11 +86,13 @@ class Picture:
         if image.mode.startswith("I"):
             # Pillow's own conversions would clip 16 bits to 8.
             grey = np.asarray(Image.fromarray(np.asarray(image).astype(F32)).resize(size, Image.Resampling.BILINEAR))
-            return np.stack([grey / 65535] * min(channels, 3) + [np.ones_like(grey)] * (channels == 4), axis=-1)
+            planes: list[Array] = [grey / 65535] * min(channels, 3) + [np.ones_like(grey)] * (channels == 4)
+            return np.stack(planes, axis=-1)
         if image.has_transparency_data and channels < 4:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         resized = image.convert(MODES[channels]).resize(size, Image.Resampling.BILINEAR)
-        return np.asarray(resized, F32).reshape(height, width, channels) / 255
+        pixels: Array = np.asarray(resized, F32).reshape(height, width, channels) / 255
+        return pixels
 
 
 def _axes(x: TensorInfo) -> tuple[str, dict[str, int]]:
@@ -134,7 +136,7 @@ def _encoded(pixels: Array, x: TensorInfo, mean: Levels, std: Levels, subject: S
             f"input {x.name!r} is {x.dtype} with no scale, so it takes plain pixels: drop --mean and --std"
         )
     steps = np.rint(real / grid.scale) + grid.zero
-    stored = np.clip(steps, *dtypes.limits(x.dtype))
-    if clipped := np.count_nonzero(np.abs(steps - stored) > 1):
+    kept: Array = np.clip(steps, *dtypes.limits(x.dtype))
+    if clipped := np.count_nonzero(np.abs(steps - kept) > 1):
         terminal.notice(f"With this --mean and --std, {clipped:,} values exceed the range of input {x.name!r}.")
-    return stored.astype(x.dtype)
+    return kept.astype(x.dtype)
