@@ -12,7 +12,8 @@ from lissom.formats.onnx.attributes import SparseTensor
 from lissom.formats.onnx.importers.arithmetic import widened
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise, structure
-from lissom.ir import dims, dtypes
+from lissom.graph.ranges import range_length
+from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I64, Array, DType
 
@@ -80,8 +81,4 @@ def _range_length(start: Value, limit: Value, delta: Value) -> Dim:
     if delta.scalar is not None and float(delta.scalar).is_integer() and isinstance(reach.op, ops.Sizes):
         stride, (length,) = int(delta.scalar), structure.dims_of(reach)
         return dims.maximum(dims.ceildiv(length * int(math.copysign(1, stride)), abs(stride)), 0)
-    if dtypes.is_float(reach.dtype):
-        count = pointwise("ceil", reach / delta).cast(I64)
-    else:
-        count = -pointwise("floor_div", start.cast(I64) - limit.cast(I64), delta.cast(I64))
-    return structure.measure(pointwise("max", count, 0))[0]
+    return structure.measure(range_length(start, limit, delta))[0]

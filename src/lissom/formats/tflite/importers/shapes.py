@@ -5,7 +5,8 @@ from __future__ import annotations
 from lissom.formats.tflite import operands
 from lissom.formats.tflite.registry import Context, importer
 from lissom.graph import Value, build, pointwise
-from lissom.ir import dims, dtypes
+from lissom.graph.ranges import range_length
+from lissom.ir import dims
 from lissom.ir.dtypes import I32, I64
 
 
@@ -66,11 +67,7 @@ def zeros_like(x: Value) -> Value:
 def range_(start: Value, limit: Value, delta: Value, *, node: Context) -> Value:
     start, limit, delta = map(operands.single, (start, limit, delta))
     node.require(delta.scalar != 0, "the step cannot be 0")
-    if dtypes.is_float(start.dtype):
-        steps = pointwise("ceil", (limit - start) / delta).cast(I64)
-    else:
-        steps = -pointwise("floor_div", start - limit, delta)
-    return build.arange(node.graph, operands.size(pointwise("relu", steps)), start.dtype) * delta + start
+    return build.arange(node.graph, operands.size(range_length(start, limit, delta)), start.dtype) * delta + start
 
 
 @importer("ONE_HOT", stored=True)
