@@ -19,6 +19,7 @@ from lissom.passes.pools import simplify_pools
 from lissom.passes.quantization import expand_quantization
 from lissom.passes.quantize_early import quantize_early
 from lissom.passes.recognise import recognise
+from lissom.passes.roots import take_roots
 from lissom.passes.slices import slice_early
 from lissom.passes.tables import tabulate
 from lissom.passes.tidy import tidy
@@ -42,6 +43,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
     """These suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
     shortcuts: list[Pass] = [("reorder linear", reorder_linear), ("dead channels", remove_dead_channels)]
     return [
+        ("roots", take_roots),
         ("quantise early", quantize_early),
         ("integer products", partial(form_integer_products, byte_type=byte_type)),
         ("widen", partial(widen, exact=exact)),

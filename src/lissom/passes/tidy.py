@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom import ops
-from lissom.graph import Graph, Node, Value, folding, pointwise
+from lissom.graph import Graph, Node, Value, folding
 from lissom.ir import dtypes
 from lissom.ir.padding import no_widths
 from lissom.ir.types import Perm, is_identity, permute
 from lissom.passes.reshapes import matching_axes
+from lissom.passes.roots import half_power, is_variance
 from lissom.passes.rules import Rules, is_private
 
 rules = Rules()
@@ -126,10 +127,8 @@ def small_powers(result: Value, x: Value, exponent: Value) -> Value | None:
             return x * x
         case 3:
             return x * x * x
-        case 0.5:
-            return pointwise("sqrt", x)
-        case -0.5:
-            return 1 / pointwise("sqrt", x)
+        case 0.5 | -0.5 if is_variance(x):
+            return half_power(result, x, exponent)
         case -1 if dtypes.is_float(x.dtype):
             return 1 / x
     return None
