@@ -77,6 +77,11 @@ def _if_natural(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim
     return lambda a, b: function(a, b) if dims.at_least(a, 0) and dims.at_least(b, 0) else None
 
 
+def _remainder(a: Dim, b: Dim) -> Dim:
+    """0 when divided by 0, as in a tensor."""
+    return (a - dims.floordiv(a, b) * b) * dims.minimum(b, 1)
+
+
 def _floats(meaning: Callable[..., Any], arity: int = 1) -> Primitive:
     return Primitive(arity, Domain.FLOATS, meaning)
 
@@ -95,8 +100,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "div": Primitive(2, Domain.NUMBERS, _divide, _if_natural(dims.floordiv)),
     "floor_div": Primitive(2, Domain.INTEGERS, np.floor_divide, dims.floordiv),
     # The remainder with the divisor's sign, and with the dividend's.
-    "mod": Primitive(2, Domain.NUMBERS, np.mod, _if_natural(operator.mod)),
-    "fmod": Primitive(2, Domain.NUMBERS, np.fmod, _if_natural(operator.mod)),
+    "mod": Primitive(2, Domain.NUMBERS, np.mod, _if_natural(_remainder)),
+    "fmod": Primitive(2, Domain.NUMBERS, np.fmod, _if_natural(_remainder)),
     "pow": Primitive(2, Domain.NUMBERS, _power),
     "min": Primitive(2, Domain.ANYTHING, np.minimum, dims.minimum),
     "max": Primitive(2, Domain.ANYTHING, np.maximum, dims.maximum),
