@@ -62,7 +62,7 @@ def test_sizes_are_right_or_said_to_overflow(trees):
 def test_the_edge_of_overflow(dim, fits, overflows):
     prepare = native([dim])
     assert prepare(a=fits[0], b=fits[1]) == (0, [dims.substitute(dim, dict(zip("ab", fits, strict=True)))])
-    assert prepare(a=overflows[0], b=overflows[1])[0] <= OVERFLOW
+    assert prepare(a=overflows[0], b=overflows[1])[0] == OVERFLOW
 
 
 def test_the_first_guard_to_fail_is_named_with_its_sides():
@@ -72,4 +72,4 @@ def test_the_first_guard_to_fail_is_named_with_its_sides():
     assert prepare(a=2, b=5) == (1, [2, 3])
     assert prepare(a=3, b=5) == (2, [15, 12])
     # This product wraps around to 12.
-    assert prepare(a=2**62 + 3, b=4)[0] <= OVERFLOW
+    assert prepare(a=2**62 + 3, b=4)[0] == OVERFLOW - 2

@@ -130,7 +130,9 @@ def _lower_empty(site: Site, op: ops.Op | None, inputs: Sequence[View]) -> None:
     if isinstance(op, Fused):
         inputs, op = inputs[: op.head_operands], op.head
     if isinstance(op, ops.Gather):
-        gather.check_indices(site, op, *inputs)
+        gather.check_indices(site, inputs[0].shape[op.axis :], inputs[1:])
+    elif isinstance(op, ops.Scatter):
+        gather.check_indices(site, inputs[0].shape, inputs[2:])
 
 
 def _generate(site: Site, op: ops.Op, sink: Sink | tuple[Sink, ...], inputs: Sequence[View]) -> None:

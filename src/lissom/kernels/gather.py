@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lissom.codegen import Index, Val
 from lissom.ir import dims
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import I64, U64
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.sink import Sink
@@ -26,6 +28,8 @@ def checked_index(k: Kernel, index: Val, length: Index) -> Val:
 def gather(site: Site, op: Gather, sink: Sink, data: View, *indices: View) -> None:
     detail = sink.describe(f"{dims.show(data.shape)} -> {dims.show(sink.shape)}")
     indexed = op.axis + len(indices)
+    # The loops below reach no index if an axis before the indexed ones is empty.
+    check_indices(site, data.shape[op.axis :], indices, unless=dims.product(data.shape[: op.axis]))
     picked = sink.out.rank - (data.rank - indexed)
     # What follows the indexed axes is copied in rows; if nothing does, a row is one element.
     data, sink = data.new_axis(data.rank), sink.map(lambda view: view.new_axis(view.rank))
@@ -45,18 +49,23 @@ def gather(site: Site, op: Gather, sink: Sink, data: View, *indices: View) -> No
                 out[position].store(span, block[position[picked:]].load(span))
 
 
-def check_indices(site: Site, op: Gather, data: View, *indices: View) -> None:
-    """All that is left of a gather whose rows are empty."""
-    if any(index.size == 0 for index in indices):
+def check_indices(site: Site, lengths: Shape, indices: Sequence[View], unless: Dim = 0) -> None:
+    """All that is left of a gather or scatter that moves nothing. It is skipped in calls where `unless` is not 0."""
+    if dims.at_least(unless, 1) or any(index.size == 0 for index in indices):
         return
-    for index, length in zip(indices, data.shape[op.axis :], strict=False):
+    for index, length in zip(indices, lengths, strict=False):
+        if (known := index.constant) is not None and dims.at_least(
+            length, max(int(known.max()) + 1, -int(known.min()))
+        ):
+            continue
         with site.kernel("check indices", dims.show(index.shape)) as k:
             table = k.tensor(index)
-            for position in site.nest(k, index.shape, 2):
-                checked_index(k, table[position].base[0], k.size(length))
+            for _ in k.provided(k.size(unless) <= 0):
+                for position in k.grid(k.sizes(index.shape)):
+                    checked_index(k, table[position].base[0], k.size(length))
 
 
-def _aligned(data: View, indexed: int, leading: dims.Shape) -> View:
+def _aligned(data: View, indexed: int, leading: Shape) -> View:
     """The axes of `data` from `indexed` on, behind the output's leading axes."""
     return replace(data, shape=data.shape[indexed:], strides=data.strides[indexed:]).expand(
         (*leading, *data.shape[indexed:])
