@@ -16,7 +16,7 @@ from lissom.codegen.target import Target, host
 from lissom.errors import InputError, LissomError
 from lissom.formats.request import Request
 from lissom.ir.layout import CpuLayout
-from lissom.runtime import forks
+from lissom.runtime import forks, interrupts
 
 log = logging.getLogger("lissom")
 
@@ -98,7 +98,7 @@ class Recipe:
     def _compile(self, request: Request, target: Target) -> Build:
         from lissom.cache import progress
 
-        with progress.showing(self.source.name):
+        with interrupts.between_imports(), progress.showing(self.source.name):
             from lissom.cache.compiling import compiled
             from lissom.compiler import Options
 

@@ -22,6 +22,7 @@ from lissom.formats.files import Files
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, data_file, sniff
 from lissom.ir.dtypes import U8
+from lissom.runtime import interrupts
 
 NAMELESS = "the model"
 
@@ -116,7 +117,8 @@ def onnx_header(model: Copy, folder: Folder | None) -> dict[str, Any]:
 
 def _locations(model: Copy, folder: Folder | None) -> list[str]:
     def find() -> list[str]:
-        from lissom.formats.onnx.external import locations
+        with interrupts.between_imports():
+            from lissom.formats.onnx.external import locations
 
         return locations(bytes(model.view()))
 

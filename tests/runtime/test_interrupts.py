@@ -1,0 +1,98 @@
+"""Ctrl-C at any moment of a compilation or a loop leaves the model, the pool and the cache usable."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import lissom
+from cache.layers import PATIENCE, assert_right, kept, python, save
+from formats.onnx.models import model, noise
+from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
+from lissom.codegen import llvm
+from lissom.runtime.pool import pool
+from lissom.runtime.scheduler import Board
+
+
+@pytest.fixture
+def interrupt():
+    """Call a function, and interrupt it after some seconds."""
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+    def call(seconds, function, *arguments):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            function(*arguments)
+
+    yield call
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, before)
+
+
+def test_an_endless_loop_on_several_threads(interrupt):
+    body = "b (int64 n, bool go, float[64, 256] a) => (bool on, z) { on = Identity(go) z = Softmax(a) }"
+    loaded = lissom.load(model(f'y = Loop<body = {body}>(turns, "", x)', "int64 turns, float[64, 256] x"), threads=2)
+    expected = loaded(3, x := noise(64, 256))
+    for seconds in np.linspace(1e-4, 2e-3, 200):
+        interrupt(seconds, loaded, 2**62, x)
+        assert not pool._served and not pool._board[Board.BUSY]
+    np.testing.assert_array_equal(loaded(3, x), expected)
+
+
+def test_an_endless_while(interrupt):
+    tested, stepped = fed(1), fed(1)
+    positive = Subgraph([op("GREATER", tested, 0.0, out="bool")], [tested])
+    less_one = Subgraph([op("SUB", stepped, 1.0)], [stepped])
+    loop = op(
+        "WHILE", fed(1), out=[Tensor("float32", (1,))], cond_subgraph_index=positive, body_subgraph_index=less_one
+    )
+    loaded = lissom.load(Model(loop).data)
+    interrupt(0.05, loaded, [np.inf])
+    assert loaded([2.5]) == -0.5
+
+
+def test_nobody_waits_for_llvm(tmp_path, monkeypatch):
+    path, entries, machine = save(tmp_path / "model.onnx", weight=11), kept(), llvm._machine
+    gave_up, went_on = threading.Event(), threading.Event()
+
+    def slowly(target):
+        if not gave_up.is_set():
+            os.kill(os.getpid(), signal.SIGINT)
+            if gave_up.wait(PATIENCE):
+                went_on.set()
+        return machine(target)
+
+    monkeypatch.setattr(llvm, "LONG_TEXT", 0)
+    monkeypatch.setattr(llvm, "_machine", slowly)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        lissom.load(path)
+    gave_up.set()
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert went_on.wait(PATIENCE) and kept() == entries and not kept("partial")
+    assert_right(lissom.load(path), weight=11)
+    assert_right(lissom.load(path, cache="require"), weight=11)
+
+
+def test_an_interrupted_import_does_not_spoil_later_loads(tmp_path):
+    script = """
+import signal, sys, numpy as np, lissom
+
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name == "onnx.helper":
+            signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Interrupter())
+try:
+    lissom.load(sys.argv[1], cache=False)
+except KeyboardInterrupt:
+    del sys.meta_path[0]
+    print(lissom.load(sys.argv[1], cache=False)(2))
+"""
+    (path := tmp_path / "model.onnx").write_bytes(model("y = Neg(x)", "float x").SerializeToString())
+    ended = python(script, path)
+    assert (ended.stdout, ended.stderr) == ("-2.0\n", "")
