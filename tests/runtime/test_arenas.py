@@ -39,6 +39,28 @@ def test_an_arena_shrinks_after_an_outlier(loaded):
     assert loaded._repeat
 
 
+def test_an_arena_shrinks_after_an_outlier_that_failed():
+    loaded = lissom.load(model("s = Softmax(x) t = Softmax(s) y = Gather(t, i)", "float[n] x, int64 i"), threads=1)
+    small = np.zeros(8, "f4"), np.array(0)
+    for _ in range(3):
+        loaded(*small)
+    with pytest.raises(lissom.InputError, match="out of range"):
+        loaded(np.zeros(OUTLIER, "f4"), OUTLIER)
+    assert idle_bytes(loaded) >= 4 * OUTLIER
+    for _ in range(MODEST_CALLS + 2):
+        loaded(*small)
+    assert idle_bytes(loaded) < OUTLIER
+
+
+def test_an_arena_shrinks_when_later_calls_go_to_another_program():
+    loaded = lissom.load(model("h = Add(x, b) s = Softmax(h) y = ReduceSum(s)", "float[n] x, float[m] b"), threads=1)
+    loaded(*[np.zeros(OUTLIER, "f4")] * 2)
+    assert idle_bytes(loaded) >= 4 * OUTLIER
+    for _ in range(MODEST_CALLS + 2):
+        loaded(np.zeros(8, "f4"), np.zeros(1, "f4"))
+    assert len(programs(loaded)) == 2 and idle_bytes(loaded) == 0
+
+
 def test_an_arena_stays_while_large_calls_keep_coming(loaded):
     call(loaded, OUTLIER)
     (workspace,) = programs(loaded)[0].idle

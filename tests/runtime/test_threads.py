@@ -37,12 +37,32 @@ def workers():
     return [thread for thread in threading.enumerate() if thread.name.startswith("lissom-")]
 
 
-def test_concurrent_callers_get_the_same_bits(model):
-    inputs = [noise((rows, 64)) for rows in (1, 700, 33, 2000, 0, 128)]
-    expected = list(map(model, inputs))
-    with ThreadPoolExecutor(4) as callers:
-        for result, answer in zip(callers.map(model, inputs * 30), expected * 30, strict=True):
-            np.testing.assert_array_equal(result, answer)
+@pytest.mark.parametrize("rows", [(5,), (1, 1, 1, 300, 33, 0, 128, 33)], ids=["one shape", "many shapes"])
+def test_eight_callers_get_the_same_bits_as_one(model, rows):
+    inputs = [noise((n, 64), seed=seed) for seed in range(8) for n in rows]
+    expected = [model(x).tobytes() for x in inputs]
+
+    def mistakes(caller):
+        turns = (turn % len(inputs) for turn in range(caller, caller + 1250))
+        return sum(model(inputs[turn]).tobytes() != expected[turn] for turn in turns)
+
+    with ThreadPoolExecutor(8) as callers:
+        assert sum(callers.map(mistakes, range(8))) == 0
+
+
+def test_calls_to_a_stateful_model_take_turns_and_a_failed_one_leaves_no_trace():
+    graph = lissom.graph.Graph()
+    step = build.gather(graph.constant(np.array([1])), graph.input("i", np.dtype("i8"), []), 0)
+    total = step + graph.input("total", np.dtype("i8"), [])
+    graph.output("y", total)
+    graph.output("total", total)
+    graph.state["total"] = np.array(0)
+    counter = lissom.load(graph)
+    with ThreadPoolExecutor(8) as callers:
+        assert sorted(callers.map(counter, [0] * 1000)) == list(range(1, 1001))
+    with pytest.raises(lissom.InputError, match="out of range"):
+        counter(1)
+    assert counter(0) == 1001
 
 
 def test_concurrent_loading():
