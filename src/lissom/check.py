@@ -23,8 +23,8 @@ from lissom.graph.structure import Unpinned
 from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import GuardError, check_guards
+from lissom.ir.layout import CpuLayout
 from lissom.ir.types import bind_sizes
-from lissom.passes.layout import CpuLayout
 from lissom.runtime.program import Program
 from lissom.sources import graph_of
 
