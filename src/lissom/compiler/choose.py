@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -121,7 +122,8 @@ def _is_positive(dim: dims.Dim) -> bool:
 
 
 def convolution(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
-    # A guard holds the channels to what the weights need, which is a number.
+    # Guards hold the channels and the window to what the weights need, which are numbers.
+    op = replace(op, window=replace(op.window, kernel=w.shape[1:-1]))
     x = x.expand((*x.shape[:-1], w.shape[-1] * op.groups))
     op, sink, x, w = conv.without_idle_axes(op, sink, x, w)
     takes_dots = isinstance(op, IntegerConv) and x.dtype != F32
