@@ -42,4 +42,8 @@ def limits(dtype: DType) -> tuple[float, float]:
     """The values that no other is below, and above."""
     if dtype == BOOL:
         return False, True
-    return (-np.inf, np.inf) if is_float(dtype) else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    if is_float(dtype):
+        return -np.inf, np.inf
+    # NumPy's iinfo knows no type narrower than a byte.
+    bits = int(dtype.name.rpartition("int")[2])
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed(dtype) else (0, (1 << bits) - 1)

@@ -98,5 +98,5 @@ class Dequantize(Affine):
 
 def integer_range(dtype: DType) -> tuple[int, int]:
     """The least and greatest value of an integer type, also of one narrower than a byte."""
-    bits = int(dtype.name.rpartition("int")[2])
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtypes.is_signed(dtype) else (0, (1 << bits) - 1)
+    low, high = dtypes.limits(dtype)
+    return int(low), int(high)

@@ -65,6 +65,12 @@ class Resize(Op):
             result = np.clip(np.rint(result), *dtypes.limits(x.dtype))
         return result.astype(x.dtype, copy=False)
 
+    def effort(self, *operands: TensorType) -> int:
+        # Axes are resized in turn, so one may have grown before another shrinks.
+        sizes = {sampling.axis: sampling.size for sampling in self.samplings}
+        longest = (dims.maximum(length, sizes.get(axis, 1)) for axis, length in enumerate(operands[0].shape))
+        return dims.static(dims.product(longest))
+
     def permuted(self, perm: Perm) -> Op:
         moved = (replace(sampling, axis=perm.index(sampling.axis)) for sampling in self.samplings)
         return replace(self, samplings=tuple(sorted(moved, key=lambda sampling: sampling.axis)))

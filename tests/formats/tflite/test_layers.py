@@ -3,10 +3,11 @@
 import struct
 from itertools import product
 
+import numpy as np
 import pytest
 
 from formats.tflite.builder import RELU, RELU6, SAME, VALID, Tensor, fed, op, weights
-from formats.tflite.compare import REFERENCE, XNNPACK, assert_agrees, kind_of
+from formats.tflite.compare import REFERENCE, XNNPACK, assert_agrees, kind_of, run
 
 PADDINGS = (SAME, VALID)
 WINDOWS = [
@@ -71,3 +72,9 @@ def test_mediapipe_transposed_convolution(padding, kernel, size):
     inputs = fed(1, 4, 3, 2), weights(5, kernel, kernel, 2), weights(5)
     options, out = struct.pack("<3i", padding + 1, 2, 2), Tensor(shape=(1, *size, 5))
     assert_agrees(op("Convolution2DTransposeBias", *inputs, custom=options, out=out), kernels=XNNPACK)
+
+
+def test_integers_narrower_than_a_byte_are_resized():
+    image = weights(1, 1, 2, 1, dtype="int4", array=np.array([-8, 6], "int8"))
+    (found,) = run(op("RESIZE_BILINEAR", image, [1, 3], align_corners=True))
+    assert found.ravel().tolist() == [-8, -1, 6]
