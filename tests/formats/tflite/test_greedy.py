@@ -16,6 +16,7 @@ from lissom.formats.request import Request
 from lissom.formats.tflite import read
 
 MOST_BYTES = 8 << 20
+ENDLESS_WINDOW = {"padding": SAME, "stride_h": 1, "stride_w": 1, "filter_height": 1, "filter_width": 2**31 - 1}
 
 
 def all_zeros(columns):
@@ -59,6 +60,7 @@ GREEDY = {
     "sparse zeros": (Model(op("ADD_N", *(all_zeros(1 << 21) for _ in range(40)))), "bytes of constants and state"),
     "state": (Model(op("ADD_N", *(variable(1 << 21) for _ in range(40)))), "bytes of constants and state"),
     "dense levels": (Model(op("DENSIFY", dense_levels(1 << 23))), "more elements than it stores"),
+    "pool": (Model(op("MAX_POOL_2D", fed(1, 4, 4, 1, signature=(-1, -1, -1, 1)), **ENDLESS_WINDOW)), "a filter of"),
     "axes": (Model(op("FILL", op("FILL", [60000], 1), 0.0, out="float32")), "short list of integers"),
     "initial values": (initialised_with(op("FILL", [1 << 27], 1.0, out="float32")), "bytes of initial values"),
     "initial loop": (initialised_with(repeat(constant(2**31 - 1), lambda turn: [])[0]), "a branch or loop"),
@@ -79,6 +81,19 @@ def test_is_refused_in_little_memory(name):
 def test_calls_that_multiply_are_refused():
     with pytest.raises(lissom.ModelError, match="operators once its subgraphs are inlined"):
         read(doubling_calls(30).data, Request())
+
+
+def test_zeros_are_not_copied_without_end():
+    x = all_zeros(1 << 24)
+    for _ in range(20):
+        x = op("DENSIFY", x)
+    with pytest.raises(lissom.ModelError, match="computed at load"):
+        read(Model(x).data, Request())
+
+
+def test_a_resize_is_not_folded_through_a_huge_image():
+    data = Model(op("RESIZE_BILINEAR", weights(1, 1, 5000, 1), [5000, 1], align_corners=False)).data
+    assert peak_while(lambda: read(data, Request())) < MOST_BYTES
 
 
 def test_a_constant_is_expanded_once_for_all_calls():

@@ -12,8 +12,6 @@ from lissom.formats.tflite.schema import Sparsity, Tensor
 from lissom.ir.dtypes import BOOL, I8, I64, U8, Array
 from lissom.ir.limits import MOST_TENSOR_BYTES
 
-# NumPy cannot even describe an empty array whose other axes overflow.
-
 
 def is_constant(tensor: Tensor) -> bool:
     return len(tensor.data) > 0 or tensor.sparsity is not None or 0 in tensor.shape
@@ -38,6 +36,7 @@ def zeros(tensor: Tensor) -> Array:
 
 
 def _check_shape(tensor: Tensor) -> None:
+    # NumPy cannot even describe an empty array whose other axes overflow.
     if min(tensor.shape, default=0) < 0 or math.prod(filter(None, tensor.shape)) > MOST_TENSOR_BYTES:
         raise ModelError(f"tensor {tensor.name!r} has {len(tensor.data)} bytes for a shape of {list(tensor.shape)}")
 

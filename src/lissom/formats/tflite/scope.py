@@ -14,8 +14,7 @@ from lissom.formats.tflite.variables import Variables
 from lissom.graph import Graph, Value
 from lissom.ir import dtypes
 from lissom.ir.guards import OpError
-
-MOST_NESTING = 32
+from lissom.ir.limits import DEEPEST_NESTING
 
 
 @dataclass(eq=False)
@@ -45,8 +44,8 @@ class Scope:
         """Import a subgraph and give its outputs. It goes into the graph that the variables belong to."""
         variables = variables or self.variables
         subgraph = self.file.subgraphs[index]
-        if self.depth >= MOST_NESTING:
-            raise OpError(f"subgraphs call each other more than {MOST_NESTING} deep")
+        if self.depth >= DEEPEST_NESTING:
+            raise OpError(f"subgraphs call each other more than {DEEPEST_NESTING} deep")
         self.allowance.inline(subgraph)
         if len(arguments) != len(subgraph.inputs):
             raise OpError(f"subgraph {index} takes {len(subgraph.inputs)} inputs, not {len(arguments)}")
@@ -83,6 +82,8 @@ class Scope:
             value = quantized.quantize(value, tensor)
         value = _checked(tensor, value)
         value.name = value.name or tensor.name
+        if value.constant is not None:
+            self.allowance.keep(value.constant)
         if tensor.is_variable and tensor not in self._stored:
             self.variables.write(tensor, value)
         else:

@@ -14,6 +14,7 @@ from lissom.formats.tflite.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir.dims import Dim
 from lissom.ir.guards import OpError
+from lissom.ir.limits import MOST_WINDOW_CELLS
 from lissom.ir.padding import no_widths, same_widths
 
 
@@ -123,6 +124,8 @@ def transpose_conv_bias(
 def pool_2d(
     x: Value, *, node: Context, padding: Padding, stride_h: int, stride_w: int, filter_height: int, filter_width: int
 ) -> Value:
+    longest = max(filter_height, filter_width)
+    node.require(longest <= MOST_WINDOW_CELLS, f"a filter of {longest} is above the limit of {MOST_WINDOW_CELLS}")
     window = padding.window(x, (filter_height, filter_width), (stride_h, stride_w))
 
     def pooled(kind: Literal["max", "mean"], image: Value) -> Value:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from lissom.formats.tflite import operands
-from lissom.formats.tflite.allowance import MOST_INITIAL_BYTES
 from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.variables import Variables
 from lissom.graph import Graph, Value, control
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import I32
+from lissom.ir.limits import MOST_CONJURED_BYTES
 
 
 @importer("VAR_HANDLE")
@@ -39,7 +39,7 @@ def call_once(*, node: Context, init_subgraph_index: int) -> None:
     if any(isinstance(step.op, control.ControlFlow) for step in graph.nodes):
         node.refuse("a branch or loop that computes initial values")
     total = node.scope.allowance.initial_bytes + sum(x.type.nbytes for step in graph.nodes for x in step.outputs)
-    if not isinstance(total, int) or total > MOST_INITIAL_BYTES:
+    if not isinstance(total, int) or total > MOST_CONJURED_BYTES:
         node.refuse(f"computing {total} bytes of initial values")
     node.scope.allowance.initial_bytes = total
     for position, value in enumerate(assigned.current.values()):
