@@ -65,10 +65,11 @@ quantize_dynamic({str(classifier)!r}, {quantized!r})
 @pytest.mark.parametrize("before", [HIDE, "import ai_edge_litert.interpreter"], ids=["absent", "imported"])
 def test_libraries_get_lissom_for_litert(before):
     python(f"""{before}
-import importlib.util, lissom.compat.litert as ours
+import importlib.util, sys, lissom.compat.litert as ours
 ours.install()
 import tflite_runtime.interpreter as old
 from ai_edge_litert import interpreter as new
 from ai_edge_litert.interpreter import Interpreter
 assert old is new is ours and Interpreter is ours.Interpreter and importlib.util.find_spec("tflite_runtime")
+assert "ml_dtypes" not in sys.modules, "it is slow to import"
 """)

@@ -19,7 +19,7 @@ from lissom.errors import LissomError
 from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.formats.tflite.parse import parse
 from lissom.formats.tflite.reader import by_name
-from lissom.formats.tflite.schema import TENSOR_TYPES, Signature
+from lissom.formats.tflite.schema import Signature
 from lissom.ir.dtypes import Array
 
 
@@ -108,7 +108,7 @@ class Interpreter:
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
         entry = self._entry(subgraph_index)
-        return [entry.details(tensor) for tensor in entry.graph.tensors if tensor.type in TENSOR_TYPES]
+        return [entry.details(tensor) for tensor in entry.graph.tensors if tensor.has_dtype]
 
     def num_subgraphs(self) -> int:
         return len(self._file.subgraphs)

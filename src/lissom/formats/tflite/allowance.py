@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lissom.errors import ModelError
 from lissom.formats.tflite import constants
-from lissom.formats.tflite.schema import TENSOR_TYPES, Subgraph, Tensor
+from lissom.formats.tflite.schema import Subgraph, Tensor
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import OpError
 from lissom.ir.limits import FREE_ZERO_BYTES, MOST_CONJURED_BYTES, MOST_EXPANSION
@@ -54,4 +54,4 @@ class Allowance:
 
 def _nbytes(tensor: Tensor) -> int:
     """A tensor of a refused type is only an error if it is used."""
-    return max(math.prod(tensor.shape), 0) * (tensor.dtype.itemsize if tensor.type in TENSOR_TYPES else 0)
+    return max(math.prod(tensor.shape), 0) * (tensor.dtype.itemsize if tensor.has_dtype else 0)

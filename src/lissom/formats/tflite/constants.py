@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from lissom.errors import ModelError
-from lissom.formats.tflite.schema import Sparsity, Tensor
+from lissom.formats.tflite.schema import INT4, Sparsity, Tensor
 from lissom.ir.dtypes import BOOL, I8, I64, U8, Array
 from lissom.ir.limits import MOST_TENSOR_BYTES
 
@@ -42,7 +41,7 @@ def _check_shape(tensor: Tensor) -> None:
 
 
 def _elements(tensor: Tensor, count: int) -> Array:
-    in_nibbles = tensor.dtype == ml_dtypes.int4
+    in_nibbles = tensor.type == INT4
     needed = (count + 1) // 2 if in_nibbles else count * tensor.dtype.itemsize
     if len(tensor.data) < needed:
         raise ModelError(f"tensor {tensor.name!r} needs {needed} bytes, but its buffer has {len(tensor.data)}")

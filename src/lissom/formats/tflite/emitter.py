@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 from lissom import ops
 from lissom.errors import UnsupportedError
 from lissom.formats.tflite.draft import Operator, Subgraph, Tensor
-from lissom.formats.tflite.schema import TYPE_NUMBERS
+from lissom.formats.tflite.type_numbers import TYPE_NUMBERS
 from lissom.graph import Graph, Node, Value
 from lissom.graph.printer import as_declared
 from lissom.ir import dims

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from lissom.errors import UnsupportedError
@@ -32,12 +32,10 @@ TENSOR_TYPES: dict[int, DType] = {
     13: dtypes.I32,  # RESOURCE: the number of a variable
     15: dtypes.U32,
     16: dtypes.U16,
-    17: np.dtype(ml_dtypes.int4),
-    18: np.dtype(ml_dtypes.bfloat16),
 }
-RESOURCE = 13
-# The types that are written. Narrower integers are widened to a byte first.
-TYPE_NUMBERS = {dtype: number for number, dtype in TENSOR_TYPES.items() if number not in (RESOURCE, 17)}
+RESOURCE, INT4, BFLOAT16 = 13, 17, 18
+# These are in ml_dtypes, which takes longer to import than a warm load takes.
+_NARROW_TYPES = {INT4: "int4", BFLOAT16: "bfloat16"}
 _REFUSED_TYPES = {5: "STRING", 11: "COMPLEX128", 14: "VARIANT"}
 
 
@@ -81,7 +79,14 @@ class Tensor:
     is_variable: bool
 
     @property
+    def has_dtype(self) -> bool:
+        return self.type in TENSOR_TYPES or self.type in _NARROW_TYPES
+
+    @property
     def dtype(self) -> DType:
+        if self.type in _NARROW_TYPES:
+            narrow: DType = np.dtype(getattr(importlib.import_module("ml_dtypes"), _NARROW_TYPES[self.type]))
+            return narrow
         if self.type not in TENSOR_TYPES:
             kind = _REFUSED_TYPES.get(self.type, f"number {self.type}")
             raise UnsupportedError(f"tensor {self.name!r} has type {kind}, which is not supported")

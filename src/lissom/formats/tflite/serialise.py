@@ -11,7 +11,8 @@ import numpy as np
 import tflite
 
 from lissom.formats.tflite.draft import Grid, Operator, Subgraph, Tensor
-from lissom.formats.tflite.schema import RESOURCE, TYPE_NUMBERS, Level, Sparsity
+from lissom.formats.tflite.schema import RESOURCE, Level, Sparsity
+from lissom.formats.tflite.type_numbers import TYPE_NUMBERS
 from lissom.formats.tflite.versions import version
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, I32, I64, U8, Array

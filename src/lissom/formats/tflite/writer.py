@@ -15,8 +15,8 @@ from lissom.formats.tflite.draft import Subgraph, Tensor
 from lissom.formats.tflite.emitter import Emitter, Refusals
 from lissom.formats.tflite.fusing import fuse
 from lissom.formats.tflite.integers import use_integers
-from lissom.formats.tflite.schema import TYPE_NUMBERS
 from lissom.formats.tflite.serialise import Signature, serialise
+from lissom.formats.tflite.type_numbers import TYPE_NUMBERS
 from lissom.formats.tflite.weights import shrink_weights
 from lissom.graph import Graph
 from lissom.ir import dims

@@ -11,7 +11,7 @@ from lissom import ops
 from lissom.formats.tflite.draft import Tensor
 from lissom.formats.tflite.emitter import Emitter, exporter
 from lissom.formats.tflite.exporters.movement import MOVABLE, count_to
-from lissom.formats.tflite.schema import TYPE_NUMBERS
+from lissom.formats.tflite.type_numbers import TYPE_NUMBERS
 from lissom.graph import Value
 from lissom.ir.dtypes import F32, I8, I32, I64, U8
 from lissom.ir.types import TensorType

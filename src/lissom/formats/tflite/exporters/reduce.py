@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lissom import ops
 from lissom.formats.tflite.draft import Tensor
 from lissom.formats.tflite.emitter import Emitter, exporter
-from lissom.formats.tflite.schema import TYPE_NUMBERS
+from lissom.formats.tflite.type_numbers import TYPE_NUMBERS
 from lissom.graph import Value
 from lissom.ir.dtypes import F32, I32, I64
 from lissom.ir.types import TensorType, replace_at
