@@ -147,7 +147,7 @@ def test_windows_in_every_mode(mode, data_format):
 
 def test_without_a_mode_a_pool_ignores_its_padding():
     x = np.float32([[[[-2, -4]]]])
-    pooled = results(lambda g, x: [pool(x, (1, 2), padding=(0, 1)) for pool in (g.max_pool, g.avg_pool)], x)
+    pooled = results(lambda g, x: [pool(x, (1, 2), padding=(0, 1)) for pool in (g.max_pool2d, g.avg_pool2d)], x)
     assert [y.ravel().tolist() for y in pooled] == [[-2, -4]] * 2
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lissom.ir.dtypes import Array
+from lissom.ir.dtypes import Array, DType
 
 # What `as_array` raises for something that is no array in this machine's memory.
 NOT_AN_ARRAY = (TypeError, ValueError, RuntimeError, BufferError)
@@ -36,4 +36,5 @@ def _of_torch(torch: Any, tensor: Any) -> Array:
     import ml_dtypes
 
     bits = tensor.view(torch.int16 if name == "bfloat16" else torch.int8)
-    return np.asarray(bits).view(getattr(ml_dtypes, name))
+    narrow: DType = np.dtype(getattr(ml_dtypes, name))
+    return np.asarray(bits).view(narrow)
