@@ -49,7 +49,9 @@ def cycles(formula: Formula) -> float:
 
 def apply(op: Pointwise, *operands: Val) -> Val:
     if op.primitive in ("cast", "bitcast"):
-        return _cast(operands[0], op.dtype) if op.primitive == "cast" else operands[0].bits_as(op.dtype)
+        # In a register a bool is one bit, not the byte that it is in memory.
+        converts = op.primitive == "cast" or BOOL in (op.dtype, operands[0].dtype)
+        return _cast(operands[0], op.dtype) if converts else operands[0].bits_as(op.dtype)
     if op.primitive in _ROUNDING:
         return processor.rounded(_ROUNDING[op.primitive], operands[0])
     if op.primitive == "nearest":

@@ -47,7 +47,8 @@ class Pointwise(Op):
 
     def evaluate(self, *operands: Array) -> Array:
         if self.primitive == "bitcast":
-            return operands[0].view(self.dtype)
+            # Kernels count on a bool's byte being 0 or 1.
+            return operands[0].view(np.uint8).astype(BOOL) if self.dtype == BOOL else operands[0].view(self.dtype)
         result = ALL_PRIMITIVES[self.primitive].meaning(*map(widened, operands))
         return np.asarray(result).astype(self.result_dtype, copy=False)
 

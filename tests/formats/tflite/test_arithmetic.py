@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lissom
 from formats.tflite.builder import RELU, RELU6, RELU_N1_TO_1, Model, constant, fed, given, op, weights
 from formats.tflite.compare import assert_agrees, kind_of, litert, run
 
@@ -103,6 +104,12 @@ REDUCTIONS = [
 @pytest.mark.parametrize("outputs", POINTWISE + CONVERSIONS + REDUCTIONS, ids=kind_of)
 def test_agrees_with_litert(outputs):
     assert_agrees(outputs)
+
+
+@pytest.mark.parametrize("make", [given, constant])
+def test_the_bits_of_a_bool_are_0_or_1(make):
+    model = Model(op("BITCAST", op("BITCAST", make([0, 1, 2, 255], "uint8"), out="bool"), out="int8"))
+    assert lissom.load(model.data)(*model.feeds().values()).tolist() == [0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("kind", ["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"])
