@@ -136,8 +136,9 @@ def test_an_empty_result_that_is_too_long():
 
 
 def test_a_reshape_whose_size_wraps_around_to_the_right_one():
-    loaded = lissom.load(model("y = Reshape(x, s)", "float[n] x, int64[2] s"))
-    refuses(loaded, "Reshape 'y'.*overflows", (noise(4), [2**62 + 1, 4]), (noise(4), [2, 2]))
+    body = "n = Shape<end = 1>(rows) s = Concat<axis = 0>(n, n) y = Reshape<allowzero = 1>(x, s)"
+    loaded = lissom.load(model(body, "float[m] x, float[n, 0] rows"))
+    refuses(loaded, "Reshape 'y'.*overflows", (noise(0), noise(2**32, 0)), (noise(4), noise(2, 0)))
 
 
 RANGES = {
