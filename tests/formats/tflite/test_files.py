@@ -201,6 +201,12 @@ def test_contradictions_are_named(output, complaint):
         read(Model(output).data, Request())
 
 
+def test_a_fault_that_no_check_foresaw_names_its_operator(monkeypatch):
+    monkeypatch.setattr("lissom.formats.tflite.importers.pointwise.pointwise", lambda *_: 1 // 0)
+    with pytest.raises(ModelError, match="NEG 't1': invalid operands"):
+        read(Model(op("NEG", fed(2))).data, Request())
+
+
 def test_a_bad_index_is_named():
     model = network()
     model.tree.subgraphs[0].operators[0].inputs[1] = 99

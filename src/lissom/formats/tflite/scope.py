@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lissom.errors import UnsupportedError
+from lissom.errors import ModelError, UnsupportedError
 from lissom.formats.tflite import constants, quantized, reference
 from lissom.formats.tflite.allowance import Allowance
 from lissom.formats.tflite.registry import Context, find_importer
@@ -38,7 +38,11 @@ class Scope:
         self._stored.update({tensor: _checked(tensor, value) for tensor, value in arguments.items()})
         for operator in subgraph.operators:
             with self.graph.at(operator.label):
-                self._import(operator)
+                try:
+                    self._import(operator)
+                except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+                    # The last net, for an absurdity that no check foresaw.
+                    raise ModelError(f"{operator.label}: invalid operands or options ({error})") from error
 
     def call(self, index: int, arguments: Sequence[Value], variables: Variables | None = None) -> list[Value]:
         """Import a subgraph and give its outputs. It goes into the graph that the variables belong to."""
