@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import onnx
 
+from lissom.formats.onnx.opsets import input_types
 from lissom.formats.onnx.tensors import dtype_of
 from lissom.graph import Value
 from lissom.ir import dtypes
@@ -35,8 +36,8 @@ def _allowed(domain: str, operator: str) -> list[frozenset[str]]:
     version = 2**31 - 1
     while version > 0 and onnx.defs.has(operator, version, domain):
         schema = onnx.defs.get_schema(operator, version, domain)
-        for position, formal in enumerate(schema.inputs):
-            names = (text.rpartition("(")[2].rstrip(")").upper() for text in formal.types if "map(" not in text)
+        for position, types in enumerate(input_types(schema)):
+            names = (text.rpartition("(")[2].rstrip(")").upper() for text in types if "map(" not in text)
             kinds = {_kind(dtype_of(onnx.TensorProto.DataType.Value(name))) for name in names}
             slots[position] = slots.get(position, frozenset()) | kinds
         version = schema.since_version - 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 
 import onnx
@@ -35,6 +36,12 @@ def check_node(operator: str, opset: int, dtypes: tuple[DType | None, ...], attr
         raise InexpressibleError(missing if needed else f"there is no {missing}", needed)
 
 
+def input_types(schema: defs.OpSchema) -> list[Sequence[str]]:
+    """What each input may be, such as "tensor(float)". An input's own `types` raises in onnx 1.20."""
+    constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    return [constraints.get(formal.type_str, [formal.type_str]) for formal in schema.inputs]
+
+
 @cache
 def _missing(operator: str, opset: int, dtypes: tuple[DType | None, ...], attributes: tuple[str, ...]) -> str | None:
     try:
@@ -44,13 +51,11 @@ def _missing(operator: str, opset: int, dtypes: tuple[DType | None, ...], attrib
     for attribute in attributes:
         if attribute not in schema.attributes:
             return f"{operator} with {attribute}"
-    # Not the inputs' own `types`, which raises in onnx 1.20.
-    constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    slots = input_types(schema)
     for position, dtype in enumerate(dtypes):
         # A container passes as dtype object, like a string.
         if dtype is not None and not dtype.hasobject:
-            declared = schema.inputs[min(position, len(schema.inputs) - 1)].type_str
-            allowed = constraints.get(declared, [declared])
+            allowed = slots[min(position, len(slots) - 1)]
             if f"tensor({TensorProto.DataType.Name(element_code(dtype)).lower()})" not in allowed:
                 return f"{operator} of {dtype}"
     return None
