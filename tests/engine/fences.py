@@ -32,7 +32,10 @@ class Fence(enum.Enum):
         if nbytes > MOST_BYTES:
             raise MemoryError(f"a test wants {nbytes} bytes")
         room = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        block = mmap.mmap(-1, room + 2 * FENCE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        try:
+            block = mmap.mmap(-1, room + 2 * FENCE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError as error:
+            raise MemoryError(f"no room for {nbytes} bytes and their fences") from None
         pages = np.frombuffer(block, np.uint8)
         pages[FENCE : FENCE + room] = POISON
         for start in (0, FENCE + room):

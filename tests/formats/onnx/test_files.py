@@ -119,6 +119,11 @@ def test_sparse_initializers(indices):
     assert evaluate(read(with_sparse_weights(indices)))[0].tolist() == [[0, 5], [7, 0]]
 
 
+def test_a_sparse_scalar_has_one_place():
+    with pytest.raises(ModelError, match="repeats"):
+        read(with_sparse_weights(np.zeros((2, 0), np.int64), shape=()))
+
+
 @pytest.mark.parametrize("indices", [[1, 4], [-1, 2], [1, 1], [[0, 2], [1, 0]], [1, 2, 3]])
 def test_faulty_sparse_indices(indices):
     with pytest.raises(ModelError, match="initializer 'w'"):

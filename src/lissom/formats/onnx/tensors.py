@@ -61,7 +61,8 @@ class TensorReader:
             raise OpError(f"{indices.dtype}{list(indices.shape)} cannot index sparse values of {list(values.shape)}")
         if ((indices < 0) | (indices >= (math.prod(shape) if indices.ndim == 1 else shape))).any():
             raise OpError(f"a sparse index lies outside the shape {dims.show(shape)}")
-        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+        strides = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], I64)
+        flat = indices if indices.ndim == 1 else indices @ strides
         if np.unique(flat).size != flat.size:
             raise OpError("a sparse index repeats")
         dense = np.full(shape, "", object) if values.dtype.hasobject else np.zeros(shape, values.dtype)
