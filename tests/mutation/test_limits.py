@@ -119,6 +119,11 @@ def test_what_is_beyond_a_limit_is_refused_at_load(name):
     assert re.search(complaint, outcome.detail)
 
 
+def test_an_endless_loop_is_told_from_a_hang():
+    proto = model('y = Loop("", yes, x) <body = b (i, c, s) => (c, t) { t = Sin(s) }>', "float[1] x", yes=True)
+    assert attempt(proto.SerializeToString()).verdict == "endless"
+
+
 @pytest.mark.parametrize("name", DEFERRED)
 def test_vast_work_is_not_done_at_load(name):
     outcome = attempt(DEFERRED[name].SerializeToString())

@@ -109,7 +109,7 @@ def _unpacked(node: Context, packed: Value, bits: int, length: dims.Dim, dtype: 
     if bits < 8:
         stored = _known(node, packed, "a packed weight")
         numbers = np.stack([stored >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], axis=-1)
-        packed = node.graph.constant(numbers.reshape(*stored.shape[:-1], -1).view(dtype))
+        packed = node.graph.constant(numbers.reshape(*stored.shape[:-1], stored.shape[-1] * 8 // bits).view(dtype))
     return packed.narrow(-1, 0, length)
 
 

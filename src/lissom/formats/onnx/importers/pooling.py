@@ -76,7 +76,7 @@ def lp_pool(
     strides: Ints = (),
 ) -> Value:
     window = _rounded(window_of(x, kernel_shape, strides, dilations, pads, auto_pad), x, ceil_mode, auto_pad)
-    powers = pointwise("pow", pointwise("abs", widened(x)), p)
+    powers = _powers(x, p)
     mean = x.graph.add(ops.Pool(window, "mean", window.pads, channels_last=False), powers)
     return pointwise("pow", mean * dims.product(window.kernel), 1 / p).cast(x.dtype)
 
@@ -88,8 +88,12 @@ def global_pool(x: Value, *, node: Context) -> Value:
 
 @importer("GlobalLpPool", since=2)
 def global_lp_pool(x: Value, *, p: USize = 2) -> Value:
-    powers = pointwise("pow", pointwise("abs", widened(x)), p)
-    return pointwise("pow", build.reduce("sum", powers, range(2, x.rank)), 1 / p).cast(x.dtype)
+    return pointwise("pow", build.reduce("sum", _powers(x, p), range(2, x.rank)), 1 / p).cast(x.dtype)
+
+
+def _powers(x: Value, p: int) -> Value:
+    x.graph.checks.require(p > 0, "p must be positive")
+    return pointwise("pow", pointwise("abs", widened(x)), p)
 
 
 def _rounded(window: ops.Window, x: Value, ceil_mode: bool, auto_pad: AutoPad) -> ops.Window:
