@@ -44,6 +44,7 @@ class Scatter(Op):
 
     def infer(self, checks: Checks, data: TensorType, updates: TensorType, *indices: TensorType) -> TensorType:
         check_same_dtype(checks, data, updates)
+        checks.require(self.combine == "replace" or not data.dtype.hasobject, f"strings have no {self.combine!r}")
         expected = (*_index_shape(checks, data, 0, indices), *data.shape[len(indices) :])
         checks.require(updates.rank == len(expected), f"updates {updates} must have rank {len(expected)}")
         for given, wanted in zip(updates.shape, expected, strict=True):

@@ -18,6 +18,7 @@ from lissom.ir.dtypes import F32
         ("y = Softmax(x)", "string[2] x", "Softmax 'y': input 0 must hold floats, not object"),
         ("y = MatMul(x, x)", "bool[2, 2] x", "MatMul 'y': input 0 must hold floats or integers, not bool"),
         ("y = ReduceMax(x)", "complex64[2] x", "ReduceMax 'y': input 0 must hold"),
+        ('y = ScatterND<reduction="mul">(x, i, x)', "string[1] x, int64[1, 1] i", "ScatterND 'y': strings have no"),
         ("y = Reshape(x, x)", "float[2] x", "Reshape 'y': input 1 must hold integers, not float32"),
         ("y = Trilu(x, vast)", "float[2, 2] x", "Trilu 'y': input 1 must hold integers"),
     ],
