@@ -127,7 +127,7 @@ def convolution(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
     x = x.expand((*x.shape[:-1], w.shape[-1] * op.groups))
     op, sink, x, w = conv.without_idle_axes(op, sink, x, w)
     takes_dots = isinstance(op, IntegerConv) and x.dtype != F32
-    if op.groups == w.shape[0] and w.shape[-1] == 1 and op.groups > 1 and not takes_dots:
+    if op.is_depthwise(w.shape) and not takes_dots:
         sliding.depthwise(site, op, sink, x, w)
     elif conv.is_pointwise(op):
         conv.pointwise_conv(site, op, sink, x, w)

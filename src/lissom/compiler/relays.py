@@ -43,8 +43,7 @@ def _is_cheap(site: Site, node: Node) -> bool:
     (x, w), window = node.inputs[:2], op.window
     if w.constant is None or w.constant.nbytes > MOST_WEIGHTS * site.target.l2_bytes or 0 in (*x.shape, *w.shape):
         return False
-    is_depthwise = op.groups == w.shape[0] != 1 and w.shape[-1] == 1
     is_stem = dims.static(w.shape[-1]) <= FEW_CHANNELS and window.strides != (1, 1)
     # A transposed input would have to be copied first.
-    is_light = (is_depthwise or is_stem or window.kernel == (1, 1)) and not isinstance(x.op, ops.Transpose)
+    is_light = (op.is_depthwise(w.shape) or is_stem or window.kernel == (1, 1)) and not isinstance(x.op, ops.Transpose)
     return is_light and site.nominal(node.output.shape[2]) >= FEWEST_PIXELS

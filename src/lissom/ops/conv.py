@@ -161,6 +161,10 @@ class Convolution(Windowed):
 
 @dataclass(frozen=True)
 class Conv(Convolution):
+    def is_depthwise(self, weights: Shape) -> bool:
+        """Whether there are several channels, each with one filter of its own."""
+        return self.groups == weights[0] != 1 and weights[-1 if self.channels_last else 1] == 1
+
     def infer(self, checks: Checks, x: TensorType, w: TensorType) -> TensorType:
         batch, size, _ = self.split(checks, x)
         outputs = self.check_weights(checks, x, w)

@@ -59,11 +59,9 @@ def _is_elementwise(value: Value) -> bool:
 
 
 def _is_depthwise(value: Value) -> bool:
-    op = value.op
-    is_grouped = (
-        isinstance(op, ops.Conv) and op.channels_last and op.groups == value.shape[-1] == value.operands[0].shape[-1]
-    )
-    return is_grouped and _has_weights(value) and not op.window.border  # type: ignore[union-attr]
+    if not isinstance(op := value.op, ops.Conv) or not op.is_depthwise(value.operands[1].shape):
+        return False
+    return op.channels_last and _has_weights(value) and not op.window.border
 
 
 def _has_weights(layer: Value) -> bool:

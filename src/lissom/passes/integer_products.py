@@ -62,8 +62,7 @@ def _is_product(node: Node) -> bool:
 
 
 def _is_depthwise(node: Node) -> bool:
-    op, w = node.op, node.inputs[1]
-    return isinstance(op, ops.Conv) and op.groups == w.shape[0] != 1 and w.shape[-1 if op.channels_last else 1] == 1
+    return isinstance(node.op, ops.Conv) and node.op.is_depthwise(node.inputs[1].shape)
 
 
 def _dequantize_late(node: Node) -> Value | None:
