@@ -18,6 +18,7 @@ from lissom.feeds import check_feeds
 from lissom.graph import Graph
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
+from lissom.ir.foreign import as_array
 from lissom.ir.guards import GuardError, check_guards
 from lissom.ir.types import TensorType, bind_sizes
 from lissom.pruning.archives import Member, members
@@ -82,7 +83,8 @@ class Samples:
         """Add one sample, or many that lie along the arrays' first axes."""
         if not isinstance(arrays, Mapping) or arrays.keys() != self._inputs.keys():
             check_feeds(self._inputs, arrays)
-        arrays = dict(arrays)
+        # Lists of numbers are left to take their input's dtype.
+        arrays = {name: as_array(x) if hasattr(x, "__dlpack__") else x for name, x in arrays.items()}
         counts = {name: n for name, x in arrays.items() if (n := self._count(name, x, is_all)) is not None}
         if len(set(counts.values())) > 1:
             listed = ", ".join(f"{count} for {name!r}" for name, count in counts.items())
