@@ -159,3 +159,13 @@ def test_no_channels(inputs, outputs):
 def test_an_image_that_is_all_padding(size, groups):
     scene = Scene(ops.Window((3, 3), (1, 1), (1, 1), ((2, 2), (2, 2))), 1, size, True)
     check(lambda x: conv(scene, x, 3, groups) + 1, scene.image(3), peer=False)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", [(1, 7, 7, 403), (2, 14, 13, 200), (1, 2, 40, 64)])
+def test_depthwise_in_blocks_of_channels(shape, threads):
+    def depthwise(x):
+        window = ops.Window((5, 5), (1, 1), (1, 1), ((2, 2), (2, 2)))
+        return x.graph.add(ops.Conv(window, shape[-1], channels_last=True), x, weights(x, shape[-1], 5, 5, 1)) + x
+
+    check(depthwise, shape, machine=Machine(threads=threads, eager=True))

@@ -111,6 +111,15 @@ class Kernel(Emitter):
         start = part * self.size(each)
         return start, self.size(each) if total % each == 0 else self.minimum(self.size(each), self.size(total) - start)
 
+    def spans_of_share(self, count: Index, total: Dim, lanes: int) -> Iterator[Span]:
+        """Cover a share's length. Shares are whole vectors, so only the last has a remainder, which is the total's."""
+        left = self.size(total % lanes)
+        for start in self.loop(count - lanes + 1, step=lanes):
+            yield Span.whole(start, lanes)
+        for _ in self.provided(isinstance(left, Val) or left > 0):
+            for _ in self.provided(count % lanes > 0):
+                yield Span(count - left, left, lanes)
+
     def grid(self, lengths: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
         """Nested loops."""
         if not lengths:

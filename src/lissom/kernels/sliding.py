@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.codegen import Flag, Index, Span, Val, Variable, maths
+from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.padding import no_widths
@@ -27,6 +28,8 @@ from lissom.ops import Conv, Pool, Window
 
 # Wider kernels are looped over, since their weights would not stay in registers.
 MOST_UNROLLED_TAPS = 7
+# Threads share so small an image by its channels, as they do in the products around it.
+FEW_PIXELS = 64
 
 # Adds one input to one running result, given the tap's weights if there are any.
 Combine = Callable[[Variable, Val, Val | None], None]
@@ -92,13 +95,13 @@ class _Slide:
             lanes = min(lanes, site.target.lanes) if sink.formula.terms else lanes
             self.blank = k.local(self.x.dtype, lanes)
             self.blank.store(Span.whole(0, lanes), self.image.neutral)
-            nest = site.nest(k, (*outer, dims.ceildiv(tiles, each)), tile_cycles * site.nominal(each))
-            for batch, *row, part in nest:
+            parts, part_cycles = dims.ceildiv(tiles, each), tile_cycles * site.nominal(each)
+            for (batch, *row, part), first, count in self._rows(k, parts, part_cycles):
                 image, out = k.tensor(self.x)[batch], sink.open(k)[batch, *row]
                 reach = [self._taps_within(axis, index, self.image.present(axis)) for axis, index in enumerate(row)]
                 for xs, is_interior in self._tiles(k, *k.share(part, each, tiles), pixels, width):
                     divisors = [self._divisor([*row, x], is_interior) for x in xs]
-                    for span in k.spans(k.size(channels), lanes=lanes):
+                    for span in (s.at(first + s.start) for s in k.spans_of_share(count, channels, lanes)):
                         totals = self._tile(image, row, reach, xs, is_interior, span)
                         results = [
                             (out[x], span, total if divisor is None else total / divisor)
@@ -110,6 +113,35 @@ class _Slide:
                         for x, result in zip(xs, results, strict=True):
                             with k.when(x < k.size(width)):
                                 store_all([result])
+
+    def _rows(self, k: Kernel, parts: Dim, cycles: float) -> Iterator[tuple[Sequence[Index], Index, Index]]:
+        """Visit the parts of each row, with the first and the count of the channels to do there."""
+        site, (batch, *outer, width, channels) = self.site, self.sink.shape
+        is_small = site.nominal(dims.product(outer) * width) <= FEW_PIXELS
+        if (block := self._channel_block(site.threads if is_small else 1)) is None:
+            for place in site.nest(k, (batch, *outer, parts), cycles):
+                yield place, 0, k.size(channels)
+            return
+        (height,), blocks, bands = outer, dims.ceildiv(channels, block), 1 if is_small else site.threads
+        band_rows = dims.ceildiv(height, bands)
+        for item, band, number, row, part in site.nest(
+            k, (batch, bands, blocks, band_rows, parts), cycles / site.nominal(blocks)
+        ):
+            y = band * k.size(band_rows) + row
+            for _ in k.provided(height % bands == 0 or y < k.size(height)):
+                yield (item, y, part), *k.share(number, block, channels)
+
+    def _channel_block(self, multiple: int) -> int | None:
+        """The channels to take down an image together, if that keeps a window's rows in the first-level cache."""
+        site, x, line = self.site, self.x, CACHE_LINE // self.x.dtype.itemsize
+        if self.window.rank != 2 or self.sink.shape[1] == 1 or not isinstance(channels := x.shape[-1], int):
+            return None
+        cells = site.nominal(x.shape[2] * (self.window.kernel[0] + 1) + dims.product(self.window.kernel))
+        # Single lines of each pixel would defeat the prefetcher.
+        if (lines := site.target.l1_bytes * 3 // 4 // (cells * CACHE_LINE)) < 2:
+            return None
+        blocks = multiple * math.ceil(channels / (lines * line) / multiple)
+        return line * math.ceil(channels / blocks / line) if blocks > 1 and channels >= 4 * line else None
 
     def _tiles(
         self, k: Kernel, first: Index, count: Index, pixels: int, width: Dim
