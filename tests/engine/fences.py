@@ -34,7 +34,7 @@ class Fence(enum.Enum):
         room = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         try:
             block = mmap.mmap(-1, room + 2 * FENCE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        except OSError as error:
+        except OSError:
             raise MemoryError(f"no room for {nbytes} bytes and their fences") from None
         pages = np.frombuffer(block, np.uint8)
         pages[FENCE : FENCE + room] = POISON

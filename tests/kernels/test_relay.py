@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from engine.harness import Compiled, Free, Machine, noise, weights
+from engine.harness import TARGETS, Compiled, Free, Machine, noise, weights
 from lissom import ops
 from lissom.compiler import relays
 from lissom.graph import pointwise
@@ -68,3 +68,17 @@ def test_only_images_that_overflow_the_cache_are_worth_it():
         return [step.kernel for step in Compiled(lambda x: conv(conv(x, 64), None, 3), (1, side, side, 8)).plan.steps]
 
     assert (kernels(112), kernels(14)) == (["row by row"], ["conv 1x1", "depthwise"])
+
+
+def test_pruned_layers_give_the_same_bits_when_more_threads_part_them():
+    def pruned(x, *shape):
+        return x.graph.constant(noise(shape) * (np.random.default_rng(0).random(shape) < 0.2))
+
+    def network(x):
+        return conv(conv(conv(x, 96, make=pruned), None, 3), 48, make=pruned)
+
+    target, x = replace(TARGETS["host"], l2_bytes=256 << 10), noise((1, 24, 48, 48))
+    together, apart = (Compiled(network, x.shape, machine=Machine(target, threads)) for threads in (1, 2))
+    assert [len(compiled.plan.steps) for compiled in (together, apart)] == [1, 3]
+    assert "(sparse;" in apart.plan.steps[-1].detail
+    np.testing.assert_array_equal(together.run(x)[0], apart.run(x)[0])

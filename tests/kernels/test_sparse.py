@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,7 @@ from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.ir.padding import PaddingMode
 from lissom.kernels import packing
+from lissom.kernels.sparse_format import COLUMNS, stream
 
 
 def pruned(like, zeros, *shape):
@@ -76,3 +78,51 @@ def test_the_plan_gives_the_choice_and_its_reason(zeros, exact, verdict):
     plan = Compiled(layer(256, zeros), (128, 256), machine=Machine(exact=exact)).plan
     assert verdict in plan.steps[0].detail
     assert (plan.weights.nbytes < 256 * 256) == ("sparse;" in verdict)
+
+
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 1, 2), (2, 3, 1), (1, 2, 1)])
+def test_every_width_under_a_window(taps, stride, dilation):
+    def conv(x):
+        window = ops.Window((2, taps), (1, stride), (1, dilation), ((1, 0), (taps // 2 * dilation, 0)))
+        y = x.graph.add(ops.Conv(window, channels_last=True), x, pruned(x, 0.9, 11, 2, taps, 21))
+        return y + weights(x, 11)
+
+    with mock.patch("lissom.kernels.winograd.choose", return_value=None):
+        compiled = forced(conv, (Free(2), Free(3), Free(9), 21), machine=Machine(threads=3, eager=True))
+    for width in range(5, 40):
+        compiled.check((1 + width % 2, 1 + width % 3, width, 21), peer=width % 10 == 1)
+
+
+@pytest.mark.parametrize("mode", [PaddingMode.CONSTANT, PaddingMode.WRAP])
+@pytest.mark.parametrize("size", [(1,), (30,), (3, 2, 4)])
+def test_borders_in_any_number_of_axes(size, mode):
+    def conv(x):
+        image = build.pad(x, ((0, 0), *[(1, 2)] * len(size), (0, 0)), mode, 1.5)
+        window = ops.Window.plain([3] * len(size))
+        return x.graph.add(ops.Conv(window, channels_last=True), image, pruned(x, 0.9, 9, *window.kernel, 200))
+
+    with mock.patch("lissom.kernels.winograd.choose", return_value=None):
+        compiled = forced(conv, (2, *size, 200))
+    assert "border" in compiled.plan.steps[-1].detail
+    compiled.check((2, *size, 200))
+
+
+@pytest.mark.parametrize("rows", [1, 16, 40, 130])
+def test_threads_never_change_the_order_of_a_sum(rows):
+    x = noise((rows, 300))
+    alone, *others = (forced(layer(400, 0.5), x.shape, machine=Machine(threads=n, eager=True)) for n in (1, 2, 5))
+    for other in others:
+        np.testing.assert_array_equal(other.run(x)[0], alone.run(x)[0])
+
+
+def test_columns_find_the_partner_that_has_the_same_zeros():
+    random = np.random.default_rng(0)
+    matrix = (random.random((64, 16)) < 0.5).repeat(2, 1)[:, random.permutation(32)].astype(np.float32)
+    pairs = stream(matrix, np.arange(64), np.arange(65), chunk=32, circle=32).heads[..., COLUMNS:].reshape(-1, 2)
+    np.testing.assert_array_equal(matrix[:, pairs[:, 0]], matrix[:, pairs[:, 1]])
+
+
+def test_a_large_cache_does_not_outgrow_the_format():
+    machine = Machine(replace(TARGETS["host"], l1_bytes=1 << 20, l2_bytes=64 << 20))
+    forced(layer(70_000, 0.99), (3, 16), machine=machine).check((3, 16))
+    forced(layer(8, 0.99), (3, 20_000), machine=machine).check((3, 20_000))

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.harness import REARRANGED, TARGETS, Compiled, Free, check, noise, weights
+from engine.harness import REARRANGED, Compiled, Free, check, noise, weights
 from lissom import InputError, ops
 from lissom.graph import build, pointwise
-from lissom.kernels.sparse import Blocking
 
 
 def mix(x, inputs, outputs):
@@ -99,8 +98,3 @@ def test_sizes_do_not_multiply_out_over_many_axes():
 
     compiled = Compiled(padded, (Free(2),) * 8, (Free(1),) * 8)
     compiled.check((2, 1, 1, 2, 1, 1, 1, 3), (1, 0, 1, 0, 2, 0, 0, 1), peer=False)
-
-
-def test_a_large_cache_does_not_outgrow_the_sparse_format():
-    target = replace(TARGETS["narrow"], l2_bytes=16 << 20)
-    assert Blocking.plan(target, np.eye(4, 150_000, dtype=np.float32), 4, 1).chunk <= 1 << 16

@@ -35,7 +35,9 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
     """Append the launches that compute `results` from `operands`. The nodes are spent, and their weights freed."""
     homes, views, runs = _homes(nodes, results), dict(operands), relays(site, nodes)
     postponed = {node for run in runs.values() for node in run[:-1]}
+    may_be_relayed = {node for run in relays(replace(site, threads=1), nodes).values() for node in run}
     for node in (node for node in nodes if node not in postponed):
+        site.sums_in_order = node in may_be_relayed
         run, first_launch = runs.get(node, [node]), len(site.launches)
         site.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
         constants = (x for each in run for x in each.inputs if x not in views)

@@ -15,15 +15,17 @@ from typing import TypeVar
 from lissom.codegen import Index, Pointer
 from lissom.ir import dims
 from lissom.ir.dims import Shape
+from lissom.ir.dtypes import DType
 from lissom.ir.padding import no_widths
 from lissom.kernels.border import Image
-from lissom.kernels.kernel import Tensor
+from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.matmul import matmul
 from lissom.kernels.packing import pack_cheapest, zero_of
 from lissom.kernels.panels import Packed, Rows
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.sink import Sink, Writer
 from lissom.kernels.site import Site
+from lissom.kernels.sparse import SparseMatrix
 from lissom.kernels.tile import Depth
 from lissom.kernels.view import View, dense_strides
 from lissom.ops import Conv, MatMul, Window
@@ -61,19 +63,31 @@ def pointwise_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     matmul(site, product, sink, x, as_matrices(site, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
 
 
+def conv_rows(op: Conv, result: Shape, inputs: DType, channels: int) -> Rows:
+    """The windows that give a channels-last result, as rows of a product."""
+    window = op.window
+    run = channels * window.kernel[-1] if set(window.dilations) == {1} else channels
+    return Rows(dims.product(result[1:-1]), inputs, run, channels, zero_of(op), window, result[:-1])
+
+
 def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
-    window, groups = op.window, op.groups
-    batch, *size, outputs = sink.shape
     channels = dims.static(w.shape[-1])
     # Gathering lane by lane is cheaper than a pass of its own only for a few channels.
-    x = x if channels * groups <= 4 else dense_rows(site, x)
+    x = x if channels * op.groups <= min(4, site.target.lanes - 1) else dense_rows(site, x)
+    panels = pack_cheapest(site, as_matrices(site, w, op.groups), conv_rows(op, sink.shape, x.dtype, channels))
+    detail = f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} groups={op.groups} {panels}"
+    with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])) as k:
+        if isinstance(panels, SparseMatrix):
+            panels.convolve(k, sink, x, op.window)
+        else:
+            _in_staged_blocks(site, k, op, sink, x, panels)
+
+
+def _in_staged_blocks(site: Site, k: Kernel, op: Conv, sink: Sink, x: View, panels: Packed) -> None:
+    window, groups = op.window, op.groups
+    (batch, *size, outputs), channels = sink.shape, dims.static(x.shape[-1] // groups)
     x = x.split_axis(-1, groups, channels).move_axis(-2, 1)
     sink = sink.map(lambda view: view.split_axis(-1, groups, outputs // groups).move_axis(-2, 1))
-
-    run = channels * window.kernel[-1] if set(window.dilations) == {1} else channels
-    panels = pack_cheapest(
-        site, as_matrices(site, w, groups), Rows(dims.product(size), x.dtype, run, channels, zero_of(op))
-    )
     images = site.nominal(batch * groups)
     block = _block(site, window, tuple(size), channels * panels.inputs.itemsize, panels, images)
     blocks = [dims.ceildiv(length, each) for length, each in zip(size, block, strict=True)]
@@ -87,26 +101,24 @@ def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     depth = _depth(window, pitches) if patches == 1 else Depth(channels, ((patches, patch),))
     depth = replace(depth, has_slack=True)
 
-    detail = f"{dims.show(x.shape[2:])} -> {dims.show(sink.shape[2:])} {window} groups={groups} {panels}"
-    with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])) as k:
-        image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
-        corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
-        scratch = Tensor(k.scratch(panels.inputs, patches * patch + SLACK), (patch, *pitches))
-        for number in k.loop(patches):
-            axes = zip(corner, window.strides, k.unravel(number, k.sizes(window.kernel)), window.dilations, strict=True)
-            origin = [start * stride + tap * dilation for start, stride, tap, dilation in axes]
-            source, extent = k.tensor(x)[image, group], staged_extent(parted, counts)
-            Image(k, window, x, zero_of(op) or 0).stage(source, origin, extent, x, scratch[number])
-        staged = scratch[0]
-        out = sink.open(k)[image, group]
+    image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
+    corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
+    scratch = Tensor(k.scratch(panels.inputs, patches * patch + SLACK), (patch, *pitches))
+    for number in k.loop(patches):
+        axes = zip(corner, window.strides, k.unravel(number, k.sizes(window.kernel)), window.dilations, strict=True)
+        origin = [start * stride + tap * dilation for start, stride, tap, dilation in axes]
+        source, extent = k.tensor(x)[image, group], staged_extent(parted, counts)
+        Image(k, window, x, zero_of(op) or 0).stage(source, origin, extent, x, scratch[number])
+    staged = scratch[0]
+    out = sink.open(k)[image, group]
 
-        def pixel(number: Index) -> tuple[Pointer, Writer]:
-            within = k.unravel(number, counts)
-            cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
-            return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]]
+    def pixel(number: Index) -> tuple[Pointer, Writer]:
+        within = k.unravel(number, counts)
+        cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
+        return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]]
 
-        first, count = k.share(panel_part, chunk, panels.count)
-        panels.multiply(site, k, [group], first, count, math.prod(counts), pixel, depth)
+    first, count = k.share(panel_part, chunk, panels.count)
+    panels.multiply(site, k, [group], first, count, math.prod(counts), pixel, depth)
 
 
 def staged_extent(window: Window, outputs: Sequence[Count]) -> list[Count]:

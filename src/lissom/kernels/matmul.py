@@ -9,6 +9,7 @@ from lissom.kernels.panels import Packed, Rows
 from lissom.kernels.pointwise import dense_rows
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
+from lissom.kernels.sparse import SparseMatrix
 from lissom.kernels.tile import Depth
 from lissom.kernels.view import View
 from lissom.ops import MatMul
@@ -28,12 +29,17 @@ def matmul(site: Site, op: MatMul, sink: Sink, a: View, b: View, name: str = "ma
     multiply_packed(site, name, sink, a, panels, 2 * sink.out.size * depth, varying)
 
 
-def multiply_packed(site: Site, name: str, sink: Sink, a: View, panels: Packed, flops: Dim, varying: int) -> None:
+def multiply_packed(
+    site: Site, name: str, sink: Sink, a: View, panels: Packed | SparseMatrix, flops: Dim, varying: int
+) -> None:
     """Multiply [*batch, rows, depth] by packed matrices, of which there is one for each of the first `varying` axes."""
     (*batch, rows, columns), depth = sink.shape, a.shape[-1]
-    row_chunk, chunk = panels.split(site, rows, site.nominal(dims.product(batch)))
     detail = f"{dims.show((*batch, rows, depth))} x {dims.show((depth, columns))} {panels}"
     with site.kernel(name, sink.describe(detail), flops) as k:
+        if isinstance(panels, SparseMatrix):
+            panels.multiply(k, sink, a)
+            return
+        row_chunk, chunk = panels.split(site, rows, site.nominal(dims.product(batch)))
         *indices, row_part, part = k.tasks(*batch, dims.ceildiv(rows, row_chunk), dims.ceildiv(panels.count, chunk))
         top, count = k.share(row_part, row_chunk, rows)
         left, out = k.tensor(a)[indices], sink.open(k)[indices]

@@ -9,28 +9,33 @@ from lissom.ir.dtypes import Array
 from lissom.kernels.integer import Choice, IntegerPanels, choose_dot
 from lissom.kernels.panels import Packed, Rows, dense_cycles, pack_for
 from lissom.kernels.site import Site
-from lissom.kernels.sparse import WORTH_IT, SparsePanels, sparse_cycles
+from lissom.kernels.sparse import SparseMatrix, plan_sparse
 from lissom.kernels.view import View
 from lissom.ops import Op
 from lissom.ops.integer import IntegerProduct
+
+# The estimates are rough, so a narrow lead is not trusted.
+WORTH_IT = 0.9
 
 
 def zero_of(op: Op) -> int | None:
     return op.zero if isinstance(op, IntegerProduct) else None
 
 
-def pack_cheapest(site: Site, matrix: View, rows: Rows) -> Packed:
+def pack_cheapest(site: Site, matrix: View, rows: Rows) -> Packed | SparseMatrix:
     """Pack [..., depth, columns] in whichever form multiplies these rows faster."""
-    sparse, (dense, choice) = sparse_cycles(site, matrix, rows), _dense(site, matrix, rows)
-    if sparse and sparse < WORTH_IT * dense:
-        return SparsePanels.pack(site, _matrices(matrix)[0], rows, sparse / dense)
+    plan, (dense, choice) = plan_sparse(site, matrix, rows), _dense(site, matrix, rows)
+    sparse = plan and plan.cycles(site, rows)
+    if plan and sparse and sparse < WORTH_IT * dense:
+        return SparseMatrix.pack(plan.for_threads(site, rows), _matrices(matrix)[0], rows, sparse / dense)
     panels = IntegerPanels.pack(site, _matrices(matrix), rows, choice) if choice else pack_for(site, matrix, rows.count)
     reason = f"{panels.reason} (dense; sparse would cost {sparse / dense:.2f}x)".lstrip() if sparse else panels.reason
     return replace(panels, reason=reason)
 
 
 def fewest_cycles(site: Site, matrix: View, rows: Rows) -> float:
-    return min(sparse_cycles(site, matrix, rows) or math.inf, _dense(site, matrix, rows)[0])
+    plan = plan_sparse(site, matrix, rows)
+    return min(plan.cycles(site, rows) if plan else math.inf, _dense(site, matrix, rows)[0])
 
 
 def _dense(site: Site, matrix: View, rows: Rows) -> tuple[float, Choice | None]:

@@ -12,7 +12,7 @@ import numpy as np
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.dots import Dot
 from lissom.ir import dims
-from lissom.ir.dims import Dim
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import U8, Array, DType
 from lissom.kernels import tile
 from lissom.kernels.kernel import Kernel
@@ -21,6 +21,7 @@ from lissom.kernels.sink import Destination
 from lissom.kernels.site import Site
 from lissom.kernels.tile import Depth, Prefetch, TileShape
 from lissom.kernels.view import View
+from lissom.ops import Window
 
 # Gives a row's address, and what takes its results.
 Row = Callable[[Index], tuple[Pointer, Destination]]
@@ -40,10 +41,13 @@ class Rows:
     channels: Dim
     # For exact sums of integers in 32 bits: what to take off each element first.
     zero: int | None = None
+    # For a convolution, whose rows are pixels: its window, and the shape [images, *space] of which `count` is one.
+    window: Window | None = None
+    pixels: Shape = (1,)
 
 
 class Packed(Protocol):
-    """A packed matrix, dense or sparse: `count` panels of columns, which take `height` rows at a time."""
+    """A packed dense matrix: `count` panels of columns, which take `height` rows at a time."""
 
     @property
     def count(self) -> Dim: ...

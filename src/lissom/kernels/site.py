@@ -50,6 +50,8 @@ class Site:
     sparse: bool
     # Of the whole model.
     weight_bytes: int
+    # Set where the choice of kernel hangs on the threads: then each must add in the order of a dense product.
+    sums_in_order: bool = False
     nodes: tuple[str, ...] = ()
     launches: list[Launch] = field(default_factory=list)
     dense_copies: dict[View, View] = field(default_factory=dict)

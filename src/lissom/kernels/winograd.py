@@ -17,11 +17,11 @@ from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, F32, I16, I32, U8, Array, DType
 from lissom.kernels import tile
 from lissom.kernels.border import Image
-from lissom.kernels.conv import as_matrices
+from lissom.kernels.conv import as_matrices, conv_rows
 from lissom.kernels.integer import Choice, IntegerPanels
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.matmul import multiply_packed
-from lissom.kernels.packing import fewest_cycles, zero_of
+from lissom.kernels.packing import WORTH_IT, fewest_cycles, zero_of
 from lissom.kernels.panels import Panels, Rows, dense_cycles, packed_array, tile_for
 from lissom.kernels.pointwise import dense
 from lissom.kernels.sink import Sink
@@ -61,8 +61,9 @@ def choose(site: Site, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tu
     axes = [[kind(taps, n) for n in sizes if n > taps] if taps > 1 else [kind(1, 1)] for taps in kernel]
     options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
     best = min(options, key=transformed_cycles, default=None)
-    rows = Rows(dims.product(sink.shape[:-1]), inputs, channels * kernel[-1], channels, zero)
-    if not best or transformed_cycles(best) >= 0.9 * fewest_cycles(site, as_matrices(site, w, 1), rows):
+    rows = conv_rows(op, sink.shape, inputs, channels)
+    images = site.nominal(sink.shape[0])
+    if not best or transformed_cycles(best) >= WORTH_IT * images * fewest_cycles(site, as_matrices(site, w, 1), rows):
         return None
     return best if (np.isfinite(weights).all() if zero is None else _stays_exact(best, weights, inputs, zero)) else None
 

@@ -14,12 +14,12 @@ from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array, is_short_float
 from lissom.ir.types import TensorType
 from lissom.kernels import conv, winograd
-from lissom.kernels.packing import fewest_cycles
+from lissom.kernels.packing import WORTH_IT, fewest_cycles
 from lissom.kernels.panels import Rows, dense_cycles
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
-from lissom.kernels.sparse import WORTH_IT
 from lissom.kernels.view import View
+from lissom.ops import Conv
 from lissom.passes.nominal import nominal_sizes
 from lissom.pruning.layers import Layer
 
@@ -54,16 +54,27 @@ class Gains:
         return self._dense[layer]
 
     def _cycles(self, layer: Layer, sparsity: float) -> float:
-        rows = Rows(_rows(layer), F32, layer.channels, layer.channels)
-        return fewest_cycles(self._site, View.of(_stand_in(layer, sparsity).T), rows)
+        matrix = View.of(_stand_in(layer, sparsity).T)
+        if not (windowed := _windowed(layer)):
+            return fewest_cycles(self._site, matrix, Rows(_rows(layer), F32, layer.channels, layer.channels))
+        op, result = windowed
+        rows = conv.conv_rows(op, result, F32, layer.channels)
+        return self._site.nominal(result[0]) * fewest_cycles(self._site, matrix, rows)
 
     def _is_winograd(self, layer: Layer, sparsity: float) -> bool:
-        if not (op := layer.conv) or conv.is_pointwise(op):
+        if not (windowed := _windowed(layer)):
             return False
-        batch, size, columns = op.split(layer.result.graph.checks, layer.result.type)
-        sink = Sink(View.new(TensorType(F32, (batch, *size, columns))))
+        op, result = windowed
         weights = _stand_in(layer, sparsity).reshape(layer.columns, *dims.static_shape(op.window.kernel), -1)
-        return winograd.choose(self._site, replace(op, channels_last=True), sink, View.of(weights)) is not None
+        return winograd.choose(self._site, op, Sink(View.new(TensorType(F32, result))), View.of(weights)) is not None
+
+
+def _windowed(layer: Layer) -> tuple[Conv, dims.Shape] | None:
+    """A convolution that is more than a matrix product, and its result's shape, both with channels last."""
+    if not (op := layer.conv) or conv.is_pointwise(op):
+        return None
+    batch, size, columns = op.split(layer.result.graph.checks, layer.result.type)
+    return replace(op, channels_last=True), (batch, *size, columns)
 
 
 def _rows(layer: Layer) -> dims.Dim:
