@@ -35,6 +35,8 @@ Count = TypeVar("Count", int, Index)
 
 # The elements past a staged block that the last step of a product may read, and multiply by zero.
 SLACK = 8
+# In tiles.
+LONG_LINE = 8
 
 
 def is_pointwise(op: Conv) -> bool:
@@ -112,13 +114,18 @@ def _in_staged_blocks(site: Site, k: Kernel, op: Conv, sink: Sink, x: View, pane
     staged = scratch[0]
     out = sink.open(k)[image, group]
 
-    def pixel(number: Index) -> tuple[Pointer, Writer]:
-        within = k.unravel(number, counts)
-        cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
-        return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]]
-
     first, count = k.share(panel_part, chunk, panels.count)
-    panels.multiply(site, k, [group], first, count, math.prod(counts), pixel, depth)
+    # Finding a pixel takes a division, which shows where the depth is small. A long line needs none.
+    is_long = min(block[-1], site.nominal(size[-1])) >= LONG_LINE * panels.height and not panels.is_large(site)
+    lines, within_line = (counts[:-1], counts[-1:]) if is_long else ((), counts)
+    for line in k.grid(lines):
+
+        def pixel(number: Index) -> tuple[Pointer, Writer]:
+            within = (*line, *k.unravel(number, within_line))
+            cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
+            return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]]
+
+        panels.multiply(site, k, [group], first, count, math.prod(within_line), pixel, depth)
 
 
 def staged_extent(window: Window, outputs: Sequence[Count]) -> list[Count]:
