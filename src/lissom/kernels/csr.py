@@ -25,7 +25,7 @@ ACCUMULATORS, CHAINS = 8, 4
 # Cutting the depth into bands pays once a column has this many entries in each, to make up for parking its sums.
 FEWEST_IN_BAND = 4
 # The columns of a task that works in bands: enough to repay staging them, and few enough for their sums to stay in L2.
-BANDED_COLUMNS = 384
+BANDED_COLUMNS = 768
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +71,25 @@ class _Bands:
     depth: int
     # The compressed columns of the first band, then of the second, and so on. Indices count from the band's start.
     matrix: tuple[View, ...]
+    # For each band, the order of the columns. Those of a chunk go by length, so that the processor can foretell it.
+    turns: View
 
     @classmethod
-    def cut(cls, op: SparseMatMul, matrix: Sequence[View], depth: int) -> _Bands | None:
+    def cut(cls, op: SparseMatMul, matrix: Sequence[View], depth: int, chunk: int) -> _Bands | None:
         pointers, indices, values = (np.asarray(view.constant) for view in matrix)
         count = -(-op.depth // depth)
         if count < 2 or len(values) < FEWEST_IN_BAND * count * op.columns:
             return None
         runs = indices.astype(I64) // depth * op.columns + np.repeat(np.arange(op.columns), np.diff(pointers))
+        band, column = np.divmod(np.arange(count * op.columns), op.columns)
+        # The last band stores the results, which is best done in order.
+        lengths = np.bincount(runs, minlength=len(band)) * (band < count - 1)
+        turns = np.lexsort((lengths, column // chunk, band))
+        runs = np.argsort(turns)[runs]
         order = np.argsort(runs, kind="stable")
         starts = np.searchsorted(runs[order], np.arange(count * op.columns + 1)).astype(pointers.dtype)
-        return cls(op, depth, tuple(map(View.of, (starts, (indices[order] % depth).astype(I32), values[order]))))
+        banded = starts, (indices[order] % depth).astype(I32), values[order]
+        return cls(op, depth, tuple(map(View.of, banded)), View.of((column[turns] % chunk).astype(I32)))
 
     def multiply(self, k: Kernel, x: Tensor, out: Writer, top: Index, left: Index, width: Index, lanes: int) -> None:
         """One whole panel. Each sum is taken in the same order as without bands."""
@@ -95,9 +103,10 @@ class _Bands:
                 for row in k.loop(self.depth if stop < count else self.op.depth - first * self.depth):
                     for span in spans:
                         staged[row].store(span, x[band * self.depth + row].load(span.at(top + span.start)))
-                for column in k.loop(width):
+                for turn in k.loop(width):
+                    column = k.pointer(self.turns)[(run := band * self.op.columns + left + turn)].to(I64)
                     so_far = [parked[column].load(span) for span in spans] if first else []
-                    sums = weights.times_panel(band * self.op.columns + left + column, staged, spans, so_far)
+                    sums = weights.times_panel(run, staged, spans, so_far)
                     for span, total in zip(spans, sums, strict=True):
                         if stop < count:
                             parked[column].store(span, total)
@@ -136,9 +145,10 @@ def _multiply(site: Site, op: SparseMatMul, sink: Sink, x: View, matrix: Sequenc
     cycles = stored / op.columns * max(vectors, 2) + vectors * sink.cycles
     chunk = site.chunk(columns, cycles, site.nominal(dims.product(batch) * dims.maximum(rows // panel, 1)))
     band_depth = max(site.target.l1_bytes // (panel * x.dtype.itemsize), 1)
-    bands = None if isinstance(rows, int) and rows < panel else _Bands.cut(op, matrix, band_depth)
+    band_chunk = -(-op.columns // (site.threads * -(-op.columns // (site.threads * BANDED_COLUMNS))))
+    bands = None if isinstance(rows, int) and rows < panel else _Bands.cut(op, matrix, band_depth, band_chunk)
     if bands:
-        chunk = dims.ceildiv(columns, site.threads * dims.ceildiv(columns, site.threads * BANDED_COLUMNS))
+        chunk = band_chunk
 
     detail = f"{dims.show((*batch, rows, op.depth))} x {dims.show((op.depth, columns))} with {stored} entries"
     with site.kernel("csr matmul", sink.describe(detail), 2 * stored * rows * dims.product(batch)) as k:

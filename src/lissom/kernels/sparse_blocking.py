@@ -162,7 +162,7 @@ class Blocking:
         run, strips = self.run, site.nominal(self.strips(rows))
         vectors = run.vectors if rows.window else math.ceil(site.nominal(rows.count) / self.lanes) / strips
         at_once = columns_at_once(self.target, math.ceil(vectors))
-        least = max(1.15 * LATENCY / at_once, 1.75)
+        least = 1.15 * LATENCY / at_once
         alone, paired = max(1.2 * (vectors + 1) / LOADS, least), max(1.07 * vectors / PIPES, least)
         # Well-chosen partners have some more in common than chance would give, and a round has two steps.
         in_rounds = min(2 * (self.density + 0.08), 1) if self.circle else 0
