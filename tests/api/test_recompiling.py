@@ -54,6 +54,17 @@ def test_a_size_from_data_broadcasts(other):
         loaded(np.float32([1, 2]), noise(3))
 
 
+@pytest.mark.parametrize("shape", ["shape = Constant<value_ints=[2, 3]>()", "shape = Shape(w)"])
+def test_a_size_from_data_expands(shape):
+    body = f"c = Greater(x, zero) kept = Compress(x, c) {shape} y = Expand(kept, shape)"
+    proto = model(body, "float[n] x, float[a, b] w", zero=0.0)
+    loaded = lissom.load(proto)
+    for x in ([1, 2, 3], [-1, 2, -3], [1, -2, 3, 4], [5, -1]):
+        assert_runs(loaded, proto, x=np.float32(x), w=noise(2, 3))
+    with pytest.raises(lissom.InputError, match="Expand 'y': sizes 2 and 3 do not broadcast"):
+        loaded(np.float32([1, 2]), noise(2, 3))
+
+
 def test_feeds_override_an_initializer_that_is_an_input():
     proto = model("h = Add(x, b) y = Mul(h, k)", "float[2] x, float[2] b", b=[1.0, 2.0], k=[2.0])
     loaded, x = lissom.load(proto), noise(2)

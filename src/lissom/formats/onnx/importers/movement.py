@@ -8,6 +8,7 @@ from typing import Literal
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.registry import AnyValue, Context, importer
 from lissom.graph import Value, build, pointwise, structure
+from lissom.graph.stretching import stretched
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import I64
@@ -146,6 +147,9 @@ def _measured_slice(x: Value, axis: int, start: Value, end: Value, step: int) ->
 
 @importer("Expand")
 def expand(x: Value, shape: Value) -> Value:
+    if x.graph.stretch:
+        x, like = stretched([x, x.graph.constant(0).expand(structure.shape_from(shape))])
+        return x.expand(x.graph.checks.broadcast(x.shape, like.shape))
     if structure.is_known(shape) or structure.is_input(shape):
         return x.expand(x.graph.checks.broadcast(x.shape, structure.dims_of(shape)))
     parts = structure.elements_of(shape)
