@@ -123,8 +123,6 @@ class _Pixels:
         place = Place()
         is_absent: Flag = False
         for axis, position in enumerate(positions):
-            place, is_absent = (
-                place.then(self.image.locate(axis, position)),
-                is_absent | self.image.is_absent(axis, position),
-            )
+            place = place.then(self.image.locate(axis, position))
+            is_absent |= self.image.is_absent(axis, position)
         return self.source[item, *place.indices].base.unless(place.filled, self.filled).unless(is_absent, self.absent)
