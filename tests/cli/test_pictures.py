@@ -112,7 +112,7 @@ def test_bad_pictures_and_levels(cli, convolution, monkeypatch):
     for option, message in ("--mean=127.5", "127.5/255"), ("--std=0", "above 0"), ("--std=nan", "something like"):
         assert message in cli("run", convolution, "-i", "x.png", option, status=2).stderr
     monkeypatch.setitem(sys.modules, "PIL", None)
-    assert "lissom[pictures]" in cli("run", convolution, "-i", "x.png", status=1).stderr
+    assert "pip install pillow" in cli("run", convolution, "-i", "x.png", status=1).stderr
 
 
 def test_the_top_classes_of_a_picture(cli, report, save_model):

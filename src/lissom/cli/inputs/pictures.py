@@ -32,9 +32,7 @@ def open_picture(data: bytes) -> Picture | None:
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
-        raise InputError(
-            "it is not an array or JSON, and pictures need Pillow: pip install 'lissom[pictures]'"
-        ) from None
+        raise InputError("it is not an array or JSON, and pictures need Pillow: pip install pillow") from None
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
         if getattr(image, "is_animated", False) and image.format != "MPO":
