@@ -35,7 +35,7 @@ Count = TypeVar("Count", int, Index)
 
 # The elements past a staged block that the last step of a product may read, and multiply by zero.
 SLACK = 8
-# In tiles.
+# A line of outputs that fills this many tiles is multiplied by itself.
 LONG_LINE = 8
 
 
@@ -75,6 +75,7 @@ def conv_rows(op: Conv, result: Shape, inputs: DType, channels: int) -> Rows:
 def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
     channels = dims.static(w.shape[-1])
     # Gathering lane by lane is cheaper than a pass of its own only for a few channels.
+    # From a vector of them on, the sparse kernel may be chosen, and that needs dense rows.
     x = x if channels * op.groups <= min(4, site.target.lanes - 1) else dense_rows(site, x)
     panels = pack_cheapest(site, as_matrices(site, w, op.groups), conv_rows(op, sink.shape, x.dtype, channels))
     detail = f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} groups={op.groups} {panels}"
