@@ -41,6 +41,8 @@ class Graph:
         self.state: dict[str, Array] = {}
         # What folding has made from next to nothing.
         self.conjured_bytes = 0
+        # What a call gives the operands that shape the graph, by the fingerprints of their probes.
+        self.answers: Mapping[str, Array] = {}
         self._origin: tuple[str, ...] = ()
 
     def symbol(self, declared: str | None = None) -> Expr:
@@ -105,6 +107,8 @@ class Graph:
             limits.check_type(result)
         folded = folding.fold(self, op, inputs, types)
         if folded is not None:
+            for value in folded:
+                value.is_pinned = any(x.is_pinned for x in inputs)
             return folded
         if len(self.nodes) >= limits.MOST_NODES:
             raise UnsupportedError(f"the model has more than {limits.MOST_NODES} nodes")

@@ -50,6 +50,8 @@ class Value:
     constant: Array | None = None
     # If folding made the constant, the size of the largest original one that went into it.
     root_bytes: int = field(default=0, kw_only=True)
+    # Whether a call's input was made this constant, or folded into it.
+    is_pinned: bool = field(default=False, kw_only=True)
     name: str = ""
     # An ordered set. A graph output counts as the use `None`.
     uses: dict[Node | None, None] = field(default_factory=dict)
