@@ -51,7 +51,7 @@ def trials() -> dict[str, Callable[[], object]]:
     """One turn of each."""
     numbers, same = itertools.count(1), network(0)
     batches = itertools.cycle([np.ones((rows, WIDTH), np.float32) for rows in ROWS])
-    model = lissom.load(same, threads=2)
+    model = lissom.load(same, threads=2, cache=True)
     return {
         "Compile, run and drop": lambda: lissom.load(network(next(numbers)), threads=2, cache=False)(next(batches)),
         "Load from the cache, run and drop": lambda: lissom.load(same, threads=2, cache="require")(next(batches)),

@@ -46,8 +46,7 @@ IMPORT = "import numpy, time; start = time.perf_counter(); {}; print(time.perf_c
 @click.argument("wanted", metavar="[MODEL | GROUP]...", nargs=-1)
 @click.option("--threads", default=2, show_default=True)
 @click.option("--rounds", default=5, show_default=True, help="The engines take turns, and the best round counts.")
-@click.option("--relocated", is_flag=True, help="Hash each model's file at every start, as in a container image.")
-def main(wanted: tuple[str, ...], threads: int, rounds: int, relocated: bool) -> None:
+def main(wanted: tuple[str, ...], threads: int, rounds: int) -> None:
     """Time new processes up to their first outputs, and give their peak memory."""
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch, "cache")
@@ -65,8 +64,6 @@ def main(wanted: tuple[str, ...], threads: int, rounds: int, relocated: bool) ->
             _start(peer, *arguments)
             ours, theirs = [], []
             for _ in range(rounds):
-                for memo in cache.glob("*.digest") if relocated else ():
-                    memo.unlink()
                 ours.append(_start("Lissom", *arguments, "warm"))
                 theirs.append(_start(peer, *arguments))
             (seconds, peak), (their_seconds, their_peak) = min(ours), min(theirs)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from lissom.cache.build import Interface
 from lissom.cache.folder import Folder
-from lissom.cache.recipe import Choices, Recipe, folder_for
-from lissom.cache.source import FileSource, Source, hold, onnx_header
+from lissom.cache.recipe import Choices, Recipe, checked_use, folder_for
+from lissom.cache.source import FileSource, Source, hold, is_on_disk, onnx_header
 from lissom.errors import InputError, ModelError
 from lissom.feeds import check_feeds, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
@@ -49,7 +50,7 @@ def load(
     sparse: bool = True,
     exact: bool = False,
     fallback: bool = True,
-    cache: bool | Literal["require"] = True,
+    cache: bool | Literal["require"] | None = None,
 ) -> Model:
     """Compile a model for this machine.
 
@@ -58,22 +59,29 @@ def load(
     the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to
     the plain arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
-    `cache=False` neither reads nor writes the cache of compiled programs, and `cache="require"` raises on a miss.
+    By default the cache of compiled programs takes a model from a file, and nothing of one from memory. `cache=True`
+    takes either, `cache=False` neither reads nor writes, and `cache="require"` raises on a miss.
     """
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
-    choices = Choices(cpu_layout(layout), bool(fallback), bool(sparse), cache)
-    return _load(lambda folder: hold(source, request, folder), request, choices, threads)
+    choices = Choices(cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache))
+    return _load(partial(hold, source, request), request, choices, threads, is_on_disk(source))
 
 
-def load_resized(data: bytes, shapes: Shapes, signature: str | None, exact: bool, threads: int | None) -> Model:
-    """As `load`, but these shapes replace the file's."""
-    request = Request(checked_shapes(shapes), signature=signature, exact=exact, resize=bool(shapes))
-    choices = Choices(CpuLayout.NO_CONVERSION_ON_CPU, fallback=True, sparse=True, cache=True)
-    return _load(lambda folder: hold(data, request, folder), request, choices, threads)
+def load_resized(data: bytes, shapes: Shapes, signature: str | None, options: Mapping[str, Any]) -> Model:
+    """As `load` with these options, which must all be given, but the shapes replace the file's."""
+    request = Request(checked_shapes(shapes), signature=signature, exact=options["exact"], resize=bool(shapes))
+    choices = Choices(CpuLayout.NO_CONVERSION_ON_CPU, options["fallback"], options["sparse"], options["cache"])
+    return _load(partial(hold, data, request), request, choices, options["threads"])
 
 
-def _load(held: Callable[[Folder | None], Source], request: Request, choices: Choices, threads: int | None) -> Model:
-    count, folder = thread_count(threads), folder_for(choices.cache)
+def _load(
+    held: Callable[[Folder | None], Source],
+    request: Request,
+    choices: Choices,
+    threads: int | None,
+    is_on_disk: bool = False,
+) -> Model:
+    count, folder = thread_count(threads), folder_for(choices.cache, is_on_disk)
     with forks.delayed():
         source = held(folder if isinstance(folder, Folder) else None)
     try:

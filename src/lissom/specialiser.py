@@ -36,7 +36,8 @@ class Specialiser:
         # The inputs whose values, and whose shapes, decide the structure of the graph.
         self._pinned_values: set[str] = set()
         self._pinned_shapes: set[str] = set()
-        build = recipe.build(request)
+        if (build := recipe.find(request)) is None:
+            recipe.save(request, build := recipe.compile(request))
         self.interface = build.interface
         self._general = self._loaded(build)
 
@@ -121,7 +122,10 @@ class Specialiser:
             declared = self.interface.inputs[name].shape or shape
             merged[name] = [old if isinstance(old, int) else new for old, new in zip(declared, shape, strict=True)]
         copies = {name: array.copy() for name, array in values.items()}
-        return self.recipe.build(replace(asked, shapes=merged, values={**asked.values, **copies}, examples=examples))
+        request = replace(asked, shapes=merged, values={**asked.values, **copies}, examples=examples)
+        if (build := self.recipe.find(request)) is None:
+            self.recipe.save(request, build := self.recipe.compile(request))
+        return build
 
     def _loaded(self, build: Build) -> Program | None:
         """None if more must be pinned first, which it then is."""

@@ -38,11 +38,15 @@ def test_eight_processes_race_for_one_model(path):
 
 def test_a_kill_in_mid_write_leaves_no_entry(path, caplog):
     script = f"""
-import os, types, zlib
+import os
 from lissom.cache import entries
-def crc32(data, checksum):
-    return os.kill(os.getpid(), {signal.SIGKILL}) if len(data) > 1 << 20 else zlib.crc32(data, checksum)
-entries.zlib = types.SimpleNamespace(crc32=crc32)
+class Fatal:
+    def update(self, data):
+        if len(data) > 1 << 20:
+            os.kill(os.getpid(), {signal.SIGKILL})
+    def intdigest(self):
+        return 0
+entries.xxh3_64 = Fatal
 {ANSWER}"""
     assert python(script, path).returncode == -signal.SIGKILL
     (partial,) = kept("partial")
@@ -65,7 +69,7 @@ entries.zlib = types.SimpleNamespace(crc32=crc32)
         lambda data: data.replace(b'"target"', b'"tarjet"'),
         flipped(1000),
         flipped(-1),
-        flipped(-12),
+        flipped(-16),
     ],
     ids=["empty", "half", "last byte", "first page", "plan", "label", "weight", "checksum", "length"],
 )
@@ -143,7 +147,7 @@ def test_what_others_can_write_is_ignored_with_a_warning(tmp_path, monkeypatch, 
     # Through a link, since it is the real folder's parents that count.
     (tmp_path / "link").symlink_to("parent/cache")
     monkeypatch.setenv("LISSOM_CACHE_DIR", str(tmp_path / "link"))
-    lissom.load(proto := model("y = Neg(x)", "float[2] x"))
+    lissom.load(proto := model("y = Neg(x)", "float[2] x"), cache=True)
     (changed,) = tmp_path.glob(where)
     changed.chmod(mode)
     os.chown(changed, owner, -1)
@@ -153,9 +157,9 @@ def test_what_others_can_write_is_ignored_with_a_warning(tmp_path, monkeypatch, 
 
 
 def test_the_least_recently_used_goes_first(tmp_path, monkeypatch, caplog):
-    def load(weight, **options):
+    def load(weight):
         # Each entry takes 0.4 MB.
-        return miss(caplog, model("y = Add(x, w)", "float[100000] x", w=[weight] * 99_999 + [0.0]), **options)
+        return miss(caplog, model("y = Add(x, w)", "float[100000] x", w=[weight] * 99_999 + [0.0]), cache=True)
 
     monkeypatch.setenv("LISSOM_CACHE_MB", "1")
     (stranger := folder() / "notes.program").write_bytes(bytes(2 << 20))

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import lissom
 from cache.layers import ANSWER, WIDTH, X, assert_right, folder, kept, miss, python, save
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
-from lissom.cache import copies, store
+from lissom.cache import store
 from lissom.model import metadata, programs
 
 BRANCH = """s = Shape(x) n = Gather(s, first) c = Equal(n, one)
@@ -107,7 +108,7 @@ def test_a_model_is_known_by_its_content_alone(path, tmp_path, caplog):
     ],
 )
 def test_each_option_is_part_of_the_key(options, caplog):
-    proto, base = model("h = Neg(x) y = Add(h, b)", "float[n] x, float[1] b"), {"values": {"b": [1.0]}}
+    proto, base = model("h = Neg(x) y = Add(h, b)", "float[n] x, float[1] b"), {"values": {"b": [1.0]}, "cache": True}
     lissom.load(proto, **base)
     assert "other options" in miss(caplog, proto, **base | options)
     assert miss(caplog, proto, **base | options) is None
@@ -115,7 +116,7 @@ def test_each_option_is_part_of_the_key(options, caplog):
 
 def test_a_request_that_is_wrong_does_not_find_a_right_one():
     proto = model("y = Neg(x)", "float[n] x")
-    lissom.load(proto, shapes={"x": (3,)})
+    lissom.load(proto, shapes={"x": (3,)}, cache=True)
     lissom.load(proto, shapes={"x": np.array([3])}, cache="require")
     with pytest.raises(lissom.InputError, match="does not fit"):
         lissom.load(proto, shapes={"x": (3.0,)})
@@ -139,26 +140,26 @@ def test_another_thread_count_gets_a_program_of_its_own_unless_one_is_required(p
 
 
 @pytest.mark.parametrize("external", [False, True])
-@pytest.mark.parametrize("settled", [0, copies.SETTLED_SECONDS])
-def test_an_overwrite_is_seen_though_size_and_time_stay(tmp_path, monkeypatch, external, settled):
-    monkeypatch.setattr(copies, "SETTLED_SECONDS", settled)
+def test_an_overwrite_is_seen_though_size_and_time_stay(tmp_path, external):
     options = {"save_as_external_data": True, "location": "data"} if external else {}
     path, changed = save(tmp_path / "model.onnx", **options), "data" if external else "model.onnx"
     (tmp_path / "new").mkdir()
     save(tmp_path / "new/model.onnx", weight=2, **options)
     assert_right(lissom.load(path))
-    assert len(kept("digest")) == (not settled)
     before = (tmp_path / changed).stat()
     (tmp_path / changed).write_bytes((tmp_path / "new" / changed).read_bytes())
     os.utime(tmp_path / changed, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert_right(lissom.load(path), weight=2)
 
 
-def test_a_settled_file_is_not_hashed_again(path, monkeypatch):
-    monkeypatch.setattr(copies, "SETTLED_SECONDS", 0)
-    lissom.load(path)
-    monkeypatch.setattr(copies, "_copy", pytest.fail)
-    assert_right(lissom.load(path))
+def test_a_write_through_an_open_mapping_is_seen(tmp_path, monkeypatch):
+    path = save(tmp_path / "model.onnx", save_as_external_data=True, location="data")
+    weights = np.memmap(tmp_path / "data", np.float32, "r+")
+    # As if the file had last changed long ago. Only the first write to a page changes its times.
+    monkeypatch.setattr("time.time", lambda now=time.time: now() + 60)
+    for weight in (2, 3):
+        weights[:] = weight
+        assert_right(lissom.load(path), weight)
 
 
 @pytest.mark.parametrize("external", [False, True])
@@ -207,7 +208,7 @@ def test_what_bypasses_the_cache(path, caplog, monkeypatch):
     assert miss(caplog, path) == "LISSOM_DEBUG is set"
 
 
-@pytest.mark.parametrize("cache", ["required", None, 1, "/tmp"])
+@pytest.mark.parametrize("cache", ["required", 0, 1, "/tmp"])
 def test_a_wrong_choice_of_cache_is_refused(path, cache):
     with pytest.raises(lissom.InputError, match="cache must be"):
         lissom.load(path, cache=cache)

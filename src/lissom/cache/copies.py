@@ -7,24 +7,21 @@ footprint. So the cache keeps a copy, which stays readable while it is open, eve
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import io
 import mmap
 import os
-import time
 import weakref
 from pathlib import Path
 from typing import BinaryIO
 
-from lissom.cache import entries
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from lissom.cache.entries import chunks
 from lissom.cache.folder import Folder
 from lissom.errors import ModelError
 
 # A smaller file is simply kept in memory.
 LARGE_BYTES = 4 << 20
-# Timestamps tick as slowly as this, so a file that changed more recently could change again unseen.
-SETTLED_SECONDS = 2.5
-_CHUNK_BYTES = 1 << 18
 
 
 class Copy:
@@ -39,7 +36,7 @@ class Copy:
 
     @classmethod
     def of_bytes(cls, data: bytes, folder: Folder | None) -> Copy:
-        digest = hashlib.sha256(data).hexdigest()
+        digest = xxh3_128_hexdigest(data)
         if folder and len(data) >= LARGE_BYTES:
             with contextlib.suppress(OSError):
                 return cls._kept(folder, digest, len(data), io.BytesIO(data), None)
@@ -53,9 +50,10 @@ class Copy:
                 if (size := os.fstat(file.fileno()).st_size) >= LARGE_BYTES:
                     if folder:
                         with contextlib.suppress(OSError):
-                            return cls._kept(folder, _digest(file, folder), size, file, path)
-                    with contextlib.suppress(OSError):
-                        return cls._temporary(file)
+                            return cls._kept(folder, _copy(file, None), size, file, path)
+                    if not is_in_memory(path):
+                        with contextlib.suppress(OSError):
+                            return cls._temporary(file)
                     file.seek(0)
                 return cls.of_bytes(file.read(), None)
         except OSError as error:
@@ -67,7 +65,7 @@ class Copy:
             return self._content
         descriptor = self._content.fileno()
         view = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) if os.fstat(descriptor).st_size else b""
-        if not self._found_in or hashlib.sha256(view).hexdigest() == self.digest:
+        if not self._found_in or xxh3_128_hexdigest(view) == self.digest:
             return view
         self._found_in.remove(f"{self.digest}.source")
         if self._origin and self._origin.is_file() and (anew := Copy.of_file(self._origin, None)).digest == self.digest:
@@ -99,38 +97,22 @@ class Copy:
             return cls(_copy(original, file), _again(file))
 
 
+def is_in_memory(path: Path) -> bool:
+    """Whether the path leads to a file that is in no folder, as /proc/self/fd/N does to one from `memfd_create`."""
+    return os.path.exists(path) and path.stat().st_nlink == 0
+
+
 def _again(file: BinaryIO) -> BinaryIO:
     return open(os.dup(file.fileno()), "rb", buffering=0)
 
 
 def _copy(original: BinaryIO, file: BinaryIO | None) -> str:
-    """Give the digest of the very bytes that were copied."""
-    original.seek(0)
-    digest = hashlib.sha256()
-    while chunk := original.read(_CHUNK_BYTES):
+    """Give the digest of the very bytes that were copied. No timestamp can stand for it: a mapping writes unseen."""
+    digest = xxh3_128()
+    for chunk in chunks(original):
         digest.update(chunk)
         if file:
             file.write(chunk)
     if file:
         file.flush()
     return digest.hexdigest()
-
-
-def _digest(file: BinaryIO, folder: Folder) -> str:
-    """Remembered for as long as the system says that the file has not changed."""
-    now, identity = time.time(), _identity(file)
-    name = hashlib.sha256(repr((file.name, identity)).encode()).hexdigest() + ".digest"
-    with contextlib.suppress(OSError, ValueError), folder.open(name) as memo:
-        return str(entries.read(memo))
-    digest = _copy(file, None)
-    # A read-only image is built with whatever times and inode numbers its maker likes.
-    is_image = os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY
-    if not is_image and identity == _identity(file) and now - max(identity[-2:]) / 1e9 > SETTLED_SECONDS:
-        with contextlib.suppress(OSError), folder.writing(name) as memo:
-            entries.write(memo, {}, digest)
-    return digest
-
-
-def _identity(file: BinaryIO) -> tuple[int, ...]:
-    status = os.fstat(file.fileno())
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -9,16 +9,19 @@ import json
 import mmap
 import os
 import struct
-import zlib
+import sys
+from collections.abc import Iterator
 from typing import Any, BinaryIO
+
+from xxhash import xxh3_64
 
 from lissom.cache import codec
 from lissom.codegen.target import CACHE_LINE
 from lissom.runtime import memory
 
 # The magic word, the lengths of body and label, and the checksum.
-_FOOTER = struct.Struct("<8sQQI")
-_MAGIC = b"lissom\0\1"
+_FOOTER = struct.Struct("<8sQQQ")
+_MAGIC = b"lissom\0\2"
 # Small enough to stay in the processor's cache between reading and summing.
 _CHUNK_BYTES = 1 << 18
 
@@ -29,12 +32,11 @@ class DamagedError(ValueError):
 
 def write(file: BinaryIO, label: dict[str, Any], thing: object) -> None:
     encoded, blocks = codec.encode(thing)
-    spans, checksum = [(0, 0)] * len(blocks), 0
+    spans, checksum = [(0, 0)] * len(blocks), xxh3_64()
 
     def put(data: bytes | memoryview) -> None:
-        nonlocal checksum
         file.write(data)
-        checksum = zlib.crc32(data, checksum)
+        checksum.update(data)
 
     for number, block in sorted(enumerate(blocks), key=lambda item: -item[1].size):
         put(bytes(-file.tell() % (mmap.PAGESIZE if block.size >= mmap.PAGESIZE else CACHE_LINE)))
@@ -42,7 +44,7 @@ def write(file: BinaryIO, label: dict[str, Any], thing: object) -> None:
         put(block.data)
     texts = [json.dumps(part, separators=(",", ":")).encode() for part in ([spans, encoded], label)]
     put(b"".join(texts))
-    file.write(_FOOTER.pack(_MAGIC, *map(len, texts), checksum))
+    file.write(_FOOTER.pack(_MAGIC, *map(len, texts), checksum.intdigest()))
 
 
 def label_of(file: BinaryIO) -> Any:
@@ -55,17 +57,24 @@ def label_of(file: BinaryIO) -> Any:
 def read(file: BinaryIO) -> Any:
     """What was written. Its arrays are mapped, and outlive the file."""
     start, middle, end, expected = _footer(file)
-    # Summing through the mapping would make every page count as this process's, even those that no call needs.
-    file.seek(0)
-    chunk, checksum, left = memoryview(bytearray(_CHUNK_BYTES)), 0, end
-    while left and (count := file.readinto(chunk[:left])):  # type: ignore[attr-defined]
-        checksum, left = zlib.crc32(chunk[:count], checksum), left - count
-    if left or checksum != expected:
+    checksum = xxh3_64()
+    for chunk in chunks(file, end):
+        checksum.update(chunk)
+    if checksum.intdigest() != expected:
         raise DamagedError("its checksum is wrong")
     file.seek(start)
     spans, encoded = json.loads(file.read(middle - start))
     contents = memory.map_file(file.fileno(), end)
     return codec.decode(encoded, [contents[first:last] for first, last in spans])
+
+
+def chunks(file: BinaryIO, size: int = sys.maxsize) -> Iterator[memoryview]:
+    """The first `size` bytes, through one buffer. A mapping would make every page count as this process's."""
+    file.seek(0)
+    buffer = memoryview(bytearray(_CHUNK_BYTES))
+    while size and (count := file.readinto(buffer[:size])):  # type: ignore[attr-defined]
+        size -= count
+        yield buffer[:count]
 
 
 def _footer(file: BinaryIO) -> tuple[int, int, int, int]:

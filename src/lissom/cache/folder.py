@@ -23,7 +23,7 @@ DEFAULT_MEGABYTES = 10_000
 # A file that nobody has written to for this long was left by a process that died.
 ABANDONED_SECONDS = 3600
 # The user may name any folder, so nothing else in it is ever touched.
-_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|source|locations|header|digest|partial)")
+_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|source|locations|header|partial)")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Folder:
     most_bytes: int
     # Whether other users may read what is written. A model is its owner's secret unless they say so.
     is_public: bool = False
+    # Whether nothing may be added to it.
+    is_read_only: bool = False
 
     def files(self) -> dict[str, os.stat_result]:
         """The least recently used come first."""
@@ -65,6 +67,8 @@ class Folder:
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
         """A file that appears whole or not at all, and never changes afterwards."""
+        if self.is_read_only:
+            raise PermissionError(errno.EROFS, "this model must stay off the disk")
         self._create()
         partial = self.path / f"{os.urandom(16).hex()}.partial"
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lissom.cache import folder, store
@@ -20,7 +20,8 @@ from lissom.runtime import forks, interrupts
 
 log = logging.getLogger("lissom")
 
-Use = bool | Literal["require"]
+# None writes only what came from a file.
+Use = bool | Literal["require"] | None
 
 
 class CacheError(LissomError):
@@ -45,25 +46,34 @@ class Recipe:
     # Or why there is none.
     folder: Folder | str
 
-    def build(self, request: Request) -> Build:
+    def find(self, request: Request) -> Build | None:
+        """The cache's build for a request, if it has one."""
         with forks.delayed():
-            key, found = self._look_up(request)
-            if isinstance(found, Build):
-                log.debug("cache hit for %r", self.source.name)
-                return found
-            if self.choices.cache == "require":
-                raise CacheError(f"cache='require', but there is no entry for {self.source.name}: {found}")
-            if self.choices.cache:
-                log.info("cache miss for %r: %s", self.source.name, found)
-            build = self._compile(request, host())
-            if key and isinstance(self.folder, Folder):
-                try:
-                    store.save(self.folder, self._label(key, host(), is_portable=False), build)
-                except NotDataError as error:
-                    log.info("cannot cache %r: %s", self.source.name, error)
-                except OSError as error:
-                    warn_once(f"cannot write to the cache in {self.folder.path}: {error.strerror}")
-            return build
+            found = self._look_up(request)
+        if isinstance(found, Build):
+            log.debug("cache hit for %r", self.source.name)
+            return found
+        if self.choices.cache == "require":
+            raise CacheError(f"cache='require', but there is no entry for {self.source.name}: {found}")
+        if self.choices.cache is not False:
+            log.info("cache miss for %r: %s", self.source.name, found)
+        return None
+
+    def compile(self, request: Request) -> Build:
+        with forks.delayed():
+            return self._compile(request, host())
+
+    def save(self, request: Request, build: Build) -> None:
+        """Put a build into the cache, where that is allowed and possible."""
+        if isinstance(self.folder, str) or self.folder.is_read_only:
+            return
+        try:
+            with forks.delayed():
+                store.save(self.folder, self._label(self._key(request), host(), is_portable=False), build)
+        except NotDataError as error:
+            log.info("cannot cache %r: %s", self.source.name, error)
+        except OSError as error:
+            warn_once(f"cannot write to the cache in {self.folder.path}: {error.strerror}")
 
     def warm(self, request: Request, target: Target) -> tuple[str, Build]:
         """Make an entry for any machine like the target, and give its file's name."""
@@ -75,16 +85,16 @@ class Recipe:
             raise CacheError(f"cannot write to the cache in {self.folder.path}: {error}") from None
         return label.file, build
 
-    def _look_up(self, request: Request) -> tuple[str | None, Build | str]:
+    def _look_up(self, request: Request) -> Build | str:
         if isinstance(self.folder, str):
-            return None, self.folder
+            return self.folder
         try:
             key = self._key(request)
         except NotDataError as error:
-            return None, str(error)
+            return str(error)
         # Where nothing better could be kept, a program tuned for another machine beats compiling at every start.
         settles = self.choices.cache == "require" or not os.access(self.folder.path, os.W_OK)
-        return key, store.find(self.folder, key, self.threads, settles)
+        return store.find(self.folder, key, self.threads, settles)
 
     def _key(self, request: Request) -> str:
         if not isinstance(self.source, FileSource):
@@ -107,10 +117,17 @@ class Recipe:
             return compiled(self.source.readable(), request, choices.layout, options)
 
 
-def folder_for(use: Use) -> Folder | str:
-    """The folder to use, or why there is none."""
-    if not isinstance(use, bool) and not (isinstance(use, str) and use == "require"):
-        raise InputError(f"cache must be True, False or 'require', not {use!r}")
-    if not use:
+def checked_use(use: object) -> Use:
+    if use is None or isinstance(use, bool):
+        return use
+    if isinstance(use, str) and use == "require":
+        return "require"
+    raise InputError(f"cache must be None, True, False or 'require', not {use!r}")
+
+
+def folder_for(use: Use, is_on_disk: bool) -> Folder | str:
+    """The folder to use, or why there is none. Unless asked, it takes nothing of a model that is not on disk."""
+    if use is False:
         return "cache=False"
-    return "LISSOM_DEBUG is set" if os.environ.get("LISSOM_DEBUG") else folder.find()
+    found = "LISSOM_DEBUG is set" if os.environ.get("LISSOM_DEBUG") else folder.find()
+    return found if isinstance(found, str) else replace(found, is_read_only=use is None and not is_on_disk)

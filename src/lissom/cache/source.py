@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import sys
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from lissom.cache import entries
-from lissom.cache.copies import Copy
+from lissom.cache.copies import Copy, is_in_memory
 from lissom.cache.folder import Folder
 from lissom.formats import hub
 from lissom.formats.files import Files
@@ -38,7 +39,7 @@ class FileSource:
     @property
     def digest(self) -> str:
         parts = [self.model.digest, *(self.beside[location].digest for location in sorted(self.beside))]
-        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+        return xxh3_128_hexdigest(" ".join(parts).encode())
 
     def readable(self) -> Files:
         beside = {location: np.frombuffer(copy.view(), U8) for location, copy in self.beside.items()}
@@ -69,6 +70,11 @@ class GraphSource:
 Source = FileSource | GraphSource
 
 
+def is_on_disk(source: Any) -> bool:
+    """Whether a model is given as a file. One from memory may have been decrypted."""
+    return hub.is_address(source) or (isinstance(source, str | os.PathLike) and not is_in_memory(Path(source)))
+
+
 def hold(source: Any, request: Request, folder: Folder | None) -> Source:
     if hub.is_address(source):
         download = hub.Download(source)
@@ -78,8 +84,10 @@ def hold(source: Any, request: Request, folder: Folder | None) -> Source:
         return _from_file(str(path), path, partial(data_file, path.parent), folder)
     if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
         # Protobuf cannot write more than 2 GB, and says so differently from release to release.
-        with contextlib.suppress(Exception):
+        try:
             source = source.SerializeToString(deterministic=True) or source
+        except Exception:
+            source = deepcopy(source)
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_bytes(NAMELESS, bytes(source), {}, folder)
     from lissom.sources import retained

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import json
 import math
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128
 
 from lissom.cache import codec, entries
 from lissom.cache.build import Build
@@ -60,7 +60,7 @@ def key(digest: str, request: Request, *options: object) -> str:
     except (ValueError, TypeError, RuntimeError) as error:
         raise codec.NotDataError(f"a value is not an array: {error}") from None
     encoded, blocks = codec.encode([asked, options])
-    return f"{digest[:32]}-{_code_digest()}-{_digest(json.dumps(encoded).encode(), *(x.data for x in blocks))}"
+    return f"{digest}-{_code_digest()}-{_digest(json.dumps(encoded).encode(), *(x.data for x in blocks))}"
 
 
 def file_name(key: str, target: Target, threads: int) -> str:
@@ -150,8 +150,8 @@ def _code_digest() -> str:
 
 
 def _digest(*parts: bytes | memoryview) -> str:
-    digest = hashlib.sha256()
+    digest = xxh3_128()
     for part in parts:
         digest.update(len(part).to_bytes(8))
         digest.update(part)
-    return digest.hexdigest()[:32]
+    return digest.hexdigest()

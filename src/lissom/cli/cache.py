@@ -101,8 +101,8 @@ class _Trial(Recipe):
 
     requests: list[Request] = field(default_factory=list)
 
-    def build(self, request: Request) -> Build:
-        build = super().build(request)
+    def compile(self, request: Request) -> Build:
+        build = super().compile(request)
         self.requests.append(request)
         return build
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lissom import model
+from lissom.cache.source import is_on_disk
 from lissom.compat.litert.details import Details
 from lissom.compat.litert.entry import Entry, Shape
 from lissom.compat.litert.errors import BadModelError, BadValueError, NotServedError, translated
@@ -21,6 +22,10 @@ from lissom.formats.tflite.parse import parse
 from lissom.formats.tflite.reader import by_name
 from lissom.formats.tflite.schema import Signature
 from lissom.ir.dtypes import Array
+
+# The options of `lissom.load` that an interpreter takes, and those that `install` was last given.
+DEFAULTS: dict[str, Any] = {"threads": None, "sparse": True, "exact": False, "fallback": True, "cache": None}
+installed: dict[str, Any] = {}
 
 
 class OpResolverType(enum.Enum):
@@ -83,9 +88,13 @@ class Interpreter:
             raise NotServedError("inner tensors are fused away; name those that you need in lissom.load(outputs=)")
         if experimental_delegates:
             warnings.warn("Lissom has no delegates, so the model runs on the CPU", stacklevel=2)
+        self._options = options = DEFAULTS | installed
         # Programs that run an interpreter on each core count on LiteRT's default of one thread.
-        self._threads = num_threads or (None if os.environ.get("LISSOM_THREADS") else 1)
-        self._exact = experimental_op_resolver_type.name == "BUILTIN_REF"
+        options["threads"] = num_threads or options["threads"] or (None if os.environ.get("LISSOM_THREADS") else 1)
+        options["exact"] |= experimental_op_resolver_type.name == "BUILTIN_REF"
+        # The file is loaded from its bytes, which by themselves would stay out of the cache.
+        if options["cache"] is None and model_path and is_on_disk(model_path):
+            options["cache"] = True
         try:
             self._data = contents(Path(model_path)) if model_path else bytes(model_content or b"")
             if sniff(self._data[:HEAD_BYTES], name := str(model_path or "the model")) != "tflite":
@@ -158,7 +167,7 @@ class Interpreter:
         return self._entries[index]
 
     def _new_entry(self, index: int) -> Entry:
-        file, data, exact, threads = self._file, self._data, self._exact, self._threads
+        file, data, options = self._file, self._data, self._options
         graph = file.subgraphs[index]
         signatures = (x for x in file.signatures if x.subgraph == index and graph is not file.main)
         signature: Signature | None = next(signatures, None)
@@ -167,7 +176,7 @@ class Interpreter:
         def load(shapes: Mapping[str, Shape]) -> model.Model:
             if not is_reachable:
                 raise NotServedError(f"no signature stands for subgraph {index}; use get_signature_runner()")
-            return model.load_resized(data, shapes, signature.key if signature else None, exact, threads)
+            return model.load_resized(data, shapes, signature.key if signature else None, options)
 
         if signature:
             return Entry(file, graph, signature.inputs, signature.outputs, load)

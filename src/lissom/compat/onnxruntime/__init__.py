@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys as _sys
+import typing as _typing
 
+from lissom.compat import load_options as _load_options
 from lissom.compat import registering as _registering
 from lissom.compat.onnxruntime import capi
 from lissom.compat.onnxruntime.binding import IOBinding
@@ -47,10 +49,14 @@ __all__ = [
 __version__ = "1.32.0"
 
 
-def install() -> None:
-    """Have `import onnxruntime` give this module from now on. Call it before importing the libraries that do so."""
-    from lissom.compat.onnxruntime import distribution
+def install(**options: _typing.Any) -> None:
+    """Have `import onnxruntime` give this module from now on. Call it before importing the libraries that do so.
 
+    The options are those of `lissom.load`. They hold for every later session whose own options do not say otherwise.
+    """
+    from lissom.compat.onnxruntime import distribution, session
+
+    session.installed = _load_options.checked(options)
     # The real package's tools, such as `quantization`, are plain Python, and can still be imported.
     __path__.extend([folder for folder in _registering.folders("onnxruntime") if folder not in __path__])
     inner = {f"onnxruntime.capi.{name}": getattr(capi, name) for name in capi.__all__}

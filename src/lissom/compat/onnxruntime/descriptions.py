@@ -53,6 +53,18 @@ def outputs(model: Model, header: Mapping[str, Any], fixed: Mapping[Any, int]) -
     return inputs([(name, kind or _type_name(kinds[name]), shapes[name]) for name, kind, _ in header["outputs"]], fixed)
 
 
+def as_loaded(model: Model, header: Mapping[str, Any], constants: Collection[str]) -> dict[str, Any]:
+    """The header of a model whose inputs and outputs have been changed by options."""
+    kinds = interface(model).inputs
+    types = {name: kind for name, kind, _ in (*header["inputs"], *header["outputs"])}
+    return {
+        **header,
+        "inputs": [(x.name, types.get(x.name) or _type_name(kinds[x.name]), x.shape) for x in model.inputs],
+        "overridable": [x for x in header["overridable"] if x[0] not in kinds and x[0] not in constants],
+        "outputs": [(x.name, types.get(x.name), None) for x in model.outputs],
+    }
+
+
 def type_name(dtype: DType) -> str:
     return f"tensor({_element_name(dtype)})"
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
+from typing import Any
 
-from lissom.compat.onnxruntime.errors import BadCallError, NotServedError
+from lissom.compat import load_options
+from lissom.compat.onnxruntime.errors import BadCallError, NotServedError, translated
+from lissom.errors import InputError
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -56,8 +59,15 @@ class SessionOptions(_Options):
     profile_file_prefix: str = "onnxruntime_profile_"
     optimized_model_filepath: str = ""
     _sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _lissom_entries: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """An entry "lissom.NAME" sets that option of `lissom.load`."""
+        if key.startswith("lissom."):
+            try:
+                self._lissom_entries |= load_options.parsed(key.removeprefix("lissom."), value)
+            except InputError as error:
+                raise translated(error) from None
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
@@ -69,6 +79,15 @@ class SessionOptions(_Options):
 
     def register_custom_ops_library(self, path: str) -> None:
         raise NotServedError(f"Lissom cannot run the custom operators in {path}")
+
+    def _for_load(self) -> dict[str, Any]:
+        """The options of `lissom.load` that these set."""
+        options: dict[str, Any] = {}
+        if self.intra_op_num_threads > 0:
+            options["threads"] = self.intra_op_num_threads
+        if self.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL:
+            options["exact"] = True
+        return options | self._lissom_entries
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

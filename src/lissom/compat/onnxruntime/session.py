@@ -19,6 +19,8 @@ from lissom.errors import LissomError
 from lissom.formats import hub
 
 CPU = "CPUExecutionProvider"
+# The options of `lissom.load` that `install` was last given.
+installed: dict[str, Any] = {}
 
 _Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 _ProviderOptions = Sequence[Mapping[str, Any]] | None
@@ -48,11 +50,14 @@ class InferenceSession:
         for name in ("enable_profiling", "optimized_model_filepath"):
             if getattr(options, name):
                 warnings.warn(f"Lissom ignores {name}, and writes no such file", stacklevel=2)
+        chosen = installed | options._for_load()
         try:
-            self._sess = model.load(path_or_bytes, threads=max(options.intra_op_num_threads, 0) or None)
+            self._sess = model.load(path_or_bytes, **chosen)
             header = model.header(self._sess)
         except LissomError as error:
             raise translated(error) from None
+        if any(chosen.get(name) for name in ("shapes", "values", "outputs", "layout")):
+            header = descriptions.as_loaded(self._sess, header, chosen.get("values", ()))
         self._model_meta = ModelMetadata(header)
         self._inputs_meta = descriptions.inputs(header["inputs"], options._sizes)
         self._overridable_initializers = descriptions.inputs(header["overridable"], options._sizes)
