@@ -39,6 +39,21 @@ def test_functions_that_multiply_are_refused_at_once():
         read(model("y = local.F0(x)", "float[2] x", functions=functions))
 
 
+@pytest.mark.parametrize("limit", ["n", '""'])
+def test_a_loop_breaks_without_a_first_condition(limit):
+    body = f"""y, seen = Loop<body = b ({LOOP_INPUTS}, float[2] a) => (bool on, float[2] d, float top) {{
+        d = Add(a, a) top = ReduceMax<keepdims=0>(d) on = LessOrEqual(top, ten) }}>({limit}, "", x)"""
+    assert_agrees(model(body, "float[2] x", outputs="y, seen", ten=10.0, n=20), x=[1.0, 2.0])
+
+
+@pytest.mark.parametrize(("counter", "condition"), [("[1]", "[1]"), ("[1]", ""), ("", "[1]"), ("[?]", "[?]")])
+def test_a_loop_gives_its_body_the_ranks_that_it_declares(counter, condition):
+    body = f"""turns, flags = Loop<body = b (int64{counter} i, bool{condition} go) => (on, s, f) {{
+        on = Identity(go) s = Cast<to=1>(i) f = Not(go) }}>(n, c)"""
+    proto = model(body, f"int64{counter} n", outputs="turns, flags", c=[True] if condition else True)
+    assert_agrees(proto, n=[3] if counter else 3)
+
+
 def test_a_branch_not_taken_is_never_imported():
     proto = model("c = Equal(rate, fast)" + if_("a = Neg(x)", "b = Frobnicate(x)"), "float[2] x, int64 rate", fast=16)
     assert operators(read(proto, Request(values={"rate": 16}))) == ["Neg"]

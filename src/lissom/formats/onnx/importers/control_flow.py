@@ -25,12 +25,16 @@ def if_(condition: Value, *, node: Context, then_branch: Subgraph, else_branch: 
 
 @importer("Loop")
 def loop(limit: Value | None, start: Value | None, *states: AnyValue, node: Context, body: Subgraph) -> Sequence[Value]:
+    """The body's condition counts even without a first one: exporters write `break` so, and ONNX Runtime obeys."""
+    node.require(len(body.input) >= 2, "the body must take a counter and a condition")
+    # Exporters declare these two as scalars or as vectors of one element.
+    turn_rank, going_rank = (min(len(declared.type.tensor_type.shape.dim), 1) for declared in body.input[:2])
+
     def step(inner: Body, arguments: Sequence[Value]) -> Sequence[Value]:
         # The condition is true whenever the body runs.
         turn, _, *current = arguments
-        going = inner.graph.constant(True)
-        results = node.scope.inline(body, [turn, going, *current], inner)
-        return results if start else [going, *results[1:]]
+        going = inner.graph.constant(True).with_rank(going_rank)
+        return node.scope.inline(body, [turn.with_rank(turn_rank), going, *current], inner)
 
     most = limit.cast(I64) if limit else node.graph.constant(np.iinfo(I64).max, I64)
     return control.loop(most, start or node.graph.constant(True), states, step)
