@@ -15,6 +15,7 @@ MASKS = {
     "none": None,
     "ends": np.int32([5, 3]),
     "ends and starts": np.int32([5, 4, 1, 0]),
+    "ends and offsets": np.int32([5, 3, 0, 5, 10, 0, 5, 10]),
     "keys": np.int32([[1, 1, 0, 1, 1], [1, 0, 0, 0, 0]]),
     "queries and keys": integers(0, 2, 2, 5, 5, dtype=np.int32) | np.eye(5, dtype=np.int32),
 }
@@ -59,6 +60,15 @@ def test_packed_causal_attention_with_a_cache():
 def test_multi_head_attention(mask, causal):
     operands = X, X[::-1], X * 2, Fixed(noise(24)), MASKS[mask]
     microsoft("MultiHeadAttention", *operands, num_heads=2, scale=0.3, unidirectional=causal)
+
+
+@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize(("queries", "keys"), [(3, 5), (5, 3), (1, 4)])
+def test_causal_attention_with_other_keys_than_queries(queries, keys, past):
+    cache = [noise(2, 2, past, 4), -noise(2, 2, past, 4)] if past else []
+    mask = integers(0, 2, 2, past + keys, dtype=np.int32)
+    operands = noise(2, queries, 8), noise(2, keys, 8), -noise(2, keys, 8), None, mask, None, *cache
+    microsoft("MultiHeadAttention", *operands, outputs=3, num_heads=2, unidirectional=1)
 
 
 def test_multi_head_attention_to_cached_heads():

@@ -81,6 +81,7 @@ def multi_head_attention(
         # Keys and values that come with their heads apart were cached, bias and all.
         query = query + bias.narrow(0, 0, query.shape[-1])
     query, key, value = (x if x.rank == 4 else split_heads(x, num_heads) for x in (query, key, value))
+    new_keys = key.shape[2]
     if past_key and past_value:
         key, value = build.concat([past_key, key], 2), build.concat([past_value, value], 2)
     scores = similarities(query, key, scale or None)
@@ -92,7 +93,11 @@ def multi_head_attention(
         )
     if unidirectional:
         lowest = float(np.finfo(F16 if scores.dtype == F16 else F32).min)
-        scores = build.where(lead(scores, past_key.shape[2] if past_key else 0) <= 0, scores, lowest)
+        is_seen = lead(scores, past_key.shape[2] if past_key else 0) <= 0
+        if new_keys != query.shape[2]:
+            # ONNX Runtime, which defines this operator, hides nothing from the last query.
+            is_seen = is_seen | (build.iota(scores, 2) >= query.shape[2] - 1)
+        scores = build.where(is_seen, scores, lowest)
     return merge_heads(node.graph.add(ops.Softmax(3), scores) @ value), key, value, scores
 
 
@@ -103,7 +108,9 @@ def _visible(node: Context, mask: Value, scores: Value) -> Value:
     if mask.rank != 1:
         node.refuse(f"a mask of rank {mask.rank}")
     batch, keys = scores.shape[0], build.iota(scores, 3).cast(mask.dtype)
-    if node.graph.checks.decide(batch, mask.shape[0], likely=True):
-        return keys < mask.reshape((batch, 1, 1, 1))
+    checks, (count,) = node.graph.checks, mask.shape
+    # A mask of 3 * batch + 2 numbers has the ends, and then offsets that only matter to packed sequences.
+    if checks.decide(batch, count, likely=True) or not checks.decide(2 * batch, count, likely=True):
+        return keys < mask.narrow(0, 0, batch).reshape((batch, 1, 1, 1))
     ends, starts = build.unstack(mask.reshape((2, batch, 1, 1, 1)), 0, 2)
     return (keys >= starts) & (keys < ends)
