@@ -20,7 +20,7 @@ from lissom.ir.types import replace_at
 from lissom.ops.reduce import Reduction
 
 # Exporters write the largest int32 or int64 for "to the end", or just some vast number.
-_ENDLESS = 2**31 - 1
+ENDLESS = 2**31 - 1
 _VAST = 10**7
 
 
@@ -32,25 +32,36 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else parts[0].graph.add(ops.Concat(parts[0].axis(axis)), *parts)
 
 
-def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: int = 1) -> Value:
-    """Python's slicing on one axis: negative bounds count from the end, and all are clamped."""
+def slice_axis(
+    x: Value, axis: int, start: Dim | None, stop: Dim | None, step: int = 1, *, start_on_axis: bool = False
+) -> Value:
+    """Python's slicing on one axis: negative bounds count from the end, and all are clamped.
+
+    With `start_on_axis`, a backward slice that starts before the axis takes element 0, as in ONNX.
+    """
     checks, length = x.graph.checks, x.shape[x.axis(axis)]
     checks.require(step != 0, "a slice's step cannot be 0")
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
-    def clamped(bound: Dim | None, default: Dim) -> Dim:
+    def clamped(bound: Dim | None, default: Dim, low: Dim) -> Dim:
         if bound is None:
             return default
-        if isinstance(bound, int) and abs(bound) >= _ENDLESS:
-            return high if bound > 0 else low
+        # No size that is added to an endless bound brings it back into reach.
+        offset = dims.constant_term(bound)
+        if abs(offset) >= (ENDLESS if isinstance(bound, int) else 1 << 62):
+            return high if offset > 0 else low
         if isinstance(bound, int) and bound >= _VAST and checks.decide(bound, length, likely=True):
             return high
         if checks.decide(bound, 0, likely=not dims.at_least(0, bound)):
             return dims.minimum(bound, high)
         return dims.maximum(bound + length, low)
 
-    first, last = clamped(start, low if step > 0 else high), clamped(stop, high if step > 0 else low)
+    first = clamped(start, low if step > 0 else high, dims.minimum(0, high) if start_on_axis else low)
+    last = clamped(stop, high if step > 0 else low, low)
     reach = last - first if step > 0 else first - last
+    if abs(step) >= ENDLESS:
+        # Only the first element is taken, and arithmetic on such a step would overflow.
+        return x.narrow(axis, dims.maximum(first, 0), dims.minimum(dims.maximum(reach, 0), 1))
     return x.narrow(axis, first, dims.maximum(dims.ceildiv(reach, abs(step)), 0), step)
 
 

@@ -130,6 +130,10 @@ def symbols(dims: Iterable[Dim]) -> frozenset[str]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
 
 
+def constant_term(dim: Dim) -> int:
+    return dict(_terms(dim)).get((), 0)
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     total: Dim = 1
     for dim in dims:

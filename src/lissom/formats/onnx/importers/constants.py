@@ -80,5 +80,7 @@ def _range_length(start: Value, limit: Value, delta: Value) -> Dim:
     reach = limit - start
     if delta.scalar is not None and float(delta.scalar).is_integer() and isinstance(reach.op, ops.Sizes):
         stride, (length,) = int(delta.scalar), structure.dims_of(reach)
-        return dims.maximum(dims.ceildiv(length * int(math.copysign(1, stride)), abs(stride)), 0)
+        length = length * int(math.copysign(1, stride))
+        is_endless = abs(stride) >= 1 << 62 > abs(dims.constant_term(length))
+        return dims.maximum(dims.minimum(length, 1) if is_endless else dims.ceildiv(length, abs(stride)), 0)
     return structure.measure(range_length(start, limit, delta))[0]

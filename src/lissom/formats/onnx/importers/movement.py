@@ -126,10 +126,7 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None, steps: Valu
     for axis, start, end, step in zip(along, firsts, lasts, strides, strict=True):
         if structure.is_known(start) and structure.is_known(end):
             (first,), (last,) = structure.dims_of(start), structure.dims_of(end)
-            if step < 0 and isinstance(first, int) and first < 0:
-                # Unlike in Python, a backward slice that starts before the axis still takes element 0.
-                first = dims.maximum(first + x.shape[axis], 0) if first > -(2**31) else 0
-            x = build.slice_axis(x, axis, first, last, step)
+            x = build.slice_axis(x, axis, first, last, step, start_on_axis=True)
         else:
             x = _measured_slice(x, axis, start.cast(I64), end.cast(I64), step)
     return x
@@ -142,7 +139,9 @@ def _measured_slice(x: Value, axis: int, start: Value, end: Value, step: int) ->
     start, end = (build.where(bound < 0, bound + length, bound) for bound in (start, end))
     start, end = pointwise("clip", start, 0, high), pointwise("clip", end, 0 if step > 0 else -1, high)
     count = pointwise("max", -pointwise("floor_div", start - end, step), 0)
-    return x.narrow(axis, structure.measure(pointwise("max", start, 0))[0], structure.measure(count)[0], step)
+    # An endless step takes one element at most, and would overflow the slice's bounds.
+    stride = step if abs(step) < build.ENDLESS else 1
+    return x.narrow(axis, structure.measure(pointwise("max", start, 0))[0], structure.measure(count)[0], stride)
 
 
 @importer("Expand")
