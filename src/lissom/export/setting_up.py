@@ -118,6 +118,7 @@ def _complaint(check: Check) -> str:
     """Where `load` would compile again, there is no compiler."""
     remedy = {
         Relation.BROADCASTS: "; if one is 1, export the model with that size fixed",
+        Relation.FITS: "; export the model with these shapes fixed",
         Relation.ASSUMED: "; export the model with these shapes fixed",
     }
     return about(check.origin, check.complaint + remedy.get(check.relation, ""))

@@ -10,6 +10,8 @@ from lissom.errors import InputError
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 
+WINDOW_TOO_LARGE = "an axis of {} cells, padding included, is smaller than the window of {}"
+
 
 class OpError(Exception):
     """An operator cannot take these operands. Whoever knows the node turns this into a user's error."""
@@ -22,12 +24,14 @@ class Relation(enum.Enum):
     BROADCASTS = "~"
     # Compiled as left >= right. If that turns out false the call is still valid, but needs other code.
     ASSUMED = ">=?"
+    # As ASSUMED, for a window in its image. The graph spells no special case, so a written file needs no condition.
+    FITS = "fits"
 
     def holds(self, left: int, right: int) -> bool:
         return left == right if self in (Relation.EQUAL, Relation.BROADCASTS) else left >= right
 
     def can_recompile(self, left: int, right: int) -> bool:
-        return self is Relation.ASSUMED or (self is Relation.BROADCASTS and 1 in (left, right))
+        return self in (Relation.ASSUMED, Relation.FITS) or (self is Relation.BROADCASTS and 1 in (left, right))
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,14 @@ class Checks:
         larger, smaller = (left, right) if likely else (right, left + 1)
         self._guard(Relation.ASSUMED, larger, smaller, "a size of {} was assumed to be at least {}")
         return likely
+
+    def fits(self, length: Dim, span: Dim) -> bool:
+        """Whether a window fits an axis. If that is open, go on as if it does; a smaller image is compiled anew."""
+        if dims.at_least(span, length + 1):
+            return False
+        if not dims.at_least(length, span):
+            self._guard(Relation.FITS, length, span, WINDOW_TOO_LARGE)
+        return True
 
     def broadcast(self, *shapes: Sequence[Dim]) -> Shape:
         """NumPy's broadcasting, where only a literal 1 stretches."""

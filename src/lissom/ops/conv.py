@@ -17,7 +17,7 @@ import numpy as np
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array, DType, widened
-from lissom.ir.guards import Checks
+from lissom.ir.guards import WINDOW_TOO_LARGE, Checks
 from lissom.ir.limits import MOST_WINDOW_CELLS
 from lissom.ir.padding import Padding, Widths, grown, no_widths, show_widths
 from lissom.ir.types import Perm, TensorType, replace_at, to_channels_first, to_channels_last
@@ -72,7 +72,7 @@ class Window:
             size = self.border.padded_shape(checks, dtype, size)
         padded = Padding(self.pads).padded_shape(checks, dtype, size)
         for length, span in zip(padded, self.spans, strict=True):
-            checks.at_least(length, span, "an axis of {} cells, padding included, is smaller than the window of {}")
+            checks.at_least(length, span, WINDOW_TOO_LARGE)
         return tuple((n - span) // stride + 1 for n, span, stride in zip(padded, self.spans, self.strides, strict=True))
 
     def taps(self, image: Array, neutral: float) -> Iterator[tuple[Any, Array]]:

@@ -112,6 +112,7 @@ def qlinear_average_pool(
     scale: Value,
     zero: Value | None,
     *,
+    node: Context,
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: bool = False,
@@ -121,8 +122,12 @@ def qlinear_average_pool(
     strides: Ints = (),
 ) -> Value:
     channels = -1 if channels_last else 1
+    if auto_pad == "VALID":
+        # Here ceil mode holds all the same.
+        auto_pad, pads = "NOTSET", ()
     y = average_pool(
         dequantize(x.move_axis(channels, 1), x_scale, x_zero),
+        node=node,
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial, reduce
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims
 from lissom.ir.dtypes import I64
-from lissom.ir.padding import no_widths
+from lissom.ir.padding import Widths, grown, no_widths
 
 # Up to this many cells in a window, a pool's indices are found with a few nodes for each cell.
 MOST_UNROLLED_CELLS = 64
@@ -34,10 +36,12 @@ def max_pool(
     storage_order: bool = False,
     strides: Ints = (),
 ) -> list[Value]:
-    window = _rounded(window_of(x, kernel_shape, strides, dilations, pads, auto_pad), x, ceil_mode, auto_pad)
-    pooled = node.graph.add(ops.Pool(window, "max", channels_last=False), x)
+    window = pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    pooled = _pooled(x, window, "max")
     if not node.wants(1):
         return [pooled]
+    if 0 in pooled.shape:
+        return [pooled, pooled.cast(I64)]
     indices = _winning_indices(x, pooled, window)
     return [pooled, _column_major(indices, x) if storage_order else indices]
 
@@ -46,6 +50,7 @@ def max_pool(
 def average_pool(
     x: Value,
     *,
+    node: Context,
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: bool = False,
@@ -56,11 +61,15 @@ def average_pool(
 ) -> Value:
     declared = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
     window = _rounded(declared, x, ceil_mode, auto_pad)
-    # The cells that ceil mode adds never count.
+    if not count_include_pad:
+        return _pooled(x, window, "mean")
+    # ONNX Runtime's quantised and older kernels divide by the whole window, wherever it ends.
+    if node.operator == "QLinearAveragePool" or (node.opset < 19 and not ceil_mode):
+        return _pooled(x, window, "mean", window.pads)
+    # The cells that rounding adds do not count.
     pairs = zip(declared.pads, window.pads, strict=True)
     counted = tuple((before, dims.minimum(after, reached)) for (before, after), (_, reached) in pairs)
-    is_counting = count_include_pad and counted != no_widths(window.rank)
-    return x.graph.add(ops.Pool(window, "mean", counted if is_counting else None, channels_last=False), x)
+    return _pooled(x, window, "mean", counted)
 
 
 @importer("LpPool", since=2)
@@ -75,10 +84,7 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window = _rounded(window_of(x, kernel_shape, strides, dilations, pads, auto_pad), x, ceil_mode, auto_pad)
-    powers = _powers(x, p)
-    mean = x.graph.add(ops.Pool(window, "mean", window.pads, channels_last=False), powers)
-    return pointwise("pow", mean * dims.product(window.kernel), 1 / p).cast(x.dtype)
+    return lp_norms(x, pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode), p)
 
 
 @importer("GlobalAveragePool", "GlobalMaxPool")
@@ -88,17 +94,60 @@ def global_pool(x: Value, *, node: Context) -> Value:
 
 @importer("GlobalLpPool", since=2)
 def global_lp_pool(x: Value, *, p: USize = 2) -> Value:
+    return global_lp_norms(x, p)
+
+
+def pool_window(
+    x: Value, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: AutoPad, ceil_mode: bool = False
+) -> ops.Window:
+    return _rounded(window_of(x, kernel, strides, dilations, pads, auto_pad), x, ceil_mode, auto_pad)
+
+
+def lp_norms(x: Value, window: ops.Window, p: float) -> Value:
+    mean = _pooled(_powers(x, p), window, "mean", window.pads)
+    return pointwise("pow", mean * dims.product(window.kernel), 1 / p).cast(x.dtype)
+
+
+def global_lp_norms(x: Value, p: float) -> Value:
     return pointwise("pow", build.reduce("sum", _powers(x, p), range(2, x.rank)), 1 / p).cast(x.dtype)
 
 
-def _powers(x: Value, p: int) -> Value:
+def _powers(x: Value, p: float) -> Value:
     x.graph.checks.require(p > 0, "p must be positive")
     return pointwise("pow", pointwise("abs", widened(x)), p)
 
 
 def _rounded(window: ops.Window, x: Value, ceil_mode: bool, auto_pad: AutoPad) -> ops.Window:
-    """Automatic padding has a size rule of its own, which ceil mode does not change."""
-    return build.ceil_mode(window, x.shape[2:]) if ceil_mode and auto_pad in ("NOTSET", "") else window
+    """The window with the padding that its last position needs.
+
+    Automatic padding has a size rule of its own, which ceil mode does not change. ONNX Runtime rounds the number of
+    steps towards zero, so a window that overhangs the padded image by less than a stride still has one position.
+    Exported models such as PaddleOCR's rely on that.
+    """
+    if auto_pad.startswith("SAME"):
+        return window
+    checks, size = x.graph.checks, x.shape[2:]
+    if ceil_mode and auto_pad != "VALID":
+        window = build.ceil_mode(window, size)
+    pads = []
+    for length, span, stride, (before, after) in zip(size, window.spans, window.strides, window.pads, strict=True):
+        padded = before + length + after
+        is_partial = not checks.fits(padded, span) and checks.fits(padded + stride - 1, span)
+        pads.append((before, span - before - length if is_partial else after))
+    return replace(window, pads=tuple(pads))
+
+
+def _pooled(x: Value, window: ops.Window, kind: Literal["max", "mean"], counted: Widths | None = None) -> Value:
+    """The pool's result. It is empty if the window overhangs by a whole stride; two are an error."""
+    axes = zip(grown(x.shape[2:], window.pads), window.spans, window.strides, strict=True)
+    size = [
+        (length - span) // stride + 1 if x.graph.checks.fits(length, span) else 1 - (span - length) // stride
+        for length, span, stride in axes
+    ]
+    if 0 in size:
+        return build.full(x.graph, (*x.shape[:2], *size), 0, x.dtype)
+    counted = None if counted == no_widths(window.rank) else counted
+    return x.graph.add(ops.Pool(window, kind, counted, channels_last=False), x)
 
 
 def _winning_indices(x: Value, pooled: Value, window: ops.Window) -> Value:
