@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -26,6 +26,8 @@ class Random(Op):
     distribution: Literal["uniform", "normal"]
     dtype: DType
     seed: float | None = None
+    # Names the source node, where its label may not. All the programs of a model draw from one stream for it.
+    stream: str = field(default="", repr=False)
 
     foldable = False
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,12 @@ from lissom.runtime.memory import address
 from lissom.runtime.plan import OVERFLOW, HostStage, NativeStage, Plan, Slot
 from lissom.runtime.pool import pool
 from lissom.runtime.workspaces import LARGE_ARENA_BYTES, MOST_IDLE, Frame, Outliers, Workspace
+
+if TYPE_CHECKING:
+    from lissom.ops import Random
+
+# The random operators of a model, by source node. Each holds its generator, so the model's programs share them.
+Streams: TypeAlias = "dict[Hashable, Random]"
 
 # `prepare` and `run` both take a frame and give a status.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -59,8 +66,11 @@ class StepProfile:
 
 
 class Program:
-    def __init__(self, plan: Plan, threads: int, outliers: Outliers | None = None) -> None:
+    def __init__(
+        self, plan: Plan, threads: int, outliers: Outliers | None = None, streams: Streams | None = None
+    ) -> None:
         self.plan, self.steps, self.stages, self.threads = plan, plan.steps, plan.stages, threads
+        self._streams = {} if streams is None else streams
         natives = [stage for stage in plan.stages if isinstance(stage, NativeStage)]
         if natives:
             self._library = Library(plan.object_code, ["run", *(stage.prepare for stage in natives)])
@@ -204,10 +214,13 @@ class Program:
         # A program that is all native starts sooner without the operators.
         from lissom.graph.control import ControlFlow
         from lissom.graph.interpreter import run_op
+        from lissom.ops import Random
 
         op, nodes = stage.op, self.steps[stage.step].nodes
         if isinstance(op, ControlFlow):
-            op = replace(op, runners=tuple(Program(body, self.threads) for body in stage.bodies))
+            op = replace(op, runners=tuple(Program(body, self.threads, streams=self._streams) for body in stage.bodies))
+        elif isinstance(op, Random):
+            op = self._streams.setdefault((op.stream or nodes[:1], op.distribution, op.dtype, op.seed), replace(op))
         return partial(run_op, op, nodes[0] if nodes else op.name)
 
     def _run_host(

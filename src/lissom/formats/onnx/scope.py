@@ -45,6 +45,9 @@ class Scope:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     caller: str | None = None
     depth: int = 0
+    # The way here from the main graph, and the node being imported: together they name it in every reading.
+    path: str = ""
+    _current: str = field(default="", init=False)
     _initializers: dict[str, TensorProto | SparseTensorProto] = field(default_factory=dict, init=False)
 
     def run(self, proto: GraphProto | FunctionProto, outputs: Sequence[str]) -> list[Value]:
@@ -67,6 +70,7 @@ class Scope:
         if len(inputs) != len(subgraph.input):
             raise OpError(f"the subgraph has {len(subgraph.input)} inputs, but is given {len(inputs)}")
         inner = self.within(into)
+        inner.path += f"{subgraph.name}/"
         inner.names.update(zip((declared.name for declared in subgraph.input), inputs, strict=True))
         return inner.run(subgraph, [declared.name for declared in subgraph.output])
 
@@ -75,7 +79,13 @@ class Scope:
             value = self.find(name)
             return body.capture(value) if body and value else value
 
-        return replace(self, graph=body.graph if body else self.graph, names={}, outer=outer, depth=self.depth + 1)
+        graph = body.graph if body else self.graph
+        return replace(self, graph=graph, names={}, outer=outer, depth=self.depth + 1, path=f"{self.place}/")
+
+    @property
+    def place(self) -> str:
+        """A name for the node being imported that no other node of the model has."""
+        return self.path + self._current
 
     def find(self, name: str) -> Value | None:
         if name in self.names:
@@ -102,6 +112,7 @@ class Scope:
 
     def _import(self, node: NodeProto) -> None:
         inputs = [self.find(name) if name else None for name in node.input]
+        self._current = str(next(filter(None, node.output)))
         try:
             returned = self._lower(node, inputs)
         except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
@@ -146,6 +157,7 @@ class Scope:
             arguments={attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)},
             caller=self.graph.checks.origin,
             depth=self.depth + 1,
+            path=f"{self.place}/",
         )
         wanted = [formal for formal, actual in zip(function.output, node.output, strict=False) if actual]
         results = dict(zip(wanted, inner.run(function, wanted), strict=True))

@@ -8,6 +8,7 @@ from typing import Literal
 from lissom import ops
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.importers.arithmetic import widened
+from lissom.formats.onnx.importers.random import draw
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise, structure
 from lissom.ir.dtypes import F32, F64, DType
@@ -127,7 +128,7 @@ def dropout(
     if not (training_mode and structure.constant_of(training_mode).any()):
         return dropout_7(x, node=node)
     share = (ratio or node.graph.constant(0.5)).reshape(()).cast(F64)
-    kept = node.graph.add(ops.Random("uniform", F64, seed), x) >= share
+    kept = draw(node, "uniform", x, F64, seed) >= share
     return [build.where(kept, x / (1 - share).cast(x.dtype), 0), kept]
 
 

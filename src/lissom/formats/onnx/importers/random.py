@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from lissom import ops
 from lissom.formats.onnx.importers.arithmetic import widened
@@ -11,18 +12,37 @@ from lissom.graph import Value, build
 from lissom.ir.dtypes import F32, I32, U8, DType
 
 
+def draw(
+    node: Context, distribution: Literal["uniform", "normal"], like: Value, dtype: DType, seed: float | None
+) -> Value:
+    """Numbers from this node's own stream, in the shape of `like`."""
+    return node.graph.add(ops.Random(distribution, dtype, seed, node.scope.place), like)
+
+
 @importer("RandomNormalLike")
 def normal_like(
-    like: Value, *, dtype: DType | None = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
+    like: Value,
+    *,
+    node: Context,
+    dtype: DType | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
 ) -> Value:
-    return _stretched(like.graph.add(ops.Random("normal", dtype or like.dtype, seed), like), scale, mean)
+    return _stretched(draw(node, "normal", like, dtype or like.dtype, seed), scale, mean)
 
 
 @importer("RandomUniformLike")
 def uniform_like(
-    like: Value, *, dtype: DType | None = None, low: float = 0.0, high: float = 1.0, seed: float | None = None
+    like: Value,
+    *,
+    node: Context,
+    dtype: DType | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
 ) -> Value:
-    return _stretched(like.graph.add(ops.Random("uniform", dtype or like.dtype, seed), like), high - low, low)
+    return _stretched(draw(node, "uniform", like, dtype or like.dtype, seed), high - low, low)
 
 
 @importer("RandomNormal")
@@ -35,7 +55,7 @@ def normal(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Value:
-    return normal_like(build.full(node.graph, shape, 0, U8), dtype=dtype, mean=mean, scale=scale, seed=seed)
+    return normal_like(build.full(node.graph, shape, 0, U8), node=node, dtype=dtype, mean=mean, scale=scale, seed=seed)
 
 
 @importer("RandomUniform")
@@ -48,13 +68,13 @@ def uniform(
     high: float = 1.0,
     seed: float | None = None,
 ) -> Value:
-    return uniform_like(build.full(node.graph, shape, 0, U8), dtype=dtype, low=low, high=high, seed=seed)
+    return uniform_like(build.full(node.graph, shape, 0, U8), node=node, dtype=dtype, low=low, high=high, seed=seed)
 
 
 @importer("Bernoulli")
-def bernoulli(chance: Value, *, dtype: DType | None = None, seed: float | None = None) -> Value:
+def bernoulli(chance: Value, *, node: Context, dtype: DType | None = None, seed: float | None = None) -> Value:
     wide = widened(chance)
-    return (uniform_like(wide, seed=seed) < wide).cast(dtype or chance.dtype)
+    return (draw(node, "uniform", wide, wide.dtype, seed) < wide).cast(dtype or chance.dtype)
 
 
 @importer("Multinomial")
@@ -64,7 +84,7 @@ def multinomial(
     node.require(logits.rank == 2, f"the logits must be a matrix, not {logits.type}")
     graph, (batch, classes) = node.graph, logits.shape
     totals = graph.add(ops.Cumulative("sum", 1), graph.add(ops.Softmax(1), logits.cast(F32))).unsqueeze(1)
-    draws = uniform_like(build.full(graph, (batch, sample_size, 1), 0, F32), seed=seed)
+    draws = draw(node, "uniform", build.full(graph, (batch, sample_size, 1), 0, F32), F32, seed)
     # The sums end near 1, not at it.
     passed = totals <= draws * totals.narrow(2, classes - 1, 1)
     return build.reduce("sum", passed.cast(dtype), [2], keep_axes=False)
