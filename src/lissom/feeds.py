@@ -37,6 +37,12 @@ def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> d
     return arrays
 
 
+def shapes_of_scalars(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    """The shapes of the one-element arrays that are fed where a scalar is declared."""
+    scalars = (name for name, kind in inputs.items() if type(kind) is TensorType and not kind.rank and name in feeds)
+    return {name: shape for name in scalars if set(shape := tuple(np.shape(feeds[name]))) == {1}}
+
+
 def unbox_results(results: dict[str, Array]) -> dict[str, Any]:
     """Sequences, optionals and maps leave as Python's own objects."""
     for name, array in results.items():

@@ -101,6 +101,9 @@ def _declare(graph: Graph, declared: onnx.ValueInfoProto, request: Request) -> V
         if name not in request.values and name not in request.shapes:
             return typed_input(graph, name, UnrankedType(dtype))
         shape = [None] * (np.ndim(request.values[name]) if name in request.values else len(request.shapes[name]))
+    elif not shape and set(ones := request.shapes.get(name, ())) == {1}:
+        # ONNX Runtime lets a scalar be fed as a vector of one element, and computes with that shape.
+        shape = list(ones)
     return request.declare(graph, name, dtype, shape)
 
 
