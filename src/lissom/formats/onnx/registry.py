@@ -80,6 +80,9 @@ class Importer:
             for p in self.parameters
             if p.kind is p.KEYWORD_ONLY
         }
+        if context.opset < 6:
+            # A hint about reusing buffers, which many operators once had.
+            attributes.read("consumed_inputs", Sequence[int], ())
         attributes.check_all_read(context.graph.checks.origin)
         return self.function(*self._arguments(inputs), **keywords)
 

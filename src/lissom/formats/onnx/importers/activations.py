@@ -59,7 +59,7 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
     return build.where(x < 0, (pointwise("exp", x) - 1) * alpha, x)
 
 
-@importer("Selu")
+@importer("Selu", since=6)
 def selu(x: Value, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875) -> Value:
     return elu(x, alpha=alpha) * gamma
 

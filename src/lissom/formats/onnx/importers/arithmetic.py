@@ -28,13 +28,13 @@ def unary(x: Value, *, node: Context) -> Value:
     return pointwise(_RENAMED.get(node.operator, node.operator.lower()), x)
 
 
-@importer("Add", "Sub", "Mul", "Div", "Equal", "Less", "LessOrEqual")
-@importer("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+@importer("Add", "Sub", "Mul", "Div", "Equal", "Less", "And", "Or", "Xor", since=7)
+@importer("LessOrEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def binary(a: Value, b: Value, *, node: Context) -> Value:
     return pointwise(_RENAMED.get(node.operator, node.operator.lower()), a, b)
 
 
-@importer("Greater")
+@importer("Greater", since=7)
 def greater(a: Value, b: Value) -> Value:
     return a > b
 
@@ -90,7 +90,7 @@ def log1p(x: Value) -> Value:
     return build.where(size < 0.125, near_zero, pointwise("log", 1 + wide)).cast(x.dtype)
 
 
-@importer("Pow")
+@importer("Pow", since=7)
 def pow_(base: Value, exponent: Value) -> Value:
     if dtypes.is_float(exponent.dtype) and not dtypes.is_float(base.dtype):
         return pointwise("pow", base.cast(F64), exponent.cast(F64)).cast(base.dtype)

@@ -34,7 +34,7 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
 }
 
 
-@importer(*_CELLS, since=7)
+@importer(*_CELLS)
 @importer(_QUANTIZED_LSTM, domain=MICROSOFT)
 def recurrent(
     x: Value,
@@ -56,7 +56,9 @@ def recurrent(
     input_forget: bool = False,
     layout: Literal[0, 1] = 0,
     linear_before_reset: int = 0,
+    output_sequence: bool = False,
 ) -> list[Value]:
+    """Before opset 7, `output_sequence` says whether the first output is wanted, which its name says too."""
     cell = _CELLS.get(node.operator, "lstm")
     wanted = 4 if node.operator == _QUANTIZED_LSTM else 0
     node.require(len(quantization) == wanted, f"expected {wanted} scales and zero points, not {len(quantization)}")
