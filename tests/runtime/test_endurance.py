@@ -41,3 +41,28 @@ def test_an_engine_lives_just_as_long_as_its_libraries(monkeypatch):
         llvm.Library(code, ["work"])
     first, last = engines
     assert last == first + 4 and survivor.address("work")
+
+
+# Fills the gaps in the address space but for a page or so, with 3 GB beyond: mappings that follow land far apart.
+FAR_APART = """
+import mmap, numpy as np, lissom
+
+def reserve(size):
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE, prot=0)
+
+graph = lissom.Graph()
+graph.output("y", graph.input("x", [8]) * 1.5 + 0.25)
+held = [lissom.load(graph, threads=1)]
+for pages in (1, 2, 3):
+    spare = [reserve(mmap.PAGESIZE) for _ in range(pages)]
+    held += [reserve(3 << 30), *(reserve(mmap.PAGESIZE) for _ in range(2000))]
+    del spare
+    held.append(lissom.load(graph, threads=1))
+    print(held[-1](np.ones(8, "f4")).max())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts on where Linux puts mappings")
+def test_code_reaches_its_constants_beside_a_large_array():
+    ended = python(FAR_APART)
+    assert (ended.returncode, ended.stdout.split()) == (0, ["1.75"] * 3), ended.stderr

@@ -150,13 +150,16 @@ def _machine(target: Target) -> Any:
     if target.triple != host().triple:
         _binding().initialize_all_targets()
         _binding().initialize_all_asmprinters()
+    # On Windows llvmlite loads with RuntimeDyld, which may put constants beyond the reach of a 32-bit displacement.
+    model = "large" if target.is_x86 and target.system == host().system == "windows" else "small"
     return (
         _binding()
         .Target.from_triple(target.triple)
-        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel=model)
     )
 
 
 @lru_cache(maxsize=1)
 def _engine(generation: int) -> Any:
-    return _binding().create_lljit_compiler(use_jit_link=not host().is_x86)
+    # JITLink maps an object's sections in one piece, so its code always reaches its constants.
+    return _binding().create_lljit_compiler(use_jit_link=host().system != "windows")
