@@ -11,11 +11,15 @@ from lissom.formats.request import Request
 from lissom.graph import Graph, Value
 from lissom.ir import dims
 from lissom.ir.guards import Guard
+from lissom.passes.unify import assume_equal_sizes
 
 
 def narrowed(graph: Graph, request: Request) -> Graph:
     """A copy of the graph with the interface that `request` asks for."""
     request.refuse_signature()
+    if not request.general:
+        defaults = {name: array for name, array in graph.defaults.items() if name not in request.shapes}
+        request = replace(request, values={**defaults, **request.values})
     asked = requested_inputs(graph, request)
     sizes = {
         symbol: length
@@ -35,7 +39,16 @@ def narrowed(graph: Graph, request: Request) -> Graph:
         result.signature[name] = declared.with_shape([dims.substitute(dim, sizes) for dim in declared.shape])
         if x.constant is not None:
             result.fix_input(name, x.constant)
+        elif name in request.shapes:
+            result.defaults.pop(name, None)
+    if not request.general:
+        assume_equal_sizes(result)
     return result
+
+
+def with_defaults(graph: Graph, names: Iterable[str]) -> Graph:
+    """A copy of the graph in which these inputs are constants, with their default values."""
+    return narrowed(graph, Request(values={name: graph.defaults[name] for name in names}, general=True))
 
 
 def requested_inputs(graph: Graph, request: Request) -> dict[str, Value]:

@@ -31,7 +31,7 @@ def read(
     signature: str | None = None,
 ) -> builder.Graph:
     """The graph of a model, with constants folded. The arguments are as for `load`."""
-    request = Request(checked_shapes(shapes), checked_values(values), signature=signature)
+    request = Request(checked_shapes(shapes), checked_values(values), signature=signature, general=True)
     try:
         with blaming(source, request):
             graph = _read(source, request)
@@ -48,7 +48,7 @@ def convert_layout(graph: builder.Graph, layout: CpuLayout | int, *, keep_interf
     """
     if not isinstance(graph, builder.Graph):
         raise InputError(f"convert_layout takes a Graph, not {type(graph).__name__}; get one with lissom.read")
-    layout, converted = cpu_layout(layout), _read(graph, Request())
+    layout, converted = cpu_layout(layout), _read(graph, Request(general=True))
     if layout is not CpuLayout.NO_CONVERSION_ON_CPU:
         passes.simplify(converted)
         change_format(converted, layout is CpuLayout.NCHW_TO_NHWC, keep_interface)
@@ -57,7 +57,9 @@ def convert_layout(graph: builder.Graph, layout: CpuLayout | int, *, keep_interf
 
 def retained(source: Any, request: Request) -> Any:
     """What to keep of a source in order to read it again: a user may go on building a Graph."""
-    return _read(source, Request(outputs=request.outputs)) if isinstance(source, builder.Graph) else source
+    return (
+        _read(source, Request(outputs=request.outputs, general=True)) if isinstance(source, builder.Graph) else source
+    )
 
 
 def flattened(graph: Graph) -> bytes:

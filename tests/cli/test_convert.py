@@ -86,20 +86,39 @@ def test_with_a_layout_a_shape_may_be_in_either_order(cli, save_model, shape):
 
 
 def test_a_value_leaves_the_interface_and_a_symbol_stays(cli, affine):
-    output = cli("convert", affine, affine, "--value", "gain=2").output
+    output = cli("convert", affine, "a.onnx", "--value", "gain=2").output
     assert "agrees: within 0.001" in output
-    assert "Wrote model.onnx" in output
-    assert interface(affine) == [("x", "float32", ("batch", 3)), ("y", "float32", ("batch", 2))]
-    assert lissom.load(affine)(np.float32([[1, -3, 0]])).tolist() == [[2, 6]]
+    assert "Wrote a.onnx" in output
+    assert interface("a.onnx") == [("x", "float32", ("batch", 3)), ("y", "float32", ("batch", 2))]
+    assert lissom.load("a.onnx")(np.float32([[1, -3, 0]])).tolist() == [[2, 6]]
 
 
-def test_an_assumption_about_sizes_is_told(cli, save_model):
-    source = save_model(
-        "(float[1, n] x) => (y) { size = Shape<start = 1>(x) start = Sub(size, five) y = Slice(x, start, size, one) }",
-        five=np.int64([5]),
-        one=np.int64([1]),
-    )
-    assert "written for sizes with n-5 >= 0" in cli("convert", source, "a.onnx").stderr
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_result_that_is_right_at_only_one_size_is_not_written(cli, save_model, sabotage, suffix):
+    source = save_model("(float[n, 3] x) => (y) { y = ReduceMean(x, first) }", first=np.int64([0]))
+    assert "Also checked at 'x' [2, 3]" in cli("convert", source, f"a.{suffix}").output
+    sabotage(lambda graph: graph.output("y", graph.inputs["x"].narrow(0, 0, 1)))
+    assert "disagree on 'y' (inputs: 'x' [2, 3])" in cli("convert", source, f"b.{suffix}", status=1).output
+
+
+def test_the_check_lets_a_size_of_one_stretch(report, save_model):
+    source = save_model("(float[a, 3] x, float[b, 3] z) => (y) { y = Add(x, z) }")
+    assert {"x": [1, 3], "z": [2, 3]} in report("convert", source, "a.onnx")["shapes"]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_an_empty_output_is_an_output(cli, save_model, suffix):
+    source = save_model("(float[n, 2] x) => (y) { y = Slice(x, a, b) }", a=np.int64([5]), b=np.int64([9]))
+    cli("convert", source, f"a.{suffix}")
+    assert "empty" in cli("check", f"a.{suffix}", "--against", ENGINES[suffix]).output
+
+
+def test_a_fault_in_the_peers_optimiser_does_not_refuse_a_right_file(cli, convolution, monkeypatch):
+    def faulty(path, feeds, optimise=True, honest=peers.first_call):
+        return {name: y + (optimise and path == convolution) for name, y in honest(path, feeds, optimise).items()}
+
+    monkeypatch.setattr(peers, "first_call", faulty)
+    assert "unoptimised" in cli("convert", convolution, "a.onnx").stderr
 
 
 def test_structure_that_hangs_on_an_input_names_the_option(cli, save_model):

@@ -1,7 +1,6 @@
 """`lissom.write`: what is stored, and what is left when it fails."""
 
 import os
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -109,16 +108,6 @@ def test_the_weights_of_a_renamed_model_are_not_overwritten(monkeypatch):
     with pytest.raises(lissom.InputError, match=r"model\.onnx\.data is in the way"):
         lissom.write(layer(noise(200, 101)), "model.onnx")
     assert_computes("old.onnx", matrix)
-
-
-@BOTH
-def test_open_sizes_that_broadcast_draw_a_warning(name):
-    graph = lissom.Graph()
-    graph.output("y", graph.input("a", ["n", 2]) + graph.input("b", ["m", 2]))
-    with pytest.warns(UserWarning, match="written as equal; fix any that is 1 with shapes="):
-        lissom.write(graph, name)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        lissom.write(lissom.read(graph, shapes={"a": [3, 2], "b": [3, 2]}), name)
 
 
 def test_a_link_and_its_files_mode_stay():

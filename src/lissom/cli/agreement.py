@@ -24,8 +24,11 @@ TOLERANCE = 1e-3
 LEEWAY = 1.5
 
 
-def deviation(actual: Array, expected: Array) -> float:
-    """The largest difference, as a share of the largest expected magnitude. Infinite for NaN or a wrong shape."""
+def deviation(actual: Array, expected: Array, usual: Array | None = None) -> float:
+    """The largest difference, as a share of the largest expected magnitude. Infinite for NaN or a wrong shape.
+
+    The magnitudes of a `usual` result count too: at the least sizes, an output may be one sum that all but cancels.
+    """
     if actual.shape != expected.shape:
         return math.inf
     differing = actual != expected
@@ -35,7 +38,8 @@ def deviation(actual: Array, expected: Array) -> float:
         return math.inf
     wide = expected.astype(np.float64)
     gap = float(np.abs(actual[differing].astype(np.float64) - wide[differing]).max())
-    scale = float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+    both = wide if usual is None else np.append(wide, usual.astype(np.float64))
+    scale = float(np.abs(both[np.isfinite(both)]).max(initial=0))
     return gap / scale if scale and math.isfinite(gap) else math.inf
 
 

@@ -61,7 +61,7 @@ def bench(
     if peers:
         options.refuse_peers(subject)
     if page is not None:
-        check_target(page, (".html", ".htm"), [subject.source, *(path for _, path in files.paths)])
+        check_target(page, (".html", ".htm"), subject.source, (path for _, path in files.paths))
     threads, start = thread_count(threads), time.perf_counter()
     model = subject.load(threads)
     loading = time.perf_counter() - start

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from lissom.cli import options, terminal
+from lissom.cli.outputs import spare_inputs
 from lissom.cli.subject import Subject
 from lissom.codegen.target import host, named
 from lissom.compiler import Options
@@ -41,6 +42,7 @@ from lissom.runtime.cores import MOST_THREADS
 @options.subject
 def compile(subject: Subject, path: Path, name: str | None, triple: str | None, cpu: str | None, threads: int) -> None:
     """Write an object file or a shared library, with a C header."""
+    spare_inputs([path, path.parent / f"{path.stem}.h"], subject.source)
     target = host() if cpu is None and triple is None else named(cpu, triple)
     settings = Options(threads=threads, exact=subject.exact, sparse=not subject.dense, target=target)
     exported = export(subject.source, path, name, subject.request, subject.layout, settings)

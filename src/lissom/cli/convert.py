@@ -11,7 +11,9 @@ import click
 import lissom
 from lissom.cli import options, terminal
 from lissom.cli.inputs import InputFiles
+from lissom.cli.outputs import model_files, spare_inputs
 from lissom.cli.selfcheck import self_check
+from lissom.cli.sizes import show_shapes
 from lissom.cli.terminal import Report, number
 from lissom.conversion.caveats import caveats
 from lissom.conversion.files import staged
@@ -50,6 +52,7 @@ def convert(
 ) -> None:
     """Write a model as ONNX or TFLite, by OUT's suffix, and check the result."""
     storage = storage_for(target, opset, weights, store)
+    spare_inputs(model_files(target), source, (path for _, path in files.paths))
     path = hub.fetch(source) if hub.is_address(source) else Path(source)
     with staged(target) as draft:
         conversion = plan(path, Request(shapes, values), layout, io)
@@ -58,14 +61,16 @@ def convert(
         report = {
             "source": _census(path, check.source_engine),
             "target": _census(draft, check.target_engine),
+            "shapes": check.shapes,
             "outputs": list(map(asdict, check.verdicts)),
         }
         (terminal.print_json if as_json else _show)(report)
         if wrong := [repr(verdict.output) for verdict in check.verdicts if not verdict.agrees]:
-            raise lissom.LissomError(f"the two models disagree on {', '.join(wrong)}, so nothing was written")
+            where = f"{', '.join(wrong)} (inputs: {show_shapes(check.shapes[-1])})"
+            raise lissom.LissomError(f"the two models disagree on {where}, so nothing was written")
         written = sorted(draft.parent.iterdir())
         size = sum(file.stat().st_size for file in written)
-    for caveat in caveats(conversion.original, "--shape"):
+    for caveat in caveats(conversion.original):
         terminal.notice(f"Warning: {caveat}")
     terminal.notice(f"Wrote {' and '.join(str(target.with_name(file.name)) for file in written)}: {size:,} bytes")
 
@@ -89,6 +94,8 @@ def _show(report: Report) -> None:
         ),
     )
     terminal.table(["Operator in the result", ">Count"], report["target"]["operators"].items())
+    for shapes in report["shapes"][1:]:
+        terminal.line(f"Also checked at {show_shapes(shapes)}")
     terminal.table(
         ["Output", ">Error", "Verdict"],
         (

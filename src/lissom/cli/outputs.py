@@ -12,6 +12,8 @@ import numpy as np
 
 from lissom.cli import terminal
 from lissom.errors import InputError
+from lissom.formats import hub
+from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, I8, Array
 
@@ -45,14 +47,40 @@ def plain(array: Array) -> Array:
     return array
 
 
-def check_target(target: Path, suffixes: tuple[str, ...], sources: Iterable[str]) -> None:
+def check_target(target: Path, suffixes: tuple[str, ...], model: str, others: Iterable[str | None]) -> None:
     """Find out before the long work whether its result has a place."""
     if target.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {target}: its name must end in {' or '.join(suffixes)}")
     if not os.path.isdir(target.parent):
         raise InputError(f"cannot write {target}: there is no folder {target.parent}")
-    if os.path.exists(target) and any(os.path.exists(source) and target.samefile(source) for source in sources):
-        raise InputError(f"{target} is an input, which is never overwritten; choose another name")
+    spare_inputs([target], model, others)
+
+
+def model_files(target: Path) -> list[Path]:
+    """The files that writing a model may replace. Large weights go beside the file that a link leads to."""
+    weights = Path(os.path.realpath(target)).with_name(f"{target.name}.data")
+    return [target, weights] if target.suffix.lower() == ".onnx" else [target]
+
+
+def spare_inputs(written: Iterable[Path], model: str, others: Iterable[str | None] = ()) -> None:
+    """Refuse to write a file that the command reads, whatever its name: the model, its external data or another."""
+    if present := list(filter(os.path.exists, written)):
+        for given in filter(os.path.exists, _files_read(model, others)):
+            if clash := next((path for path in present if path.samefile(given)), None):
+                raise InputError(f"{clash} is an input, which is never overwritten; choose another name")
+
+
+def _files_read(model: str, others: Iterable[str | None]) -> Iterator[Path]:
+    yield (path := hub.fetch(model) if hub.is_address(model) else Path(model))
+    for other in map(Path, filter(None, others)):
+        # A folder holds calibration samples, or a test data set.
+        yield from [*other.glob("*.npz"), *other.glob("input_*.pb")] if other.is_dir() else [other]
+    if path.is_file() and sniff(contents(path, HEAD_BYTES), model) == "onnx":
+        # Importing onnx takes a second.
+        from lissom.formats.onnx.external import locations
+
+        for location in locations(contents(path)):
+            yield from (folder / location for folder in (path.parent, path.resolve().parent))
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:

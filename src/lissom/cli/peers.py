@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
@@ -69,12 +70,11 @@ def reference_for(path: Path) -> Peer:
     return PEERS["litert" if format_of(path) == "TFLite" else "onnxruntime"]
 
 
-def first_call(path: Path, feeds: Tensors) -> Tensors:
-    """What the format's own engine gives on a model's first call, with integer sums that do not saturate."""
+def first_call(path: Path, feeds: Tensors, optimise: bool = True) -> Tensors:
+    """What the format's own engine gives on a model's first call: as it comes, or without its shortcuts."""
     peer = reference_for(path)
-    adapter = partial(_onnxruntime, saturate=False) if peer.adapter is _onnxruntime else peer.adapter
     try:
-        return adapter(path, feeds, 1)(feeds)
+        return (peer if optimise else plain_for(path)).adapter(path, feeds, 1)(feeds)
     except Exception as error:
         raise peer.refusal(error) from error
 
@@ -91,7 +91,7 @@ def _onnxruntime(path: Path, sample: Tensors, threads: int, optimise: bool = Tru
     options = onnxruntime.SessionOptions()
     levels = onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
-    if not saturate:
+    if optimise and not saturate:
         # On x86 without VNNI, a pair of 8-bit products is otherwise cut to 16 bits.
         options.add_session_config_entry("session.x64quantprecision", "1")
     options.intra_op_num_threads = threads
@@ -100,7 +100,7 @@ def _onnxruntime(path: Path, sample: Tensors, threads: int, optimise: bool = Tru
     if not optimise and not saturate:
         from lissom.formats.onnx.unsigned import with_unsigned_weights
 
-        # That setting is a graph optimisation, which has just gone off with the others.
+        # That setting is a graph optimisation, so it is off with the others.
         model = with_unsigned_weights(path)
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
@@ -142,11 +142,22 @@ def _litert(path: Path, sample: Tensors, threads: int, optimise: bool = True) ->
         interpreter.resize_tensor_input(inputs[name], array.shape)
     interpreter.allocate_tensors()
 
+    def fetch(index: int) -> NDArray[Any]:
+        try:
+            return np.asarray(interpreter.get_tensor(index))
+        except ValueError:
+            # The binding refuses a tensor without elements.
+            details = next(tensor for tensor in interpreter.get_output_details() if tensor["index"] == index)
+            if details["shape"].all():
+                raise
+            return np.empty(details["shape"], details["dtype"])
+
     def run(feeds: Tensors) -> Tensors:
         for name, array in feeds.items():
-            interpreter.set_tensor(inputs[name], array)
+            if array.size:
+                interpreter.set_tensor(inputs[name], array)
         interpreter.invoke()
-        return {name: interpreter.get_tensor(index) for name, index in outputs.items()}
+        return {name: fetch(index) for name, index in outputs.items()}
 
     return run
 

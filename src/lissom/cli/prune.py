@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import statistics
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ import lissom
 from lissom.builder.graph import wrap
 from lissom.cli import options, terminal
 from lissom.cli.inputs import feeds_for
+from lissom.cli.outputs import model_files, spare_inputs
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn
 from lissom.conversion.caveats import caveats
@@ -27,7 +27,6 @@ from lissom.conversion.plan import read_portable
 from lissom.conversion.writing import save, storage_for
 from lissom.errors import InputError
 from lissom.formats.request import Request
-from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.model import Model
 from lissom.pruning.error import output_errors
 from lissom.pruning.job import Job
@@ -81,8 +80,8 @@ def prune(
         raise click.UsageError("give either --sparsity or --max-error")
     if max_error is not None and calibration is None:
         raise click.UsageError("--max-error needs --calibration")
-    _spare_inputs(source, calibration, target)
     storage = storage_for(target, None, None, store)
+    spare_inputs(model_files(target), source, [calibration])
     graph = read_portable(source, Request(shapes, values))
     job = Job(graph.copy(), sparsity, calibration, block, skip, max_error)
     # Find out before the long work whether its result can be written.
@@ -102,24 +101,13 @@ def prune(
         save(outcome.graph, draft, storage)
         before, after = (lissom.load(model, threads=threads, cache=False) for model in (wrap(graph), draft))
         report |= _measure(before, after, job.samples)
-    report["warnings"] = [*outcome.warnings, *caveats(graph, "--shape"), *_misgivings(report)]
+    report["warnings"] = [*outcome.warnings, *caveats(graph), *_misgivings(report)]
     if as_json:
         terminal.print_json(report)
     else:
         _show(report, target)
     for warning in report["warnings"]:
         terminal.notice(f"Warning: {warning}")
-
-
-def _spare_inputs(source: str, calibration: str | None, target: Path) -> None:
-    inputs, weights = [Path(given) for given in (source, calibration) if given], Path(f"{target}.data")
-    if weights.exists() and inputs[0].is_file() and sniff(contents(inputs[0], HEAD_BYTES), source) == "onnx":
-        from lissom.formats.onnx.external import locations
-
-        inputs += [inputs[0].parent / location for location in locations(contents(inputs[0]))]
-    for written in filter(os.path.exists, (target, weights)):
-        if any(given.exists() and written.samefile(given) for given in inputs):
-            raise InputError(f"{written} is an input, which is never overwritten; choose another name")
 
 
 @contextmanager

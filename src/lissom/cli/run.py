@@ -38,7 +38,7 @@ def run(
 ) -> None:
     """Run a model once and summarise its outputs."""
     if target is not None:
-        check_target(target, (".npz",), [subject.source, labels or "", *(path for _, path in files.paths)])
+        check_target(target, (".npz",), subject.source, [labels, *(path for _, path in files.paths)])
     classes = None if labels is None else read_labels(labels)
     model = subject.load(threads)
     given = files.read(model.inputs, subject)

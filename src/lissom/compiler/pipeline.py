@@ -12,6 +12,7 @@ from lissom.codegen.target import host
 from lissom.compiler.choose import choose, is_inline
 from lissom.graph import Graph, Node
 from lissom.kernels.arithmetic import is_native
+from lissom.passes.unify import assume_equal_sizes
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ def pipeline(options: Options) -> list[tuple[str, Callable[[Graph], None]]]:
         return has_kernel and len(node.outputs) == 1 and is_native(node.output.dtype)
 
     return [
+        ("assume equal sizes", assume_equal_sizes),
         *passes.PORTABLE,
         *passes.for_kernels(options.exact, byte_type(options.target)),
         ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead)),

@@ -29,7 +29,7 @@ def retype_interface(graph: Graph, io: str) -> tuple[dict[str, Recoding], dict[s
     """Give the quantised inputs and outputs this type, and say how each that changed did."""
     dtype = np.dtype(io)
     inputs, outputs = (
-        {name: x for name, x in side.items() if name not in graph.state and x.dtype != dtype}
+        {name: x for name, x in side.items() if name not in {*graph.state, *graph.defaults} and x.dtype != dtype}
         for side in (graph.inputs, graph.outputs)
     )
     grids = {x: grid_after(x) for x in inputs.values()} | {x: grid_before(x) for x in outputs.values()}

@@ -26,7 +26,7 @@ def rounding_noise(graph: Graph, feeds: Mapping[str, Array], halve_weights: bool
     shaken, seeds = graph.copy(), itertools.count()
     if not shaken.rewrite(lambda node: _shaken(node, seeds, halve_weights)):
         return {}
-    feeds = {**graph.state, **feeds}
+    feeds = {**graph.defaults, **graph.state, **feeds}
     plain = interpret(graph, feeds)
     trials = [interpret(shaken, feeds) for _ in range(TRIALS)]
     numeric = {name: array for name, array in plain.items() if array.dtype.kind not in "OSU"}

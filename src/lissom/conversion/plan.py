@@ -72,7 +72,7 @@ def read_portable(source: str | Path, request: Request) -> Graph:
     """As `lissom.read`, but complaining in the words of the command line."""
     try:
         with blaming(source, request):
-            graph = formats.read(source, request)
+            graph = formats.read(source, replace(request, general=True))
     except Unpinned as unpinned:
         raise UnsupportedError(f"{unpinned}; give that with --shape or --value") from None
     passes.simplify(graph)

@@ -9,14 +9,14 @@ from typing import Literal
 
 from lissom import builder, formats, passes
 from lissom.builder.graph import unwrap
-from lissom.conversion.caveats import caveats
+from lissom.conversion.caveats import caveats, refuse_assumptions
 from lissom.conversion.files import staged
 from lissom.conversion.interface import IO_TYPES, retype_interface
 from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.formats.storage import Storage
 from lissom.graph import Graph
-from lissom.narrowing import narrowed
+from lissom.narrowing import narrowed, with_defaults
 
 
 def write(
@@ -39,9 +39,9 @@ def write(
         raise InputError(f"write takes a path, not {type(path).__name__}")
     storage = storage_for(Path(path), opset, weights, store)
     _check_choice("io", io, None, *IO_TYPES)
-    own = narrowed(unwrap(graph), Request())
+    own = narrowed(unwrap(graph), Request(general=True))
     passes.simplify(own)
-    remarks = list(caveats(own, "shapes= in lissom.read"))
+    remarks = list(caveats(own))
     if io:
         retype_interface(own, io)
     with staged(Path(path)) as draft:
@@ -61,6 +61,7 @@ def storage_for(path: Path, opset: int | None, weights: str | None, store: str) 
 
 def save(graph: Graph, path: Path, storage: Storage) -> None:
     """Write a portable graph, which is used up."""
+    refuse_assumptions(graph)
     # Each format's package takes long to import.
     if formats.format_for(path) == "ONNX":
         from lissom.conversion.for_onnx import to_onnx
@@ -69,6 +70,9 @@ def save(graph: Graph, path: Path, storage: Storage) -> None:
     else:
         from lissom.conversion.for_tflite import to_tflite
 
+        if graph.defaults:
+            # No input of a TFLite model may be left out.
+            passes.simplify(graph := with_defaults(graph, graph.defaults))
         path.write_bytes(to_tflite(graph, storage))
 
 

@@ -36,6 +36,8 @@ class Request:
     examples: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Whether to allow for any symbolic size being 1 where it broadcasts.
     stretch: bool = False
+    # Whether to assume nothing about open sizes and to keep overridable initializers as inputs, as a file needs.
+    general: bool = False
     # Whether to spell quantised operators in the very integer arithmetic of the format's reference kernels.
     exact: bool = False
     # Whether `shapes` may contradict the file, as LiteRT allows.

@@ -50,11 +50,12 @@ def slice_axis(
         offset = dims.constant_term(bound)
         if abs(offset) >= (ENDLESS if isinstance(bound, int) else 1 << 62):
             return high if offset > 0 else low
-        if isinstance(bound, int) and bound >= _VAST and checks.decide(bound, length, likely=True):
+        if isinstance(bound, int) and bound >= _VAST and checks.can_assume(bound, length):
             return high
-        if checks.decide(bound, 0, likely=not dims.at_least(0, bound)):
+        negative = is_negative(x.graph, bound)
+        if negative == 0:
             return dims.minimum(bound, high)
-        return dims.maximum(bound + length, low)
+        return dims.maximum(bound + length if negative == 1 else dims.minimum(bound + negative * length, high), low)
 
     first = clamped(start, low if step > 0 else high, dims.minimum(0, high) if start_on_axis else low)
     last = clamped(stop, high if step > 0 else low, low)
@@ -63,6 +64,16 @@ def slice_axis(
         # Only the first element is taken, and arithmetic on such a step would overflow.
         return x.narrow(axis, dims.maximum(first, 0), dims.minimum(dims.maximum(reach, 0), 1))
     return x.narrow(axis, first, dims.maximum(dims.ceildiv(reach, abs(step)), 0), step)
+
+
+def is_negative(graph: Graph, index: Dim) -> Dim:
+    """1 if an index counts from the end, else 0. Only in a general graph may that stay open."""
+    if not graph.checks.general:
+        return 0 if graph.checks.decide(index, 0, likely=not dims.at_least(0, index)) else 1
+    # A tensor's length is never negative, though its formula may not show that.
+    if not isinstance(index, int) and any(index in y.shape for node in graph.nodes for y in node.outputs):
+        return 0
+    return dims.minimum(dims.maximum(-index, 0), 1)
 
 
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:

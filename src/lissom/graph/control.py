@@ -101,7 +101,7 @@ class Body:
     """A graph under construction inside another. Sizes that are equal outside are one symbol inside."""
 
     def __init__(self, outer: Graph, reading: int = 1) -> None:
-        self.graph, self.outer = BodyGraph(outer.stretch), outer
+        self.graph, self.outer = BodyGraph(outer.stretch, outer.checks.general), outer
         self.graph.readings = reading * (outer.readings if isinstance(outer, BodyGraph) else 1)
         if self.graph.readings > MOST_READINGS:
             raise UnsupportedError(f"{outer.checks.origin}: too many loops within each other have states that grow")

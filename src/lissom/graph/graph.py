@@ -25,13 +25,13 @@ Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
 
 
 class Graph:
-    def __init__(self, stretch: bool = False) -> None:
+    def __init__(self, stretch: bool = False, general: bool = False) -> None:
         # Whether pointwise nodes allow for symbolic sizes of 1, in place of guarding against them.
         self.stretch = stretch
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
         self.nodes: list[Node] = []
-        self.checks = Checks()
+        self.checks = Checks(general)
         # The inputs as callers see them: each dimension is a number or a symbol that stands nowhere else here.
         self.signature: dict[str, TensorType] = {}
         # What the model's file calls each symbol, where it has a name there.
@@ -39,11 +39,18 @@ class Graph:
         self.metadata: dict[str, str] = {}
         # Initial values of the inputs that are fed, on each call, by the previous call's output of the same name.
         self.state: dict[str, Array] = {}
+        # The values of the inputs that a caller may leave out: ONNX's overridable initializers, in a general graph.
+        self.defaults: dict[str, Array] = {}
         # What folding has made from next to nothing.
         self.conjured_bytes = 0
         # What a call gives the operands that shape the graph, by the fingerprints of their probes.
         self.answers: Mapping[str, Array] = {}
         self._origin: tuple[str, ...] = ()
+
+    @property
+    def required_inputs(self) -> dict[str, TensorType]:
+        """The part of the signature that a caller must feed."""
+        return {name: kind for name, kind in self.signature.items() if name not in {*self.state, *self.defaults}}
 
     def symbol(self, declared: str | None = None) -> Expr:
         """A fresh symbol. Even two that were declared under one name may differ."""
@@ -154,12 +161,18 @@ class Graph:
 
     def copy(self, sizes: Mapping[str, Dim] | None = None) -> Graph:
         """A graph that shares only arrays with this one. `sizes` replaces symbols, except in signature and guards."""
+        checks = Checks(self.checks.general)
+        checks.guards = dict(self.checks.guards)
+        return self.rebuilt(checks, (lambda dim: dims.substitute(dim, sizes)) if sizes else None)
+
+    def rebuilt(self, checks: Checks, respell: Callable[[Dim], Dim] | None) -> Graph:
+        """A copy whose types are inferred anew under `checks`, with `respell` applied to each symbolic size."""
         copy = Graph()
         copy.signature, copy.symbols, copy.metadata = dict(self.signature), dict(self.symbols), dict(self.metadata)
-        copy.checks.guards, copy.state = dict(self.checks.guards), dict(self.state)
+        copy.checks, copy.state, copy.defaults = checks, dict(self.state), dict(self.defaults)
         twins: dict[Value, Value] = {}
         for name, value in self.inputs.items():
-            shape = [dims.substitute(dim, sizes or {}) for dim in value.shape]
+            shape = [respell(dim) if respell else dim for dim in value.shape]
             copy.inputs[name] = twins[value] = Value(copy, value.type.with_shape(shape), name=name)
 
         def twin(value: Value) -> Value:
@@ -170,7 +183,7 @@ class Graph:
 
         for node in self.nodes:
             with copy.at(*node.origin):
-                results = copy.add_many(node.op.bound(sizes) if sizes else node.op, *map(twin, node.inputs))
+                results = copy.add_many(node.op.map_sizes(respell) if respell else node.op, *map(twin, node.inputs))
             for old, new in zip(node.outputs, results, strict=True):
                 twins[old], new.name = new, old.name
         for name, value in self.outputs.items():
@@ -207,6 +220,7 @@ class Graph:
     def fix_input(self, name: str, array: Array) -> None:
         """Turn an input into a constant."""
         del self.signature[name]
+        self.defaults.pop(name, None)
         self._replace(self.inputs.pop(name), self.constant(array))
 
     def _replace(self, old: Value, new: Value) -> None:

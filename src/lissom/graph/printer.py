@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from lissom.graph.graph import Graph
 from lissom.graph.value import Value
+from lissom.ir import dims
 
 
 def show_graph(graph: Graph) -> str:
@@ -36,3 +37,17 @@ def as_declared(text: str, symbols: Mapping[str, str | None]) -> str:
 def printable(text: str) -> str:
     """Text from a model with its control characters escaped, so that it cannot steer a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shape_advice(graph: Graph, symbols: frozenset[str] | None = None) -> str:
+    """Which options would fix these symbols, or all that the inputs have."""
+
+    def blank(dim: dims.Dim) -> str:
+        return str(dim) if isinstance(dim, int) else f"<{as_declared(str(dim), graph.symbols)}>"
+
+    options = [
+        f"--shape {name}={'x'.join(map(blank, kind.shape))}"
+        for name, kind in graph.signature.items()
+        if (own := dims.symbols(kind.shape)) and (symbols is None or own & symbols)
+    ]
+    return f"pass {' '.join(options)} with numbers filled in" if options else "it depends on the data"

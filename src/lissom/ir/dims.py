@@ -1,4 +1,4 @@
-"""Dimensions: ints, or canonical polynomials over symbols, floor division, min and max.
+"""Dimensions: ints, or canonical polynomials over symbols, floor division, min, max and broadcasting.
 
 Equal expressions are usually built into equal objects, so `==` proves equality; `!=` proves nothing.
 Symbols are never negative.
@@ -27,7 +27,7 @@ class Atom:
     """A factor that does not multiply out. Its text is its identity."""
 
     text: str
-    kind: Literal["symbol", "product", "floordiv", "min", "max"] = field(compare=False)
+    kind: Literal["symbol", "product", "floordiv", "min", "max", "broadcast"] = field(compare=False)
     args: Shape = field(default=(), compare=False)
 
     @cached_property
@@ -37,6 +37,8 @@ class Atom:
         if self.kind == "product":
             return _times(*map(bounds, self.args))
         lows, highs = zip(*map(bounds, self.args), strict=True)
+        if self.kind == "broadcast":
+            return min(lows), max(highs)
         if self.kind != "floordiv":
             pick = min if self.kind == "min" else max
             return pick(lows), pick(highs)
@@ -181,6 +183,36 @@ def maximum(*dims: Dim) -> Dim:
     return _extreme("max", dims, at_least)
 
 
+def broadcast(*dims: Dim) -> Dim:
+    """The length that these lengths broadcast to, given that they do: the one that is not 1, if there is one."""
+    kept: list[Dim] = []
+    for dim in dims:
+        atom = dim.atom if isinstance(dim, Expr) else None
+        for candidate in atom.args if atom and atom.kind == "broadcast" else (dim,):
+            if not any(_absorbs(other, candidate) for other in kept):
+                kept = [other for other in kept if not _absorbs(candidate, other)] + [candidate]
+    if len(kept) == 1:
+        return kept[0]
+    kept.sort(key=str)
+    return _bare(Atom(f"broadcast({','.join(map(str, kept))})", "broadcast", tuple(kept)))
+
+
+def simplest(*dims: Dim) -> Dim:
+    """The shortest way to write one length."""
+    return min(dims, key=lambda dim: (not isinstance(dim, int), len(str(dim))))
+
+
+def unstretched(dim: Dim) -> Dim:
+    """The dimension if all lengths that broadcast are equal."""
+
+    def replaced(atom: Atom) -> Dim:
+        if atom.kind == "symbol":
+            return _bare(atom)
+        return (simplest if atom.kind == "broadcast" else _REBUILD[atom.kind])(*map(unstretched, atom.args))
+
+    return sum(c * product(map(replaced, monomial)) for monomial, c in _terms(dim))
+
+
 def bounds(dim: Dim) -> Interval:
     """An interval that holds every value that the dimension can take."""
     low: float = 0
@@ -248,7 +280,16 @@ _REBUILD: dict[str, Callable[..., Dim]] = {
     "floordiv": floordiv,
     "min": minimum,
     "max": maximum,
+    "broadcast": broadcast,
 }
+
+
+def _absorbs(a: Dim, b: Dim) -> bool:
+    """Whether a and b provably broadcast to a: b is 1 whenever a is."""
+    if b in (1, a) or (isinstance(a, int) and a != 1):
+        return True
+    name = symbol_name(a)
+    return name is not None and substitute(b, {name: 1}) == 1
 
 
 def _times(left: Interval, right: Interval) -> Interval:

@@ -22,12 +22,16 @@ class Relation(enum.Enum):
     AT_LEAST = ">="
     # Compiled as equal. If one side turns out to be 1 the call is still valid, but needs other code.
     BROADCASTS = "~"
+    # Equal, or one side is 1. Only a general graph has these.
+    COMPATIBLE = "~?"
     # Compiled as left >= right. If that turns out false the call is still valid, but needs other code.
     ASSUMED = ">=?"
     # As ASSUMED, for a window in its image. The graph spells no special case, so a written file needs no condition.
     FITS = "fits"
 
     def holds(self, left: int, right: int) -> bool:
+        if self is Relation.COMPATIBLE:
+            return left == right or 1 in (left, right)
         return left == right if self in (Relation.EQUAL, Relation.BROADCASTS) else left >= right
 
     def can_recompile(self, left: int, right: int) -> bool:
@@ -73,7 +77,9 @@ def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> list[Guar
 class Checks:
     """What type rules and importers state their conditions to."""
 
-    def __init__(self) -> None:
+    def __init__(self, general: bool = False) -> None:
+        # A general graph assumes nothing about open sizes, as suits a file, which cannot be compiled anew for a call.
+        self.general = general
         self.guards: dict[Guard, None] = {}
         self.origin = ""
         # The sizes of one call, for branches to follow.
@@ -89,7 +95,7 @@ class Checks:
             if dims.at_least(left, right + 1) or dims.at_least(right, left + 1):
                 raise OpError(complaint.format(left, right))
             self._guard(Relation.EQUAL, left, right, complaint)
-        return _simpler(left, right)
+        return dims.simplest(left, right)
 
     def at_least(self, left: Dim, right: Dim, complaint: str) -> None:
         if not dims.at_least(left, right):
@@ -115,8 +121,12 @@ class Checks:
             self._guard(Relation.FITS, length, span, WINDOW_TOO_LARGE)
         return True
 
+    def can_assume(self, left: Dim, right: Dim) -> bool:
+        """Whether a shortcut that needs left >= right may be taken. A general graph needs proof."""
+        return dims.at_least(left, right) if self.general else self.decide(left, right, likely=True)
+
     def broadcast(self, *shapes: Sequence[Dim]) -> Shape:
-        """NumPy's broadcasting, where only a literal 1 stretches."""
+        """NumPy's broadcasting, where only a literal 1 stretches unless the graph is general."""
         rank = max(map(len, shapes))
         result: list[Dim] = [1] * rank
         for shape in shapes:
@@ -126,14 +136,10 @@ class Checks:
                 elif dim not in (1, result[axis]):
                     if dims.is_static((dim, result[axis])):
                         raise OpError(f"shapes {' and '.join(map(dims.show, shapes))} do not broadcast")
-                    complaint = "sizes {} and {} do not broadcast"
-                    self._guard(Relation.BROADCASTS, result[axis], dim, complaint)
-                    result[axis] = _simpler(result[axis], dim)
+                    relation = Relation.COMPATIBLE if self.general else Relation.BROADCASTS
+                    self._guard(relation, result[axis], dim, "sizes {} and {} do not broadcast")
+                    result[axis] = (dims.broadcast if self.general else dims.simplest)(result[axis], dim)
         return tuple(result)
 
     def _guard(self, relation: Relation, left: Dim, right: Dim, complaint: str) -> None:
         self.guards.setdefault(Guard(relation, left, right, complaint, self.origin))
-
-
-def _simpler(a: Dim, b: Dim) -> Dim:
-    return min(a, b, key=lambda dim: (not isinstance(dim, int), len(str(dim))))

@@ -55,8 +55,12 @@ class Op:
 
     def bound(self, sizes: Mapping[str, Dim]) -> Self:
         """This operator with symbols replaced throughout its attributes."""
-        bound: Self = _substituted(self, sizes)
-        return bound
+        return self.map_sizes(lambda dim: dims.substitute(dim, sizes))
+
+    def map_sizes(self, function: Callable[[Dim], Dim]) -> Self:
+        """This operator with `function` applied to each symbolic size in its attributes."""
+        mapped: Self = _mapped(self, function)
+        return mapped
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -82,13 +86,13 @@ def check_same_dtype(checks: Checks, *types: TensorType) -> None:
         checks.require(False, f"operands must share a dtype, but are {', '.join(map(str, types))}")
 
 
-def _substituted(thing: Any, sizes: Mapping[str, Dim]) -> Any:
+def _mapped(thing: Any, function: Callable[[Dim], Dim]) -> Any:
     if isinstance(thing, Expr):
-        return dims.substitute(thing, sizes)
+        return function(thing)
     if isinstance(thing, tuple):
-        return tuple(_substituted(item, sizes) for item in thing)
+        return tuple(_mapped(item, function) for item in thing)
     if is_dataclass(thing) and not isinstance(thing, type) and any(True for _ in _expressions(thing)):
-        return replace(thing, **{f.name: _substituted(getattr(thing, f.name), sizes) for f in fields(thing)})
+        return replace(thing, **{f.name: _mapped(getattr(thing, f.name), function) for f in fields(thing)})
     return thing
 
 

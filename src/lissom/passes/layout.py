@@ -44,7 +44,7 @@ def image_interface(graph: Graph, last: bool) -> tuple[dict[str, Perm], dict[str
     flip = to_channels_last if last else to_channels_first
     images = _images(node for node in graph.nodes if _format(node) is (not last))
     inputs, outputs = (
-        {name: flip(x.rank) for name, x in side.items() if x in images and name not in graph.state}
+        {name: flip(x.rank) for name, x in side.items() if x in images and name not in {*graph.state, *graph.defaults}}
         for side in (graph.inputs, graph.outputs)
     )
     return inputs, outputs

@@ -1,14 +1,29 @@
-"""Writing input sizes that guards show to be equal in the same way."""
+"""Writing sizes that guards show to be equal in the same way."""
 
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 from lissom.errors import ModelError
 from lissom.graph import Graph
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.guards import Relation
+from lissom.ir.guards import Checks, Relation
+
+
+def assume_equal_sizes(graph: Graph) -> None:
+    """Make a general graph one that kernels can run: open sizes that broadcast are equal, under a guard."""
+    if not graph.checks.general:
+        return
+    checks = Checks()
+    for guard in graph.checks.guards:
+        left, right = dims.unstretched(guard.left), dims.unstretched(guard.right)
+        if guard.relation is not Relation.COMPATIBLE:
+            checks.guards[replace(guard, left=left, right=right)] = None
+        elif left != right and 1 not in (left, right):
+            checks.guards[replace(guard, relation=Relation.BROADCASTS, left=left, right=right)] = None
+    graph.become(graph.rebuilt(checks, dims.unstretched))
 
 
 def unify_sizes(graph: Graph) -> None:

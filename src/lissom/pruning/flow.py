@@ -20,12 +20,12 @@ from lissom.runtime.program import Program
 
 def compiled(graph: Graph) -> Run:
     """Each call's state is what the last one left. The graph is spent."""
-    options = Options(thread_count(None))
+    options, defaults = Options(thread_count(None)), graph.defaults
     program = Program(compile_graph(graph, options), options.threads)
     plan, state = program.plan, dict(program.plan.state)
 
     def run(feeds: Feeds) -> dict[str, Array]:
-        arrays = {**state, **feeds}
+        arrays = {**defaults, **state, **feeds}
         try:
             results = dict(zip(plan.outputs, program([arrays[name] for name in plan.inputs]), strict=True))
         except GuardError as error:

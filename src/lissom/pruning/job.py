@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from lissom import passes
+from lissom import ops, passes
 from lissom.errors import InputError, UnsupportedError
-from lissom.graph import Graph
+from lissom.graph import Graph, Value
 from lissom.ir import dims
+from lissom.narrowing import with_defaults
 from lissom.pruning.budget import LEVELS, prune_within
 from lissom.pruning.flow import with_states
 from lissom.pruning.gain import Gains
@@ -62,6 +63,8 @@ class Job:
         max_error: float | None,
     ) -> None:
         _check_goal(sparsity, max_error, calibration is not None)
+        if weights := [name for name in graph.defaults if _is_weights(graph.inputs[name])]:
+            graph = with_defaults(graph, weights)
         self._graph, self._pattern = graph, _pattern(block)
         self._sparsity, self._max_error = LEVELS[-1] if sparsity is None else float(sparsity), max_error
         passes.simplify(graph)
@@ -121,6 +124,16 @@ class Job:
         zeros = float(np.mean(changes[layer.weights] == 0)) if layer.weights in changes else layer.sparsity
         dense, saved = self._gains.dense(layer), self._gains.saved(layer, zeros)
         return Account(layer.node.label, layer.depth, layer.columns, zeros, dense / (dense - saved), left)
+
+
+def _is_weights(x: Value) -> bool:
+    """Whether a layer takes this tensor as its weights, which can only be pruned as a constant."""
+    return any(
+        _is_weights(user.output)
+        if isinstance(user.op, ops.Transpose | ops.Reshape)
+        else isinstance(user.op, ops.Conv | ops.MatMul) and user.inputs[1] is x
+        for user in filter(None, x.uses)
+    )
 
 
 def _check_goal(sparsity: Any, max_error: Any, has_data: bool) -> None:

@@ -15,12 +15,15 @@ import numpy as np
 from lissom.compiler.batching import batched_inputs
 from lissom.errors import InputError
 from lissom.feeds import check_feeds
+from lissom.formats.request import Request
 from lissom.graph import Graph
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
 from lissom.ir.foreign import as_array
 from lissom.ir.guards import GuardError, check_guards
 from lissom.ir.types import TensorType, bind_sizes
+from lissom.narrowing import narrowed
+from lissom.passes.unify import unify_sizes
 from lissom.pruning.archives import Member, members
 from lissom.pruning.spool import Spool
 
@@ -38,8 +41,8 @@ class Samples:
         self.fitting: Spool[Feeds] = Spool()
         self.held_out: Spool[Feeds] = Spool()
         self._graph = graph
-        self._inputs = {name: kind for name, kind in graph.signature.items() if name not in graph.state}
-        self._has_batch = bool(batched_inputs(graph))
+        self._inputs = graph.required_inputs
+        self._has_batch = bool(batched_inputs(_as_compiled(graph)))
         self._read(calibration)
         if len(self) < HELD_OUT:
             raise InputError(f"calibration needs at least {HELD_OUT} samples, not {len(self)}; a few hundred are best")
@@ -139,9 +142,14 @@ class Samples:
         return feeds
 
 
+def _as_compiled(graph: Graph) -> Graph:
+    unify_sizes(compiled := narrowed(graph, Request()))
+    return compiled
+
+
 def sizes_of(graph: Graph, feeds: Feeds) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for name, array in {**graph.state, **feeds}.items():
+    for name, array in {**graph.defaults, **graph.state, **feeds}.items():
         bind_sizes(sizes, graph.signature[name], array)
     return sizes
 

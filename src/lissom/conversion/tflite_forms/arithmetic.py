@@ -104,7 +104,7 @@ _SPELLINGS: dict[str, Callable[..., Value | None]] = {
 
 @rules.on("atan2")
 def without_broadcasting(result: Value, y: Value, x: Value) -> Value | None:
-    if y.shape == x.shape or all(1 not in pair or pair[0] == pair[1] for pair in zip(y.shape, x.shape, strict=True)):
+    if y.shape == x.shape:
         return None
     return f("atan2", y.expand(result.shape), x.expand(result.shape))
 

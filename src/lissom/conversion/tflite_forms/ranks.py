@@ -32,6 +32,10 @@ def pointwise(result: Value, *operands: Value) -> Value | None:
     most = MOST_AXES - (op.primitive not in _BROADCASTS_FULLY)
     if result.rank <= most or (len(operands) == 1 and result.rank <= MOST_AXES) or op.primitive == "clip":
         return None
+    # An open size that may turn out to be 1 cannot be merged with its neighbours.
+    operands = tuple(
+        x.expand([1 if n == 1 else m for n, m in zip(x.shape, result.shape, strict=True)]) for x in operands
+    )
     long_axes = [axis for axis, length in enumerate(result.shape) if length != 1]
     runs = [list(run) for _, run in groupby(long_axes, lambda axis: [x.shape[axis] == 1 for x in operands])]
     if len(runs) > most:

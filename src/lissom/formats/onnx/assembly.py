@@ -11,6 +11,7 @@ from lissom.formats.onnx.emitter import Document, Emitter
 from lissom.formats.onnx.order import every_node
 from lissom.graph import Graph
 from lissom.ir import dims
+from lissom.ir.dims import Dim
 from lissom.ir.types import ContainerType, TensorType, UnrankedType
 
 
@@ -42,9 +43,17 @@ def declared(name: str, known: TensorType, symbols: Mapping[str, str | None]) ->
         proto.tensor_type.ClearField("shape")
     elif not isinstance(known, ContainerType):
         for dim, size in zip(proto.tensor_type.shape.dim, known.shape, strict=True):
-            if label := symbols.get(dims.symbol_name(size) or ""):
+            if label := _label(size, symbols):
                 dim.dim_param = label
     return helper.make_value_info(name, proto)
+
+
+def _label(size: Dim, symbols: Mapping[str, str | None]) -> str | None:
+    """The declared name of a size. Sizes of one name broadcast to that name."""
+    atom = None if isinstance(size, int) else size.atom
+    parts = atom.args if atom and atom.kind == "broadcast" else (size,)
+    labels = {symbols.get(dims.symbol_name(part) or "") for part in parts}
+    return labels.pop() if len(labels) == 1 else None
 
 
 def _needed(nodes: Sequence[NodeProto], results: Iterable[str]) -> list[NodeProto]:

@@ -69,6 +69,8 @@ class Extents:
         assert atom.kind != "symbol", f"nothing defines {atom.text}"
         if atom.kind == "floordiv":
             return self._quotient(*atom.args)
+        if atom.kind == "broadcast":
+            return self.size(dims.maximum(*atom.args) * dims.minimum(*atom.args, 1))
         operator = {"product": "Mul", "min": "Min", "max": "Max"}[atom.kind]
         return self._once(operator, *map(self.size, atom.args))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +34,21 @@ def read(source: Path | bytes | Files | onnx.ModelProto, request: Request) -> Gr
     if not all(isinstance(declared.name, str) for declared in (*model.graph.input, *model.graph.output)):
         raise ModelError(f"{_describe(source)} is damaged: the name of an input or output is not UTF-8")
     request.refuse_signature()
-    graph = Graph(request.stretch)
+    # Before IR version 4 every initializer had to be an input, and none could be overridden.
+    overridable = {x.name for x in model.graph.initializer} if request.general and model.ir_version >= 4 else set()
+    overridable = (overridable & {x.name for x in model.graph.input}) - {*request.values, *request.shapes}
+    while True:
+        try:
+            return _graph(model, source, request, overridable)
+        except Unpinned as unpinned:
+            # One that decides the graph's structure has to be a constant.
+            if overridable.isdisjoint(needed := unpinned.values | unpinned.shapes):
+                raise
+            overridable -= needed
+
+
+def _graph(model: onnx.ModelProto, source: object, request: Request, overridable: Collection[str]) -> Graph:
+    graph = Graph(request.stretch, request.general)
     graph.metadata = read_metadata(model)
     held = source.beside if isinstance(source, Files) else None
     library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None, held))
@@ -44,8 +58,15 @@ def read(source: Path | bytes | Files | onnx.ModelProto, request: Request) -> Gr
     request.check_inputs([declared.name for declared in model.graph.input])
     # An input that has an initializer is a constant, unless the caller has another value or a shape for it.
     constants = initializers(model.graph).keys() - request.values.keys() - request.shapes.keys()
+    for default in (x for x in model.graph.initializer if x.name in overridable):
+        with graph.at(f"initializer {default.name!r}"):
+            graph.defaults[default.name] = library.tensors.dense(default)
     for declared in model.graph.input:
-        if declared.name not in constants:
+        if (array := graph.defaults.get(declared.name)) is not None:
+            shape = declarations.tensor_type(declared.type)[1] or ()
+            is_open = len(shape) == array.ndim and not all(isinstance(n, int) for n in shape)
+            scope.names[declared.name] = graph.input(declared.name, array.dtype, shape if is_open else array.shape)
+        elif declared.name not in constants:
             with graph.at(f"input {declared.name!r}"):
                 scope.names[declared.name] = _declare(graph, declared, request)
     try:

@@ -49,7 +49,7 @@ def _main_graph(document: Document, graph: Graph) -> GraphProto:
     for name, value in zip(outputs, graph.outputs.values(), strict=True):
         if not name or graph.inputs.get(name, value) is not value:
             raise UnsupportedError(f"in ONNX, an output needs a name that no other tensor has, unlike {name!r}")
-    document.constants |= graph.state
+    document.constants |= graph.state | graph.defaults
     proto = assemble(document, graph, list(graph.inputs), outputs)
     proto.input.extend(declared(name, graph.signature[name], graph.symbols) for name in graph.inputs)
     return proto

@@ -13,7 +13,7 @@ from lissom.errors import UnsupportedError
 from lissom.formats.tflite.draft import Operator, Subgraph, Tensor
 from lissom.formats.tflite.type_numbers import TYPE_NUMBERS
 from lissom.graph import Graph, Node, Value
-from lissom.graph.printer import as_declared
+from lissom.graph.printer import as_declared, shape_advice
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
 from lissom.ir.dtypes import I32, DType
@@ -174,13 +174,7 @@ class Emitter:
         return dim
 
     def _refuse_symbolic(self, dim: Expr, what: str) -> NoReturn:
-        main, examples = self._main, []
-        for name, declared in main.signature.items():
-            open_sizes = dims.symbols(declared.shape)
-            if open_sizes & dim.symbols or (open_sizes and self.graph is not main):
-                shape = "x".join(as_declared(_in_brackets(length), main.symbols) for length in declared.shape)
-                examples.append(f"--shape {name}={shape}")
-        advice = f"pass {' '.join(examples)} with numbers filled in" if examples else "it depends on the data"
+        advice = shape_advice(self._main, dim.symbols if self.graph is self._main else None)
         self.refuse(f"{what} that varies with the dimension {as_declared(str(dim), self.graph.symbols)} ({advice})")
 
     def _export(self, node: Node) -> Tensor | Sequence[Tensor]:
@@ -217,6 +211,8 @@ class Emitter:
         if atom := dim.atom:
             if atom.kind == "symbol":
                 self._refuse_symbolic(dim, "a size")
+            if atom.kind == "broadcast":
+                return self._size(dims.maximum(*atom.args) * dims.minimum(*atom.args, 1))
             return self._combined(_ON_SIZES[atom.kind], [self._size(argument) for argument in atom.args])
         terms = [
             self._scaled(self._combined("MUL", [self._size(Expr((((atom,), 1),))) for atom in monomial]), times)
@@ -238,7 +234,3 @@ class Emitter:
     def _length(self, x: Tensor, axis: int) -> Tensor:
         bounds = (Tensor.of([number], I32) for number in (axis, axis + 1, 1))
         return self.emit("STRIDED_SLICE", self._shape(x), *bounds, like=_SIZE, begin_mask=0)
-
-
-def _in_brackets(dim: Dim) -> str:
-    return str(dim) if isinstance(dim, int) else f"<{dim}>"

@@ -36,7 +36,7 @@ def read(data: bytes, request: Request) -> Graph:
         outputs = _find(by_name(main.tensors) | (outputs if request.signature else {}), request.outputs)
     request.check_inputs(inputs)
 
-    graph = Graph(request.stretch)
+    graph = Graph(request.stretch, request.general)
     graph.metadata = metadata.as_text(file.metadata, data)
     if file.signatures:
         graph.metadata[metadata.SIGNATURES] = _describe_signatures(file)

@@ -25,9 +25,9 @@ def reshape(out: Emitter, op: ops.Reshape, x: Value) -> Tensor:
             return out.emit("Unsqueeze", x, ints(*added))
         if dropped := _added_ones(op.shape, x.shape):
             return out.emit("Squeeze", x, ints(*dropped))
-    # 0 copies the operand's size, and -1 takes what is left.
+    # 0 copies the operand's size. -1 takes what is left, which is undefined if a copied size is 0.
     sizes = [0 if not isinstance(n, int) and x.shape[axis : axis + 1] == (n,) else n for axis, n in enumerate(op.shape)]
-    if sum(not isinstance(n, int) for n in sizes) <= 1:
+    if dims.is_static(sizes) or sum(not isinstance(n, int) for n in op.shape) == 1:
         return out.emit("Reshape", x, ints(*(n if isinstance(n, int) else -1 for n in sizes)))
     return out.emit("Reshape", x, out.extents.vector(op.shape), allowzero=1 if out.opset >= 14 else None)
 

@@ -28,9 +28,8 @@ _MODES = {
 @exporter(ops.Pad)
 def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
     mode, widths = op.padding.mode, op.padding.widths
-    # ONNX reflects only once, and an open size may be too short for that.
     is_too_wide = mode is PaddingMode.REFLECT and not all(
-        pair == (0, 0) or dims.at_least(length, dims.maximum(*pair) + 1)
+        pair == (0, 0) or _reflects_once(out, length, dims.maximum(*pair))
         for pair, length in zip(widths, x.shape, strict=True)
     )
     if mode not in _MODES or out.opset < _MODES[mode][1] or is_too_wide:
@@ -43,6 +42,14 @@ def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tenso
     if mode is not PaddingMode.CONSTANT:
         return out.emit("Pad", x, pads, mode=_MODES[mode][0])
     return out.emit("Pad", x, pads, parameter(fill) if fill else np.array(op.padding.value, x.dtype))
+
+
+def _reflects_once(out: Emitter, length: Dim, width: Dim) -> bool:
+    """Whether ONNX Runtime, which refuses to reflect twice, can be given this pad.
+
+    The engine of a model that was read from a file has the same limit. A graph that was built has none.
+    """
+    return not dims.at_least(width, length) if out.graph.checks.general else dims.at_least(length, width + 1)
 
 
 def _border(x: Value, axis: int, start: Dim, count: Dim, mode: PaddingMode) -> Value:

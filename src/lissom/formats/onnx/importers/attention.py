@@ -75,7 +75,7 @@ def _as_bias(mask: Value, scores: Value) -> Value:
     zero = scores.graph.constant(0, scores.dtype)
     bias = (build.where(mask, zero, -math.inf) if mask.dtype == BOOL else mask.cast(scores.dtype)).with_rank(4)
     missing = scores.shape[3] - bias.shape[3]
-    if scores.graph.checks.decide(0, missing, likely=True):
+    if scores.graph.checks.can_assume(0, missing):
         return bias
     return build.pad(bias, ((0, 0), (0, 0), (0, 0), (0, dims.maximum(missing, 0))), value=-math.inf)
 

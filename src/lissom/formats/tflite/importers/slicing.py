@@ -5,7 +5,6 @@ from __future__ import annotations
 from lissom.formats.tflite import operands
 from lissom.formats.tflite.registry import Context, importer
 from lissom.graph import Value, build
-from lissom.ir import dims
 from lissom.ir.dims import Dim
 
 
@@ -82,8 +81,7 @@ def _element(x: Value, axis: int, index: Dim) -> Value:
 
 
 def _from_start(x: Value, axis: int, index: Dim) -> Dim:
-    is_from_start = x.graph.checks.decide(index, 0, likely=not dims.at_least(0, index))
-    return index if is_from_start else index + x.shape[x.axis(axis)]
+    return index + build.is_negative(x.graph, index) * x.shape[x.axis(axis)]
 
 
 def _check_count(node: Context, parts: int) -> None:
