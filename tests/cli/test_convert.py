@@ -108,7 +108,7 @@ def test_the_check_lets_a_size_of_one_stretch(report, save_model):
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_an_empty_output_is_an_output(cli, save_model, suffix):
-    source = save_model("(float[n, 2] x) => (y) { y = Slice(x, a, b) }", a=np.int64([5]), b=np.int64([9]))
+    source = save_model("(float[n, 2] x) => (y, z) { y = Slice(x, a, b) z = Neg(x) }", a=np.int64([5]), b=np.int64([9]))
     cli("convert", source, f"a.{suffix}")
     assert "empty" in cli("check", f"a.{suffix}", "--against", ENGINES[suffix]).output
 

@@ -64,6 +64,10 @@ class _Trial:
             for output in differing:
                 if distance(actual[name := output["name"]], expected[name]) < NOISE_FACTOR * noise.get(name, 0):
                     output |= {"verdict": "agrees", "remark": "within its rounding noise"}
+        if not any(x.size for x in actual.values()):
+            return [
+                output | {"verdict": "inconclusive"} if output["remark"] == "empty" else output for output in outputs
+            ]
         return outputs
 
     @property

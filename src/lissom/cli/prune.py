@@ -80,8 +80,8 @@ def prune(
         raise click.UsageError("give either --sparsity or --max-error")
     if max_error is not None and calibration is None:
         raise click.UsageError("--max-error needs --calibration")
-    storage = storage_for(target, None, None, store)
     spare_inputs(model_files(target), source, [calibration])
+    storage = storage_for(target, None, None, store)
     graph = read_portable(source, Request(shapes, values))
     job = Job(graph.copy(), sparsity, calibration, block, skip, max_error)
     # Find out before the long work whether its result can be written.

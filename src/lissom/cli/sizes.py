@@ -29,7 +29,7 @@ def at_other_sizes(graph: Graph, feeds: Mapping[str, Array], given: Collection[s
     first: Sizes = {}
     for name, kind in kinds.items():
         bind_sizes(first, kind, feeds[name])
-    axes = {name: axis for kind in kinds.values() for axis, n in enumerate(kind.shape) if (name := dims.symbol_name(n))}
+    axes = {str(n): axis for kind in kinds.values() for axis, n in enumerate(kind.shape) if dims.symbol_name(n)}
     for sizes in _other_sizes(graph, first, axes):
         shapes = {name: tuple(dims.static(dims.substitute(n, sizes)) for n in x.shape) for name, x in kinds.items()}
         made = random_feeds([TensorInfo(n, x.dtype, shapes[n]) for n, x in kinds.items() if n not in given], {})
