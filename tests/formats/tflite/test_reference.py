@@ -138,6 +138,13 @@ def test_long_sequence_runs_in_a_loop():
     assert_within(0, integer_lstm(Draw("int8", 0), "UNIDIRECTIONAL_SEQUENCE_LSTM", steps=70), calls=2, exact=True)
 
 
+@pytest.mark.parametrize("zero", [-128, 127])
+def test_a_projection_takes_any_hidden_zero_point(zero):
+    layer = integer_lstm(Draw("int8", 0), "LSTM", projection=True)
+    layer.producer.intermediates[4].zero = zero
+    assert_within(0, layer, calls=3)
+
+
 def test_operator_without_an_exact_spelling_is_refused():
     data = Model(op("SIN", Draw("int8", 0).tensor(4))).data
     lissom.load(data)

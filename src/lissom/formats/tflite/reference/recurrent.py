@@ -113,7 +113,9 @@ class _Lstm:
         if not call.has(_PROJECTION):
             return saturated(steps + zero, 8).cast(I8), cell.cast(I16)
         bias = _PROJECTION_BIAS if call.has(_PROJECTION_BIAS) else None
-        sums = self._product(saturated(steps - zero, 8).cast(I8), -zero, _PROJECTION, bias)
+        # This product's zero point is negated, and so may be 128, which int8 cannot hold. It goes into the bias.
+        sums = self._product(saturated(steps - zero, 8).cast(I8), 0, _PROJECTION, bias)
+        sums += zero * build.reduce("sum", self._operand(_PROJECTION).cast(I64), [-1], keep_axes=False)
         steps = Multiplier.of(self.graph, _ratio(call.scale(_PROJECTION) * scale, call.scale(_HIDDEN)))(sums)
         hidden = _clipped(saturated(steps + call.zero(_HIDDEN), 8), self._clip("proj_clip", _HIDDEN), 8)
         return hidden.cast(I8), cell.cast(I16)
