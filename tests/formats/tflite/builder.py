@@ -41,6 +41,7 @@ class Tensor:
     zero: object = 0
     axis: int = 0
     signature: tuple | None = None
+    has_rank: bool = True
     sparsity: object = None
     name: str | None = None
     producer: object = None
@@ -156,6 +157,7 @@ class Model:
         table = schema.TensorT(shape=list(tensor.shape), type=getattr(schema.TensorType, tensor.dtype.upper()))
         table.name, table.shapeSignature, table.sparsity = name, tensor.signature, tensor.sparsity
         table.isVariable = tensor.role == "variable"
+        table.hasRank = tensor.has_rank and (tensor.role != "result" or bool(tensor.shape))
         if tensor.scale is not None:
             scale, zero = np.broadcast_arrays(np.ravel(tensor.scale), tensor.zero)
             table.quantization = schema.QuantizationParametersT(

@@ -107,6 +107,7 @@ class _Parser:
             self.quantization(tensor.Quantization(), name),
             self.sparsity(tensor.Sparsity()),
             tensor.IsVariable(),
+            tensor.HasRank(),
         )
 
     def quantization(self, table: Table, name: str) -> Quantization | None:

@@ -7,6 +7,8 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.request import Request
 from lissom.formats.tflite import metadata
@@ -16,9 +18,10 @@ from lissom.formats.tflite.registry import find_importer
 from lissom.formats.tflite.schema import File, Operator, Signature, Subgraph, Tensor
 from lissom.formats.tflite.scope import Scope
 from lissom.formats.tflite.variables import Variables
-from lissom.graph import Graph
+from lissom.graph import Graph, Value
+from lissom.graph.control import typed_input
 from lissom.graph.structure import Unpinned
-from lissom.ir.types import TensorType
+from lissom.ir.types import TensorType, UnrankedType
 
 
 def read(data: bytes, request: Request) -> Graph:
@@ -41,15 +44,18 @@ def read(data: bytes, request: Request) -> Graph:
     if file.signatures:
         graph.metadata[metadata.SIGNATURES] = _describe_signatures(file)
     scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), Allowance(reached, len(data)), request.exact)
-    arguments = [request.declare(graph, name, tensor.dtype, tensor.signature) for name, tensor in inputs.items()]
+    arguments = [_declare(graph, name, tensor, request, file) for name, tensor in inputs.items()]
     try:
+        if unranked := [name for name, known in graph.signature.items() if isinstance(known, UnrankedType)]:
+            with graph.at(f"input {unranked[0]!r}"):
+                raise Unpinned(graph.inputs[unranked[0]], set(), set(unranked))
         with graph.at():
             scope.run(main, dict(zip(inputs.values(), arguments, strict=True)))
             for name, tensor in outputs.items():
                 graph.output(name, scope.stored(tensor))
             scope.variables.carry_over()
     except Unpinned as unpinned:
-        unpinned.outputs = {name: _declared_type(graph, tensor) for name, tensor in outputs.items()}
+        unpinned.outputs = {name: _declared_type(graph, tensor, file) for name, tensor in outputs.items()}
         unpinned.signature = {name: type_ for name, type_ in graph.signature.items() if name not in graph.state}
         raise
     graph.prune()
@@ -99,7 +105,19 @@ def _find(named: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, Tensor
     return {name: named[name] for name in names}
 
 
-def _declared_type(graph: Graph, tensor: Tensor) -> TensorType:
+def _declare(graph: Graph, name: str, tensor: Tensor, request: Request, file: File) -> Value:
+    """Add an input to the graph. Unless the file states its rank, the caller may."""
+    shape = tensor.signature
+    if not (shape or tensor.has_rank) and (name in request.values or name in request.shapes):
+        shape = (None,) * (np.ndim(request.values[name]) if name in request.values else len(request.shapes[name]))
+    elif file.is_unranked(tensor):
+        return typed_input(graph, name, UnrankedType(tensor.dtype))
+    return request.declare(graph, name, tensor.dtype, shape)
+
+
+def _declared_type(graph: Graph, tensor: Tensor, file: File) -> TensorType:
+    if file.is_unranked(tensor):
+        return UnrankedType(tensor.dtype)
     return TensorType(tensor.dtype, tuple(graph.symbol() if dim is None else dim for dim in tensor.signature))
 
 

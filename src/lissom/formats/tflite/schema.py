@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ TENSOR_TYPES: dict[int, DType] = {
     15: dtypes.U32,
     16: dtypes.U16,
 }
-RESOURCE, INT4, BFLOAT16 = 13, 17, 18
+INT8, RESOURCE, INT4, BFLOAT16 = 9, 13, 17, 18
 # These are in ml_dtypes, which takes longer to import than a warm load takes.
 _NARROW_TYPES = {INT4: "int4", BFLOAT16: "bfloat16"}
 _REFUSED_TYPES = {5: "STRING", 11: "COMPLEX128", 14: "VARIANT"}
@@ -77,6 +78,8 @@ class Tensor:
     quantization: Quantization | None
     sparsity: Sparsity | None
     is_variable: bool
+    # False for a tensor of unknown rank, and for every tensor of a file that is older than this field.
+    has_rank: bool
 
     @property
     def has_dtype(self) -> bool:
@@ -141,6 +144,15 @@ class File:
     @property
     def main(self) -> Subgraph:
         return self.subgraphs[self.signatures[0].subgraph if self.signatures else 0]
+
+    def is_unranked(self, tensor: Tensor) -> bool:
+        """Whether a tensor may have any rank. In a file that is older than `has_rank`, an empty shape is a scalar's."""
+        return not (tensor.shape or tensor.has_rank or self._predates_ranks)
+
+    @cached_property
+    def _predates_ranks(self) -> bool:
+        tensors = [tensor for subgraph in self.subgraphs for tensor in subgraph.tensors]
+        return not any(x.has_rank for x in tensors) and any(x.shape and not x.data for x in tensors)
 
     def reached_from(self, starts: Iterable[Subgraph]) -> list[Subgraph]:
         """These subgraphs, and those that they call."""
