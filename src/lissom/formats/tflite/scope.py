@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.tflite import constants, quantized, reference
+from lissom.formats.tflite import constants, quantized, reference, symmetric
 from lissom.formats.tflite.allowance import Allowance
+from lissom.formats.tflite.importers.convert import reinterpreted
 from lissom.formats.tflite.registry import Context, find_importer
 from lissom.formats.tflite.schema import COMPLEX64, File, Operator, Subgraph, Tensor
 from lissom.formats.tflite.variables import Variables
@@ -29,6 +30,7 @@ class Scope:
     depth: int = 0
     _stored: dict[Tensor, Value] = field(default_factory=dict, init=False)
     _real: dict[tuple[Tensor, Value], Value] = field(default_factory=dict, init=False)
+    _symmetric: dict[tuple[Tensor, Value], Tensor] = field(default_factory=dict, init=False)
 
     @property
     def graph(self) -> Graph:
@@ -96,15 +98,27 @@ class Scope:
     def _import(self, operator: Operator) -> None:
         importer = find_importer(operator)
         assert importer, "unsupported operators are refused up front"
-        context = Context(self.graph, operator, self)
+        inputs = tuple(self._as_read(operator, position) for position in range(len(operator.inputs)))
+        context = Context(self.graph, replace(operator, inputs=inputs), self)
         results = reference.spelled(importer, context)
         if results is None:
             fetch = self.stored if importer.stored else self.real
-            results = importer(context, [fetch(tensor) if tensor else None for tensor in operator.inputs])
+            results = importer(context, [fetch(tensor) if tensor else None for tensor in inputs])
         if len(results) != len(operator.outputs):
             raise OpError(f"expected {len(results)} outputs, not {len(operator.outputs)}")
         for tensor, value in zip(operator.outputs, results, strict=True):
             self.assign(tensor, value)
+
+    def _as_read(self, operator: Operator, position: int) -> Tensor | None:
+        """An input as the operator's kernel takes it. Other readers of the tensor go by what the file declares."""
+        tensor = operator.inputs[position]
+        if not (tensor and symmetric.is_misdeclared(operator, position)):
+            return tensor
+        value = self.stored(tensor)
+        if (tensor, value) not in self._symmetric:
+            twin = self._symmetric[tensor, value] = symmetric.as_symmetric(tensor)
+            self._stored[twin] = reinterpreted(value, twin.dtype)
+        return self._symmetric[tensor, value]
 
 
 def _checked(tensor: Tensor, value: Value) -> Value:

@@ -11,7 +11,8 @@ from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.schema import COMPLEX64
 from lissom.graph import Value, build, pointwise, quantization
 from lissom.ir import dtypes
-from lissom.ir.dtypes import F32, I32, DType
+from lissom.ir.dtypes import F32, F64, I32, DType
+from lissom.ops.quantize import integer_range
 
 
 @importer("CAST", stored=True)
@@ -20,7 +21,15 @@ def cast(x: Value, *, node: Context) -> Value:
         x = complex_parts(x)[0]
     if x.dtype != COMPLEX64 == node.output().dtype:
         return reinterpreted(build.stack([x.cast(F32), build.full(node.graph, x.shape, 0, F32)], -1), COMPLEX64)
-    return x.cast(node.output().dtype)
+    dtype = node.output().dtype
+    return _saturated(x, dtype) if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype) else x.cast(dtype)
+
+
+def _saturated(x: Value, dtype: DType) -> Value:
+    """Floats as integers, cut towards zero and held to the type's range. NaN gives the greatest integer."""
+    x, (low, high) = x if x.dtype == F64 else x.cast(F32), integer_range(dtype)
+    # Unlike `high`, these bounds are 0 or powers of two, so floats hold them exactly.
+    return build.where(x < float(high + 1), pointwise("max", x, float(low)).cast(dtype), high)
 
 
 @importer("BITCAST", stored=True)

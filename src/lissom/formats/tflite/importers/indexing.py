@@ -49,7 +49,7 @@ def embedding_lookup(ids: Value, table: Value, *, node: Context) -> Value:
     whole = quantized.dequantize(table, source)
     assert whole.op
     rows = [build.gather(part, ids, 0) if part.shape[:1] != (1,) or part is table else part for part in whole.operands]
-    return node.graph.add(whole.op, *(part.with_rank(rows[0].rank) for part in rows))
+    return node.graph.add(whole.op, *(part.with_rank(rows[0].rank) for part in rows)).cast(node.output().dtype)
 
 
 @importer("SCATTER_ND", stored=True)

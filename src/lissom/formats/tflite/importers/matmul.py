@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from lissom.formats.tflite import quantized
 from lissom.formats.tflite.registry import Context, importer
-from lissom.graph import Value, build
+from lissom.graph import Value, build, quantization
+from lissom.ir.dtypes import I8, I32
 
 
 @importer("FULLY_CONNECTED")
@@ -18,6 +19,8 @@ def fully_connected(x: Value, weights: Value, bias: Value | None, *, keep_num_di
 @importer("BATCH_MATMUL")
 def batch_matmul(a: Value, b: Value, *, node: Context, adj_x: bool = False, adj_y: bool = False) -> Value:
     node.require(min(a.rank, b.rank) >= 2, f"cannot multiply {a.type} by {b.type}: both must be matrices")
+    if a.dtype == b.dtype == I8 and node.output().dtype == I32:
+        a, b = quantization.centred(a), quantization.centred(b)
     return (_adjoint(a) if adj_x else a) @ (_adjoint(b) if adj_y else b)
 
 

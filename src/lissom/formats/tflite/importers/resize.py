@@ -7,9 +7,13 @@ from collections.abc import Iterator
 from lissom import ops
 from lissom.formats.tflite import operands
 from lissom.formats.tflite.registry import Context, importer
-from lissom.graph import Value
+from lissom.graph import Value, build, pointwise
 from lissom.ir import dims
 from lissom.ir.dims import Dim
+from lissom.ir.dtypes import F32, F64, I64
+
+# Up to this whole factor, positions in float32 find the right cells.
+_LARGEST_SAFE_FACTOR = 40
 
 
 @importer("RESIZE_BILINEAR")
@@ -27,12 +31,30 @@ def resize_bilinear(
 
 
 @importer("RESIZE_NEAREST_NEIGHBOR", stored=True)
-def resize_nearest(x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Value:
-    samplings = (
-        ops.Sampling(axis, length, 2 * step, step * half_pixel_centers + divisor * align_corners, 2 * divisor)
-        for axis, length, step, divisor in scales(x, size, align_corners)
-    )
-    return x.graph.add(ops.Resize("nearest", tuple(samplings)), x)
+def resize_nearest(
+    x: Value, size: Value, *, node: Context, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    """LiteRT's positions are float32, which now and then falls just short of a cell that exact arithmetic reaches."""
+    half, corners = int(half_pixel_centers), int(align_corners)
+    samplings, picks, strays = [], {}, False
+    for axis, length, step, divisor in scales(x, size, align_corners):
+        samplings.append(ops.Sampling(axis, length, 2 * step, step * half + divisor * corners, 2 * divisor))
+        cells, above, below = build.arange(x.graph, length), x.graph.sizes([step]), x.graph.sizes([divisor])
+        positions = (cells.cast(F32) + 0.5 * half) * (above.cast(F32) / below.cast(F32))
+        picks[axis] = (positions.cast(F64) + 0.5 * corners).cast(I64)
+        errors = (picks[axis] - ((2 * cells + half) * above + corners * below) / (2 * below)).constant
+        strays |= not _is_whole_ratio(step, divisor) if errors is None else bool(errors.any())
+    # For bytes, LiteRT's default kernel counts in integers. Quantised tensors keep to its reference kernel.
+    in_integers = x.dtype.itemsize == 1 and not (half or corners or node.scope.exact or node.input(0).quantization)
+    if in_integers or not strays:
+        return x.graph.add(ops.Resize("nearest", tuple(samplings)), x)
+    for axis, cells in picks.items():
+        x = build.gather(x, pointwise("min", cells, x.shape[axis] - 1), axis)
+    return x
+
+
+def _is_whole_ratio(a: Dim, b: Dim) -> bool:
+    return any(a * factor == b or a == b * factor for factor in range(1, _LARGEST_SAFE_FACTOR + 1))
 
 
 def scales(x: Value, size: Value, align_corners: bool) -> Iterator[tuple[int, Dim, Dim, Dim]]:

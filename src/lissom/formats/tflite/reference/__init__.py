@@ -14,15 +14,21 @@ from lissom.formats.tflite.reference import arithmetic, movement, products, recu
 from lissom.formats.tflite.reference.call import SPELLINGS, Call, holds_steps
 from lissom.formats.tflite.registry import Context, Importer
 from lissom.graph import Value
+from lissom.ir.dtypes import I8, I16, U8
 
 __all__ = ["arithmetic", "movement", "products", "recurrent", "reduce", "softmax", "spelled", "tables"]
+
+# These kernels read no scale, so they serve plain integers too, such as the pixels of a picture.
+_SCALE_FREE = ("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
 
 def spelled(importer: Importer, node: Context) -> Sequence[Value] | None:
     """The operator's results, or None where its importer will do."""
     operator, exact = node.operator, node.scope.exact
     if not any(map(holds_steps, (*operator.inputs, *operator.outputs))):
-        return None
+        if operator.kind not in _SCALE_FREE or node.input(0).dtype not in (I8, U8, I16):
+            return None
+        exact = True
     if operator.kind not in SPELLINGS:
         if exact and not importer.stored:
             node.refuse(f"with exact=True, a quantised {operator.kind}")

@@ -81,8 +81,9 @@ def compare(call: Call) -> Value:
     return call.imported(*(call.multiplier(call.scale(i))(left(call.steps(i), 8)) for i in (0, 1)))
 
 
-@spelling("MAXIMUM", "MINIMUM", by_default=always)
-def choose(call: Call) -> Value:
+@spelling("MAXIMUM", "MINIMUM", "NEG", "FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR", "RIGHT_SHIFT", by_default=always)
+def on_stored_numbers(call: Call) -> Value:
+    """These kernels heed no scale or zero point."""
     return call.imported(*call.operands)
 
 

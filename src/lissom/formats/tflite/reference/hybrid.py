@@ -30,7 +30,8 @@ def fully_connected(call: Call) -> Value:
 def batch_matmul(call: Call) -> Value:
     x, step = _rounded(call, call.stored(0), [-2 if call.options["adj_x"] else -1], _is_asymmetric(call))
     sums = call.imported(x, _weights(call)).cast(F32)
-    return sums * ((step.move_axis(-1, -2) if call.options["adj_x"] else step) * call.scale(1))
+    scales = call.channel_scales(1, -2 if call.options["adj_y"] else -1)
+    return sums * ((step.move_axis(-1, -2) if call.options["adj_x"] else step) * scales)
 
 
 def _rounded(call: Call, x: Value, axes: Iterable[int], asymmetric: bool) -> tuple[Value, Value]:

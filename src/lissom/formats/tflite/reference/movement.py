@@ -8,42 +8,27 @@ import numpy as np
 
 from lissom.formats.tflite import quantized
 from lissom.formats.tflite.importers.resize import scales
-from lissom.formats.tflite.reference.call import Call, always, if_rescaled, spelling
+from lissom.formats.tflite.reference.call import Call, if_int16, if_rescaled, spelling
 from lissom.formats.tflite.reference.fixed_point import minimum, right, right_away, rounded
 from lissom.graph import Value, build, pointwise
 from lissom.ir.dims import Dim, Expr
 from lissom.ir.dtypes import F32, I32, I64, U8
 
 
-@spelling("CONCATENATION")
+@spelling("CONCATENATION", by_default=if_int16)
 def concatenation(call: Call) -> Value | None:
-    """Parts with another scale are converted in float32."""
+    """Parts with another scale are converted in float32, but those of int16 are copied."""
     positions = range(len(call.operands))
     if quantized.are_alike(*map(call.input, positions), call.output()):
         return None
 
     def converted(i: int) -> Value:
-        if quantized.are_alike(call.input(i), call.output()):
+        if if_int16(call) or quantized.are_alike(call.input(i), call.output()):
             return call.saturate(call.stored(i))
         ratio = np.float32(call.scale(i)) * np.float32(1 / call.output_scale)
         return call.finish(rounded(call.stored(i).cast(F32) * float(ratio) + float(-call.zero(i) * ratio)))
 
     return build.concat([converted(i).with_rank(1) for i in positions], call.options["axis"])
-
-
-@spelling("RESIZE_NEAREST_NEIGHBOR", by_default=always)
-def resize_nearest(call: Call) -> Value | None:
-    """Positions are float32, which now and then falls just short of a cell that exact arithmetic reaches."""
-    x, half, corners = call.stored(), int(call.options["half_pixel_centers"]), int(call.options["align_corners"])
-    differs = False
-    for axis, length, *ratio in scales(x, call.stored(1), bool(corners)):
-        cells, (step, divisor) = build.arange(call.graph, length), (call.graph.sizes([size]) for size in ratio)
-        positions = (cells.cast(F32) + 0.5 * half) * _quotient(step, divisor)
-        found = (rounded(positions) if corners else positions).cast(I64)
-        errors = (found - ((2 * cells + half) * step + corners * divisor) / (2 * divisor)).constant
-        differs |= errors is None or bool(errors.any())
-        x = build.gather(x, minimum(found, x.shape[axis] - 1), axis)
-    return x if differs else None
 
 
 def _drifts(call: Call) -> bool:
@@ -71,7 +56,7 @@ def _taps(call: Call, axis: int, length: Dim, step: Dim, divisor: Dim) -> list[t
     x, half, cells = call.stored(), call.options["half_pixel_centers"], build.arange(call.graph, length)
     above, below = (call.graph.sizes([size]) for size in (step, divisor))
     if x.dtype == U8:
-        positions = (cells.cast(F32) + 0.5 * half) * _quotient(above, below) - 0.5 * half
+        positions = (cells.cast(F32) + 0.5 * half) * (above.cast(F32) / below.cast(F32)) - 0.5 * half
         low, high = (pointwise("relu", pointwise(end, positions).cast(I64)) for end in ("floor", "ceil"))
         share, whole = positions - low.cast(F32), 1
     else:
@@ -81,7 +66,3 @@ def _taps(call: Call, axis: int, length: Dim, step: Dim, divisor: Dim) -> list[t
         share, whole = positions - low * 1024, 1024
     last = x.shape[axis] - 1
     return [(minimum(low, last), whole - share), (minimum(high, last), share)]
-
-
-def _quotient(a: Value, b: Value) -> Value:
-    return a.cast(F32) / b.cast(F32)
