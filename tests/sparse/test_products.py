@@ -29,6 +29,43 @@ def test_either_side_compiles_once_for_any_shape(layout, monkeypatch):
     assert len(compiled) == 2
 
 
+@pytest.mark.parametrize("layout", Layout)
+def test_a_product_sees_a_change_of_values(layout):
+    tensor, x = stored(pruned(), layout), noise((18, 3))
+    # Compiling is slow, so the sides take turns.
+    multiply = (lambda w: w @ x) if list(Layout).index(layout) % 2 else (lambda w: x.T @ w.T)
+    before = multiply(tensor)
+    tensor._storage.values[-1] += 1
+    assert_close(multiply(tensor), multiply(tensor.numpy()), ROUNDING)
+    assert (multiply(tensor) != before).any()
+
+
+def test_a_product_sees_a_change_of_indices():
+    matrix, x = scipy.sparse.csr_array(np.diag(np.float32([1, 2, 3]))), noise((3, 2))
+    tensor = Tensor(matrix)
+    tensor @ x
+    matrix.indices[:], matrix.indptr[1] = [2, 2, 0], 2
+    assert_close(tensor @ x, matrix @ x, ROUNDING)
+    matrix.indices[0] = 3
+    with pytest.raises(lissom.InputError, match="index 3 is out of range"):
+        tensor @ x
+
+
+def test_a_product_sees_a_change_through_a_strided_view():
+    whole, x = noise((2, 6, 8)), noise((4,))
+    tensor = Tensor(whole[:, ::-2, ::2])
+    tensor @ x
+    whole[1, 1, 2] = 9
+    assert_close(tensor @ x, whole[:, ::-2, ::2] @ x, ROUNDING)
+
+
+def test_zeros_and_denormals_of_a_dense_tensor_count():
+    array, x = np.eye(256, dtype="float32") * np.float32(1e-40), np.full((64, 256), 2.0**100, "float32")
+    x[0, 0] = np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(x @ Tensor(array), x @ array)
+
+
 @pytest.mark.parametrize("dtypes", ["float32 float64", "int8 int8", "uint8 int64", "bool bool", "float16 float16"])
 def test_dtypes_promote_as_in_numpy(dtypes):
     first, second = dtypes.split()

@@ -35,13 +35,16 @@ def add_product(storage: Storage, x: Value, on_left: bool) -> Value:
 
 
 class Product:
-    """Multiplies arrays by a tensor that stands on one side of them."""
+    """Multiplies arrays by a tensor that stands on one side of them.
+
+    A program holds a checked, packed copy of the tensor, so it serves only while the contents stay as they were.
+    """
 
     def __init__(self, storage: Storage, on_left: bool) -> None:
         if not storage.shape:
             raise InputError("a scalar has no matrix product")
         self._storage, self._on_left = storage, on_left
-        self._programs: dict[tuple[DType, tuple[int | str, ...]], Program] = {}
+        self._programs: dict[tuple[DType, tuple[int | str, ...]], tuple[bytes, Program]] = {}
         # The axes over which the sum runs, in the tensor and in a matrix beside it.
         own_axis, self._axis = (-1, -2) if on_left else (-2, -1)
         self._depth = storage.shape[max(own_axis, -len(storage.shape))]
@@ -70,11 +73,15 @@ class Product:
         return self._run(x, (*x.shape[:-2], *matrix) if x.ndim > 1 else x.shape)
 
     def _run(self, x: Array, shape: tuple[int | str, ...]) -> Array:
-        if (program := self._programs.get((x.dtype, shape))) is None:
+        digest = self._storage.digest()
+        compiled_from, program = self._programs.get((x.dtype, shape), (None, None))
+        if program is None or compiled_from != digest:
             graph, threads = Graph(), thread_count(None)
             with graph.at("matmul"):
                 graph.output("product", add_product(self._storage, graph.input("x", x.dtype, shape), self._on_left))
-            program = self._programs[x.dtype, shape] = Program(compile_graph(graph, Options(threads)), threads)
+            # As in NumPy, denormals count, and so do the zeros of a dense tensor.
+            program = Program(compile_graph(graph, Options(threads, exact=True)), threads)
+            self._programs[x.dtype, shape] = digest, program
         return program.run([x])[0]
 
     def _mismatch(self, x: Array) -> InputError:

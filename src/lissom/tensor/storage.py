@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from lissom.errors import InputError
 from lissom.ir.dtypes import Array, widened
@@ -37,6 +38,10 @@ class Storage:
     @property
     def block(self) -> Block | None:
         return (self.values.shape[1], self.values.shape[2]) if self.layout in BLOCKED else None
+
+    def digest(self) -> bytes:
+        """A hash of what the arrays hold now."""
+        return b"".join(xxh3_128_digest(array.ravel("K").data) for array in (self.values, *self.structure))
 
     def transposed(self) -> Storage:
         """A view: the rows of one compressed layout are the columns of its mirror."""

@@ -21,8 +21,8 @@ from lissom.tensor.storage import Block, Storage, block_counts
 class Tensor:
     """An array, or a sparse matrix, made from a NumPy, SciPy or PyTorch one whose layout and buffers it keeps.
 
-    Entries that are out of order or repeated are sorted and summed, in a copy. `@` compiles a copy of the contents
-    on first use, and does not see later changes to shared buffers; `Tensor(tensor)` starts afresh.
+    Entries that are out of order or repeated are sorted and summed, in a copy. `@` compiles the contents on first
+    use, and again after they change.
     """
 
     # Makes `array @ tensor` come here.
