@@ -1,10 +1,13 @@
 import json
+import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.ExifTags import Base as Tag
 
 from lissom.cli.inputs import InputFiles
 from lissom.cli.labels import read_labels, top_classes
@@ -18,6 +21,10 @@ DEEP = np.arange(30, dtype=np.uint16).reshape(5, 6) * 2001
 
 def read(image, shape, dtype="float32", path="x.png", mean=None, std=None, **saving):
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **saving)
+    return fed(path, shape, dtype, mean, std)
+
+
+def fed(path, shape, dtype="float32", mean=None, std=None):
     return InputFiles([(None, path)], mean, std).read([TensorInfo("x", np.dtype(dtype), shape)], Subject(""))["x"]
 
 
@@ -69,6 +76,78 @@ def test_exif_rotation():
 @pytest.mark.parametrize("path", ["x.png", "x.tiff", "x.pgm"])
 def test_sixteen_bits(path):
     np.testing.assert_allclose(read(DEEP, (3, 5, 6), path=path), [DEEP / 65535] * 3, atol=1e-7)
+
+
+def test_sixteen_bits_with_a_transparent_grey():
+    expected = np.where(DEEP == 2001, 1, DEEP / 65535)
+    np.testing.assert_allclose(read(DEEP, (5, 6), transparency=2001), expected, atol=1 / 255)
+
+
+def png(row, width, bits, colour_type, key):
+    """One row, in which one colour is transparent."""
+    header = struct.pack(">IIBB3x", width, 1, bits, colour_type)
+    chunks = b"IHDR" + header, b"tRNS" + key, b"IDAT" + zlib.compress(b"\0" + row), b"IEND"
+    body = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(body)
+
+
+def test_transparent_colours_of_other_depths():
+    Path("x.png").write_bytes(png(bytes([0b00_01_10_11]), 4, 2, 0, b"\0\1"))
+    assert fed("x.png", (1, "h", "w"), "uint8").tolist() == [[[0, 255, 170, 255]]]
+    Path("x.png").write_bytes(png(bytes(6), 1, 16, 2, bytes(6)))
+    with pytest.raises(InputError, match="transparent colour of 16 bits"):
+        fed("x.png", (1, "h", "w"))
+
+
+def tiff(data, bits, photometric, samples=1, order="<", **more):
+    """Six by five pixels in one strip, as Pillow would not write them."""
+    tags = {"ImageWidth": 6, "ImageLength": 5, "BitsPerSample": bits, "SamplesPerPixel": samples, "StripOffsets": 8}
+    tags |= {"PhotometricInterpretation": photometric, "StripByteCounts": len(data := bytes(data)), **more}
+    given = sorted((Tag[name], value) for name, value in tags.items() if value is not None)
+    entries = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in given)
+    head = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HI", 42, 8 + len(data))
+    return head + data + struct.pack(f"{order}H", len(given)) + entries + bytes(4)
+
+
+TWELVE_BITS = np.packbits(DEEP[..., None] >> np.arange(15, 3, -1) & 1)
+GREY, ALPHA = RGB[..., 0], RGB[..., 1]
+
+
+@pytest.mark.parametrize(
+    ("data", "expected", "within"),
+    [
+        (tiff(~DEEP, 16, 0), DEEP / 65535, 1e-7),
+        (tiff(~DEEP, 16, 0, Orientation=6), np.rot90(DEEP, -1) / 65535, 1e-7),
+        (tiff(DEEP.byteswap(), 16, 1, order=">"), DEEP / 65535, 1e-7),
+        (tiff(TWELVE_BITS, 12, 1), (DEEP >> 4) / 4095, 1e-7),
+        (tiff(~GREY, 8, 0), GREY / 255, 1e-7),
+        (tiff(np.dstack([ALPHA * 0, ALPHA]), 8, 1, 2, ExtraSamples=1), ~ALPHA / 255, 1 / 255),
+        (tiff(np.dstack([GREY * 0] * 3 + [~GREY]), 8, 5, 4), GREY / 255, 1e-7),
+    ],
+    ids=["white is 0", "turned", "big-endian", "12 bits", "8 bits", "premultiplied", "CMYK"],
+)
+def test_forms_of_tiff(data, expected, within):
+    Path("x.tiff").write_bytes(data)
+    np.testing.assert_allclose(fed("x.tiff", expected.shape), expected, atol=within)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (tiff(GREY.copy(), 8, 1, SampleFormat=2), "signed numbers"),
+        (tiff(DEEP, 16, 1, SampleFormat=3), "floats"),
+        (tiff(GREY.copy(), 8, None), "no PhotometricInterpretation"),
+        (tiff(bytes(120), 8, 5, 4, InkSet=2), "not CMYK"),
+        (tiff(GREY.copy(), 8, 3, ColorMap=255), "palette has entries of 8 bits"),
+        (tiff(bytes(180), 16, 2, 3, PlanarConfiguration=2), "RGB TIFF of 3 x 16 bits in separate planes"),
+        (tiff(bytes(120), 16, 0, 2, ExtraSamples=2), "WhiteIsZero TIFF of 2 x 16 bits"),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_forms_of_tiff_that_are_refused(data, message):
+    Path("x.tiff").write_bytes(data)
+    with pytest.raises(InputError, match=message):
+        fed("x.tiff", (5, 6))
 
 
 def test_grey_palette_and_alpha():

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 # Pillow knows more, and hands some of those to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# Modes that Pillow converts to just one other.
+PLAIN_MODES = {"La": "LA", "LAB": "RGB"}
+# The byte of a PNG that holds the bits of a sample.
+PNG_BIT_DEPTH = 24
 # By rank, the orders in which a model may have batch, channels, height and width.
 ORDERS = {4: ("NCHW", "NHWC"), 3: ("CHW", "HWC"), 2: ("HW",)}
 
@@ -31,21 +35,51 @@ def open_picture(data: bytes) -> Picture | None:
     """None if the data are no picture."""
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
+
+        from lissom.cli.inputs import tiff
     except ImportError:
         raise InputError("it is not an array or JSON, and pictures need Pillow: pip install pillow") from None
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if (tags := tiff.tags_of(data)) is not None:
+            tiff.check(tags)
+        try:
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
+        except UnidentifiedImageError:
+            if tags is None:
+                return None
+            raise tiff.unsupported(tags) from None
         if getattr(image, "is_animated", False) and image.format != "MPO":
             terminal.notice("The picture has several frames, and only the first is used.")
-        # Pillow widens a 16-bit PGM to 32 bits. Other such pictures do not say what white is.
-        if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-            raise ValueError("its pixels are floats or signed numbers; save them as .npy")
+        if image.mode == "F":
+            raise ValueError("its pixels are floats; save them as .npy")
+        if image.format == "PNG" and "transparency" in image.info:
+            _rescale_colour_key(image, bits=data[PNG_BIT_DEPTH])
         image.load()
-        return Picture(ImageOps.exif_transpose(image))
-    except UnidentifiedImageError:
-        return None
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            return Picture(_deep_grey(upright, *(tiff.black_and_white(tags) if tags else (0, 65535))))
+        return Picture(upright.convert(PLAIN_MODES[upright.mode]) if upright.mode in PLAIN_MODES else upright)
     except Exception as error:  # Each decoder has errors of its own.
         raise InputError(f"cannot decode the picture: {error}") from None
+
+
+def _rescale_colour_key(image: Image, bits: int) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for a transparent one."""
+    if image.mode == "RGB" and bits == 16:
+        raise ValueError("Pillow cannot match a transparent colour of 16 bits; save it with an alpha channel")
+    if image.mode == "L" and image.info["transparency"] < 1 << bits:
+        image.info["transparency"] *= 255 // ((1 << bits) - 1)
+
+
+def _deep_grey(image: Image, black: int, white: int) -> Image:
+    """More than 8 bits of grey as floats from 0 to 1. Pillow's own conversions would clip them to 8."""
+    from PIL import Image
+
+    samples = np.asarray(image).astype(F32)
+    grey = np.abs(samples - black) / abs(white - black)
+    if "transparency" not in image.info:
+        return Image.fromarray(grey)
+    return Image.fromarray(np.rint(np.dstack([grey, samples != image.info["transparency"]]) * 255).astype(U8))
 
 
 @dataclass(frozen=True)
@@ -81,10 +115,9 @@ class Picture:
         from PIL import Image
 
         image, size = self.image, (width, height)
-        if image.mode.startswith("I"):
-            # Pillow's own conversions would clip 16 bits to 8.
-            grey = np.asarray(Image.fromarray(np.asarray(image).astype(F32)).resize(size, Image.Resampling.BILINEAR))
-            planes: list[Array] = [grey / 65535] * min(channels, 3) + [np.ones_like(grey)] * (channels == 4)
+        if image.mode == "F":
+            grey = np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+            planes: list[Array] = [grey] * min(channels, 3) + [np.ones_like(grey)] * (channels == 4)
             return np.stack(planes, axis=-1)
         if image.has_transparency_data and channels < 4:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
