@@ -169,7 +169,7 @@ class Model:
             if (latest := (program, [array.shape for array in arrays.values()])) != self._latest:
                 self._latest, self._repeat = latest, None
             elif not self._repeat:
-                self._repeat = Repeat.of(program, arrays)
+                self._repeat = Repeat.of(program, arrays, self._programs.probed)
             return results
         with self._lock:
             given = {**plan.state, **self._state, **arrays}

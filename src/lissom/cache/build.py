@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lissom.ir.dims import Dim
 from lissom.ir.types import TensorType
@@ -23,11 +23,15 @@ class Interface:
 
 @dataclass(frozen=True)
 class Needs:
-    """The inputs whose values, and whose shapes, must be known before there can be a program."""
+    """What must be known of a call before there can be a program."""
 
+    # The inputs whose values, and whose shapes, to pin.
     values: frozenset[str]
     shapes: frozenset[str]
     complaint: str
+    # The probes whose answers to fix, by their fingerprints, and the inputs whose values they read.
+    probes: dict[str, Plan] = field(default_factory=dict)
+    probed: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -38,3 +42,5 @@ class Build:
     outcome: Outcome | None = None
     # The object code of the pool's threads, so that a warm load need not compile even that.
     worker: bytes = b""
+    # Whether the program computes with a call's input as a constant.
+    reads_pinned: bool = False

@@ -42,6 +42,10 @@ class Request:
     exact: bool = False
     # Whether `shapes` may contradict the file, as LiteRT allows.
     resize: bool = False
+    # Which of the `values` come from a call.
+    pinned: tuple[str, ...] = ()
+    # What a call gives the operands that are worked out from data, by the fingerprints of their probes.
+    answers: Mapping[str, Array] = field(default_factory=dict)
 
     def check_inputs(self, names: Collection[str]) -> None:
         for name in (*self.shapes, *self.values):
@@ -54,12 +58,16 @@ class Request:
 
     def declare(self, graph: Graph, name: str, dtype: DType, shape: Sequence[Declared]) -> Value:
         """Add a file's input to the graph, as a constant or with fixed sizes if that was asked for."""
+        graph.answers = self.answers
         if name in self.values:
             array = _converted(name, self.values[name], dtype)
             if array.size == 1 and all(dim == 1 for dim in shape):
                 array = array.reshape((1,) * len(shape))
             _narrowed(name, shape, array.shape)
-            return graph.constant(array)
+            constant = graph.constant(array)
+            # Wherever else a flag is used, it tells no more than the branch that it picks.
+            constant.is_pinned = name in self.pinned and (dtype != dtypes.BOOL or array.size > 1)
+            return constant
         if self.resize and name in self.shapes:
             shape = [None] * len(self.shapes[name])
         x = graph.input(name, dtype, _narrowed(name, shape, self.shapes[name]) if name in self.shapes else shape)

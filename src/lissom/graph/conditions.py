@@ -1,29 +1,51 @@
-"""Conditions that follow from sizes alone, such as the one under PyTorch's `squeeze` of a dynamic axis."""
+"""Which branches are settled as a model is read, such as the one under PyTorch's `squeeze` of a dynamic axis."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Sequence
 
 from lissom import ops
+from lissom.errors import LissomError
 from lissom.graph.folding import as_sizes
-from lissom.graph.structure import constant_of
+from lissom.graph.structure import BodyGraph, constant_of, deciding_inputs
 from lissom.graph.value import Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import BOOL
+from lissom.ir.dtypes import BOOL, is_float
+from lissom.ir.guards import OpError
 
 _LONGEST_DETOUR = 8
 
 
-def outcome(condition: Value) -> bool:
+def choose(
+    condition: Value, inline: Callable[[bool], Sequence[Value]], branch: Callable[[], Sequence[Value]]
+) -> Sequence[Value]:
+    """The results of an If: those of one arm read `inline`, or of a `branch` at run time.
+
+    A switch hangs on shapes and single integers, such as a sample rate, and gets a program for each outcome. An If on
+    data branches at run time, unless its arms cannot stand side by side, as when their ranks differ.
+    """
+    if condition.constant is not None:
+        return inline(_outcome(condition))
+    inputs = deciding_inputs(condition)
+    if inputs is None or any(is_float(x.dtype) for x in inputs):
+        return branch()
+    if isinstance(condition.graph, BodyGraph) or any(x.type.size != 1 for x in inputs):
+        with contextlib.suppress(LissomError, OpError):
+            return branch()
+    return inline(_outcome(condition))
+
+
+def _outcome(condition: Value) -> bool:
     """Which way a switch goes. Where the graph has example sizes it follows them, and a guard says how far."""
-    checks, truth = condition.graph.checks, as_number(condition)
+    checks, truth = condition.graph.checks, _as_number(condition)
     if truth is None or not dims.symbols([truth]) <= checks.examples.keys():
         return bool(constant_of(condition.reshape(())))
     return checks.decide(truth, 1, likely=dims.substitute(truth, checks.examples) == 1)
 
 
-def as_number(x: Value, effort: int = _LONGEST_DETOUR) -> Dim | None:
+def _as_number(x: Value, effort: int = _LONGEST_DETOUR) -> Dim | None:
     """A single element as a dimension, 0 or 1 for a bool, unless it needs data."""
     if x.type.size != 1 or not effort:
         return None
@@ -31,10 +53,10 @@ def as_number(x: Value, effort: int = _LONGEST_DETOUR) -> Dim | None:
         number: Dim = sizes.item()
         return number
     if isinstance(x.op, ops.Reshape):
-        return as_number(x.operands[0], effort - 1)
+        return _as_number(x.operands[0], effort - 1)
     if not isinstance(x.op, ops.Pointwise) or x.dtype != BOOL or x.op.primitive not in _LOGIC:
         return None
-    operands = [as_number(operand, effort - 1) for operand in x.operands]
+    operands = [_as_number(operand, effort - 1) for operand in x.operands]
     return None if None in operands else _LOGIC[x.op.primitive](*operands)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, TypeAlias
@@ -14,10 +14,9 @@ import numpy as np
 
 from lissom import ops
 from lissom.errors import UnsupportedError
-from lissom.graph.conditions import as_number
 from lissom.graph.graph import Graph
 from lissom.graph.interpreter import interpret
-from lissom.graph.structure import BodyGraph, Unpinned, constant_of
+from lissom.graph.structure import BodyGraph, Closure
 from lissom.graph.value import Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
@@ -107,6 +106,7 @@ class Body:
             raise UnsupportedError(f"{outer.checks.origin}: too many loops within each other have states that grow")
         self.captured: dict[Value, Value] = {}
         self._inner_dims: dict[Dim, Dim] = {}
+        self.graph.closure = self._closure = Closure(outer, self.captured, self._inner_dims)
 
     def parameter(self, known: TensorType) -> Value:
         """An input whose type is given in the outer graph's symbols."""
@@ -120,7 +120,7 @@ class Body:
     def capture(self, value: Value) -> Value:
         """An outer value as the body sees it. Constants and sizes stay what they are."""
         if value.constant is not None:
-            return self.graph.constant(value.constant)
+            return replace(self.graph.constant(value.constant), is_pinned=value.is_pinned)
         if isinstance(value.op, ops.Sizes):
             elements = np.array([self._inner_dim(dim) for dim in value.op.elements], object)
             return self.graph.sizes(elements.reshape(value.op.shape), value.dtype)
@@ -128,30 +128,19 @@ class Body:
             self.captured[value] = self.parameter(value.type)
         return self.captured[value]
 
-    @contextmanager
-    def building(self) -> Iterator[None]:
-        """Turn a need for the value or shape of a capture into the same need of the outer graph."""
-        try:
-            with self.graph.at(self.outer.checks.origin):
-                yield
-        except Unpinned as unpinned:
-            for outside, inside in self.captured.items():
-                if inside.name in unpinned.values:
-                    constant_of(outside)
-            shaped = [self.outer_dim(dim) for name in unpinned.shapes for dim in self.graph.inputs[name].shape]
-            constant_of(self.outer.sizes([dim for dim in shaped if dim is not None]))
-            raise UnsupportedError(f"{self.outer.checks.origin}: the body's structure changes as it runs") from None
+    def building(self) -> AbstractContextManager[None]:
+        return self.graph.at(self.outer.checks.origin)
 
     def finish(self, results: Sequence[Value]) -> Graph:
         for position, result in enumerate(results):
             self.graph.output(str(position), result)
         self.graph.prune()
-        self.graph.stretch = False
+        self.graph.stretch, self.graph.closure = False, None
         return self.graph
 
     def outer_dim(self, dim: Dim) -> Dim | None:
         """A size in the outer graph's symbols, unless it arises inside."""
-        outside = {name: outer for outer, inner in self._inner_dims.items() if (name := dims.symbol_name(inner))}
+        outside = self._closure.outer_dims()
         return dims.substitute(dim, outside) if dims.symbols([dim]) <= outside.keys() else None
 
     def _inner_dim(self, dim: Dim) -> Dim:
@@ -170,9 +159,6 @@ def branch(condition: Value, *arms: Callable[[Body], Sequence[Value]]) -> Sequen
         with body.building():
             results.append(arm(body))
     graph.checks.require(len(results[0]) == len(results[1]), "the branches differ in their number of outputs")
-    if any(a.rank != b.rank for a, b in zip(*results, strict=True)) and as_number(condition) is not None:
-        # Inside a body, a rank may still hang on the model's input shapes. Ask for those.
-        constant_of(condition)
     pairs = [(_like(a, b.type), _like(b, a.type)) for a, b in zip(*results, strict=True)]
     fresh: list[Dim] = []
     types = []

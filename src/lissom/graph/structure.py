@@ -1,6 +1,12 @@
-"""Reading operands that shape the graph: target shapes, axes, conditions."""
+"""Reading operands that shape the graph: target shapes, axes, conditions.
+
+Such an operand may hang on a call. An input that is the operand, or part of it, is a setting, and is pinned: the model
+is read again with it as a constant. Any other input is data, and only what a probe works out from it is fixed.
+"""
 
 from __future__ import annotations
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,16 +14,30 @@ from lissom import ops
 from lissom.errors import UnsupportedError
 from lissom.graph.folding import as_sizes
 from lissom.graph.graph import Graph
+from lissom.graph.probes import fingerprint, probe_for
 from lissom.graph.ratios import MOST_SIZES
-from lissom.graph.value import Value
+from lissom.graph.value import Node, Value
 from lissom.ir import dims
-from lissom.ir.dims import Shape
-from lissom.ir.dtypes import I64, Array, is_float
+from lissom.ir.dims import Dim, Shape
+from lissom.ir.dtypes import I64, Array, is_float, is_integer
 from lissom.ir.guards import OpError
 from lissom.ir.types import TensorType
 
-# An input larger than this is data: compiling once for each of its values would never end.
+# No structure follows from an input larger than this, unless it is a vector of open length.
 MOST_PINNED_ELEMENTS = 64
+
+
+@dataclass
+class Closure:
+    """The graph around a body, and what stands inside the body for that graph's values and sizes."""
+
+    outer: Graph
+    values: dict[Value, Value]
+    dims: dict[Dim, Dim]
+
+    def outer_dims(self) -> dict[str, Dim]:
+        """The outer graph's size for each symbol that came from there."""
+        return {name: outer for outer, inner in self.dims.items() if (name := dims.symbol_name(inner))}
 
 
 class BodyGraph(Graph):
@@ -25,16 +45,50 @@ class BodyGraph(Graph):
 
     # How often it has been read so far, counting the readings of the loops around it.
     readings = 1
+    # Only while it is being built.
+    closure: Closure | None = None
+
+
+@dataclass
+class Lineage:
+    """All that an operand follows from."""
+
+    operand: Value
+    # The outermost graph, and the bodies within it that lead to the operand's own.
+    model: Graph
+    bodies: dict[Graph, Closure]
+    nodes: set[Node] = field(default_factory=set)
+    # The model's inputs whose values matter, and those of which only the shapes do.
+    values: set[str] = field(default_factory=set)
+    shapes: set[str] = field(default_factory=set)
+
+    @property
+    def settings(self) -> set[str]:
+        """The inputs that are copied whole into the operand, or into a size on the way to it."""
+        pending = [self.operand, *(node.inputs[0] for node in self.nodes if isinstance(node.op, ops.Measure))]
+        seen = set(pending)
+        for x in pending:
+            sources = x.operands if _only_copies(x) else self.captured_as(x)
+            pending += [source for source in dict.fromkeys(sources) if source not in seen]
+            seen.update(sources)
+        return {name for name, x in self.model.inputs.items() if x in seen}
+
+    def captured_as(self, x: Value) -> list[Value]:
+        """The outer value that a body's input stands for, if there is one."""
+        closure = None if x.producer else self.bodies.get(x.graph)
+        return [outside for outside, inside in closure.values.items() if inside is x] if closure else []
 
 
 class Unpinned(UnsupportedError):  # noqa: N818
     """The graph can only be built once the values, or the shapes, of some inputs are known."""
 
-    def __init__(self, at: Value, values: set[str], shapes: set[str]) -> None:
-        graph = at.graph
+    def __init__(self, at: Value, values: set[str], shapes: set[str], lineage: Lineage | None = None) -> None:
         needs = [f"the value of {name!r}" for name in sorted(values)] + [f"the shape of {n!r}" for n in sorted(shapes)]
-        super().__init__(f"{graph.checks.origin}: the model's structure depends on {' and '.join(needs)}")
+        graph, _ = _nesting(at.graph)
+        super().__init__(f"{at.graph.checks.origin}: the model's structure depends on {' and '.join(needs)}")
         self.values, self.shapes = values, shapes
+        # If some of the values are data: how the operand follows from them.
+        self.lineage = lineage
         self.signature, self.symbols, self.state = graph.signature, graph.symbols, graph.state
         self.metadata = graph.metadata
         # The outputs as far as the file declares them; the reader fills this in.
@@ -45,17 +99,26 @@ def constant_of(value: Value) -> Array:
     """The contents of an operand that must be known to build the graph."""
     if value.constant is not None:
         return value.constant
-    raise _why_unknown(value) or UnsupportedError(
-        f"{value.graph.checks.origin}: {value.name or 'an operand'!r} shapes the graph, but depends on the data"
-    )
+    if (lineage := _lineage(value, through_bodies=True)) is None:
+        name = value.name or "an operand"
+        raise UnsupportedError(f"{value.graph.checks.origin}: {name!r} shapes the graph, but depends on the data")
+    model, is_derived = lineage.model, lineage.values != lineage.settings
+    if is_derived and model.answers and (key := fingerprint(probe_for(lineage))) in model.answers:
+        return model.answers[key]
+    raise Unpinned(value, lineage.values, lineage.shapes, lineage if is_derived else None)
 
 
 def pin(*values: Value) -> None:
-    """Ask for all of these to be constants at once, which saves reading the model again for each."""
-    reasons = [reason for x in values if x.constant is None and (reason := _why_unknown(x))]
-    if reasons:
-        pinned = set[str]().union(*(reason.values for reason in reasons))
-        raise Unpinned(values[0], pinned, set[str]().union(*(reason.shapes for reason in reasons)) - pinned)
+    """Ask for all the settings among these at once, which saves reading the model again for each."""
+    if names := {x.name for x in values if is_input(x)}:
+        raise Unpinned(values[0], names, set())
+
+
+def reads_pinned(graph: Graph) -> bool:
+    """Whether a graph computes with a pinned input, which is then data as well as a setting."""
+    operands = (x for node in graph.nodes for x in node.inputs)
+    bodies = (body for node in graph.nodes for body in _bodies(node))
+    return any(x.is_pinned for x in (*operands, *graph.outputs.values())) or any(map(reads_pinned, bodies))
 
 
 def ints_of(value: Value) -> tuple[int, ...]:
@@ -78,7 +141,7 @@ def is_known(value: Value) -> bool:
 
 def can_be_pinned(value: Value) -> bool:
     """Whether fixing small inputs and input shapes would make the value a constant."""
-    return value.constant is not None or _why_unknown(value) is not None
+    return value.constant is not None or _lineage(value) is not None
 
 
 def is_input(value: Value) -> bool:
@@ -91,14 +154,12 @@ def is_input(value: Value) -> bool:
     )
 
 
-def is_switch(condition: Value) -> bool:
-    """Whether a condition follows from shapes and from small inputs that are not floats, and so rarely changes."""
-    if condition.constant is not None:
-        return True
-    reason, graph = _why_unknown(condition), condition.graph
-    if reason is None or isinstance(graph, BodyGraph):
-        return False
-    return not any(is_float(graph.inputs[name].dtype) for name in reason.values)
+def deciding_inputs(value: Value) -> list[Value] | None:
+    """The small inputs from whose values, together with shapes, a value follows. None if it needs more."""
+    if value.constant is not None:
+        return []
+    lineage = _lineage(value)
+    return [lineage.model.inputs[name] for name in lineage.values] if lineage else None
 
 
 def elements_of(vector: Value) -> list[Value]:
@@ -133,29 +194,63 @@ def measure(value: Value) -> Shape:
     return sizes
 
 
-def _why_unknown(value: Value) -> Unpinned | None:
-    graph, values, symbols = value.graph, set[str](), set[str]()
-    given = dims.symbols(dim for declared in graph.signature.values() for dim in declared.shape)
-    pending, seen = [value], {value}
+def _lineage(value: Value, through_bodies: bool = False) -> Lineage | None:
+    """None unless the value follows from the model's shapes and small inputs, the same way in every call."""
+    model, bodies = _nesting(value.graph)
+    lineage = Lineage(value, model, bodies)
+    pending, seen, symbols = [value], {value}, set[tuple[Graph, str]]()
     for x in pending:
+        sources = [*x.operands, *lineage.captured_as(x)]
         if x.producer:
-            if not x.producer.op.foldable:
+            if not _is_repeatable(x.producer, through_bodies):
                 return None
-        elif x.constant is None:
-            if not _is_small(x) or x.name in graph.state:
+            lineage.nodes.add(x.producer)
+        elif x.constant is None and not sources:
+            if x.graph is not model or not _is_small(x) or x.name in model.state:
                 return None
-            values.add(x.name)
-        sources = list(x.operands)
-        for name in (dims.symbols(x.shape) | (x.op.symbols if x.op else set())) - symbols:
-            symbols.add(name)
-            if name not in given:
-                if (measured := _measured_from(graph, name)) is None:
-                    return None
-                sources.append(measured)
+            lineage.values.add(x.name)
+        sizes = [(x.graph, name) for name in dims.symbols(x.shape) | (x.op.symbols if x.op else set())]
+        for graph, name in sizes:
+            if (graph, name) in symbols:
+                continue
+            symbols.add((graph, name))
+            if (closure := bodies.get(graph)) and (outside := closure.outer_dims().get(name)) is not None:
+                sizes += [(closure.outer, symbol) for symbol in dims.symbols([outside])]
+            elif graph is model and (owner := _input_with(model, name)) is not None:
+                lineage.shapes.add(owner)
+            elif definer := _definer(graph, name, through_bodies):
+                sources.append(definer.outputs[0])
+            else:
+                return None
         pending += [source for source in dict.fromkeys(sources) if source not in seen]
         seen.update(sources)
-    shapes = {name for name, declared in graph.signature.items() if dims.symbols(declared.shape) & symbols}
-    return Unpinned(value, values, shapes - values) if values or shapes else None
+    lineage.shapes -= lineage.values
+    return lineage if lineage.values or lineage.shapes else None
+
+
+def _nesting(graph: Graph) -> tuple[Graph, dict[Graph, Closure]]:
+    """The outermost graph, and the bodies that lead from it down to this one."""
+    bodies: dict[Graph, Closure] = {}
+    while isinstance(graph, BodyGraph) and graph.closure:
+        graph, bodies = graph.closure.outer, {graph: graph.closure, **bodies}
+    return graph, bodies
+
+
+def _only_copies(x: Value) -> bool:
+    is_cast = isinstance(x.op, ops.Pointwise) and x.op.primitive == "cast"
+    return isinstance(x.op, ops.Reshape | ops.Concat) or (
+        is_cast and x.dtype == I64 and is_integer(x.operands[0].dtype)
+    )
+
+
+def _is_repeatable(node: Node, through_bodies: bool) -> bool:
+    if through_bodies and (bodies := _bodies(node)):
+        return all(_is_repeatable(inner, through_bodies) for body in bodies for inner in body.nodes)
+    return node.op.foldable
+
+
+def _bodies(node: Node) -> tuple[Graph, ...]:
+    return getattr(node.op, "bodies", ())
 
 
 def _is_small(x: Value) -> bool:
@@ -163,6 +258,11 @@ def _is_small(x: Value) -> bool:
     return not x.dtype.hasobject and (size <= MOST_PINNED_ELEMENTS if isinstance(size, int) else x.rank == 1)
 
 
-def _measured_from(graph: Graph, name: str) -> Value | None:
-    measures = (node for node in reversed(graph.nodes) if isinstance(node.op, ops.Measure))
-    return next((node.inputs[0] for node in measures if name in node.op.symbols), None)
+def _input_with(model: Graph, symbol: str) -> str | None:
+    return next((name for name, declared in model.signature.items() if symbol in dims.symbols(declared.shape)), None)
+
+
+def _definer(graph: Graph, symbol: str, through_bodies: bool) -> Node | None:
+    """The node that measures a size, or the branch or loop that settles it."""
+    nodes = (x for x in reversed(graph.nodes) if isinstance(x.op, ops.Measure) or (through_bodies and _bodies(x)))
+    return next((node for node in nodes if symbol in dims.symbols(node.op.defines)), None)

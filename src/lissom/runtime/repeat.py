@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,28 +14,31 @@ from lissom.runtime.program import Program
 
 
 class Repeat:
-    """Runs one native stage again, on feeds of the same types, and the same values where those are compiled in."""
+    """Runs one native stage again, on feeds of the same types, and the same values where those chose the program."""
 
-    def __init__(self, program: Program, stage: NativeStage, arrays: Mapping[str, Array]) -> None:
+    def __init__(
+        self, program: Program, stage: NativeStage, arrays: Mapping[str, Array], probed: Collection[str]
+    ) -> None:
         self._program, self._stage = program, stage
         self._sizes = program.sizes_of([arrays[name] for name in program.plan.inputs])
         slots = {name: stage.operand_slots.get(tensor) for tensor, name in enumerate(program.plan.inputs)}
+        deciding = {*probed, *(arrays.keys() - slots.keys())}
         self._inputs = [
-            (name, array.dtype, array.shape, slots.get(name), array.tobytes() if name not in slots else None)
+            (name, array.dtype, array.shape, slots.get(name), array.tobytes() if name in deciding else None)
             for name, array in arrays.items()
         ]
         order = [result.tensor for result in stage.results]
         self._outputs = [(name, order.index(tensor)) for name, tensor in program.plan.outputs.items()]
 
     @classmethod
-    def of(cls, program: Program, arrays: Mapping[str, Array]) -> Repeat | None:
+    def of(cls, program: Program, arrays: Mapping[str, Array], probed: Collection[str]) -> Repeat | None:
         """For a call that has just succeeded, if it is plain enough."""
         plan = program.plan
         if len(plan.stages) != 1 or not isinstance(stage := plan.stages[0], NativeStage) or plan.state:
             return None
         if sorted(plan.outputs.values()) != sorted(result.tensor for result in stage.results):
             return None
-        return None if any(array.dtype.hasobject for array in arrays.values()) else cls(program, stage, arrays)
+        return None if any(array.dtype.hasobject for array in arrays.values()) else cls(program, stage, arrays, probed)
 
     def __call__(self, feeds: Any) -> dict[str, Array] | None:
         """None sends the call the long way, which also finds the words for whatever is wrong."""

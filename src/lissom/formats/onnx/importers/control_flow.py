@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom.formats.onnx.attributes import Subgraph, USize
 from lissom.formats.onnx.registry import AnyValue, Context, importer
-from lissom.graph import Value, build, conditions, control, structure
+from lissom.graph import Value, build, conditions, control
 from lissom.graph.control import Body
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, I64
@@ -18,9 +18,8 @@ from lissom.ir.dtypes import BOOL, I64
 @importer("If")
 def if_(condition: Value, *, node: Context, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Value]:
     node.require(condition.dtype == BOOL, f"a condition must be bool, not {condition.dtype}")
-    if structure.is_switch(condition):
-        return node.scope.inline(then_branch if conditions.outcome(condition) else else_branch)
-    return control.branch(condition, *(partial(node.scope.inline, arm, ()) for arm in (then_branch, else_branch)))
+    arms = [partial(node.scope.inline, arm, ()) for arm in (then_branch, else_branch)]
+    return conditions.choose(condition, lambda holds: arms[not holds](), lambda: control.branch(condition, *arms))
 
 
 @importer("Loop")

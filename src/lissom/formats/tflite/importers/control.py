@@ -9,8 +9,7 @@ from lissom.formats.tflite import operands
 from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.variables import Variable, Variables
 from lissom.graph import Value, control
-from lissom.graph.conditions import outcome
-from lissom.graph.structure import is_switch
+from lissom.graph.conditions import choose
 from lissom.ir import dtypes
 from lissom.ir.dtypes import BOOL, I64
 
@@ -25,8 +24,16 @@ def if_(
     condition: Value, *inputs: Value, node: Context, then_subgraph_index: int, else_subgraph_index: int
 ) -> Sequence[Value]:
     condition = _truth(node, [condition])
-    if is_switch(condition):
-        return node.scope.call(then_subgraph_index if outcome(condition) else else_subgraph_index, inputs)
+
+    def inline(holds: bool) -> list[Value]:
+        return node.scope.call(then_subgraph_index if holds else else_subgraph_index, inputs)
+
+    return choose(
+        condition, inline, partial(_branch, node, condition, inputs, then_subgraph_index, else_subgraph_index)
+    )
+
+
+def _branch(node: Context, condition: Value, inputs: Sequence[Value], *subgraphs: int) -> Sequence[Value]:
     shared = _shared_variables(node)
 
     def arm(subgraph: int, body: control.Body) -> list[Value]:
@@ -34,7 +41,7 @@ def if_(
         results = node.scope.call(subgraph, [body.capture(x) for x in inputs], variables)
         return [*map(variables.read, shared), *results]
 
-    results = control.branch(condition, partial(arm, then_subgraph_index), partial(arm, else_subgraph_index))
+    results = control.branch(condition, *(partial(arm, subgraph) for subgraph in subgraphs))
     return _after_variables(node, shared, results)
 
 
