@@ -14,7 +14,7 @@ class Fixed:
         self.data = array(data)
 
 
-def single_node(operator, *operands, outputs=1, opset=22, domain="", **attributes):
+def single_node(operator, *operands, outputs=1, opset=22, ml_opset=3, domain="", **attributes):
     """The model and its feeds. The first axis of each feed is symbolic; None stands for an operand left out."""
     names = ["" if x is None else f"x{place}" for place, x in enumerate(operands)]
     given = {name: x for name, x in zip(names, operands, strict=True) if name}
@@ -31,8 +31,8 @@ def single_node(operator, *operands, outputs=1, opset=22, domain="", **attribute
         [helper.make_empty_tensor_value_info(name) for name in results],
         [numpy_helper.from_array(x.data, name) for name, x in given.items() if isinstance(x, Fixed)],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, ir_version=10, opset_imports=opsets), feeds
+    opsets = map(helper.make_opsetid, ("", "com.microsoft", "ai.onnx.ml"), (opset, 1, ml_opset))
+    return helper.make_model(graph, ir_version=10, opset_imports=list(opsets)), feeds
 
 
 def compiled(*arguments, **attributes):

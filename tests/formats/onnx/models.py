@@ -59,7 +59,7 @@ def onnx_runtime(proto, **feeds):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
-    return session.run(None, {name: array(x) for name, x in feeds.items()})
+    return session.run(None, {name: x if isinstance(x, dict) else array(x) for name, x in feeds.items()})
 
 
 def assert_agrees(proto, graph=None, **feeds):

@@ -43,9 +43,8 @@ def test_a_map():
     proto = model(
         'y = ai.onnx.ml.DictVectorizer<string_vocabulary=["a", "b", "c"]>(x)',
         "map(string, float) x",
-        outputs="float[3] y",
     )
-    assert lissom.load(proto)({"c": 2.0, "a": 1.0}).tolist() == [1, 0, 2]
+    assert lissom.load(proto)({"c": 2.0, "a": 1.0}).tolist() == [[1, 0, 2]]
 
 
 def test_an_input_of_unknown_rank():

@@ -1,9 +1,12 @@
-"""The last resort: one operator that hands a node to `onnx.reference`, for strings, images and classical models."""
+"""The last resort, for strings, images and classical models: one operator that keeps a node as it is.
+
+Python runs it, by one of our `routines` or else by `onnx.reference`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -16,12 +19,15 @@ from onnx.defs import OpSchema
 from lissom import ops
 from lissom.errors import UnsupportedError
 from lissom.formats.onnx import declarations
+from lissom.formats.onnx.attributes import Attributes
+from lissom.formats.onnx.routines import Routine, find_routine
+from lissom.formats.onnx.tensors import TensorReader
 from lissom.graph import Graph, Value
 from lissom.ir import dims
 from lissom.ir.dims import Expr
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import Checks, OpError
-from lissom.ir.types import ContainerType, TensorType, boxed, unboxed
+from lissom.ir.types import ContainerType, Outline, TensorType, boxed, unboxed
 
 MOST_TRIAL_ELEMENTS = 1 << 20
 
@@ -46,19 +52,23 @@ class Fallback(ops.Op):
         return self.results
 
     def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
-        feeds = {f"in{i}": unboxed(*pair) for i, pair in enumerate(zip(arrays, self.operands, strict=True))}
+        operands = list(map(unboxed, arrays, self.operands))
         try:
-            results = _evaluator(self.node, self.opset).run([f"out{i}" for i in range(len(self.results))], feeds)
-        except Exception as error:  # The reference implementation raises whatever it likes.
-            raise OpError(f"onnx.reference failed: {error}") from error
-        return tuple(_conformed(result, known) for result, known in zip(results, self.results, strict=True))
+            results = (_routine(self.node) or _reference(self.node, self.opset))(*operands)
+        except OpError:
+            raise
+        except Exception as error:  # The reference implementation, NumPy and Pillow raise whatever they like.
+            raise OpError(f"the fallback failed: {error}") from error
+        return tuple(_conformed(result, known) for result, known in zip(results, self.results, strict=False))
 
 
 def can_run(schema: OpSchema) -> bool:
+    if find_routine(schema.domain, schema.name):
+        return True
     from onnx.reference import ops as standard
-    from onnx.reference.ops import aionnx_preview_training, aionnxml
+    from onnx.reference.ops import aionnx_preview_training
 
-    packages = {"": standard, "ai.onnx.ml": aionnxml, "ai.onnx.preview.training": aionnx_preview_training}
+    packages = {"": standard, "ai.onnx.preview.training": aionnx_preview_training}
     if any(attribute.type == OpSchema.AttrType.GRAPH for attribute in schema.attributes.values()):
         return False
     try:
@@ -77,24 +87,39 @@ def add(
     node = NodeProto(op_type=source.op_type, domain=schema.domain, attribute=source.attribute)
     node.input.extend(next(names) if x else "" for x in inputs)
     node.output.extend(f"out{i}" for i in range(len(source.output)))
-    types = {f"in{i}": declarations.type_proto(x.type) for i, x in enumerate(operands)}
+    op = Fallback(schema.name, schema.since_version, node.SerializeToString(), tuple(x.type for x in operands), ())
+    if routine := _routine(op.node):
+        results = [_outlined_type(graph, outline) for outline in routine.results(*op.operands)][: len(source.output)]
+    else:
+        results = _reference_types(graph, schema, op, [hints.get(name) for name in source.output])
+    return graph.add_many(replace(op, results=tuple(results)), *operands)
+
+
+def _outlined_type(graph: Graph, outline: Outline) -> TensorType:
+    return TensorType(outline.dtype, tuple(graph.symbol() if dim is None else dim for dim in outline.shape or ()))
+
+
+def _reference_types(
+    graph: Graph, schema: OpSchema, op: Fallback, hints: Sequence[TypeProto | None]
+) -> list[TensorType]:
+    node = NodeProto.FromString(op.node)
+    types = {f"in{i}": declarations.type_proto(known) for i, known in enumerate(op.operands)}
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, types)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError) as error:
         raise OpError(str(error)) from None
-    op = Fallback(schema.name, schema.since_version, node.SerializeToString(), tuple(x.type for x in operands), ())
     results = []
-    for name, output in zip(source.output, node.output, strict=True):
-        claims = [claim for claim in (inferred.get(output), hints.get(name)) if claim and _gives_rank(claim)]
-        results.append(_result_type(graph, claims[0] if claims else _tried(op, output, graph.checks.origin)))
-    return graph.add_many(replace(op, results=tuple(results)), *operands)
+    for position, (output, hint) in enumerate(zip(node.output, hints, strict=True)):
+        claims = [claim for claim in (inferred.get(output), hint) if claim and _gives_rank(claim)]
+        results.append(_result_type(graph, claims[0] if claims else _tried(op, position, graph.checks.origin)))
+    return results
 
 
 def _gives_rank(claim: TypeProto) -> bool:
     return claim.WhichOneof("value") not in (None, "tensor_type") or claim.tensor_type.HasField("shape")
 
 
-def _tried(op: Fallback, output: str, label: str) -> TypeProto:
+def _tried(op: Fallback, position: int, label: str) -> TypeProto:
     """The type of an output that is neither inferable nor declared, from a trial on a blank sample."""
     refusal = UnsupportedError(f"{label}: the rank of the result is neither declared nor inferable")
     shapes = [[dim if isinstance(dim, int) else 1 for dim in known.shape] for known in op.operands]
@@ -105,7 +130,7 @@ def _tried(op: Fallback, output: str, label: str) -> TypeProto:
     )
     try:
         with np.errstate(all="ignore"):
-            (result,) = _evaluator(op.node, op.opset).run([output], {f"in{i}": x for i, x in enumerate(blanks)})
+            result = _reference(op.node, op.opset)(*blanks)[position]
         return declarations.type_proto(TensorType(result.dtype, result.shape))
     except Exception as error:
         raise refusal from error
@@ -120,11 +145,20 @@ def _result_type(graph: Graph, claim: TypeProto) -> TensorType:
 
 
 @lru_cache(maxsize=64)
-def _evaluator(serialised: bytes, opset: int) -> Any:
+def _routine(serialised: bytes) -> Routine | None:
+    node = NodeProto.FromString(serialised)
+    kind = find_routine(node.domain, node.op_type)
+    return kind.of(Attributes(node.attribute, TensorReader())) if kind else None
+
+
+@lru_cache(maxsize=64)
+def _reference(serialised: bytes, opset: int) -> Callable[..., Sequence[Any]]:
+    """A function from the node's operands to its results."""
     from onnx.reference import ReferenceEvaluator
 
     node = NodeProto.FromString(serialised)
-    return ReferenceEvaluator(node, opsets={node.domain: opset})
+    evaluator: Any = ReferenceEvaluator(node, opsets={node.domain: opset})
+    return lambda *operands: evaluator.run(list(node.output), {f"in{i}": x for i, x in enumerate(operands)})
 
 
 def _conformed(result: Any, known: TensorType) -> Array:
@@ -132,5 +166,5 @@ def _conformed(result: Any, known: TensorType) -> Array:
         return boxed(result, known)
     array = np.asarray(result).astype(known.dtype, copy=False)
     if array.ndim != known.rank:
-        raise OpError(f"onnx.reference gave the shape {dims.show(array.shape)} for a result of rank {known.rank}")
+        raise OpError(f"the fallback gave the shape {dims.show(array.shape)} for a result of rank {known.rank}")
     return array
