@@ -19,8 +19,7 @@ from lissom.ir.padding import Padding, PaddingMode, Widths, no_widths
 from lissom.ir.types import replace_at
 from lissom.ops.reduce import Reduction
 
-# Exporters write the largest int32 or int64 for "to the end", or just some vast number.
-ENDLESS = 2**31 - 1
+# Exporters write some vast number for "to the end", if not one that `is_endless`.
 _VAST = 10**7
 
 
@@ -30,6 +29,13 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else parts[0].graph.add(ops.Concat(parts[0].axis(axis)), *parts)
+
+
+def is_endless(index: Dim) -> bool:
+    """Whether a bound or step is beyond every axis, or is an extreme of int32, which exporters write for that."""
+    if isinstance(index, int):
+        return abs(index) >= limits.MOST_TENSOR_BYTES or abs(index) in (2**31 - 1, 2**31)
+    return abs(dims.constant_term(index)) >= 1 << 62
 
 
 def slice_axis(
@@ -46,10 +52,8 @@ def slice_axis(
     def clamped(bound: Dim | None, default: Dim, low: Dim) -> Dim:
         if bound is None:
             return default
-        # No size that is added to an endless bound brings it back into reach.
-        offset = dims.constant_term(bound)
-        if abs(offset) >= (ENDLESS if isinstance(bound, int) else 1 << 62):
-            return high if offset > 0 else low
+        if is_endless(bound):
+            return high if dims.constant_term(bound) > 0 else low
         if isinstance(bound, int) and bound >= _VAST and checks.can_assume(bound, length):
             return high
         negative = is_negative(x.graph, bound)
@@ -60,7 +64,7 @@ def slice_axis(
     first = clamped(start, low if step > 0 else high, dims.minimum(0, high) if start_on_axis else low)
     last = clamped(stop, high if step > 0 else low, low)
     reach = last - first if step > 0 else first - last
-    if abs(step) >= ENDLESS:
+    if is_endless(step):
         # Only the first element is taken, and arithmetic on such a step would overflow.
         return x.narrow(axis, dims.maximum(first, 0), dims.minimum(dims.maximum(reach, 0), 1))
     return x.narrow(axis, first, dims.maximum(dims.ceildiv(reach, abs(step)), 0), step)

@@ -7,6 +7,7 @@ import pytest
 
 import lissom
 from formats.onnx.models import assert_agrees, assert_same, model, noise, onnx_runtime
+from lissom.formats import read
 
 MOST, LEAST = 2**63 - 1, -(2**63)
 
@@ -18,6 +19,11 @@ def test_extreme_bounds_and_steps(step, length):
     for start, end in itertools.product([LEAST, -9, 1, MOST], [LEAST, 0, 2**62]):
         proto = model("y = Slice(x, s, e, a, k)", f"float[{length}, 2] x", s=[start], e=[end], a=[0], k=[step])
         assert_agrees(proto, x=noise(3, 2))
+
+
+def test_a_bound_above_int32_counts_on_an_axis_that_long():
+    proto = model("y = Slice(x, s, e)", "uint8[5000000000] x", s=[3 * 10**9], e=[4 * 10**9])
+    assert read(proto).outputs["y"].shape == (10**9,)
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,6 @@ def _range_length(start: Value, limit: Value, delta: Value) -> Dim:
     if delta.scalar is not None and float(delta.scalar).is_integer() and isinstance(reach.op, ops.Sizes):
         stride, (length,) = int(delta.scalar), structure.dims_of(reach)
         length = length * int(math.copysign(1, stride))
-        is_endless = abs(stride) >= 1 << 62 > abs(dims.constant_term(length))
-        return dims.maximum(dims.minimum(length, 1) if is_endless else dims.ceildiv(length, abs(stride)), 0)
+        is_one_step = abs(stride) >= 1 << 62 and not build.is_endless(length)
+        return dims.maximum(dims.minimum(length, 1) if is_one_step else dims.ceildiv(length, abs(stride)), 0)
     return structure.measure(range_length(start, limit, delta))[0]

@@ -140,7 +140,7 @@ def _measured_slice(x: Value, axis: int, start: Value, end: Value, step: int) ->
     start, end = pointwise("clip", start, 0, high), pointwise("clip", end, 0 if step > 0 else -1, high)
     count = pointwise("max", -pointwise("floor_div", start - end, step), 0)
     # An endless step takes one element at most, and would overflow the slice's bounds.
-    stride = step if abs(step) < build.ENDLESS else 1
+    stride = 1 if build.is_endless(step) else step
     return x.narrow(axis, structure.measure(pointwise("max", start, 0))[0], structure.measure(count)[0], stride)
 
 
