@@ -231,8 +231,9 @@ def _lineage(value: Value, through_bodies: bool = False) -> Lineage | None:
 def _nesting(graph: Graph) -> tuple[Graph, dict[Graph, Closure]]:
     """The outermost graph, and the bodies that lead from it down to this one."""
     bodies: dict[Graph, Closure] = {}
-    while isinstance(graph, BodyGraph) and graph.closure:
-        graph, bodies = graph.closure.outer, {graph: graph.closure, **bodies}
+    while isinstance(graph, BodyGraph) and (closure := graph.closure):
+        bodies = {graph: closure, **bodies}
+        graph = closure.outer
     return graph, bodies
 
 
