@@ -182,3 +182,17 @@ def test_a_probe_fails_only_the_calls_that_need_it():
         assert_runs(loaded, proto, **feeds, at=np.array(at))
     with pytest.raises(lissom.InputError, match="Gather 'k'"):
         loaded.run(feeds | {"at": -7})
+
+
+@pytest.mark.parametrize("use", [lissom.load, lissom.read])
+def test_a_link_cannot_make_weights_of_a_file_elsewhere(tmp_path, use):
+    (unpacked := tmp_path / "repo/snapshot").mkdir(parents=True)
+    proto = model("y = Add(x, w)", "float[999] x", w=noise(999))
+    onnx.save(proto, path := unpacked / "model.onnx", save_as_external_data=True, location="data")
+    (link := unpacked / "data").symlink_to(private := link.rename(tmp_path / "private"))
+    with pytest.raises(lissom.ModelError, match="'data' is a link out of the model's folder"):
+        use(path)
+    (tmp_path / "blobs/ab").mkdir(parents=True)
+    link.unlink()
+    link.symlink_to(private.rename(tmp_path / "blobs/ab/cdef"))
+    use(path)

@@ -81,7 +81,7 @@ def hold(source: Any, request: Request, folder: Folder | None) -> Source:
         return _from_file(source, download.path, download.beside, folder)
     if isinstance(source, str | os.PathLike):
         path = Path(source).absolute()
-        return _from_file(str(path), path, partial(data_file, path.parent), folder)
+        return _from_file(str(path), path, partial(data_file, path), folder)
     if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
         # Protobuf cannot write more than 2 GB, and says so differently from release to release.
         try:

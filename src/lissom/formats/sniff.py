@@ -21,17 +21,21 @@ def contents(path: Path, limit: int = -1) -> bytes:
 
 
 def check_location(location: str) -> None:
-    """The name is judged, not where its links lead: a Hugging Face cache links each file out of the folder."""
     if not isinstance(location, str) or "\0" in location or Path(location).anchor or ".." in Path(location).parts:
         raise ModelError(f"the data file {location!r} lies outside the model's folder")
 
 
-def data_file(folder: Path, location: str) -> Path:
-    """Where a model's external data is."""
+def data_file(model: Path, location: str) -> Path:
+    """Where a model's external data is. A link in an unpacked archive must not turn any other file into weights."""
     check_location(location)
-    if not os.path.isfile(folder / location):
-        raise ModelError(f"the data file {location!r} is missing: it must be in {folder}, with the model")
-    return folder / location
+    if not os.path.isfile(path := model.parent / location):
+        raise ModelError(f"the data file {location!r} is missing: it must be in {model.parent}, with the model")
+    folder = model.parent.resolve()
+    # A Hugging Face cache links each file into a folder of blobs further up.
+    allowed = (folder, model.resolve().parent, *(above / "blobs" for above in folder.parents))
+    if not any(map(path.resolve().is_relative_to, allowed)):
+        raise ModelError(f"the data file {location!r} is a link out of the model's folder; copy or hard-link it there")
+    return path
 
 
 def is_lfs_pointer(head: bytes) -> bool:

@@ -51,7 +51,7 @@ def _graph(model: onnx.ModelProto, source: object, request: Request, overridable
     graph = Graph(request.stretch, request.general)
     graph.metadata = read_metadata(model)
     held = source.beside if isinstance(source, Files) else None
-    library = Library(model, TensorReader(source.parent if isinstance(source, Path) else None, held))
+    library = Library(model, TensorReader(source if isinstance(source, Path) else None, held))
     scope = Scope(graph, library, opsets_of(model))
     outputs = _output_names(model.graph, request.outputs)
 

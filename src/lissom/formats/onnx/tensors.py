@@ -27,10 +27,10 @@ def dtype_of(code: int) -> DType:
 
 
 class TensorReader:
-    """Reads the tensors of one model. Its external data is `held` already, or in `folder`."""
+    """Reads the tensors of one model. Its external data is `held` already, or beside its file at `path`."""
 
-    def __init__(self, folder: Path | None = None, held: Mapping[str, Array] | None = None) -> None:
-        self._folder = folder
+    def __init__(self, path: Path | None = None, held: Mapping[str, Array] | None = None) -> None:
+        self._path = path
         self._mapped = dict(held or {})
         self._zeros = limits.ZeroAllowance()
 
@@ -86,10 +86,10 @@ class TensorReader:
         return contents[offset : offset + length]
 
     def _map(self, location: str) -> Array:
-        if self._folder is None:
+        if self._path is None:
             raise ModelError(f"the weights are in the separate file {location!r}, so load the model by its path")
         try:
-            with data_file(self._folder, location).open("rb") as file:
+            with data_file(self._path, location).open("rb") as file:
                 is_empty = os.fstat(file.fileno()).st_size == 0
                 return np.frombuffer(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), U8)
         except OSError as error:
