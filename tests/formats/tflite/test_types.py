@@ -8,6 +8,8 @@ import lissom
 from formats.tflite import test_recurrent as layers
 from formats.tflite.builder import SAME, TANH, Model, Tensor, constant, fed, given, op, variable, weights
 from formats.tflite.compare import REFERENCE, XNNPACK, assert_agrees, assert_close, interpreted, kind_of, litert
+from lissom.formats.request import Request
+from lissom.formats.tflite import read
 
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 WINDOW = {"padding": SAME, "stride_h": 1, "stride_w": 2}
@@ -43,6 +45,24 @@ def test_a_cast_of_bfloat16_saturates():
 def test_a_cast_of_integers_wraps():
     x = given([300, -1, 1 << 31, -(1 << 40) - 5], "int64")
     assert_agrees([op("CAST", x, out=target) for target in INTEGERS], kernels=XNNPACK)
+
+
+def test_sizes_that_pass_through_floats_stay_symbolic():
+    x = fed(2, 3, signature=(-1, 3))
+    doubled = op("MUL", op("CAST", op("SHAPE", x, out="int32", out_type=2), out="float32"), [2.0, 1.0])
+    graph = read(Model(op("FILL", op("CAST", doubled, out="int32"), 1.0, out="float32")).data, Request())
+    ((rows, _),) = (x.shape for x in graph.inputs.values())
+    assert [y.shape for y in graph.outputs.values()] == [(2 * rows, 3)]
+
+
+def test_floor_div_takes_the_floor_of_the_exact_quotient():
+    a, b = np.meshgrid([1, -1, 0.5, 6, 0, -7.5], [0.1, -0.1, 1e-4, 3, -2.5, 0.7])
+    assert_agrees(op("FLOOR_DIV", given(a, "float32"), given(b, "float32")), tolerance=0, kernels=XNNPACK)
+
+
+@pytest.mark.parametrize("size", [1e30, 1e-30])
+def test_complex_abs_of_any_size(size):
+    assert_agrees(op("COMPLEX_ABS", given(np.complex64([3 + 4j, 1 - 1j, -2j, 0]) * size), out="float32"))
 
 
 def disguised(*shape, zero=0):

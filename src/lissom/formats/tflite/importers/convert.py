@@ -10,8 +10,9 @@ from lissom import ops
 from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.schema import COMPLEX64
 from lissom.graph import Value, build, pointwise, quantization
+from lissom.graph.folding import as_sizes
 from lissom.ir import dtypes
-from lissom.ir.dtypes import F32, F64, I32, DType
+from lissom.ir.dtypes import F32, F64, I32, I64, DType
 from lissom.ops.quantize import integer_range
 
 
@@ -22,7 +23,10 @@ def cast(x: Value, *, node: Context) -> Value:
     if x.dtype != COMPLEX64 == node.output().dtype:
         return reinterpreted(build.stack([x.cast(F32), build.full(node.graph, x.shape, 0, F32)], -1), COMPLEX64)
     dtype = node.output().dtype
-    return _saturated(x, dtype) if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype) else x.cast(dtype)
+    # Sizes that pass through floats are in range, and only a plain cast keeps them symbolic.
+    are_sizes = x.constant is None and as_sizes(x) is not None and dtype in (I32, I64)
+    saturates = dtypes.is_float(x.dtype) and dtypes.is_integer(dtype) and not are_sizes
+    return _saturated(x, dtype) if saturates else x.cast(dtype)
 
 
 def _saturated(x: Value, dtype: DType) -> Value:

@@ -79,7 +79,13 @@ def add_n(first: Value, *others: Value) -> Value:
 
 @importer("FLOOR_DIV")
 def floor_div(a: Value, b: Value) -> Value:
-    return pointwise("floor", a / b) if dtypes.is_float(a.dtype) else pointwise("floor_div", a, b)
+    """The floor of the exact quotient. That of 1 and 0.1 is just below 10, to which a division rounds it."""
+    if not dtypes.is_float(a.dtype):
+        return pointwise("floor_div", a, b)
+    quotient = a / b
+    whole = pointwise("floor", quotient)
+    is_rounded_up = pointwise("equal", quotient, whole) & (pointwise("mod", a, b) / b > 0.5)
+    return build.where(is_rounded_up, whole - 1, whole)
 
 
 @importer("RSQRT")

@@ -10,7 +10,7 @@ from lissom.formats.tflite.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, F64, I64
+from lissom.ir.dtypes import F32, I64
 
 # Up to this whole factor, positions in float32 find the right cells.
 _LARGEST_SAFE_FACTOR = 40
@@ -41,7 +41,7 @@ def resize_nearest(
         samplings.append(ops.Sampling(axis, length, 2 * step, step * half + divisor * corners, 2 * divisor))
         cells, above, below = build.arange(x.graph, length), x.graph.sizes([step]), x.graph.sizes([divisor])
         positions = (cells.cast(F32) + 0.5 * half) * (above.cast(F32) / below.cast(F32))
-        picks[axis] = (positions.cast(F64) + 0.5 * corners).cast(I64)
+        picks[axis] = ((2 * positions).cast(I64) + corners) / 2
         errors = (picks[axis] - ((2 * cells + half) * above + corners * below) / (2 * below)).constant
         strays |= not _is_whole_ratio(step, divisor) if errors is None else bool(errors.any())
     # For bytes, LiteRT's default kernel counts in integers. Quantised tensors keep to its reference kernel.

@@ -6,7 +6,7 @@ from lissom.formats.tflite import operands
 from lissom.formats.tflite.importers.convert import complex_parts, reinterpreted
 from lissom.formats.tflite.registry import Context, importer
 from lissom.formats.tflite.schema import COMPLEX64
-from lissom.graph import Value, fourier, pointwise
+from lissom.graph import Value, build, fourier, pointwise
 from lissom.ir.dtypes import F32
 
 # The transform's constants grow with its length.
@@ -39,5 +39,8 @@ def imaginary_part(x: Value) -> Value:
 
 @importer("COMPLEX_ABS", stored=True)
 def complex_abs(x: Value) -> Value:
-    real, imaginary = complex_parts(x)
-    return pointwise("sqrt", real * real + imaginary * imaginary)
+    """Relative to the larger part, the squares neither overflow nor vanish."""
+    real, imaginary = (pointwise("abs", part) for part in complex_parts(x))
+    larger, smaller = pointwise("max", real, imaginary), pointwise("min", real, imaginary)
+    ratio = build.where(smaller < larger, smaller / larger, 1)
+    return larger * pointwise("sqrt", ratio * ratio + 1)
