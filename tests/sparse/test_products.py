@@ -46,9 +46,6 @@ def test_a_product_sees_a_change_of_indices():
     tensor @ x
     matrix.indices[:], matrix.indptr[1] = [2, 2, 0], 2
     assert_close(tensor @ x, matrix @ x, ROUNDING)
-    matrix.indices[0] = 3
-    with pytest.raises(lissom.InputError, match="index 3 is out of range"):
-        tensor @ x
 
 
 def test_a_product_sees_a_change_through_a_strided_view():

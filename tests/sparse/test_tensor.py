@@ -100,15 +100,17 @@ def test_mistakes(mistake, complaint):
         mistake()
 
 
-def test_a_compiled_product_keeps_its_own_copy():
+def test_a_tensor_and_its_copies_multiply_by_what_the_buffers_hold():
     matrix, x = scipy.sparse.csr_array(pruned(dtype="int32")), np.arange(18)
     tensor = Tensor(matrix)
     before = tensor @ x
     matrix.data *= 2
     assert_array_equal(pickle.loads(pickle.dumps(tensor)) @ x, 2 * before)
     assert_array_equal(Tensor(tensor) @ x, 2 * before)
+    assert_array_equal(tensor @ x, 2 * before)
     matrix.indices[:] = 1 << 30
-    assert_array_equal(tensor @ x, before)
+    with pytest.raises(InputError, match="out of range"):
+        tensor @ x
 
 
 HUGE = """
