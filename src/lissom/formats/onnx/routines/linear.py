@@ -26,7 +26,8 @@ class LinearModel(Routine):
         self.bias = np.array(self.intercepts or 0, F32)
 
     def raw_scores(self, x: Array) -> Array:
-        return scores.products(x, self.weights) + self.bias
+        raw: Array = scores.products(x, self.weights) + self.bias
+        return raw
 
 
 @routine("LinearRegressor", ML)
