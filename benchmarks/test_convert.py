@@ -13,7 +13,7 @@ from benchmarks import real_inputs, samples, zoo
 from benchmarks.race import quantized_steps
 from lissom.cli import main
 from lissom.cli.agreement import TOLERANCE, gaps, mean_distance
-from lissom.cli.peers import VARIANTS, plain_for, reference_for
+from lissom.cli.peers import plain_for, reference_for
 
 OTHER_FORMAT = {".onnx": ".tflite", ".tflite": ".onnx"}
 TOWARDS = {".tflite": "nchw-to-nhwc", ".onnx": "nhwc-to-nchw"}
@@ -76,9 +76,7 @@ def test_with_a_layout_no_transpose_is_left(name, tmp_path):
 def test_a_quantised_model_stays_as_near_the_reference_as_its_own_fast_path(name, tmp_path, capsys):
     source, target, inputs = zoo.path(name), target_for(name, tmp_path), real_inputs.of(name)
     convert(source, target, inputs[0])
-    # On x86 without VNNI, ONNX Runtime's default saturates the sums of full-range weights, whoever wrote the file.
-    engine = VARIANTS["onnxruntime-exact"] if target.suffix == ".onnx" else reference_for(target)
-    runs = (engine, target), (reference_for(source), source), (plain_for(source), source)
+    runs = (reference_for(target), target), (reference_for(source), source), (plain_for(source), source)
     ours, fast, reference = (list(map(peer.load(path, inputs[0], threads=1), inputs)) for peer, path in runs)
     for output, gap in gaps(ours, fast, reference, quantized_steps(source, inputs[0])).items():
         unrelated = mean_distance(reference[1:], reference[:-1], output)

@@ -8,7 +8,9 @@ import onnxruntime
 import pytest
 
 import lissom
-from formats.onnx.models import model, noise
+from formats.onnx.models import model, noise, onnx_runtime
+from lissom import ops
+from lissom.builder.graph import unwrap
 from lissom.cli.peers import first_call
 
 BOTH = pytest.mark.parametrize("suffix", ["onnx", "tflite"])
@@ -99,3 +101,61 @@ def test_a_graph_that_was_read_runs_at_sizes_that_stretch():
     for a, b in (3, 3), (1, 5), (5, 1):
         x, z = noise(a, 4), noise(b, 4)
         np.testing.assert_array_equal(loaded(x, z), (x + z).reshape(1, -1), strict=True)
+
+
+@BOTH
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("rounding", ["ceil_mode = 0", "ceil_mode = 1", "ceil_mode = 1, pads = [1, 1, 1, 1]"])
+def test_a_pools_window_may_overhang_an_open_size(tmp_path, pool, rounding, suffix):
+    body = f"p = {pool}<kernel_shape = [3, 2], strides = [3, 2], {rounding}>(x) n = Shape(p) e = ConstantOfShape(n)"
+    source = model(f"{body} y = Concat<axis = 1>(p, e)", "float[1, 2, h, w] x")
+    lissom.write(lissom.read(source), path := tmp_path / f"model.{suffix}")
+    assert_alike(source, path, [[(1, 2, h, w)] for h, w in [(1, 1), (2, 4), (3, 3), (7, 8)]])
+    assert suffix == "tflite" or "Pad" not in [node.op_type for node in onnx.load(path).graph.node]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_shape = [1280, 1280], strides = [1280, 1280], ceil_mode = 1",
+        "kernel_shape = [99, 99], strides = [2, 1], pads = [49, 49, 49, 49]",
+        "kernel_shape = [99, 3], strides = [99, 1], pads = [2, 1, 2, 1], ceil_mode = 1",
+    ],
+)
+@pytest.mark.parametrize("pool", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1, "])
+def test_a_window_far_larger_than_its_image_is_not_spelled_out(tmp_path, pool, window, suffix):
+    source = model(f"y = {pool}{window}>(x)", "float[1, 2, 7, 7] x")
+    lissom.write(lissom.read(source), path := tmp_path / f"model.{suffix}")
+    assert_alike(source, path, [[(1, 2, 7, 7)]])
+    nodes = unwrap(lissom.read(path)).nodes
+    assert max(max(node.op.window.kernel) for node in nodes if isinstance(node.op, ops.Pool)) < 2 * 7
+
+
+@BOTH
+def test_an_attention_mask_may_have_any_of_its_lengths(tmp_path, suffix):
+    body = 'y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, "", mask)'
+    source = model(body, "float[b, 4, 8] x, int32[m] mask")
+    source.opset_import.add(domain="com.microsoft", version=1)
+    lissom.write(lissom.read(source), path := tmp_path / f"model.{suffix}")
+    for mask in [3, 4], [3, 4, 0, 4, 8, 0, 4, 8]:
+        feeds = {"x": noise(2, 4, 8), "mask": np.int32(mask)}
+        np.testing.assert_allclose(first_call(path, feeds)["y"], onnx_runtime(source, **feeds)[0], atol=1e-5)
+
+
+@BOTH
+def test_crops_that_depend_on_one_another_keep_their_formulas_short(tmp_path, suffix):
+    """As in a U-Net for audio, each level crops a skip connection to the length of the level below."""
+    down = (f"d{n + 1} = Conv<strides = [2]>(d{n}, w)" for n in range(7))
+    up = (
+        f"""t{n} = ConvTranspose<strides = [2]>(u{n + 1}, w) a{n} = Shape<start = 2>(d{n}) b{n} = Shape<start = 2>(t{n})
+        gap{n} = Sub(a{n}, b{n}) c{n} = Slice(d{n}, gap{n}, a{n}, two)
+        u{n} = Add(t{n}, c{n})"""
+        for n in reversed(range(7))
+    )
+    body = f"{' '.join(down)} u7 = Relu(d7) {' '.join(up)} y = Flatten<axis = 0>(u0)"
+    source = model(body, "float[1, 1, t] d0", w=noise(1, 1, 3) / 2, two=[2])
+    lissom.write(graph := lissom.read(source), path := tmp_path / f"model.{suffix}")
+    assert_alike(source, path, [[(1, 1, 255)], [(1, 1, 700)]])
+    x = noise(1, 1, 700)
+    np.testing.assert_allclose(lissom.load(graph)(x), onnx_runtime(source, d0=x)[0], atol=1e-5)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lissom import ops
+from lissom.conversion.saturation import avoid_saturation
+from lissom.conversion.trimming import trimmed_pool
 from lissom.formats.onnx.writer import write
 from lissom.formats.storage import Storage
 from lissom.graph import Graph, Node, Value
@@ -16,19 +18,21 @@ from lissom.passes.layout import change_format
 
 def to_onnx(graph: Graph, path: Path, storage: Storage) -> None:
     """Write the file for a graph, with the graph's own interface. The graph is used up."""
-    _put_channels_first(graph)
+    _lower(graph)
     write(graph, path, storage)
 
 
-def _put_channels_first(graph: Graph) -> None:
+def _lower(graph: Graph) -> None:
+    graph.rewrite(trimmed_pool)
     graph.rewrite(_reshaped_as_stored)
     change_format(graph, last=False, keep_interface=True)
+    avoid_saturation(graph)
     for node in graph.nodes:
         if isinstance(node.op, ControlFlow):
             node.op = replace(node.op, bodies=tuple(body.copy() for body in node.op.bodies))
             for body in node.op.bodies:
                 simplify(body)
-                _put_channels_first(body)
+                _lower(body)
 
 
 def _reshaped_as_stored(node: Node) -> Value | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from lissom.conversion.tflite_forms import arithmetic, axes, indexing, quantized, ranks, resampling, types, windows
 from lissom.conversion.tflite_forms.recurrent import step_by_step
+from lissom.conversion.trimming import trimmed_pool
 from lissom.formats.storage import Storage
 from lissom.formats.tflite.writer import write
 from lissom.graph import Graph, Node, Value
@@ -26,6 +27,7 @@ def to_tflite(graph: Graph, storage: Storage) -> bytes:
 
 def _lower(graph: Graph) -> None:
     graph.rewrite(step_by_step)
+    graph.rewrite(trimmed_pool)
     for node in graph.nodes:
         if isinstance(node.op, ControlFlow):
             node.op = replace(node.op, bodies=tuple(map(_lowered_body, node.op.bodies)))

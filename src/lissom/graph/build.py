@@ -21,6 +21,7 @@ from lissom.ops.reduce import Reduction
 
 # Exporters write some vast number for "to the end", if not one that `is_endless`.
 _VAST = 10**7
+_LONGEST_FORMULA = 1000
 
 
 def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
@@ -67,7 +68,12 @@ def slice_axis(
     if is_endless(step):
         # Only the first element is taken, and arithmetic on such a step would overflow.
         return x.narrow(axis, dims.maximum(first, 0), dims.minimum(dims.maximum(reach, 0), 1))
-    return x.narrow(axis, first, dims.maximum(dims.ceildiv(reach, abs(step)), 0), step)
+    count = dims.maximum(dims.ceildiv(reach, abs(step)), 0)
+    if checks.general and len(str(count)) > _LONGEST_FORMULA:
+        # Allowing for either sign repeats each bound, so a chain of slices would grow exponentially.
+        cut = x.graph.sizes([dims.maximum(first, 0), count])
+        x.graph.add_many(ops.Measure((first := x.graph.symbol(), count := x.graph.symbol())), cut)
+    return x.narrow(axis, first, count, step)
 
 
 def is_negative(graph: Graph, index: Dim) -> Dim:
@@ -159,6 +165,19 @@ def ceil_mode(window: ops.Window, size: Sequence[Dim]) -> ops.Window:
     for length, span, stride, (before, after) in zip(size, window.spans, window.strides, window.pads, strict=True):
         steps = dims.minimum(dims.ceildiv(before + length + after - span, stride), (before + length - 1) // stride)
         pads.append((before, dims.maximum(steps * stride + span - before - length, 0)))
+    return replace(window, pads=tuple(pads))
+
+
+def overhanging(window: ops.Window, size: Sequence[Dim]) -> ops.Window:
+    """Add the padding that gives one position to a window that overhangs the image by less than a stride."""
+    pads = []
+    for length, span, stride, (before, after) in zip(size, window.spans, window.strides, window.pads, strict=True):
+        # No image is empty, and the fewer times a formula mentions its length, the slower it grows through a network.
+        padded, shortest = before + length + after, before + 1 + after
+        if not dims.at_least(shortest, span):
+            reach = span if dims.at_least(shortest + stride - 1, span) else dims.minimum(span, padded + stride - 1)
+            padded = dims.maximum(padded, reach)
+        pads.append((before, padded - before - length))
     return replace(window, pads=tuple(pads))
 
 

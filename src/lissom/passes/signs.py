@@ -20,7 +20,7 @@ def store_as(graph: Graph, dtype: DType, wanted: Iterable[Value]) -> None:
     for value in pending:
         if value not in flipping:
             flipping.add(value)
-            pending += _moved(value)
+            pending += moved(value)
     twins: dict[Value, Value] = {}
 
     def twin(value: Value) -> Value:
@@ -29,14 +29,14 @@ def store_as(graph: Graph, dtype: DType, wanted: Iterable[Value]) -> None:
         return twins[value]
 
     def flipped(value: Value) -> Value:
-        op, operands, moved = value.op, value.operands, _moved(value)
+        op, operands, parts = value.op, value.operands, moved(value)
         if isinstance(op, ops.Quantize):
             return graph.add(op, *operands[:2], twin(operands[2]))
-        if op is None or not moved:
+        if op is None or not parts:
             return graph.add(ops.Pointwise("bitcast", dtype), pointwise("xor", value, np.uint8(128).view(value.dtype)))
         if isinstance(op, ops.Pad) and op.padding.mode is PaddingMode.CONSTANT:
             op = ops.Pad(replace(op.padding, value=op.padding.value + (128 if dtype == U8 else -128)))
-        return graph.add(op, *map(twin, moved), *operands[len(moved) :])
+        return graph.add(op, *map(twin, parts), *operands[len(parts) :])
 
     def read_twin(node: Node) -> Value | None:
         if isinstance(node.op, ops.Dequantize) and node.inputs[0] in flipping:
@@ -47,7 +47,7 @@ def store_as(graph: Graph, dtype: DType, wanted: Iterable[Value]) -> None:
     graph.rewrite(read_twin)
 
 
-def _moved(value: Value) -> tuple[Value, ...]:
+def moved(value: Value) -> tuple[Value, ...]:
     """The operands whose elements make up the value, if it does no arithmetic."""
     match value.op:
         case ops.Concat():

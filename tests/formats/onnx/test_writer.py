@@ -74,6 +74,31 @@ def test_every_padding_mode(check, mode, widths, symbolic):
     check(lambda x: build.pad(x, widths, mode, 1.5), noise(3, 4), symbolic=symbolic)
 
 
+@pytest.mark.parametrize(
+    ("dtypes", "function"),
+    [
+        ("int16 uint16 bfloat16", lambda x: build.pad(x, ((1, 2), (0, 1)), value=7)),
+        ("int16 uint16 bfloat16", lambda x: build.pad(x, ((1, 2), (0, 1)), PaddingMode.REFLECT)),
+        ("uint32 bfloat16", lambda x: build.reduce("max", x, [0]) + build.reduce("sum", x, [1])),
+        ("uint32 bfloat16", lambda x: x.graph.add_many(ops.TopK(2, 1), x)[0]),
+        ("uint32 bfloat16", lambda x: x.graph.add(ops.ArgReduce("max", 1), x)),
+        ("uint32 uint64 bfloat16", lambda x: x.graph.add(ops.Cumulative("sum", 1), x)),
+        ("uint64 bfloat16", lambda x: build.where(x < 3, x, 1).expand((2, 3, 4))),
+        ("bfloat16", lambda x: pointwise("relu", x @ x.transpose((1, 0)))),
+        ("float16 bfloat16 bool", lambda x: x.graph.add(ops.Scatter("max"), x, x, x.graph.constant([1, 1, 0]))),
+        ("float64", lambda x: build.global_pool("mean", pointwise("gelu_tanh", x).unsqueeze(0), False)),
+    ],
+)
+def test_types_that_onnx_runtime_has_no_kernel_for(check, dtypes, function):
+    for dtype in map(np.dtype, dtypes.split()):
+        check(lambda x, dtype=dtype: function(x.cast(dtype)).cast(F32), np.arange(12, dtype=F32).reshape(3, 4) % 5)
+
+
+def test_what_onnx_runtime_cannot_compute_in_float64_is_refused(check):
+    with pytest.raises(lissom.UnsupportedError, match="no kernel for Erf of float64"):
+        check(lambda x: pointwise("erf", x), np.ones(3))
+
+
 @pytest.mark.parametrize("opset", [13, 17, 23])
 @pytest.mark.parametrize(
     "function",

@@ -9,7 +9,7 @@ import numpy as np
 from lissom import ops
 from lissom.graph import Node, Value, build, pointwise
 from lissom.ir import dims
-from lissom.ir.dtypes import I32, I64, is_float, is_integer
+from lissom.ir.dtypes import I32, I64, U64, is_float, is_integer
 from lissom.ir.padding import no_widths
 from lissom.ir.types import replace_at
 from lissom.passes.rules import Rules
@@ -85,7 +85,9 @@ def running_product(result: Value, x: Value) -> Value | None:
 
 def largest_along_the_last(node: Node) -> list[Value] | None:
     op = node.op
-    if not isinstance(op, ops.TopK) or (op.largest and op.axis == node.inputs[0].rank - 1):
+    if not isinstance(op, ops.TopK) or node.inputs[0].dtype == U64:
+        return None
+    if op.largest and op.axis == node.inputs[0].rank - 1:
         return None
 
     def ordered(x: Value) -> Value:

@@ -12,9 +12,10 @@ from onnx import NodeProto, helper
 
 from lissom import ops
 from lissom.formats.onnx.extents import Extents
-from lissom.formats.onnx.opsets import InexpressibleError, check_node
+from lissom.formats.onnx.kernels import kernel_type
+from lissom.formats.onnx.opsets import InexpressibleError, check_node, element_code, has_operands_type
 from lissom.graph import Graph, Node, Value
-from lissom.ir.dtypes import Array
+from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 
 # A tensor of the graph, a constant, or the name of a tensor that is already written. "" leaves an input out.
@@ -116,6 +117,10 @@ class Emitter:
 
     def emit_many(self, operator: str, results: int, *inputs: Tensor, **attributes: Any) -> list[str]:
         """Add a node and name its results. An attribute that is None is left out."""
+        place = int(operator == "Where")
+        dtype = getattr(inputs[place], "dtype", None) if inputs else None
+        if dtype is not None and (wide := kernel_type(operator, dtype)) != dtype:
+            return self._emit_as(wide, dtype, operator, results, inputs, attributes)
         given = {key: value for key, value in attributes.items() if value is not None}
         check_node(operator, self.opset, tuple(getattr(x, "dtype", None) for x in inputs), tuple(given))
         names = list(map(self.name, inputs))
@@ -129,6 +134,22 @@ class Emitter:
         if (key := (operator, *map(self.name, inputs))) not in self._emitted:
             self._emitted[key] = self.emit_many(operator, results, *inputs)
         return self._emitted[key]
+
+    def _emit_as(
+        self, wide: DType, dtype: DType, operator: str, results: int, inputs: Sequence[Tensor], attributes: Any
+    ) -> list[str]:
+        """Add a node that works in `wide`, between casts from and to `dtype`."""
+
+        def widened(x: Tensor) -> Tensor:
+            if isinstance(x, str) or x.dtype != dtype:
+                return x
+            return x.cast(wide) if isinstance(x, Value) else x.astype(wide)
+
+        outputs = self.emit_many(operator, results, *map(widened, inputs), **attributes)
+        return [
+            self.emit("Cast", name, to=element_code(dtype)) if has_operands_type(operator, place) else name
+            for place, name in enumerate(outputs)
+        ]
 
     def _export(self, node: Node) -> None:
         outer, self.node = getattr(self, "node", node), node

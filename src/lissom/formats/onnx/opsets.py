@@ -36,6 +36,12 @@ def check_node(operator: str, opset: int, dtypes: tuple[DType | None, ...], attr
         raise InexpressibleError(missing if needed else f"there is no {missing}", needed)
 
 
+def has_operands_type(operator: str, output: int) -> bool:
+    """Whether an output has the type of the data that the operator takes, unlike an index or a truth value."""
+    schema = defs.get_schema(operator)
+    return schema.outputs[output].type_str in {formal.type_str for formal in schema.inputs}
+
+
 def input_types(schema: defs.OpSchema) -> list[Sequence[str]]:
     """What each input may be, such as "tensor(float)". An input's own `types` raises in onnx 1.20."""
     constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}

@@ -43,7 +43,7 @@ class _Rewriter:
         self.subgraph, self.readers = subgraph, subgraph.readers()
         self.operators: list[Operator] = []
         # Only int8 kernels take a scale for each channel, so uint8 is kept just for models that use nothing else.
-        self.dtype = I8 if any(x.grid and x.dtype == I8 for x in subgraph.tensors()) else U8
+        self.dtype = I8 if any(x.grid and (x.dtype == I8 or not x.grid.is_uniform) for x in subgraph.tensors()) else U8
         self.twins: dict[Tensor, Tensor] = {}
         self.regridded: dict[tuple[Tensor, Grid], Tensor] = {}
         # The grid onto which a float tensor is rounded before anything looks at its values.

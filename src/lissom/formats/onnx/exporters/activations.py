@@ -10,7 +10,7 @@ from lissom.formats.onnx.exporters.arithmetic import without_leading_ones
 from lissom.formats.onnx.exporters.patterns import either_way, is_private, operands_of, parameter, varies_along
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
-from lissom.ir.dtypes import F16, F32
+from lissom.ir.dtypes import F16, F32, F64
 
 
 @exporter("relu")
@@ -59,6 +59,6 @@ def gelu(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
 
 @exporter("gelu_tanh")
 def gelu_tanh(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
-    if out.opset >= 20:
+    if out.opset >= 20 and x.dtype != F64:
         return out.emit("Gelu", x, approximate="tanh")
     return x * 0.5 * (pointwise("tanh", (x + pointwise("pow", x, 3) * 0.044715) * math.sqrt(2 / math.pi)) + 1)

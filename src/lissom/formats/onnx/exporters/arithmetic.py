@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from lissom.formats.onnx.emitter import Emitter, Tensor, exporter, fusion
 from lissom.formats.onnx.opsets import check_node, element_code
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
-from lissom.ir.dtypes import BOOL, I32, I64, U64
+from lissom.ir.dtypes import BOOL, F32, I32, I64, U64
 
 # These differ from their ONNX names only in spelling.
 _NAMESAKES = (
@@ -130,6 +131,8 @@ def bitcast(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
 
 @exporter(ops.Random)
 def random(out: Emitter, op: ops.Random, like: Value) -> Tensor:
+    if op.dtype.name == "bfloat16":
+        return like.graph.add(replace(op, dtype=F32), like).cast(op.dtype)
     seed = None if op.seed is None else float(op.seed)
     blank = like if like.dtype == op.dtype else like.graph.constant(np.zeros((), op.dtype)).expand(like.shape)
     return out.emit(f"Random{op.distribution.title()}Like", blank, seed=seed)

@@ -11,7 +11,7 @@ from lissom.formats.onnx.emitter import Emitter, Tensor, exporter
 from lissom.formats.onnx.exporters.patterns import unshaped
 from lissom.formats.onnx.opsets import InexpressibleError
 from lissom.graph import Value, build
-from lissom.ir.dtypes import F32, I32, I64, U64
+from lissom.ir.dtypes import BOOL, F32, I32, I64, U64, is_short_float
 from lissom.ir.types import replace_at
 
 
@@ -36,6 +36,10 @@ def gather(out: Emitter, op: ops.Gather, data: Value, *indices: Value) -> Tensor
 def scatter(out: Emitter, op: ops.Scatter, data: Value, updates: Value, *indices: Value) -> Tensor:
     if op.combine in ("min", "max") and out.opset < 18:
         raise InexpressibleError(f"ScatterND with {op.combine}", 18)
+    if op.combine != "replace" and (data.dtype == BOOL or is_short_float(data.dtype)):
+        # ONNX Runtime combines neither.
+        wide = I32 if data.dtype == BOOL else F32
+        return data.graph.add(op, data.cast(wide), updates.cast(wide), *indices).cast(data.dtype)
     reduction = None if op.combine == "replace" else op.combine
     if (axis := _element_axis(data, indices, updates)) is not None:
         return out.emit("ScatterElements", data, indices[axis].cast(I64), updates, axis=axis, reduction=reduction)

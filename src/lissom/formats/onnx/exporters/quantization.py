@@ -13,14 +13,14 @@ from lissom.graph import Value, pointwise
 from lissom.graph.quantization import spread
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Shape
-from lissom.ir.dtypes import F32, F64, I32, I64, U8
+from lissom.ir.dtypes import F16, F32, F64, I32, I64, U8
 from lissom.ir.types import replace_at
 from lissom.ops.quantize import Affine, integer_range
 
 
 @exporter(ops.Quantize)
 def quantize(out: Emitter, op: ops.Quantize, x: Value, scale: Value, zero: Value) -> Tensor:
-    if x.dtype != F64 and zero.dtype.itemsize <= 2 and (linear := _linear(op, x, scale, zero)):
+    if x.dtype in (F16, F32) and zero.dtype.itemsize <= 2 and (linear := _linear(op, x, scale, zero)):
         return out.emit("QuantizeLinear", x, *linear[0], **linear[1])
     steps = pointwise("round", (x / _spread(op, scale, x)).cast(F64)) + _spread(op, zero, x).cast(F64)
     return pointwise("clip", steps, *integer_range(zero.dtype)).cast(I64).cast(zero.dtype)
@@ -32,7 +32,7 @@ def dequantize(out: Emitter, op: ops.Dequantize, x: Value, scale: Value, zero: V
     is_integer = dtypes.is_integer(x.dtype)
     # An int32 or a narrow float cannot have a zero point.
     fits = (is_integer and x.dtype.itemsize <= 2) or (is_centred and (x.dtype == I32 or x.dtype.itemsize == 1))
-    if fits and scale.dtype not in (F64, I32) and (linear := _linear(op, x, scale, zero)):
+    if fits and scale.dtype in (F16, F32) and (linear := _linear(op, x, scale, zero)):
         (step, offset), form = linear
         return out.emit(
             "DequantizeLinear", unshared(out, x), step, offset if x.constant is None else unshared(out, offset), **form

@@ -11,6 +11,7 @@ from lissom.formats.onnx.importers.microsoft_fused import MICROSOFT
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build
 from lissom.graph.attention import lead, merge_heads, similarities, split_heads
+from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F16, F32
 
@@ -108,9 +109,9 @@ def _visible(node: Context, mask: Value, scores: Value) -> Value:
     if mask.rank != 1:
         node.refuse(f"a mask of rank {mask.rank}")
     batch, keys = scores.shape[0], build.iota(scores, 3).cast(mask.dtype)
-    checks, (count,) = node.graph.checks, mask.shape
+    (count,), is_before_end = mask.shape, keys < mask.narrow(0, 0, batch).reshape((batch, 1, 1, 1))
     # A mask of 3 * batch + 2 numbers has the ends, and then offsets that only matter to packed sequences.
-    if checks.decide(batch, count, likely=True) or not checks.decide(2 * batch, count, likely=True):
-        return keys < mask.narrow(0, 0, batch).reshape((batch, 1, 1, 1))
-    ends, starts = build.unstack(mask.reshape((2, batch, 1, 1, 1)), 0, 2)
-    return (keys >= starts) & (keys < ends)
+    has_starts = dims.minimum(dims.maximum(dims.minimum(count - batch, 2 * batch + 1 - count), 0), 1)
+    if has_starts == 0 or node.graph.checks.can_assume(batch, count):
+        return is_before_end
+    return is_before_end & (keys >= mask.narrow(0, count - batch, batch).reshape((batch, 1, 1, 1)) * has_starts)
