@@ -55,7 +55,7 @@ def convert(
     spare_inputs(model_files(target), source, (path for _, path in files.paths))
     path = hub.fetch(source) if hub.is_address(source) else Path(source)
     with staged(target) as draft:
-        conversion = plan(path, Request(shapes, values), layout, io)
+        conversion = plan(path, target, Request(shapes, values), layout, io)
         save(conversion.converted, draft, storage)
         check = self_check(conversion, path, draft, files, values, storage.halve_weights)
         report = {

@@ -24,7 +24,7 @@ from lissom.cli.timing import take_turn
 from lissom.conversion.caveats import caveats
 from lissom.conversion.files import staged
 from lissom.conversion.plan import read_portable
-from lissom.conversion.writing import save, storage_for
+from lissom.conversion.writing import save, storage_for, with_inputs_for
 from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.model import Model
@@ -82,7 +82,7 @@ def prune(
         raise click.UsageError("--max-error needs --calibration")
     spare_inputs(model_files(target), source, [calibration])
     storage = storage_for(target, None, None, store)
-    graph = read_portable(source, Request(shapes, values))
+    graph = with_inputs_for(target, read_portable(source, Request(shapes, values)))
     job = Job(graph.copy(), sparsity, calibration, block, skip, max_error)
     # Find out before the long work whether its result can be written.
     with staged(target, is_rehearsal=True) as draft:

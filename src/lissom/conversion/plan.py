@@ -11,6 +11,7 @@ import numpy as np
 
 from lissom import formats, passes
 from lissom.conversion.interface import Recoding, retype_interface
+from lissom.conversion.writing import with_inputs_for
 from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.formats.request import Request
 from lissom.graph import Graph
@@ -54,13 +55,13 @@ class Plan:
     outputs: Side
 
 
-def plan(source: Path, request: Request, layout: CpuLayout, io: str | None) -> Plan:
+def plan(source: Path, target: Path, request: Request, layout: CpuLayout, io: str | None) -> Plan:
     inputs, outputs = Side(), Side()
-    if layout is CpuLayout.NO_CONVERSION_ON_CPU:
-        original = read_portable(source, request)
-    else:
-        original = _read_for_layout(source, request, layout is CpuLayout.NCHW_TO_NHWC)
-        inputs.perms, outputs.perms = image_interface(original, layout is CpuLayout.NCHW_TO_NHWC)
+    is_kept, last = layout is CpuLayout.NO_CONVERSION_ON_CPU, layout is CpuLayout.NCHW_TO_NHWC
+    original = read_portable(source, request) if is_kept else _read_for_layout(source, request, last)
+    original = with_inputs_for(target, original)
+    if not is_kept:
+        inputs.perms, outputs.perms = image_interface(original, last)
     converted = original.copy()
     if io:
         inputs.recodings, outputs.recodings = retype_interface(converted, io)

@@ -39,7 +39,7 @@ def write(
         raise InputError(f"write takes a path, not {type(path).__name__}")
     storage = storage_for(Path(path), opset, weights, store)
     _check_choice("io", io, None, *IO_TYPES)
-    own = narrowed(unwrap(graph), Request(general=True))
+    own = with_inputs_for(Path(path), narrowed(unwrap(graph), Request(general=True)))
     passes.simplify(own)
     remarks = list(caveats(own))
     if io:
@@ -59,6 +59,13 @@ def storage_for(path: Path, opset: int | None, weights: str | None, store: str) 
     return Storage(opset, halve_weights=weights == "float16", sparse=store == "sparse")
 
 
+def with_inputs_for(path: Path, graph: Graph) -> Graph:
+    """The graph with inputs that this file can have. No input of a TFLite model may be left out."""
+    if graph.defaults and formats.format_for(path) == "TFLite":
+        passes.simplify(graph := with_defaults(graph, graph.defaults))
+    return graph
+
+
 def save(graph: Graph, path: Path, storage: Storage) -> None:
     """Write a portable graph, which is used up."""
     refuse_assumptions(graph)
@@ -70,9 +77,6 @@ def save(graph: Graph, path: Path, storage: Storage) -> None:
     else:
         from lissom.conversion.for_tflite import to_tflite
 
-        if graph.defaults:
-            # No input of a TFLite model may be left out.
-            passes.simplify(graph := with_defaults(graph, graph.defaults))
         path.write_bytes(to_tflite(graph, storage))
 
 

@@ -94,6 +94,16 @@ def test_types_that_onnx_runtime_has_no_kernel_for(check, dtypes, function):
         check(lambda x, dtype=dtype: function(x.cast(dtype)).cast(F32), np.arange(12, dtype=F32).reshape(3, 4) % 5)
 
 
+def test_an_integer_reciprocal_survives_the_optimiser(written):
+    graph = Graph()
+    x = graph.input("x", I32, ["n"])
+    graph.output("y", 1 / x * (x + 9) + x * (1 // (x.shape[0] + 1)))
+    graph.output("z", build.pad(x, ((2, 3),), PaddingMode.REFLECT))
+    x = np.int32([-2, -1, 1, 2, 3])
+    y, z = onnxruntime.InferenceSession(written(wrap(graph)).SerializeToString()).run(None, {"x": x})
+    assert (y.tolist(), z.tolist()) == ([0, -8, 10, 0, 0], np.pad(x, (2, 3), "reflect").tolist())
+
+
 def test_what_onnx_runtime_cannot_compute_in_float64_is_refused(check):
     with pytest.raises(lissom.UnsupportedError, match="no kernel for Erf of float64"):
         check(lambda x: pointwise("erf", x), np.ones(3))

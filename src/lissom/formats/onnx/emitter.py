@@ -135,6 +135,11 @@ class Emitter:
             self._emitted[key] = self.emit_many(operator, results, *inputs)
         return self._emitted[key]
 
+    def reciprocal(self, x: Tensor, dtype: DType) -> str:
+        """1 / x in integers. Written plainly, ONNX Runtime's optimiser would make (1 / x) * y into y / x."""
+        two = np.array(2, dtype)
+        return self.emit_once("Div", 1, self.emit_once("Div", 1, two, x)[0], two)[0]
+
     def _emit_as(
         self, wide: DType, dtype: DType, operator: str, results: int, inputs: Sequence[Tensor], attributes: Any
     ) -> list[str]:

@@ -85,7 +85,7 @@ class Extents:
             )
         if not (dims.at_least(a, 0) and dims.at_least(b, 0)):
             top = self._once("Sub", top, self._once("Mod", top, bottom))
-        return self._once("Div", top, bottom)
+        return self._out.reciprocal(bottom, I64) if top == self.size(1) else self._once("Div", top, bottom)
 
     def _numbers(self, *numbers: Dim) -> str:
         return self._out.name(np.array(numbers, I64))

@@ -56,6 +56,11 @@ def short_integers(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor 
     return pointwise(op.primitive, *operands[:tests], *(x.cast(I32) for x in operands[tests:])).cast(op.result_dtype)
 
 
+@fusion("div")
+def integer_reciprocal(out: Emitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor | None:
+    return out.reciprocal(b, op.dtype) if a.scalar == 1 and dtypes.is_integer(op.dtype) else None
+
+
 @exporter("neg")
 def negate(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
     return out.emit("Neg", x) if dtypes.is_signed(x.dtype) else 0 - x

@@ -109,7 +109,7 @@ def _gathered(op: ops.Resize, x: Value, s: ops.Sampling) -> Value:
         raise InexpressibleError("this antialiased resize needs a fixed scale")
     stretch = max(dims.static(s.step) / dims.static(divisor), 1) if op.antialias else 1
     reach = math.ceil((1 if op.kind == "linear" else 2) * stretch)
-    fraction = (position - floor * divisor).cast(F64) / divisor
+    fraction = (position - floor * divisor).cast(F64 if x.dtype == F64 else F32) / divisor
     cells, weights = [], []
     for tap in range(1 - reach, reach + 1):
         cell, weight = floor + tap, _filter(op, pointwise("abs", fraction - tap) / stretch)
