@@ -20,6 +20,7 @@ def pytest_runtest_protocol():
 
 
 def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "error::lissom.passes.rules.UnsettledWarning")
     scratch, patch = tempfile.TemporaryDirectory(prefix="lissom-tests-"), pytest.MonkeyPatch()
     patch.setenv("LISSOM_CACHE_DIR", scratch.name)
     patch.delenv("LISSOM_CACHE_MB", raising=False)

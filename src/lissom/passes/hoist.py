@@ -10,7 +10,7 @@ from lissom.ir import dims, dtypes
 from lissom.ir.types import inverse
 from lissom.passes.affine import layer_of
 from lissom.passes.reshapes import matching_axes
-from lissom.passes.rules import Rules, is_private, is_stretched, primitive
+from lissom.passes.rules import Rules, is_private, is_stretched, primitive, settle
 from lissom.passes.tidy import tidy
 
 rules = Rules()
@@ -20,8 +20,7 @@ MOST_REPEATED = 4096
 
 
 def hoist(graph: Graph) -> None:
-    while graph.rewrite(rules.replacement):
-        tidy(graph)
+    settle(graph, rules.replacement, tidy)
 
 
 @rules.on(ops.Pointwise)

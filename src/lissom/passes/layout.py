@@ -6,7 +6,9 @@ the transposes on its boundary; those on constants fold away, and those that mee
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from lissom import ops
 from lissom.graph import Graph, Node, Value
@@ -32,9 +34,7 @@ def change_format(graph: Graph, last: bool, keep_interface: bool) -> None:
     if not keep_interface:
         transpose_interface(graph, *image_interface(graph, last))
     _permute_nodes(graph, {node: flip(node.inputs[0].rank) for node in to_flip})
-    sizes = nominal_sizes(graph)
-    while choices := _better_orders(graph, sizes):
-        _permute_nodes(graph, choices)
+    _reorder_regions(graph)
     graph.rewrite(_reshape_for_trivial_transpose)
     tidy(graph)
 
@@ -92,15 +92,29 @@ def _permute_nodes(graph: Graph, perms: Mapping[Node, Perm]) -> None:
     merge_duplicates(graph)
 
 
+def _reorder_regions(graph: Graph) -> None:
+    """Permute regions for as long as that pays.
+
+    The choices rest on estimates, so progress is measured: the bytes moved must keep reaching new lows. Between two
+    lows there is only time for a transpose to cross each region once.
+    """
+    sizes, regions = nominal_sizes(graph), len(list(_regions(graph)))
+    lowest, level_rounds = math.inf, 0
+    while level_rounds <= regions and (choices := _better_orders(graph, sizes)):
+        _permute_nodes(graph, choices)
+        moved = sum(_cost(node.inputs[0], _perm(node), sizes) for node in graph.nodes if _is_transpose(node))
+        lowest, level_rounds = (moved, 0) if moved < lowest else (lowest, level_rounds + 1)
+
+
 def _better_orders(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, Perm]:
     """The permutations that pay, for regions that share no transpose."""
     choices: dict[Node, Perm] = {}
     touched: set[Node] = set()
     for region in _regions(graph):
         entering = dict.fromkeys(x for node in region for x in node.inputs if x.producer not in region)
-        before = [x.producer for x in entering if x.producer and isinstance(x.op, ops.Transpose)]
+        before = [x.producer for x in entering if x.producer and _is_transpose(x.producer)]
         leaving = [x for node in region for x in node.outputs]
-        after = [user for x in leaving for user in x.uses if user and isinstance(user.op, ops.Transpose)]
+        after = [user for x in leaving for user in x.uses if user and _is_transpose(user)]
         if not touched.isdisjoint([*before, *after]):
             continue
         candidates = dict.fromkeys([inverse(_perm(node)) for node in before] + [_perm(node) for node in after])
@@ -132,25 +146,34 @@ def _cost_change(
     region: Region, entering: Iterable[Value], leaving: Iterable[Value], perm: Perm, sizes: Mapping[str, int]
 ) -> int:
     """How many more bytes transposes would move if the region's tensors were permuted."""
-
-    def cost(x: Value, order: Perm) -> int:
-        # One that moves only axes of length 1 counts too: it stands in the way of other rewrites.
-        is_free = is_identity(order) or x.constant is not None
-        return 0 if is_free else max(dims.static(dims.substitute(x.type.nbytes, sizes)), 1)
-
-    change = 0
+    change, cost = 0, partial(_cost, sizes=sizes)
     for x in entering:
-        if isinstance(x.op, ops.Transpose):
-            change += cost(x, permute(x.op.perm, perm)) - cost(x, x.op.perm) * (x.uses.keys() <= region.keys())
-        else:
+        if not isinstance(x.op, ops.Transpose):
             change += cost(x, perm)
+        elif x.operands[0].producer in region:
+            # As in a + a.T, both ends turn together, so this transpose stays in any order.
+            change += cost(x, x.op.perm) * (not x.uses.keys() <= region.keys())
+        else:
+            change += cost(x, permute(x.op.perm, perm)) - cost(x, x.op.perm) * (x.uses.keys() <= region.keys())
     for x in leaving:
-        outside = [user for user in x.uses if user not in region]
-        wanted = {
-            _perm(user) if user and isinstance(user.op, ops.Transpose) else tuple(range(x.rank)) for user in outside
-        }
+        wanted = set()
+        for user in x.uses.keys() - region.keys():
+            if not user or not _is_transpose(user):
+                wanted.add(tuple(range(x.rank)))
+            elif not user.output.uses.keys() <= region.keys():
+                wanted.add(_perm(user))
         change += sum(cost(x, permute(inverse(perm), order)) - cost(x, order) for order in wanted)
     return change
+
+
+def _cost(x: Value, order: Perm, sizes: Mapping[str, int]) -> int:
+    """The bytes that transposing moves. Moving only axes of length 1 counts too: it stands in other rewrites' way."""
+    is_free = is_identity(order) or x.constant is not None
+    return 0 if is_free else max(dims.static(dims.substitute(x.type.nbytes, sizes)), 1)
+
+
+def _is_transpose(node: Node) -> bool:
+    return isinstance(node.op, ops.Transpose)
 
 
 def _perm(node: Node) -> Perm:

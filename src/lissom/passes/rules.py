@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lissom import ops
 from lissom.graph import Graph, Node, Value
+from lissom.graph.graph import Rule as NodeRule
 
 # Called as rule(result, *operands); gives a value to stand for the result, or None.
 Rule = Callable[..., Value | None]
 R = TypeVar("R", bound=Rule)
 # An operator's class, or a primitive's name.
 Root = type[ops.Op] | str
+
+SWEEPS_PER_NODE = 4
+
+
+class UnsettledWarning(RuntimeWarning):
+    """Two rules undo each other. The tests make this an error."""
 
 
 class Rules:
@@ -30,8 +38,7 @@ class Rules:
 
     def apply(self, graph: Graph) -> None:
         """Rewrite until no rule fits."""
-        while graph.rewrite(self.replacement):
-            pass
+        settle(graph, self.replacement)
 
     def replacement(self, node: Node) -> Value | Sequence[Value] | None:
         roots: list[Root] = (
@@ -42,6 +49,19 @@ class Rules:
                 if (value := rule(node.output, *node.inputs)) is not None:
                     return value
         return None
+
+
+def settle(graph: Graph, rule: NodeRule, after_sweep: Callable[[Graph], None] = lambda _: None) -> None:
+    """Sweep a rule over the graph until it changes nothing.
+
+    Each rule removes a node, or moves one past its neighbour in a fixed direction, so the sweeps are bounded by the
+    graph's length. Enforcing that bound is safe, since every sweep keeps the meaning.
+    """
+    for _ in range(SWEEPS_PER_NODE * (len(graph.nodes) + 1)):
+        if not graph.rewrite(rule):
+            return
+        after_sweep(graph)
+    warnings.warn("a pass did not settle, so the model may run slower than it could", UnsettledWarning, stacklevel=2)
 
 
 def primitive(value: Value) -> str | None:

@@ -10,7 +10,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.passes.common import merge_duplicates
 from lissom.passes.reshapes import matching_axes
-from lissom.passes.rules import Rules, is_private
+from lissom.passes.rules import Rules, is_private, settle
 
 rules = Rules()
 
@@ -20,8 +20,7 @@ Cuts = Mapping[int, tuple[Dim, Dim, int]]
 
 def slice_early(graph: Graph) -> None:
     # Where branches meet again, their slices must become one before that can go further.
-    while graph.rewrite(rules.replacement):
-        merge_duplicates(graph)
+    settle(graph, rules.replacement, merge_duplicates)
 
 
 @rules.on(ops.Slice)

@@ -11,7 +11,7 @@ from lissom.ir.padding import no_widths
 from lissom.ir.types import Perm, is_identity, permute
 from lissom.passes.reshapes import matching_axes
 from lissom.passes.roots import half_power, is_variance
-from lissom.passes.rules import Rules, is_private
+from lissom.passes.rules import Rules, is_private, settle
 
 rules = Rules()
 
@@ -21,8 +21,7 @@ def tidy(graph: Graph) -> None:
         folded = folding.fold(graph, node.op, node.inputs, [x.type for x in node.outputs])
         return rules.replacement(node) if folded is None else folded
 
-    while graph.rewrite(simpler):
-        pass
+    settle(graph, simpler)
 
 
 @rules.on(ops.Reshape, ops.Expand, ops.Slice, ops.Transpose, ops.Pad, "cast")
