@@ -21,24 +21,40 @@ _ARITHMETIC = (
     ops.Resize,
     ops.Pad,
 )
+# The primitives and the kinds of reduction, pool and resize whose results may be their operands' own elements.
+_SELECTING = {"min", "max", "clip", "where", "relu", "prelu", "abs", "neg", "nearest"}
 
 
 def widen(graph: Graph, exact: bool) -> None:
-    """Unless `exact`, a result goes on to the next operator without being rounded on the way."""
-    unrounded: dict[Value, Value] = {}
+    """Unless `exact`, a result is not rounded to 16 bits if none of its readers needs that."""
+    rounded, unrounded = _needed_rounded(graph), dict[Value, Value]()
 
     def widened(node: Node) -> Value | None:
         op, short = node.op, [x for x in node.inputs if is_short_float(x.dtype)]
-        is_cast = isinstance(op, ops.Pointwise) and op.primitive in ("cast", "bitcast")
         follows = isinstance(op, Movement) and any(x in unrounded for x in short)
-        if not short or is_cast or not (follows or isinstance(op, _ARITHMETIC)):
+        if not short or not (follows or _is_arithmetic(op)):
             return None
         if isinstance(op, ops.Pointwise):
             op = replace(op, dtype=F32)
         wide = graph.add(op, *((unrounded.get(x) or x.cast(F32)) if x in short else x for x in node.inputs))
         result = wide.cast(node.output.dtype)
-        if not exact and result is not wide:
+        if not exact and result is not wide and node.output not in rounded:
             unrounded[result] = wide
         return result
 
     graph.rewrite(widened)
+
+
+def _needed_rounded(graph: Graph) -> set[Value]:
+    """The values whose elements someone sees in 16 bits. A tensor has one value, so all their readers must."""
+    rounded = {x for x in graph.outputs.values() if is_short_float(x.dtype)}
+    for node in reversed(graph.nodes):
+        op = node.op
+        selects = isinstance(op, Movement | ops.Pad) or getattr(op, "primitive", getattr(op, "kind", "")) in _SELECTING
+        if not (isinstance(op, Movement) or _is_arithmetic(op)) or (selects and node.output in rounded):
+            rounded.update(x for x in node.inputs if is_short_float(x.dtype))
+    return rounded
+
+
+def _is_arithmetic(op: ops.Op) -> bool:
+    return isinstance(op, _ARITHMETIC) and getattr(op, "primitive", "") not in ("cast", "bitcast")
