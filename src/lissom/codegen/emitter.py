@@ -171,6 +171,15 @@ class Emitter:
         self._branch(index.value < stop, body, done)
         self._begin(done)
 
+    def grid(self, lengths: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
+        """Nested loops."""
+        if not lengths:
+            yield ()
+            return
+        for index in self.loop(lengths[0]):
+            for inner in self.grid(lengths[1:]):
+                yield (index, *inner)
+
     def spans(self, stop: Index, start: Index = 0, lanes: int | None = None) -> Iterator[Span]:
         """Cover a range with whole vectors and then, if need be, a partial one."""
         lanes = lanes or self.lanes

@@ -14,7 +14,7 @@ from lissom.codegen.lanes import transposed
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dtypes import F32
-from lissom.kernels import arithmetic, tile
+from lissom.kernels import arithmetic, summation, tile
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.sink import Sink, Writer
@@ -118,13 +118,14 @@ class _Head:
         """Give the factors that would make each query's weights add up to one."""
         k = self.k
         totals = [k.variable(k.constant(0, F32, self.shape.lanes)) for _ in peaks]
-        for key in k.loop(self.keys):
-            for rows in needed_next:
-                rows[key].base.prefetch()
-            for v, (peak, total) in enumerate(zip(peaks, totals, strict=True)):
-                weight = maths.exp_normal(self.scores.load(self._slot(key, v)) - peak)
-                self.scores.store(self._slot(key, v), weight)
-                total.value += weight
+        for _, start, stop in summation.runs(k, totals, (), self.keys):
+            for key in k.loop(stop, start):
+                for rows in needed_next:
+                    rows[key].base.prefetch()
+                for v, (peak, total) in enumerate(zip(peaks, totals, strict=True)):
+                    weight = maths.exp_normal(self.scores.load(self._slot(key, v)) - peak)
+                    self.scores.store(self._slot(key, v), weight)
+                    total.value += weight
         return [1.0 / k.select(total.value.equals(0), 1, total.value) for total in totals]
 
     def finish_weights(self, scales: Sequence[Val], formula: Formula, masks: Sequence[Tensor]) -> list[Val]:

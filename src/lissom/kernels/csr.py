@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen import Index, Pointer, Span, Val, Variable
 from lissom.ir import dims
 from lissom.ir.dtypes import I32, I64
-from lissom.kernels import pointwise
+from lissom.kernels import pointwise, summation
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.sink import Sink, Writer
 from lissom.kernels.site import Site
@@ -36,31 +36,38 @@ class _Weights:
     pointers: Pointer
     indices: Pointer
     values: Pointer
+    # Whether a column may have so many entries that its sum must be blocked.
+    is_long: bool = False
 
     def times_panel(self, column: Index, x: Tensor, spans: Sequence[Span], initial: Sequence[Val] = ()) -> list[Val]:
         k = self.k
         sums = list(map(k.variable, initial or [k.constant(0, self.values.dtype, span.lanes) for span in spans]))
-        start, stop = self._entries(column)
-        for entry in k.loop(stop, start):
-            weight, source = k.splat(self.values[entry], spans[0].lanes), x[self.indices[entry].to(I64)]
-            for total, span in zip(sums, spans, strict=True):
-                total.add_product(weight, source.load(span))
+        for start, stop in self._runs(column, sums):
+            for entry in k.loop(stop, start):
+                weight, source = k.splat(self.values[entry], spans[0].lanes), x[self.indices[entry].to(I64)]
+                for total, span in zip(sums, spans, strict=True):
+                    total.add_product(weight, source.load(span))
         return [total.value for total in sums]
 
     def times_row(self, column: Index, x: Tensor, row: Index) -> Val:
         k, cell = self.k, Span.whole(row, 1)
         sums = [k.variable(k.constant(0, self.values.dtype, 1)) for _ in range(CHAINS)]
-        start, stop = self._entries(column)
-        rest = stop - (stop - start) % CHAINS
-        for first, last, chains in ((start, rest, CHAINS), (rest, stop, 1)):
-            for entry in k.loop(last, first, chains):
-                for chain in range(chains):
-                    source = x[self.indices[entry + chain].to(I64)]
-                    sums[chain].add_product(source.load(cell), self.values[entry + chain])
+        for start, stop in self._runs(column, sums):
+            rest = stop - (stop - start) % CHAINS
+            for first, last, chains in ((start, rest, CHAINS), (rest, stop, 1)):
+                for entry in k.loop(last, first, chains):
+                    for chain in range(chains):
+                        source = x[self.indices[entry + chain].to(I64)]
+                        sums[chain].add_product(source.load(cell), self.values[entry + chain])
         return sum((total.value for total in sums[1:]), sums[0].value)
 
-    def _entries(self, column: Index) -> tuple[Val, Val]:
-        return self.pointers[column].to(I64), self.pointers[column + 1].to(I64)
+    def _runs(self, column: Index, sums: Sequence[Variable]) -> Iterator[tuple[Val, Val]]:
+        first, end = self.pointers[column].to(I64), self.pointers[column + 1].to(I64)
+        if not self.is_long:
+            yield first, end
+            return
+        for _, start, stop in summation.runs(self.k, sums, (), end - first):
+            yield first + start, first + stop
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,8 @@ class _Bands:
 
     def multiply(self, k: Kernel, x: Tensor, out: Writer, top: Index, left: Index, width: Index, lanes: int) -> None:
         """One whole panel. Each sum is taken in the same order as without bands."""
-        weights, dtype, panel = _Weights(k, *map(k.pointer, self.matrix)), x.base.dtype, ACCUMULATORS * lanes
+        pointers, indices, values = map(k.pointer, self.matrix)
+        weights, dtype, panel = _Weights(k, pointers, indices, values), x.base.dtype, ACCUMULATORS * lanes
         # Rows of `x` that lie a power of two apart would share a few sets of the cache, so each band is staged.
         staged, parked = (Tensor(k.scratch(dtype, n * panel), (panel, 1)) for n in (self.depth, BANDED_COLUMNS))
         spans = [Span.whole(start, lanes) for start in range(0, panel, lanes)]
@@ -146,7 +154,9 @@ def _multiply(site: Site, op: SparseMatMul, sink: Sink, x: View, matrix: Sequenc
     chunk = site.chunk(columns, cycles, site.nominal(dims.product(batch) * dims.maximum(rows // panel, 1)))
     band_depth = max(site.target.l1_bytes // (panel * x.dtype.itemsize), 1)
     band_chunk = -(-op.columns // (site.threads * -(-op.columns // (site.threads * BANDED_COLUMNS))))
-    bands = None if isinstance(rows, int) and rows < panel else _Bands.cut(op, matrix, band_depth, band_chunk)
+    is_long = np.diff(np.asarray(matrix[0].constant)).max(initial=0) > summation.LONGEST_PLAIN
+    is_narrow = isinstance(rows, int) and rows < panel
+    bands = None if is_long or is_narrow else _Bands.cut(op, matrix, band_depth, band_chunk)
     if bands:
         chunk = band_chunk
 
@@ -159,7 +169,8 @@ def _multiply(site: Site, op: SparseMatMul, sink: Sink, x: View, matrix: Sequenc
             for _ in k.provided(height >= panel):
                 bands.multiply(k, source, out, top, left, width, lanes)
         for _ in k.provided(height < panel if bands else True):
-            weights = _Weights(k, *map(k.pointer, matrix))
+            pointers, indices, values = map(k.pointer, matrix)
+            weights = _Weights(k, pointers, indices, values, is_long)
             for _ in k.provided(height < 2):
                 for column in k.loop(left + width, left):
                     out[column].store(Span.whole(top, 1), weights.times_row(column, source, top))

@@ -120,15 +120,6 @@ class Kernel(Emitter):
             for _ in self.provided(count % lanes > 0):
                 yield Span(count - left, left, lanes)
 
-    def grid(self, lengths: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
-        """Nested loops."""
-        if not lengths:
-            yield ()
-            return
-        for index in self.loop(lengths[0]):
-            for inner in self.grid(lengths[1:]):
-                yield (index, *inner)
-
     def require(self, condition: Flag, complaint: str, left: Index, right: Index) -> None:
         """End the call with an InputError unless the condition holds. The complaint has a `{}` for each number."""
         self.complaint = complaint

@@ -18,11 +18,11 @@ def cumulative(site: Site, op: Cumulative, sink: Sink, x: View) -> None:
     if op.reverse:
         sink, x = sink.map(lambda view: _reversed(view, op.axis)), _reversed(x, op.axis)
     for k, line, out, columns in _lines(site, "cumulative", sink, x, op.axis):
-        total = k.variable(k.constant(op.kind == "prod", x.dtype, columns.lanes))
+        total = k.variable(k.constant(op.kind == "prod", op.accumulator(x.dtype), columns.lanes))
         for i in k.loop(k.size(x.shape[op.axis])):
-            before, element = total.value, line[i].load(columns)
+            before, element = total.value, line[i].load(columns).to(total.like.dtype)
             total.value = before + element if op.kind == "sum" else before * element
-            out[i].store(columns, before if op.exclusive else total.value)
+            out[i].store(columns, (before if op.exclusive else total.value).to(x.dtype))
 
 
 def arg_reduce(site: Site, op: ArgReduce, sink: Sink, x: View) -> None:

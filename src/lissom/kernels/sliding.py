@@ -17,6 +17,7 @@ from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.padding import no_widths
+from lissom.kernels import summation
 from lissom.kernels.border import Image, Place
 from lissom.kernels.kernel import Kernel, Tensor
 from lissom.kernels.pointwise import dense, dense_rows
@@ -180,13 +181,16 @@ class _Slide:
         k, window = self.k, self.window
         totals = [k.variable(k.splat(self.image.neutral, span.lanes)) for _ in xs]
         stride, dilation = window.strides[-1], window.dilations[-1]
-        for steps in k.grid([stop - start for start, stop in reach]):
+        counts, length = [stop - start for start, stop in reach], k.size(window.kernel[-1])
+        adds = self.weights is not None or self.counted is not None
+        is_long = adds and not dims.at_least(summation.LONGEST_PLAIN, dims.product(window.kernel))
+        for steps, first, end in summation.runs(k, totals if is_long else (), counts, length):
             taps = [start + step for (start, _), step in zip(reach, steps, strict=True)]
             place = Place()
             for axis, (index, tap) in enumerate(zip(row, taps, strict=True)):
                 place = place.then(self.image.locate(axis, index * window.strides[axis] + tap * window.dilations[axis]))
             line = image[place.indices]
-            for first_tap in k.loop(k.size(window.kernel[-1]), step=self.unrolled):
+            for first_tap in k.loop(end, first, self.unrolled):
                 readers: dict[int, list[tuple[Variable, Val | None]]] = {}
                 for tap in range(self.unrolled):
                     weight = k.tensor(self.weights)[0, *taps, first_tap + tap].load(span) if self.weights else None

@@ -20,6 +20,7 @@ from lissom.kernels.site import Site
 from lissom.kernels.sparse_blocking import Blocking
 from lissom.kernels.sparse_format import Stream, stream
 from lissom.kernels.sparse_strip import Strip
+from lissom.kernels.summation import LONGEST_PLAIN
 from lissom.kernels.view import View
 from lissom.ops import Window
 from lissom.ops.integer import WHOLE_FLOATS, largest_sum
@@ -37,6 +38,9 @@ def plan_sparse(site: Site, matrix: View, rows: Rows) -> Blocking | None:
         return None
     weights = weights.reshape(weights.shape[-2:])
     if dims.static(rows.channels) < site.target.lanes or np.count_nonzero(weights) > MOST_DENSITY * weights.size:
+        return None
+    # Its sums are not blocked.
+    if len(weights) > LONGEST_PLAIN and np.count_nonzero(weights, 0).max() > LONGEST_PLAIN:
         return None
     if rows.zero is not None and largest_sum(rows.dtype, rows.zero, weights, 0) > WHOLE_FLOATS:
         return None

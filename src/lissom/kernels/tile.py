@@ -16,6 +16,7 @@ from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import DType
+from lissom.kernels import summation
 from lissom.kernels.kernel import Kernel
 from lissom.kernels.sink import Destination, Result, Writer, store_all
 
@@ -70,7 +71,7 @@ class Depth:
 
     length: Index
     # The count and stride of each loop.
-    loops: tuple[tuple[int, int], ...] = ()
+    loops: tuple[tuple[int, Index], ...] = ()
     stride: Index = 1
     # Whether a few elements past each run may be read.
     has_slack: bool = False
@@ -95,6 +96,7 @@ def multiply(
     beside: Sequence[Pointer] = (),
     dot: Dot | None = None,
     initial: Sequence[Val] | None = None,
+    unrolls: bool = True,
 ) -> list[list[Val]]:
     """Multiply rows by a panel, and by any `beside` it, with `pitch` words for each step of depth.
 
@@ -124,20 +126,21 @@ def multiply(
 
     # One step of a large tile outweighs the loop already, and LLVM would spill registers to overlap several.
     is_small = len(sums) * len(sums[0]) <= 16 and not step.temporaries
-    unroll = _unroll(depth.length) if is_small else step.words
-    for taps in k.grid([count for count, _ in depth.loops]):
+    unroll = _unroll(depth.length) if unrolls and is_small else step.words
+    every_sum = [total for row_sums in sums for total in row_sums]
+    for taps, start, stop in summation.runs(k, every_sum, [count for count, _ in depth.loops], depth.length):
         offset: Index = 0
         run: Index = 0
         for tap, (count, stride) in zip(taps, depth.loops, strict=True):
             offset, run = offset + tap * stride, run * count + tap
-        left = depth.length % unroll
-        for first in k.loop(depth.length - left, step=unroll):
+        left = (stop - start) % unroll
+        for first in k.loop(stop - left, start, unroll):
             steps(offset, run * depth.length, first, unroll)
         if isinstance(left, Val):
-            for first in k.loop(depth.length, depth.length - left):
+            for first in k.loop(stop, stop - left):
                 steps(offset, run * depth.length, first, 1)
         elif left:
-            steps(offset, run * depth.length, depth.length - left, left)
+            steps(offset, run * depth.length, stop - left, left)
     return [[total.value for total in row_sums] for row_sums in sums]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import I64, Array, widened
+from lissom.ir.dtypes import F32, F64, I64, Array, DType, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType, replace_at
 from lissom.ops.base import Op, check_axes
@@ -29,11 +29,15 @@ class Cumulative(Op):
         checks.require(dtypes.is_float(x.dtype) or dtypes.is_integer(x.dtype), f"cannot accumulate {x.dtype}")
         return x
 
+    def accumulator(self, dtype: DType) -> DType:
+        """The dtype of the running total. A float32 sum would drift."""
+        return F64 if self.kind == "sum" and dtype == F32 else dtype
+
     def evaluate(self, x: Array) -> Array:
         combine = np.add if self.kind == "sum" else np.multiply
         direction = -1 if self.reverse else 1
         rows = np.moveaxis(widened(x), self.axis, 0)[::direction]
-        totals = combine.accumulate(rows, dtype=rows.dtype)
+        totals = combine.accumulate(rows, dtype=self.accumulator(rows.dtype))
         if self.exclusive:
             totals = np.concatenate([np.full_like(totals[:1], combine.identity), totals[:-1]])
         return np.moveaxis(totals[::direction], 0, self.axis).astype(x.dtype, copy=False)
