@@ -27,7 +27,12 @@ def dft(x: Value, length: int, bins: int | None = None) -> Value:
     if length <= _LONGEST_DIRECT:
         return _mapped(x, _roots(np.outer(np.arange(length), np.arange(bins)), length))
     factor = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
-    return (_split(x, factor, length // factor) if factor > 1 else _chirp(x, length)).narrow(-2, 0, bins)
+    spectrum = (_split(x, factor, length // factor) if factor > 1 else _chirp(x, length)).narrow(-2, 0, bins)
+    if x.shape[-1] == 2:
+        return spectrum
+    # A real signal's first and Nyquist bins are real. Rounding noise there would give their phase either sign.
+    is_zero = np.stack([np.zeros(bins, bool), 2 * np.arange(bins) % length == 0], -1)
+    return build.where(x.graph.constant(is_zero), 0, spectrum)
 
 
 def inverse_dft(spectrum: Value, length: int) -> Value:

@@ -15,6 +15,7 @@ from lissom.formats.onnx import fallback
 from lissom.formats.onnx.order import every_node, subgraphs
 from lissom.formats.onnx.registry import Importer, find_importer
 from lissom.formats.onnx.tensors import TensorReader
+from lissom.graph import Value
 from lissom.ir.guards import OpError
 from lissom.ir.limits import DEEPEST_NESTING, MOST_EXPANSION, MOST_NODES
 
@@ -68,6 +69,8 @@ def standard_function(schema: OpSchema, node: NodeProto, opset: int, types: Sequ
 class Library:
     def __init__(self, model: onnx.ModelProto, tensors: TensorReader) -> None:
         self.tensors = tensors
+        # The results of the Fourier transforms so far.
+        self.spectra: set[Value] = set()
         self._model = model
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
         self._imported = 0

@@ -6,6 +6,7 @@ import math
 from functools import partial, reduce
 from typing import Literal
 
+from lissom.formats.onnx.importers.phase import intended_phase
 from lissom.formats.onnx.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
@@ -119,8 +120,9 @@ def is_inf(x: Value, *, detect_negative: bool = True, detect_positive: bool = Tr
 
 
 @importer("Where")
-def where(condition: Value, if_true: Value, if_false: Value) -> Value:
-    return build.where(condition, if_true, if_false)
+def where(condition: Value, if_true: Value, if_false: Value, *, node: Context) -> Value:
+    phase = intended_phase(condition, if_true, if_false, node.scope.library.spectra)
+    return phase or build.where(condition, if_true, if_false)
 
 
 def widened(x: Value) -> Value:

@@ -32,7 +32,7 @@ def dft(
     if inverse:
         result = (fourier.inverse_real_dft if onesided else fourier.inverse_dft)(signal, points)
     else:
-        result = fourier.dft(signal, points, points // 2 + 1 if onesided else points)
+        result = _spectrum(node, signal, points, onesided)
     return result.move_axis(-2, along).cast(x.dtype)
 
 
@@ -48,7 +48,7 @@ def stft(
     frames = build.gather(signal, starts.unsqueeze(1) + build.arange(graph, points), 1)
     if window:
         frames = frames * window.reshape((points, 1)).cast(frames.dtype)
-    return fourier.dft(frames, points, points // 2 + 1 if onesided else points).cast(x.dtype)
+    return _spectrum(node, frames, points, onesided).cast(x.dtype)
 
 
 @importer("MelWeightMatrix")
@@ -71,6 +71,12 @@ def mel_weight_matrix(
     bins, left, peak, right = np.arange(points // 2 + 1)[:, None], edges[:-2], edges[1:-1], edges[2:]
     slope_width = np.maximum(np.where(bins < peak, peak - left, right - peak), 1)
     return node.graph.constant(np.maximum(1 - abs(bins - peak) / slope_width, 0).astype(output_datatype))
+
+
+def _spectrum(node: Context, signal: Value, points: int, onesided: bool) -> Value:
+    spectrum = fourier.dft(signal, points, points // 2 + 1 if onesided else points)
+    node.scope.library.spectra.add(spectrum)
+    return spectrum
 
 
 def _signal(node: Context, x: Value) -> Value:
