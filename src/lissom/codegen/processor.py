@@ -35,9 +35,9 @@ def set_float_mode(k: Emitter, mode: Val) -> None:
         k.intrinsic("aarch64.set.fpcr", "void", mode)
 
 
-def with_denormals(mode: Val, flushed: bool) -> Val:
-    bits = 0x8040 if mode.k.target.is_x86 else 1 << 24
-    return mode | bits if flushed else mode & ~bits
+def with_denormals(mode: Val) -> Val:
+    """A control word without the bits that flush denormals to zero."""
+    return mode & ~(0x8040 if mode.k.target.is_x86 else 1 << 24)
 
 
 def rounded(intrinsic: str, x: Val) -> Val:

@@ -97,7 +97,7 @@ class _Assembler:
             ("arguments", "i64", self.argument_words),
         )
         kernels, steps, arguments = (module.table(*table) for table in tables)
-        scheduler.add_run(module, kernels, steps, arguments, flush_denormals=not self.options.exact)
+        scheduler.add_run(module, kernels, steps, arguments)
         _dump("plan", lambda: "\n".join(printable(f"{step.kernel}: {step.detail}") for step in self.steps))
         _dump("llvm", module.__str__)
         _dump("asm", module.assembly)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from lissom.ir import dims
 from lissom.ir.limits import MOST_WINDOW_CELLS
 from lissom.ir.types import TensorType
+from lissom.kernels.pointwise import pointwise
 from lissom.kernels.sink import Sink
 from lissom.kernels.site import Site
 from lissom.kernels.view import View
@@ -55,6 +57,8 @@ def conv_transpose(
             continue
         if weights.size == 0:
             # No tap reaches this phase, but the epilogue must still run.
-            weights = View.of(np.zeros((), w.dtype)).expand(tuple(dims.maximum(n, 1) for n in weights.shape))
+            zeros = View.of(np.zeros((), w.dtype)).expand(part.shape)
+            pointwise(site, replace(part, operands=(zeros, *part.operands)))
+            continue
         phase_window = Window(weights.shape[1:-1], (1,) * window.rank, tuple(dilations), tuple(pads))
         conv(site, Conv(phase_window, op.groups, channels_last=True), part, cells, weights)

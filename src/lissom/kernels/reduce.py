@@ -53,6 +53,14 @@ class Sweep:
     def load(self, indices: Sequence[Index], span: Span) -> Val:
         return self.source[indices].load(span)
 
+    def first(self) -> Val:
+        """The first cell, or 0 if there is none."""
+        k, cell = self.k, self.source[[0] * (len(self.shape) - (not self.columns))]
+        value = k.variable(k.constant(0, cell.base.dtype, self.lanes if self.columns else None))
+        for _ in k.provided(k.size(dims.product(self.shape)) > 0):
+            value.value = cell.load(self.columns) if self.columns else cell.base[0]
+        return value.value
+
     def mean(self, term: Term) -> Val:
         total = self.fold(operator.add, 0, term)
         return total / self.k.lift(self.k.size(dims.product(self.shape))).to(total.dtype)
@@ -205,12 +213,21 @@ def _log_softmax(sweep: Sweep) -> None:
 
 
 def _norm(sweep: Sweep, op: Norm) -> None:
-    mean = sweep.mean(sweep.load) if op.centred else None
+    mean = _mean(sweep) if op.centred else None
 
     def deviation(indices: Sequence[Index], span: Span) -> Val:
         return sweep.load(indices, span) if mean is None else sweep.load(indices, span) - mean
 
-    variance = sweep.mean(lambda indices, span: (value := deviation(indices, span)) * value)
-    scale = 1.0 / sweep.k.apply("sqrt", variance + op.epsilon)
+    scale: float | Val = 1.0
+    if op.scaled:
+        variance = sweep.mean(lambda indices, span: (value := deviation(indices, span)) * value)
+        scale = 1.0 / sweep.k.apply("sqrt", variance + op.epsilon)
     for indices, span in sweep.cells():
         sweep.out[indices].store(span, deviation(indices, span) * scale)
+
+
+def _mean(sweep: Sweep) -> Val:
+    """The mean, measured from the first cell if that is finite, so that a flat sweep's is exact."""
+    first = sweep.first()
+    origin = sweep.k.select(maths.magnitude(first) < math.inf, first, 0)
+    return origin + sweep.mean(lambda indices, span: sweep.load(indices, span) - origin)

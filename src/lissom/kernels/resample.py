@@ -39,9 +39,11 @@ def _along(site: Site, op: Resize, sampling: Sampling, sink: Sink, x: View, resu
             for span in k.spans(k.size(sink.shape[-1]), lanes=lanes):
                 total = k.variable(k.constant(0, weights.dtype, lanes))
                 for tap in k.loop(k.size(taps)):
-                    value = source[(*position[:axis], cell[tap], *position[axis + 1 :])].load(span)
-                    # Not fused, so that an integer halfway between two rounds alike on every target.
-                    total.value += value.to(weights.dtype) * weight[tap]
+                    # A weight of 0 would let in a NaN from a cell that does not count.
+                    with k.when(weight[tap].differs(0)):
+                        value = source[(*position[:axis], cell[tap], *position[axis + 1 :])].load(span)
+                        # Not fused, so that an integer halfway between two rounds alike on every target.
+                        total.value += value.to(weights.dtype) * weight[tap]
                 out[position].store(span, _saturated(total.value, result) if result.kind in "iu" else total.value)
 
 
@@ -87,4 +89,4 @@ def _filter(op: Resize, distance: Val) -> Val:
     k, a = distance.k, op.cubic_coefficient
     near = (distance * (a + 2) - (a + 3)) * (distance * distance) + 1.0
     far = ((distance - 5.0) * distance + 8.0) * distance * a - 4 * a
-    return k.select(distance <= 1, near, k.select(distance < 2, far, 0))
+    return k.select(distance < 1, near, k.select(distance < 2, far, 0))

@@ -63,7 +63,12 @@ def _tables(site: Site, op: Resize, sampling: Sampling, x: View) -> list[View]:
         for index in k.loop(size):
             position = k.minimum(k.maximum(index * step + offset, 0), last * divisor)
             cell = position // divisor
-            weight = k.lift(position % divisor).to(x.dtype) / k.lift(divisor).to(x.dtype) if op.kind == "linear" else 0
-            for table, entry in zip(tables, (cell, k.minimum(cell + 1, last), weight), strict=False):
+            entries = [cell]
+            if op.kind == "linear":
+                # On a cell, both taps take half of it. A weight of 0 would let in a NaN from its neighbour.
+                rest = k.lift(position % divisor)
+                weight = k.select(rest > 0, rest.to(x.dtype) / k.lift(divisor).to(x.dtype), 0.5)
+                entries += [cell + (rest > 0).to(I64), weight]
+            for table, entry in zip(tables, entries, strict=True):
                 k.pointer(table)[index] = entry
     return tables

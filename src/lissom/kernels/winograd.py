@@ -1,10 +1,14 @@
-"""Convolution with fewer multiplications: tiles are transformed, multiplied point by point, and transformed back."""
+"""Convolution with fewer multiplications: tiles are transformed, multiplied point by point, and transformed back.
+
+The transforms mix all of a tile's cells, so an outlier's rounding error, or a NaN, would reach outputs whose windows do
+not hold it. The input transform notices such a wild tile, and convolves it directly.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +16,7 @@ import numpy as np
 from lissom.codegen import Flag, Index, Val
 from lissom.codegen.dots import Dot, dots, plain
 from lissom.codegen.target import CACHE_LINE
+from lissom.graph.weights import are_written, without_denormals
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, F32, I16, I32, U8, Array, DType
@@ -29,6 +34,7 @@ from lissom.kernels.site import Site
 from lissom.kernels.tile import Depth, Prefetch
 from lissom.kernels.toom_cook import SIZES, WHOLE_PAIRS, Transform, WholeTransform
 from lissom.kernels.view import View
+from lissom.kernels.wild_tiles import Energy, Fallback
 from lissom.ops import Conv, Window
 from lissom.ops.integer import largest_sum
 
@@ -65,7 +71,9 @@ def choose(site: Site, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tu
     images = site.nominal(sink.shape[0])
     if not best or transformed_cycles(best) >= WORTH_IT * images * fewest_cycles(site, as_matrices(site, w, 1), rows):
         return None
-    return best if (np.isfinite(weights).all() if zero is None else _stays_exact(best, weights, inputs, zero)) else None
+    if zero is None:
+        return best if np.isfinite(weights).all() and not are_written(weights, 0) else None
+    return best if _stays_exact(best, weights, inputs, zero) else None
 
 
 def _dot(site: Site) -> Dot:
@@ -95,12 +103,14 @@ def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tup
         x = dense(site, x)
     zero = zero_of(op)
     dot = plain(F32) if zero is None else _dot(site)
-    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot)
+    assert w.constant is not None
+    fallback = Fallback.pack(site, w.constant) if zero is None else None
+    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot, fallback)
     count, points = dims.product(tiles.grid), tiles.points
     shape = tile_for(site, dot.sums, count, outputs, dot)
-    assert w.constant is not None
     if zero is None:
-        panels = Panels(View.of(_filters(w.constant, transforms, shape.columns)), shape, outputs)
+        filters = _filters(w.constant, transforms, shape.columns)
+        panels = Panels(View.of(without_denormals(filters)), shape, outputs)
     else:
         filters = _filters(w.constant, transforms, outputs)[:, 0].astype(I16)
         panels = IntegerPanels.pack(site, filters, Rows(count, I16, inputs, inputs, 0), Choice(dot, shape, 0))
@@ -119,13 +129,15 @@ def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tup
         return
 
     before, after = _planes(site, dot.inputs, points, count, inputs), _planes(site, dot.sums, points, count, outputs)
+    are_done = site.temporary(BOOL, (count,))
     with site.kernel("winograd in", detail) as k:
         for (number,) in site.nest(k, (count,), points * inputs / k.lanes * TRANSFORM_CYCLES):
-            tiles.forward(k, number, k.tensor(before.move_axis(1, 0))[number])
+            k.pointer(are_done)[number] = tiles.forward(k, number, k.tensor(before.move_axis(1, 0))[number])
     multiply_packed(site, "winograd", Sink(after), before, panels, flops, varying=1)
     with site.kernel("winograd out", detail) as k:
         for (number,) in site.nest(k, (count,), points * outputs / k.lanes * TRANSFORM_CYCLES):
-            tiles.backward(k, number, k.tensor(after.move_axis(1, 0))[number])
+            with k.when(~k.pointer(are_done)[number]):
+                tiles.backward(k, number, k.tensor(after.move_axis(1, 0))[number])
 
 
 def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int) -> None:
@@ -143,8 +155,9 @@ def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int)
     before, after = planes(tiles.dot.inputs, inputs), planes(tiles.dot.sums, outputs)
     (part,) = k.tasks(dims.ceildiv(count, block))
     first, length = k.share(part, block, count)
+    are_done = k.scratch(BOOL, block)
     for number in k.loop(length):
-        tiles.forward(k, first + number, Tensor(before[0, number].base, (before.strides[0], 1)))
+        are_done[number] = tiles.forward(k, first + number, Tensor(before[0, number].base, (before.strides[0], 1)))
     pace = tile.prefetch_pace(k, shape.columns * panels.view.dtype.itemsize, (length + shape.rows - 1) // shape.rows)
     for point in k.loop(points):
         for number, rows in tile.row_tiles(k, length, shape.rows):
@@ -154,7 +167,8 @@ def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int)
                 sums = panels.sums(k, addresses, Depth(inputs), [point], [panel], len(spans), ahead)
                 tile.store_tile(k, sums, spans, [after[point, row] for row in rows])
     for number in k.loop(length):
-        tiles.backward(k, first + number, Tensor(after[0, number].base, (after.strides[0], 1)))
+        with k.when(~are_done[number]):
+            tiles.backward(k, first + number, Tensor(after[0, number].base, (after.strides[0], 1)))
 
 
 @dataclass(frozen=True)
@@ -166,6 +180,8 @@ class _Tiles:
     # What stands for 0 among the inputs.
     zero: int
     dot: Dot
+    # Integers need none.
+    fallback: Fallback | None
 
     @property
     def grid(self) -> tuple[Dim, ...]:
@@ -176,8 +192,8 @@ class _Tiles:
     def points(self) -> int:
         return math.prod(transform.size for transform in self.transforms)
 
-    def forward(self, k: Kernel, number: Index, into: Tensor) -> None:
-        """Write one tile's points as [point, channel]."""
+    def forward(self, k: Kernel, number: Index, into: Tensor) -> Val:
+        """Write one tile's points as [point, channel]. Say whether it was wild, and its outputs are written too."""
         x, sizes = self.x, [transform.size for transform in self.transforms]
         batch, *corner = self._corner(k, number)
         # The last tiles reach past the padding, and must find zeros there too.
@@ -197,10 +213,13 @@ class _Tiles:
         outer = [k.select(is_inside, own, pitch) for own, pitch in zip(source.strides, pitches[:-1], strict=False)]
         cells = Tensor(staged.base.unless(is_inside, source[starts].base), (*outer, pixel, 1))
         rows = {index: cells[index] for index in np.ndindex(*sizes[:-1])}
+        energy = Energy(k, self.fallback) if self.fallback else None
         for span in k.spans(k.size(x.shape[-1]), lanes=k.target.lanes_of(self.dot.inputs)):
 
             def load(index: tuple[int, ...]) -> Val:
                 cell = rows[index[:-1]][index[-1]].load(span).to(self.dot.inputs)
+                if energy:
+                    energy.include(cell)
                 return cell - self.zero if self.zero else cell
 
             steps = [transform.forward for transform in self.transforms]
@@ -210,6 +229,28 @@ class _Tiles:
                 load,
                 lambda i, v: into[int(np.ravel_multi_index(i, sizes))].store(span, v),
             )
+            if energy:
+                energy.close(span)
+        if not energy or not self.fallback:
+            return k.constant(False, BOOL)
+        counts = [
+            k.minimum(k.size(length) - first, transform.outputs)
+            for length, first, transform in zip(self.sink.shape[1:], corner, self.transforms, strict=False)
+        ]
+        is_wild = energy.is_wild([cells[probe] for probe in self._probes(k, image, corner, counts)], self.points)
+        with k.when(is_wild):
+            self.fallback.convolve(k, cells, counts, self.sink.open(k)[batch], corner)
+        return is_wild
+
+    def _probes(
+        self, k: Kernel, image: Image, corner: Sequence[Index], counts: Sequence[Index]
+    ) -> Iterable[tuple[Index, ...]]:
+        """A few cells of a tile, of which every output's window holds one. They keep out of the padding if they can."""
+        axes = []
+        for axis, (first, count, t) in enumerate(zip(corner, counts, self.transforms, strict=True)):
+            last = k.maximum(k.size(image.present(axis)[1]) - first, count) - 1
+            axes.append([k.minimum(place, last) for place in range(t.taps - 1, t.size, t.taps)])
+        return itertools.product(*axes)
 
     def backward(self, k: Kernel, number: Index, products: Tensor) -> None:
         sizes, shape = [transform.size for transform in self.transforms], self.sink.shape

@@ -100,6 +100,8 @@ class Norm(Op):
     axes: tuple[int, ...]
     epsilon: float
     centred: bool = True
+    # False leaves x - mean. Only the compiler makes that.
+    scaled: bool = True
 
     def infer(self, checks: Checks, x: TensorType) -> TensorType:
         check_axes(checks, self.axes, x.rank)
@@ -109,7 +111,8 @@ class Norm(Op):
     def evaluate(self, x: Array) -> Array:
         mean = Reduce("mean", self.axes).evaluate
         deviation = widened(x) - mean(widened(x)) if self.centred else widened(x)
-        return np.asarray(deviation / np.sqrt(mean(deviation * deviation) + self.epsilon)).astype(x.dtype, copy=False)
+        spread = np.sqrt(mean(deviation * deviation) + self.epsilon) if self.scaled else 1
+        return np.asarray(deviation / spread).astype(x.dtype, copy=False)
 
     def permuted(self, perm: Perm) -> Op:
         return replace(self, axes=_moved(self.axes, perm))

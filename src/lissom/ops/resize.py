@@ -94,7 +94,8 @@ class Resize(Op):
         if self.exclude_outside:
             weights = weights * ((cells >= 0) & (cells <= last))
         weights = weights / weights.sum(1, keepdims=True)
-        return np.asarray(sum(x[..., np.clip(cells[:, tap], 0, last)] * weights[:, tap] for tap in range(len(taps))))
+        terms = zip(np.clip(cells, 0, last).T, weights.T, strict=True)
+        return np.asarray(sum(np.where(weight == 0, 0, x[..., cell] * weight) for cell, weight in terms))
 
     def _filter(self, distance: Array) -> Array:
         if self.kind == "linear":
@@ -102,4 +103,4 @@ class Resize(Op):
         a = self.cubic_coefficient
         near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
         far = ((distance - 5) * distance + 8) * distance * a - 4 * a
-        return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+        return np.where(distance < 1, near, np.where(distance < 2, far, 0))

@@ -8,8 +8,10 @@ from lissom.ir.dtypes import U8, DType
 from lissom.passes.affine import fold_affine
 from lissom.passes.attention import fuse_attention
 from lissom.passes.borders import fold_padding
+from lissom.passes.centring import fuse_centring
 from lissom.passes.channels import remove_dead_channels
 from lissom.passes.common import merge_duplicates
+from lissom.passes.denormal_weights import zero_denormal_weights
 from lissom.passes.fusion import fuse
 from lissom.passes.hoist import hoist
 from lissom.passes.integer_products import form_integer_products
@@ -46,6 +48,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("roots", take_roots),
         ("quantise early", quantize_early),
         ("integer products", partial(form_integer_products, byte_type=byte_type)),
+        ("centring", fuse_centring),
         ("widen", partial(widen, exact=exact)),
         ("layout", channels_last),
         ("fold padding after layout", fold_padding),
@@ -56,6 +59,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("quantisation", partial(expand_quantization, exact=exact)),
         ("hoist", hoist),
         ("fold affine again", fold_affine),
+        *([] if exact else [("denormal weights", zero_denormal_weights)]),
     ]
 
 

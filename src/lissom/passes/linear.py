@@ -1,16 +1,18 @@
-"""Cheaper orders of linear operators. They change the rounding. Channels must be last."""
+"""Cheaper orders of linear operators. Most change the rounding, so weights must be learned, and channels last."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lissom import ops
 from lissom.graph import Graph, Value, build
 from lissom.ir import dims, dtypes
+from lissom.ir.dims import Dim
 from lissom.ir.padding import no_widths
 from lissom.ir.types import replace_at
-from lissom.passes.affine import layer_of
+from lissom.passes.affine import is_learned, layer_of
 from lissom.passes.rules import Rules, is_private, split_constant
 
 rules = Rules()
@@ -33,6 +35,8 @@ def mix_before_enlarging(result: Value, enlarged: Value, weights: Value) -> Valu
     is_spatial = all(0 < sampling.axis < small.rank - 1 for sampling in resize.samplings)
     if not is_spatial or not dims.at_least(enlarged.type.size, 2 * small.type.size) or result.op is None:
         return None
+    if resize.kind != "nearest" and not is_learned(result):
+        return None
     return result.graph.add(resize, result.graph.add(result.op, small, weights))
 
 
@@ -40,11 +44,11 @@ def mix_before_enlarging(result: Value, enlarged: Value, weights: Value) -> Valu
 def merge_layers(result: Value, middle: Value, weights: Value) -> Value | None:
     """Two 1x1 convolutions with no activation between them, unless they are a bottleneck."""
     layer = layer_of(middle)
-    if not layer or not _only_mixes(result) or not _only_mixes(layer[0]) or weights.constant is None:
+    if not layer or not _only_mixes(result) or not _only_mixes(layer[0]) or not is_learned(result):
         return None
     (x, first), bias = layer[0].operands, layer[1]
     inputs, inner, outputs = dims.static_shape((first.shape[-1], middle.shape[-1], result.shape[-1]))
-    if inputs * outputs >= inner * (inputs + outputs) or result.op is None:
+    if inputs * outputs >= inner * (inputs + outputs) or not is_learned(layer[0]) or result.op is None:
         return None
     merged = result.graph.add(result.op, x, weights @ first.reshape((inner, inputs)))
     return (
@@ -89,31 +93,45 @@ def all_phases_at_once(result: Value, x: Value, weights: Value) -> Value | None:
     if rank > 1 and math.prod(window.strides) <= FEW_PHASES and dims.at_least(channels, FEW_CHANNELS):
         return None
     # Before cropping, output q * stride + phase gets input q - lag from the tap at lag * stride + phase.
-    lags = [dims.ceildiv(taps, stride) for taps, stride in zip(window.kernel, window.strides, strict=True)]
-    filters, pads, starts = weights, [], []
-    for axis, (count, stride, (before, _)) in enumerate(zip(lags, window.strides, window.pads, strict=True), 1):
-        filters = build.pad(filters, replace_at(no_widths(rank + 2), axis, (0, count * stride - weights.shape[axis])))
-        skipped = dims.minimum(before // stride, count - 1)
-        needed = dims.ceildiv(before + result.shape[axis], stride)
-        pads.append((count - 1 - skipped, dims.maximum(needed - x.shape[axis], 0)))
-        starts.append(before - skipped * stride)
-    lag_axes, phase_axes = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
-    filters = filters.reshape(
-        (channels, *(n for pair in zip(lags, window.strides, strict=True) for n in pair), weights.shape[-1])
-    )
+    skipped, size = [], []
+    for axis, (taps, stride, (before, _)) in enumerate(zip(window.kernel, window.strides, window.pads, strict=True), 1):
+        skipped.append(dims.minimum(before // stride, dims.maximum(taps // stride - 1, 0)))
+        size.append(dims.maximum(dims.ceildiv(before + result.shape[axis], stride), x.shape[axis]) - skipped[-1])
+
+    def phases(filters: Value, axis: int) -> Value:
+        """[batch, *size, *phases, channels]. The axes of the filters before `axis` are split into lag and phase."""
+        if axis == rank:
+            return _phases(x, filters, skipped, size)
+        at, stride = 2 * axis + 1, window.strides[axis]
+        lags, longer = divmod(dims.static(filters.shape[at]), stride)
+        padded = build.pad(filters, replace_at(no_widths(filters.rank), at, (0, stride - longer)))
+        grid = padded.reshape(replace_at(padded.shape, at, lags + 1, stride))
+        # Phases with a tap fewer go apart: a zero in its place would let in a NaN from outside their windows.
+        groups = [grid.narrow(at + 1, 0, longer), grid.narrow(at + 1, longer, stride - longer).narrow(at, 0, lags)]
+        return build.concat([phases(group, axis + 1) for group in groups if group.shape[at + 1]], 1 + rank + axis)
+
+    order = (0, *(axis for spatial in range(1, rank + 1) for axis in (spatial, spatial + rank)), -1)
+    image = phases(weights, 0).transpose(order)
+    image = image.reshape((x.shape[0], *(n * stride for n, stride in zip(size, window.strides, strict=True)), channels))
+    for axis, (skip, stride, (before, _)) in enumerate(zip(skipped, window.strides, window.pads, strict=True), 1):
+        image = image.narrow(axis, before - skip * stride, result.shape[axis])
+    return image
+
+
+def _phases(x: Value, filters: Value, skipped: Sequence[Dim], size: Sequence[Dim]) -> Value:
+    """Convolve by filters [channels, lag, phase, lag, phase, ..., inputs], giving [batch, *size, *phases, channels]."""
+    lag_axes, phase_axes = range(1, filters.rank - 1, 2), range(2, filters.rank - 1, 2)
+    lags, shape = filters.shape[1:-1:2], (x.shape[0], *size, *filters.shape[2:-1:2], filters.shape[0])
+    if 0 in lags:
+        return build.full(x.graph, shape, 0, x.dtype)
     for axis, count in zip(lag_axes, lags, strict=True):
         filters = filters.narrow(axis, count - 1, count, -1)
     filters = filters.transpose((*phase_axes, 0, *lag_axes, -1))
-    filters = filters.reshape((math.prod(window.strides) * channels, *lags, weights.shape[-1]))
-    blocks = x.graph.add(ops.Conv(replace(ops.Window.plain(lags), pads=tuple(pads)), channels_last=True), x, filters)
-
-    batch, *size, _ = blocks.shape
-    order = (0, *(axis for spatial in range(1, rank + 1) for axis in (spatial, spatial + rank)), -1)
-    image = blocks.reshape((batch, *size, *window.strides, channels)).transpose(order)
-    image = image.reshape((batch, *(n * stride for n, stride in zip(size, window.strides, strict=True)), channels))
-    for axis, start in enumerate(starts, 1):
-        image = image.narrow(axis, start, result.shape[axis])
-    return image
+    filters = filters.reshape((dims.product(shape[len(size) + 1 :]), *lags, filters.shape[-1]))
+    axes = zip(lags, skipped, size, x.shape[1:], strict=False)
+    pads = tuple((count - 1 - skip, length + skip - given) for count, skip, length, given in axes)
+    conv = ops.Conv(replace(ops.Window.plain(lags), pads=pads), channels_last=True)
+    return x.graph.add(conv, x, filters).reshape(shape)
 
 
 def _only_mixes(value: Value) -> bool:

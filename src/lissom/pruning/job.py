@@ -13,6 +13,7 @@ import numpy as np
 from lissom import ops, passes
 from lissom.errors import InputError, UnsupportedError
 from lissom.graph import Graph, Value
+from lissom.graph.weights import are_written
 from lissom.ir import dims
 from lissom.narrowing import with_defaults
 from lissom.pruning.budget import LEVELS, prune_within
@@ -109,6 +110,8 @@ class Job:
             return "sparse enough"
         if not np.isfinite(layer.matrix).all():
             return "not finite"
+        if are_written(layer.matrix, -1):
+            return "not learned"
         if self._gains.saved(layer, self._sparsity) <= self._least_saving:
             return NO_GAIN
         known = dims.symbols(dim for kind in self._graph.signature.values() for dim in kind.shape)

@@ -48,14 +48,15 @@ IDLE_OFFERS = 200
 DISMISSED = -1
 
 
-def add_run(module: Module, kernels: str, steps: str, arguments: str, flush_denormals: bool) -> None:
+def add_run(module: Module, kernels: str, steps: str, arguments: str) -> None:
     """Define `run(frame)`. It gives 0, or the failed step's number counted from 1."""
     k = Emitter(module.target)
     frame = Pointer(k, I64, "%frame")
     first, last, threads = (frame[slot] for slot in (Slot.FIRST_STEP, Slot.END_STEP, Slot.THREADS))
     board = (frame + Slot.BOARD).follow(I64)
     callers_mode = processor.float_mode(k)
-    mode = processor.with_denormals(callers_mode, flushed=flush_denormals)
+    # Another library may have left this thread flushing them.
+    mode = processor.with_denormals(callers_mode)
     processor.set_float_mode(k, mode)
     frame[Slot.FAILED] = 0
     for number in k.loop(last, first):

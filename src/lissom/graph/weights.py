@@ -1,0 +1,51 @@
+"""What the values of a layer's weights allow.
+
+Learned weights tolerate any change of rounding. Written ones (box filters, masks, counters, binarised layers) often
+feed a comparison or a cast, which shows the last bit, so they are computed as the model spells them.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lissom.ir.dtypes import F64, Array
+
+FEW_LEVELS = 16
+# Fixed-point weights span no more bits than this. Learned weights stored in 16 bits span far more.
+FIXED_POINT_BITS = 12
+# Learned weights give themselves away in the first few filters, which saves looking at the rest.
+SAMPLED_FILTERS = 4
+
+
+def are_written(weights: Array, outputs_axis: int) -> bool:
+    """Whether the weights are whole or fixed-point numbers, or each output's are a few levels times a scale."""
+    filters = np.moveaxis(weights, outputs_axis, 0)
+    if not filters.size:
+        return False
+    parts = (filters[:: max(len(filters) // SAMPLED_FILTERS, 1)], filters)
+    magnitudes = (np.abs(part.astype(F64)).reshape(len(part), -1) for part in parts)
+    with np.errstate(all="ignore"):
+        return all(_are_fixed_point(each) or _have_few_levels(each) for each in magnitudes)
+
+
+def without_denormals(weights: Array) -> Array:
+    """The weights with zeros for their denormals, which some processors take a hundred times longer to multiply."""
+    tiny = np.finfo(weights.dtype).tiny
+    is_small = (-tiny < weights) & (weights < tiny)
+    return np.where(is_small, 0, weights) if weights.any(where=is_small) else weights
+
+
+def _are_fixed_point(magnitudes: Array) -> bool:
+    _, exponent = np.frexp(magnitudes.max())
+    scaled = np.ldexp(magnitudes, max(FIXED_POINT_BITS - exponent, 0))
+    return bool((scaled == np.rint(scaled)).all())
+
+
+def _have_few_levels(magnitudes: Array) -> bool:
+    """A short filter always has few, so they must also repeat, or be small multiples of the least."""
+    levels = np.count_nonzero(np.diff(np.sort(magnitudes), prepend=0), axis=1)
+    if levels.max() > FEW_LEVELS:
+        return False
+    multiples = magnitudes / np.min(magnitudes, 1, keepdims=True, initial=np.inf, where=magnitudes > 0)
+    are_multiples = multiples.max() <= FEW_LEVELS and np.allclose(multiples, np.rint(multiples), 1e-6, 0)
+    return bool(are_multiples or 4 * levels.sum() <= 3 * np.count_nonzero(magnitudes))
