@@ -22,7 +22,8 @@ from lissom.ir.types import replace_at, to_channels_first, to_channels_last
 MOST_ELEMENTS = 20_000
 LARGEST_VALUE = 50
 CHANNELS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 24)
-MOVES = []
+# The second kind hangs on exact arithmetic, which other engines do not promise.
+MOVES, EXACTING_MOVES = [], []
 
 
 @dataclass
@@ -32,8 +33,8 @@ class Problem:
     feeds: list
 
 
-def random_problem(seed, moves=None):
-    grower = Grower(seed)
+def random_problem(seed, moves=None, exacting=False):
+    grower = Grower(seed, MOVES + EXACTING_MOVES * exacting)
     length = moves or grower.rng.randint(3, 12)
     while len(grower.made) < length:
         grower.try_move()
@@ -41,7 +42,8 @@ def random_problem(seed, moves=None):
 
 
 class Grower:
-    def __init__(self, seed):
+    def __init__(self, seed, moves):
+        self.moves = moves
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.graph, self.feeds = Graph(), [{}, {}]
         self.constants, self.made = {}, []
@@ -107,7 +109,7 @@ class Grower:
     def try_move(self):
         tensors = self.inputs + self.made
         x = tensors[-1] if self.chance(0.7) else self.pick(*tensors)
-        move, guards = self.pick(*MOVES), dict(self.graph.checks.guards)
+        move, guards = self.pick(*self.moves), dict(self.graph.checks.guards)
         self.graph.checks.origin = f"{move.__name__} {len(self.made)}"
         with self.graph.at(self.graph.checks.origin):
             try:
@@ -155,9 +157,9 @@ class Grower:
         return arrays[y]
 
 
-def move(weight=1):
+def move(weight=1, among=MOVES):
     def register(function):
-        MOVES.extend([function] * weight)
+        among.extend([function] * weight)
         return function
 
     return register
@@ -487,3 +489,51 @@ def lookup(g, x):
     index = pointwise("min", build.iota(x, g.rng.randrange(x.rank)).cast(I32), (x < LARGEST_VALUE).cast(I32))
     rows = activation(g, build.gather(g.constant((2, 3)), index, 0) + g.constant((3,)))
     return x + build.reduce("max", rows, [-1], keep_axes=False)
+
+
+@move(2, EXACTING_MOVES)
+def with_own_transpose(g, x):
+    y = activation(g, x)
+    if not (pairs := [(i, j) for i in range(y.rank) for j in range(i) if y.shape[i] == y.shape[j]]):
+        y = y @ y.move_axis(-1, -2) * 0.25 if y.rank > 1 else y.unsqueeze(0) * y.unsqueeze(1)
+        y, pairs = activation(g, y), [(y.rank - 1, y.rank - 2)]
+    i, j = g.pick(*pairs)
+    return pointwise(g.pick("add", "mul", "max"), y, y.transpose({i: j, j: i}.get(n, n) for n in range(y.rank)))
+
+
+def _always(x):
+    """Ones that hang on `x`, so that they are not folded, but only as no rounding can change."""
+    return (x < LARGEST_VALUE).cast(F32)
+
+
+@move(2, EXACTING_MOVES)
+def counting(g, x):
+    """A box filter on whole numbers, whose mean is rounded down: the last bit shows."""
+    (last, size, _), wide = g.image(x), g.pick(1, 32)
+    channels = x.rank - 1 if last else 1
+    levels = _always(x.narrow(channels, 0, 1)) * g.pick(1, 7, 255)
+    kernel, filters = (3,) * len(size), np.ones((wide, *[3] * len(size), wide))
+    window = replace(ops.Window.plain(kernel), pads=((1, 1),) * len(size))
+    image = levels.expand(replace_at(x.shape, channels, wide))
+    box = g.graph.constant(filters if last else np.moveaxis(filters, -1, 1), F32)
+    means = pointwise("floor", g.graph.add(ops.Conv(window, channels_last=last), image, box) / filters[0].size)
+    return x + build.reduce("min", pointwise("mod", means, 2), [channels])
+
+
+@move(2, EXACTING_MOVES)
+def half_float_meets_itself(g, x):
+    """However it is rounded, a row holds its own largest element."""
+    half, axis = x.cast(F16) * 0.3, x.rank - 1
+    top = g.graph.add(ops.Gather(0), half, *build.element_indices(g.graph.add(ops.ArgReduce("max", axis), half), axis))
+    return x + build.reduce("max", pointwise("equal", half, top).cast(F32), [axis])
+
+
+@move(1, EXACTING_MOVES)
+def denormal_epsilon(g, x):
+    y = g.pick(matmul, activation)(g, x) or x
+    return y + pointwise("log", pointwise("min", pointwise("abs", y), 0) + 1e-39) / 100
+
+
+@move(1, EXACTING_MOVES)
+def flat_rows(g, x):
+    return x + g.graph.add(ops.Norm(g.axes(x), 1e-8), _always(x) * 12345.678)

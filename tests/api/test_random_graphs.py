@@ -23,7 +23,7 @@ TOLERANCE = 1e-4
 @pytest.fixture(scope="module", params=range(FIRST, END))
 def solved(request):
     """A graph, and each of its feeds with the outputs to expect."""
-    problem = random_problem(request.param)
+    problem = random_problem(request.param, exacting=True)
     return problem.graph, [(feeds, interpret(problem.graph, feeds)) for feeds in problem.feeds]
 
 
@@ -61,6 +61,16 @@ def test_compiled_code_agrees_with_numpy_whatever_the_threads(solved, monkeypatc
         assert_agrees(outputs, expected, f"\n{show_graph(graph)}")
         assert [y.tobytes() for y in shared.run(feeds).values()] == [y.tobytes() for y in outputs.values()]
     assert len(programs(alone)) == 1
+    assert_a_nan_stays_where_it_is_read(graph, alone, feeds)
+
+
+def assert_a_nan_stays_where_it_is_read(graph, model, feeds):
+    spoilt = {name: x.copy() for name, x in feeds.items()}
+    spoilt["x0"].flat[spoilt["x0"].size // 3] = np.nan
+    clean, actual = interpret(graph, feeds), model.run(spoilt)
+    for name, wanted in interpret(graph, spoilt).items():
+        untouched, margin = wanted == clean[name], TOLERANCE * np.abs(clean[name]).max()
+        np.testing.assert_allclose(actual[name][untouched], wanted[untouched], 0, margin, err_msg=show_graph(graph))
 
 
 def test_a_batch_that_runs_in_parts_keeps_the_result(solved, monkeypatch):

@@ -39,8 +39,8 @@ if EMULATED:
         "tiny caches": replace(_usual, l1_bytes=1 << 10, l2_bytes=8 << 10),
         "baseline": OTHER.target(OTHER.oldest[0]),
     }
-# Errors, as shares of the largest result. Sums of products may be rearranged, as Winograd's method does.
-EXACT, ROUNDING, REARRANGED = 0, 1e-5, 1e-4
+# Errors, as shares of the largest result. Only a program with a Winograd step gets the last.
+EXACT, ROUNDING, WINOGRAD = 0, 1e-5, 1e-4
 
 
 class Free(int):
@@ -142,6 +142,8 @@ class Compiled:
         }
         oracles = {"the NumPy meaning": interpret(self.graph, feeds).values()}
         results = self.run(*feeds.values())
+        if tolerance == ROUNDING and any(step.kernel == "winograd" for step in self.plan.steps):
+            tolerance = WINOGRAD
         if peer:
             oracles["ONNX Runtime"] = onnx_runtime(self.graph, feeds)
         for oracle, answers in oracles.items():
@@ -157,6 +159,6 @@ def assert_close(result, answer, tolerance, message=""):
     if tolerance == EXACT or answer.dtype.kind != "f":
         np.testing.assert_array_equal(result, answer, message, strict=True)
         return
-    largest = np.abs(answer[np.isfinite(answer)]).max(initial=1)
+    largest = np.abs(answer[np.isfinite(answer)]).max(initial=0)
     allowed = largest * tolerance * (1e-8 if answer.dtype == F64 else 1)
     np.testing.assert_allclose(result, answer, 0, allowed, err_msg=message, strict=True)

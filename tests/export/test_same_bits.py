@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lissom
-from engine.harness import REARRANGED, assert_close, noise
+from engine.harness import ROUNDING, assert_close, noise
 from engine.toolchain import ARM, OTHER, OWN, X86, call, tool
 from export.programs import (
     assert_same_bits,
@@ -103,10 +103,13 @@ def test_shapes_values_and_layout():
     check(path, [[noise((1, 7, 9, 3))]], *arguments, **options)
 
 
-def test_exact_keeps_denormals():
-    path, tiny = save("(float[3] x) => (float[] y) { y = Add(x, x) }"), np.full(3, 1e-40, "f4")
+def test_exact_keeps_denormal_weights():
+    path = save(
+        "(float[2] x) => (float[] y) { w = Constant<value = float[2, 1] {1e-20, 0}>() t = Mul(w, w) y = MatMul(x, t) }"
+    )
+    ones = np.ones(2, "f4")
     for exact in (False, True):
-        assert check(path, [[tiny]], *["--exact"] * exact, exact=exact)(tiny).all() == exact
+        assert check(path, [[ones]], *["--exact"] * exact, exact=exact)(ones).all() == exact
 
 
 def test_outputs_that_are_constants_inputs_or_repeats():
@@ -145,4 +148,4 @@ def test_the_other_architecture(cpu):
     build_example(architecture=OTHER)
     results = run_example([x], ["f4", "f4"], emulator=OTHER.qemu(cpu[1]))
     for result, answer in zip(results, lissom.load(path)(x), strict=True):
-        assert_close(result, answer, REARRANGED)
+        assert_close(result, answer, ROUNDING)

@@ -1,20 +1,17 @@
 """Convolution: direct, 1x1, depthwise and transposed."""
 
 import itertools
-from functools import partial
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from engine import harness
-from engine.harness import REARRANGED, ROUNDING, Compiled, Free, Machine, assert_close, noise, weights
+from engine.harness import ROUNDING, Compiled, Free, Machine, assert_close, check, noise, weights
 from engine.strategies import each, epilogues, examples, machines, sizes
 from engine.windows import Scene, borders, scenes
 from lissom import ops
 from lissom.ir.padding import Padding, PaddingMode, no_widths
 
-check = partial(harness.check, tolerance=REARRANGED)
 SAME_3X3 = ops.Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
 # Groups, and the inputs and outputs of each.
 dense = st.tuples(st.sampled_from([1, 1, 2, 3]), st.integers(1, 20), st.integers(1, 40))
@@ -84,7 +81,7 @@ def test_every_remainder_of_the_image(channels, groups, stride):
     scene = Scene(ops.Window((3, 3), (stride, stride), (1, 1), SAME_3X3.pads), None, (None, None), True)
     layer = Compiled(lambda x: conv(scene, x, channels, groups), scene.image(channels), machine=Machine(threads=2))
     for height, width in zip(itertools.cycle(range(1, 8)), range(1, 36)):
-        layer.check((1 + width % 2, height, width, channels), tolerance=REARRANGED)
+        layer.check((1 + width % 2, height, width, channels))
     layer.check((0, 4, 4, channels), peer=False)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.harness import REARRANGED, Compiled, Free, check, graph_of, weights
+from engine.harness import Compiled, Free, check, graph_of, weights
 from engine.strategies import examples, machines, shapes
 from lissom import ops
 from lissom.graph import build, pointwise
@@ -65,7 +65,7 @@ def test_bias_activation_and_residual(head, data, activation, machine):
     def layer(x, residual):
         return pointwise(activation, head(x) * 0.25 + weights(x, *bias)) + residual
 
-    check(layer, IMAGE, residual, machine=machine, tolerance=REARRANGED)
+    check(layer, IMAGE, residual, machine=machine)
 
 
 @every_head

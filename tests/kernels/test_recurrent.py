@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from engine.harness import REARRANGED, Compiled, Free, Machine, check, noise
+from engine.harness import Compiled, Free, Machine, check, noise
 from lissom import InputError, ops
 from lissom.ops.recurrent import ACTIVATIONS, GATES
 
@@ -61,7 +61,7 @@ def test_activations(kind):
 def test_one_program_takes_any_length_and_batch():
     compiled = Compiled(*layer("lstm", 20, steps=Free(2), batch=Free(2)))
     for steps, batch in [(1, 1), (9, 2), (4, 5), (0, 3), (2, 0)]:
-        compiled.check((steps, batch, 80), (batch, 20), (batch, 20), tolerance=REARRANGED, peer=False)
+        compiled.check((steps, batch, 80), (batch, 20), (batch, 20), peer=False)
 
 
 def test_a_length_beyond_the_sequence_is_refused():

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from engine.harness import EXACT, REARRANGED, Compiled, Machine, weights
+from engine.harness import EXACT, Compiled, Machine, weights
 from lissom import ops
 from lissom.errors import InputError
 from lissom.graph import build
@@ -31,7 +31,7 @@ def test_same_padding_under_a_stride(layer):
 
     compiled = Compiled(same, (None, None, None, 9), machine=THREADED)
     for height, width in [*itertools.product((1, 2), range(1, 8)), (1500, 2), (2, 3001)]:
-        compiled.check((2, height, width, 9), tolerance=REARRANGED)
+        compiled.check((2, height, width, 9))
     compiled.check((0, 3, 3, 9), peer=False)
 
 

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from engine.harness import REARRANGED, TARGETS, Compiled, Free, Machine, graph_of, noise, weights
+from engine.harness import TARGETS, Compiled, Free, Machine, graph_of, noise, weights
 from lissom import ops
 from lissom.codegen import Emitter, Val
 from lissom.codegen.module import Module
@@ -87,7 +87,7 @@ def test_the_baseline_rounds_as_numpy_does(dtype):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_other_vectors_registers_and_caches(target):
-    Compiled(network, (1, 3, 9, 14), machine=Machine(target)).check((1, 3, 9, 14), tolerance=REARRANGED)
+    Compiled(network, (1, 3, 9, 14), machine=Machine(target)).check((1, 3, 9, 14))
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 45, 51), (Free(2), 3, Free(45), Free(51))], ids=["static", "symbolic"])
@@ -95,6 +95,6 @@ def test_threads_never_change_a_bit(shape):
     image = noise((2, 3, 45, 51))
     two, five = (Compiled(network, shape, machine=Machine(threads=threads)) for threads in (2, 5))
     assert all(stage.is_parallel for stage in two.plan.stages)
-    two.check(image, tolerance=REARRANGED)
+    two.check(image)
     for result, other in zip(two.run(image), five.run(image), strict=True):
         np.testing.assert_array_equal(result, other)

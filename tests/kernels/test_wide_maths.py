@@ -15,12 +15,12 @@ TINY = np.finfo(np.float32).tiny
 
 
 def operands(arity):
-    """Every pairing of special values, then any bit patterns, then ordinary numbers. Kernels flush denormals."""
+    """Every pairing of special values, then any bit patterns, then ordinary numbers."""
     random = np.random.default_rng(arity)
     for special in np.meshgrid(*[np.concatenate([SPECIAL, -SPECIAL])] * arity):
         anything = random.integers(0, 1 << 32, 20_000, np.uint32).view(np.float32)
         ordinary = random.standard_normal(20_003) * random.choice([0.3, 3, 30], 20_003)
-        yield np.concatenate([special.ravel(), anything[abs(anything) >= TINY][:19_000], ordinary.astype(np.float32)])
+        yield np.concatenate([special.ravel(), anything[:19_000], ordinary.astype(np.float32)])
 
 
 @pytest.mark.parametrize("name", [*UNARY, "pow", "atan2", "mod", "fmod"])

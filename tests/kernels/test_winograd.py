@@ -6,14 +6,16 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from engine.harness import REARRANGED, TARGETS, Compiled, Free, Machine, weights
+from engine.harness import TARGETS, WINOGRAD, Compiled, Free, Machine, assert_close, noise, weights
 from engine.strategies import each, epilogues, examples, machines, sizes, widths
 from engine.windows import borders
 from lissom import ops
 from lissom.graph import build, pointwise
+from lissom.graph.interpreter import interpret
 from lissom.ir.padding import PaddingMode
 from lissom.kernels import winograd
 from lissom.kernels.toom_cook import SIZES, Transform
+from lissom.kernels.wild_tiles import Fallback
 
 
 def layer(kernel, outputs, pad=1, mode=None):
@@ -36,7 +38,7 @@ def forced(transforms, function, shape, **options):
 def test_every_transform_at_every_remainder(taps, size):
     compiled = forced((Transform(taps, size),), layer((taps,), 11), (2, Free(1), 5))
     for length in (*range(taps, taps + size + 1), 200):
-        compiled.check((2, length, 5), tolerance=REARRANGED)
+        compiled.check((2, length, 5))
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -44,14 +46,14 @@ def test_every_transform_at_every_remainder(taps, size):
 def test_static_images(shape, target):
     machine = Machine(target, threads=2, eager=True)
     compiled = forced((Transform(3, 6), Transform(3, 4)), layer((3, 3), 27), shape, machine=machine)
-    compiled.check(shape, tolerance=REARRANGED)
+    compiled.check(shape)
 
 
 @pytest.mark.parametrize("mode", [None, *PaddingMode])
 def test_symbolic_images_with_any_border(mode):
     compiled = forced((Transform(3, 6),) * 2, layer((3, 3), 8, mode=mode), (1, Free(1), Free(1), 3))
     for size in ((2, 2), (7, 12), (13, 10)):
-        compiled.check((1, *size, 3), tolerance=REARRANGED, peer=mode is None)
+        compiled.check((1, *size, 3), peer=mode is None)
 
 
 def test_it_is_chosen_for_wide_layers_unless_results_must_be_exact():
@@ -63,11 +65,38 @@ def test_it_is_chosen_for_wide_layers_unless_results_must_be_exact():
     assert kernels(64, exact=True) == kernels(2) == {"conv"}
 
 
-def test_exact_keeps_a_nan_within_its_windows():
-    image = np.ones((1, 28, 28, 64), np.float32)
-    image[0, 10, 10, 0] = np.nan
-    (result,) = Compiled(layer((3, 3), 64), image, machine=Machine(exact=True)).run(image)
-    assert np.isnan(result).any(-1).sum() == 9
+@pytest.mark.parametrize("machine", [Machine(), Machine("tiny caches", threads=2, eager=True)])
+@pytest.mark.parametrize(
+    ("transforms", "size", "pad", "mode"),
+    [
+        ((Transform(3, 6), Transform(3, 6)), (Free(13), Free(14)), 1, None),
+        ((Transform(2, 4), Transform(5, 8)), (9, 11), 2, PaddingMode.REFLECT),
+        ((Transform(2, 8),), (40,), 0, None),
+    ],
+)
+def test_a_no_data_value_stays_in_its_windows(transforms, size, pad, mode, machine):
+    function, shape = layer(tuple(t.taps for t in transforms), 19, pad, mode), (4, *size, 11)
+    compiled, random = forced(transforms, function, shape, machine=machine), np.random.default_rng(0)
+    for _ in range(8):
+        clean = noise(tuple(map(int, shape)))
+        clean[..., : random.integers(4), :] = 0
+        image, marked = clean.copy(), clean.copy()
+        for item, value in enumerate((-1e6, 9.97e36, np.inf, np.nan)):
+            place = (item, *random.integers(0, size), random.integers(11))
+            image[place], marked[place] = value, np.nan
+        (result,) = compiled.run(image)
+        answer, reached = (interpret(compiled.graph, {"x0": x})["y0"] for x in (image, marked))
+        near = np.isnan(reached)
+        assert_close(result[~near], answer[~near], WINOGRAD)
+        np.testing.assert_allclose(result[near], answer[near], 1e-3)
+
+
+def test_ordinary_tiles_are_not_wild():
+    """Not at the border either, where a window is mostly padding."""
+    with mock.patch.object(Fallback, "convolve"):
+        compiled = forced((Transform(3, 6),) * 2, layer((3, 3), 8), (1, Free(1), Free(1), 16))
+    for size in ((1, 1), (5, 6), (7, 8)):
+        compiled.check((1, *size, 16))
 
 
 # Kernels, and a side that makes each worth transforming.
@@ -87,4 +116,4 @@ def test_any_kernel_on_a_slice_of_the_channels(data, kernel, inputs, outputs, ep
 
     compiled = Compiled(conv, image, machine=machine)
     assume("winograd" in [step.kernel for step in compiled.plan.steps])
-    compiled.check(image, tolerance=REARRANGED, peer=not window.border)
+    compiled.check(image, peer=not window.border)

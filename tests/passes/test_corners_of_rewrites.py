@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.harness import REARRANGED, Compiled, Free, check, noise, weights
+from engine.harness import Compiled, Free, check, noise, weights
 from lissom import InputError, ops
 from lissom.graph import build, pointwise
 
@@ -63,7 +63,7 @@ def empty_product_reshaped(x):
     ],
 )
 def test_the_result_is_kept(function, shape):
-    check(function, shape, tolerance=REARRANGED, peer=False)
+    check(function, shape, peer=False)
 
 
 @pytest.mark.parametrize(("taps", "groups"), [(1, 1), (2, 1), (3, 1), (3, 2), (3, 32)])
@@ -73,7 +73,7 @@ def test_only_a_guard_may_know_the_channels(taps, groups):
         conv = ops.Conv(ops.Window.plain((taps, taps)), groups, channels_last=True)
         return x.graph.add(conv, half, weights(x, 32, taps, taps, 32 // groups)), half @ weights(x, 32, 5)
 
-    check(layers, (1, 18, 18, Free(64)), tolerance=REARRANGED, peer=False)
+    check(layers, (1, 18, 18, Free(64)), peer=False)
 
 
 @pytest.mark.parametrize("op", [ops.Softmax(1), ops.Norm((2,), 1e-5), ops.Transpose((0, 2, 1))])

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pytest
 
-from engine.harness import REARRANGED, Compiled, Free, Machine, noise, weights
+from engine.harness import ROUNDING, Compiled, Free, Machine, noise, weights
 from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.ir.dtypes import F16, F32, I32
 from lissom.ir.padding import PaddingMode
 
 
-def steps(function, *inputs, tolerance=REARRANGED, **options):
+def steps(function, *inputs, tolerance=ROUNDING, **options):
     """The plan as text, once its results are known to be right."""
     compiled = Compiled(function, *inputs, **options)
     compiled.check(*inputs, tolerance=tolerance, peer=False)

@@ -123,6 +123,15 @@ def test_a_layer_whose_time_is_negligible_stays_dense():
     assert zeros(by_magnitude(g, 0.8)) == [0, 0.8]
 
 
+def test_weights_that_were_not_learned_are_left_alone():
+    graph = lissom.Graph()
+    x, levels = graph.input("x", (128, 256)), np.resize(np.arange(15, dtype="f4"), (256, 256))
+    graph.output("y", x @ levels)
+    with pytest.warns(UserWarning, match="no layer is pruned$"):
+        kept = lissom.prune(graph, 0.9)
+    np.testing.assert_array_equal(lissom.load(kept)(np.eye(128, 256, dtype="f4")), levels[:128])
+
+
 def test_float64_gains_nothing():
     with pytest.warns(UserWarning, match="would run none faster"):
         assert not any(zeros(lissom.prune(lissom.read(feed_forward("float64")), 0.9)))

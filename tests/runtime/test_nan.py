@@ -96,12 +96,21 @@ def test_a_nan_wins_a_max_pool():
     np.testing.assert_array_equal(loaded(image()), image().reshape(3, 16, 6, 2, 6, 2).max((3, 5)))
 
 
-def test_winograd_spreads_what_is_not_finite_but_hides_none_of_it():
-    proto = model("y = Conv<pads = [1, 1, 1, 1]>(x, w)", "float[3, 16, 12, 12] x", w=noise(32, 16, 3, 3))
-    result, (answer,) = lissom.load(proto)(image()), onnx_runtime(proto, x=image())
-    finite = np.isfinite(result)
-    assert finite.mean() > 0.5
-    np.testing.assert_allclose(result[finite], answer[finite], atol=1e-3)
+def test_what_is_not_finite_stays_in_its_windows():
+    lines = [
+        "Y = Conv<pads = [1, 1, 1, 1]>(x, full)",
+        "Y = ConvTranspose<strides = [2, 2]>(x, few)",
+        "Y = ConvTranspose<strides = [4, 2], pads = [1, 2, 0, 1]>(x, few)",
+        "Y = ConvTranspose<strides = [4, 1], group = 2>(x, few)",
+    ]
+    assert_travel(lines, onnx_runtime, {"x": image()}, full=noise(32, 16, 3, 3), few=noise(16, 2, 3, 3))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_resize_reads_only_the_cell_that_it_stands_on(mode):
+    text = f'y = Resize<mode = "{mode}", coordinate_transformation_mode = "asymmetric">(x, , twice)'
+    loaded = lissom.load(model(text, "float[3, 16, 12, 12] x", twice=np.float32([1, 1, 2, 2])))
+    np.testing.assert_array_equal(loaded(image())[..., ::2, ::2], image())
 
 
 def test_attention_with_rows_that_are_wholly_masked():

@@ -1,5 +1,7 @@
 """Callers, workers, forks, and the floating-point mode of each."""
 
+import contextlib
+import ctypes
 import multiprocessing
 import subprocess
 import sys
@@ -13,6 +15,10 @@ import pytest
 import lissom
 from engine.harness import graph_of, noise, weights
 from lissom import ops
+from lissom.codegen import Emitter, processor
+from lissom.codegen.llvm import Library
+from lissom.codegen.module import Module
+from lissom.codegen.target import host
 from lissom.graph import build
 from lissom.model import programs
 from lissom.runtime.pool import pool
@@ -110,18 +116,35 @@ print(lissom.load(graph, threads=4)(np.zeros(1 << 20, "f4")).sum(dtype=int))
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_denormals_are_flushed_in_every_thread_unless_exact(threads):
+def test_denormals_count_in_every_thread_though_the_caller_flushes_them(threads):
     x = np.full(1 << 21, DENORMAL)
-    for exact in (False, True, False):
-        result = lissom.load(graph_of(lambda x: x * 2, x), threads=threads, exact=exact)(x)
-        # As bits, which no floating-point mode can blur.
-        assert (result.view("u4") == 2 * exact * DENORMAL.view("u4")).all()
+    double = lissom.load(graph_of(lambda x: x * 2, x), threads=threads)
+    with flushing():
+        result = double(x)
+    assert (result.view("u4") == 2 * DENORMAL.view("u4")).all()
 
 
 def test_the_callers_mode_comes_back_even_after_an_error():
     lookup = lissom.load(graph_of(lambda x, i: build.gather(x, i, 0), (3,), np.array([0])))
-    lookup(noise((3,)), np.array([2]))
-    assert (DENORMAL + DENORMAL).view("u4") != 0
-    with pytest.raises(lissom.InputError, match="index 3 is out of range"):
-        lookup(noise((3,)), np.array([3]))
-    assert (DENORMAL + DENORMAL).view("u4") != 0
+    with flushing():
+        lookup(noise((3,)), np.array([2]))
+        assert (DENORMAL + DENORMAL).view("u4") == 0
+        with pytest.raises(lissom.InputError, match="index 3 is out of range"):
+            lookup(noise((3,)), np.array([3]))
+        assert (DENORMAL + DENORMAL).view("u4") == 0
+
+
+@contextlib.contextmanager
+def flushing():
+    """Flush denormals in this thread, as loading a library built with -ffast-math does."""
+    module, k = Module(host()), Emitter(host())
+    mode = processor.float_mode(k)
+    processor.set_float_mode(k, mode ^ ~processor.with_denormals(k.lift(-1)))
+    k.leave()
+    module.export("toggle", "void", "", k)
+    library = Library(module.object_code(), ["toggle"])
+    (toggle := ctypes.CFUNCTYPE(None)(library.address("toggle")))()
+    try:
+        yield
+    finally:
+        toggle()
