@@ -15,7 +15,7 @@ from lissom.cache.folder import Folder
 from lissom.cache.recipe import Choices, Recipe, checked_use, folder_for
 from lissom.cache.source import FileSource, Source, hold, is_on_disk, onnx_header
 from lissom.errors import InputError, ModelError
-from lissom.feeds import check_feeds, unbox_results
+from lissom.feeds import check_feeds, shapes_of_scalars, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
 from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
@@ -24,7 +24,7 @@ from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import TensorType
 from lissom.runtime import forks
 from lissom.runtime.cores import thread_count
-from lissom.runtime.program import Program, StepProfile
+from lissom.runtime.program import Program, StepProfile, Streams
 from lissom.runtime.repeat import Repeat
 from lissom.specialiser import Shapes, Specialiser
 
@@ -96,12 +96,14 @@ def _load(
 class Model:
     """A compiled model, from `load`. Any number of threads may call it at once."""
 
-    def __init__(self, recipe: Recipe, request: Request, asked_threads: int | None = None) -> None:
-        self._programs = Specialiser(recipe, request)
+    def __init__(
+        self, recipe: Recipe, request: Request, asked_threads: int | None = None, streams: Streams | None = None
+    ) -> None:
+        self._programs = Specialiser(recipe, request, {} if streams is None else streams)
         self._request, self._asked_threads = request, asked_threads
         self._lock = forks.lock()
-        # The same model with some initializers as inputs, by their names.
-        self._overriding: dict[frozenset[str], Model] = {}
+        # The same model with other inputs, by the names and shapes of those.
+        self._variants: dict[frozenset[tuple[str, tuple[int | None, ...]]], Model] = {}
         # What a stateful model's last call left. Whatever is missing here has its initial value.
         self._state: dict[str, Array] = {}
         self._input_types = self._programs.interface.inputs
@@ -118,7 +120,7 @@ class Model:
         try:
             arrays = check_feeds(self._input_types, feeds)
         except InputError:
-            if model := self._with_initializers_in(feeds):
+            if model := self._variant_for(feeds):
                 return model.run(feeds)
             raise
         return unbox_results(self._programs.dispatch(self._call, arrays, None))
@@ -149,16 +151,21 @@ class Model:
             state = {"_state": dict(self._state)}
         return _load, (recipe.source.portable(), self._request, recipe.choices, self._asked_threads), state
 
-    def _with_initializers_in(self, feeds: Mapping[str, Any]) -> Model | None:
-        """The model that takes these feeds, if those it does not know are ONNX inputs that have initializers."""
-        if not isinstance(feeds, Mapping) or not feeds.keys() > self._input_types.keys():
+    def _variant_for(self, feeds: Mapping[str, Any]) -> Model | None:
+        """The model for feeds that ONNX Runtime allows too: initializers, and one-element arrays for scalars."""
+        if not isinstance(feeds, Mapping) or not feeds.keys() >= self._input_types.keys():
             return None
-        names, asked = frozenset(feeds.keys() - self._input_types.keys()), self._programs.request
+        extra, programs = feeds.keys() - self._input_types.keys(), self._programs
         with self._lock, contextlib.suppress(InputError, ValueError):
-            if names not in self._overriding and names.isdisjoint(asked.values):
-                shapes = {**asked.shapes, **{name: [None] * np.ndim(feeds[name]) for name in names}}
-                self._overriding[names] = Model(self._programs.recipe, replace(asked, shapes=shapes))
-        return self._overriding.get(names)
+            shapes = {name: (None,) * np.ndim(feeds[name]) for name in extra} | shapes_of_scalars(
+                self._input_types, feeds
+            )
+            if shapes and extra.isdisjoint(programs.request.values):
+                if (key := frozenset(shapes.items())) not in self._variants:
+                    request = replace(programs.request, shapes={**programs.request.shapes, **shapes})
+                    self._variants[key] = Model(programs.recipe, request, streams=programs.streams)
+                return self._variants[key]
+        return None
 
     def _call(
         self, program: Program, arrays: Mapping[str, Array], profile: list[StepProfile] | None

@@ -20,7 +20,7 @@ from lissom.outcomes import Outcome
 from lissom.runtime import forks
 from lissom.runtime.plan import Plan
 from lissom.runtime.pool import pool
-from lissom.runtime.program import Program, StepProfile
+from lissom.runtime.program import Program, StepProfile, Streams
 from lissom.runtime.workspaces import Outliers
 
 # Programs kept for particular values or sizes. The one used longest ago makes room for a new one.
@@ -35,8 +35,8 @@ Call = Callable[[Program, Mapping[str, Array], list[StepProfile] | None], dict[s
 
 
 class Specialiser:
-    def __init__(self, recipe: Recipe, request: Request) -> None:
-        self.recipe, self.request = recipe, request
+    def __init__(self, recipe: Recipe, request: Request, streams: Streams) -> None:
+        self.recipe, self.request, self.streams = recipe, request, streams
         self._lock, self._outliers = forks.lock(), Outliers()
         self._specialised: dict[tuple[Hashable, ...], Program] = {}
         # Programs that leave pinned shapes open, by the pinned values and the sizes that are 0 or 1.
@@ -196,7 +196,7 @@ class Specialiser:
         pool.code = pool.code or worker
         # Host steps import their operators.
         with forks.delayed():
-            return Program(plan, self.recipe.threads, self._outliers)
+            return Program(plan, self.recipe.threads, self._outliers, self.streams)
 
 
 def _holds_only_structure(request: Request, build: Build) -> bool:

@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import lissom
-from formats.onnx.models import model, noise, onnx_runtime
+import lissom.compat.onnxruntime as drop_in
+from formats.onnx.models import assert_same, model, noise, onnx_runtime
 
 
 def test_a_sequence_goes_in_and_comes_out_as_a_list():
@@ -66,3 +67,19 @@ def test_a_classical_pipeline_gives_a_map_for_each_sample():
     (labels, maps), expected = lissom.load(proto)(x), onnx_runtime(proto, x=x)
     assert labels.tolist() == expected[0].tolist()
     assert maps == [pytest.approx(row, abs=1e-6) for row in expected[1]]
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 1)])
+def test_a_scalar_may_be_fed_one_element(shape):
+    body = """y = Mul(x, s) row = Gather(x, i) c = Equal(i, one)
+        z = If<then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Abs(x) }>(c)"""
+    proto = model(body, "float[2] x, float s, int64 i", outputs="y, row, z", one=1)
+    session = drop_in.InferenceSession(proto.SerializeToString())
+    for fed in shape, ():
+        feeds = {"x": noise(2), "s": np.full(fed, 3, np.float32), "i": np.ones(fed, np.int64)}
+        assert_same(session.run(None, feeds), onnx_runtime(proto, **feeds))
+
+
+def test_a_scalar_takes_no_more_than_one_element():
+    with pytest.raises(lissom.InputError, match="must have rank 0"):
+        lissom.load(model("y = Neg(s)", "float s"))(noise(2))
