@@ -145,3 +145,9 @@ def test_types_that_kernels_cannot_compute_in_still_move():
 
 def test_sizes_and_ranges_as_tensors():
     check(lambda x: (build.iota(x, 1) + x.shape[0], x.graph.sizes(x.shape, I32)), (Free(3), Free(21)), peer=False)
+
+
+@pytest.mark.parametrize("shape", [(17, 2), (17, 18)])
+def test_a_transpose_with_a_corner_of_two_cells(shape):
+    """LLVM aborted on these with AVX-512."""
+    check(lambda x: x.transpose((1, 0)), shape, tolerance=EXACT)

@@ -188,10 +188,11 @@ def test_half_floats_run_natively(exact, tolerance):
 
 @pytest.mark.parametrize("size", [int, Free])
 @pytest.mark.parametrize("pads", [(0, 0), (3, 2), (9, -5)])
-def test_a_transposed_convolution_of_many_phases_is_one_convolution(pads, size):
+@pytest.mark.parametrize(("taps", "convolutions"), [(8, 1), (5, 2), (3, 1)])
+def test_the_phases_of_a_transposed_convolution_that_have_as_many_taps_go_together(taps, convolutions, pads, size):
     def enlarged(x):
-        window = ops.Window((16, 5), (8, 4), (1, 1), (pads, (1, 0)))
-        return x.graph.add(ops.ConvTranspose(window, channels_last=True), x, weights(x, 9, 16, 5, 3))
+        window = ops.Window((16, taps), (8, 4), (1, 1), (pads, (1, 0)))
+        return x.graph.add(ops.ConvTranspose(window, channels_last=True), x, weights(x, 9, 16, taps, 3))
 
     plan = steps(enlarged, (2, size(4), size(3), 3))
-    assert sum(step.startswith(("conv", "winograd [")) for step in plan) == 1
+    assert sum(step.startswith(("conv", "winograd [")) for step in plan) == convolutions

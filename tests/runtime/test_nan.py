@@ -100,7 +100,7 @@ def test_what_is_not_finite_stays_in_its_windows():
     lines = [
         "Y = Conv<pads = [1, 1, 1, 1]>(x, full)",
         "Y = ConvTranspose<strides = [2, 2]>(x, few)",
-        "Y = ConvTranspose<strides = [4, 2], pads = [1, 2, 0, 1]>(x, few)",
+        "Y = ConvTranspose<strides = [8, 2], pads = [1, 2, 0, 1]>(x, few)",
         "Y = ConvTranspose<strides = [4, 1], group = 2>(x, few)",
     ]
     assert_travel(lines, onnx_runtime, {"x": image()}, full=noise(32, 16, 3, 3), few=noise(16, 2, 3, 3))

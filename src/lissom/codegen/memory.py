@@ -96,7 +96,8 @@ class Pointer:
         first = self + span.start * stride
         if isinstance(stride, Val) or stride != 1:
             return k.vector([first[k.minimum(lane, count - 1) * stride] for lane in range(lanes)])
-        if isinstance(count, int):
+        # AVX-512 masks for nothing, and there LLVM may abort on shuffles of a short vector that was widened.
+        if isinstance(count, int) and (count in (1, lanes) or not k.target.has("avx512bw")):
             vector = first._read(count)
             return vector if count == lanes else vector.shuffle([min(lane, count) for lane in range(lanes)])
         zeros = k.constant(0, self._stored, lanes)

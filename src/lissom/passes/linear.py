@@ -92,6 +92,10 @@ def all_phases_at_once(result: Value, x: Value, weights: Value) -> Value | None:
         return None
     if rank > 1 and math.prod(window.strides) <= FEW_PHASES and dims.at_least(channels, FEW_CHANNELS):
         return None
+    # Each such axis doubles the convolutions, and joining their results keeps an epilogue from fusing.
+    uneven = sum(taps % stride != 0 for taps, stride in zip(window.kernel, window.strides, strict=True))
+    if uneven and math.prod(window.strides) < 4 << uneven:
+        return None
     # Before cropping, output q * stride + phase gets input q - lag from the tap at lag * stride + phase.
     skipped, size = [], []
     for axis, (taps, stride, (before, _)) in enumerate(zip(window.kernel, window.strides, window.pads, strict=True), 1):
