@@ -9,6 +9,7 @@ import pytest
 
 import lissom
 from formats.onnx.models import model, noise, onnx_runtime
+from formats.tflite.written import kinds
 from lissom import ops
 from lissom.builder.graph import unwrap
 from lissom.cli.peers import first_call
@@ -92,7 +93,10 @@ def test_a_reflection_stays_a_pad(tmp_path, after, expected):
     source = model(body, "float[1, 1, t] x", pads=[0, 0, 2, 0, 0, 2], w=noise(1, 1, 5))
     lissom.write(lissom.read(source), path := tmp_path / "model.onnx")
     assert [node.op_type for node in onnx.load(path).graph.node] == expected
-    assert_alike(source, path, [[(1, 1, 3)], [(1, 1, 9)]])
+    lissom.write(lissom.read(source), other := tmp_path / "model.tflite")
+    assert "MIRROR_PAD" in kinds(other.read_bytes())
+    for written in path, other:
+        assert_alike(source, written, [[(1, 1, 3)], [(1, 1, 9)]])
 
 
 def test_a_graph_that_was_read_runs_at_sizes_that_stretch():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partialmethod, reduce
 
 from lissom import ops
+from lissom.formats.mirroring import mirrors_once
 from lissom.formats.tflite.exporters.movement import MIRRORS
 from lissom.formats.tflite.exporters.resize import resize_options
 from lissom.graph import Value, build, pointwise
@@ -47,9 +48,7 @@ def pad_by_gathering(result: Value, x: Value, *_: Value) -> Value | None:
     assert isinstance(result.op, ops.Pad)
     graph, mode, widths = x.graph, result.op.padding.mode, result.op.padding.widths
     padded = [(axis, pair) for axis, pair in enumerate(widths) if pair != (0, 0)]
-    # The builtin mirrors only once.
-    fits = all(dims.at_least(x.shape[axis] - (mode is PaddingMode.REFLECT), n) for axis, pair in padded for n in pair)
-    if mode is PaddingMode.CONSTANT or (mode in MIRRORS and fits):
+    if mode is PaddingMode.CONSTANT or (mode in MIRRORS and mirrors_once(x, result.op.padding)):
         return None
     for axis, (before, _after) in padded:
         index = build.arange(graph, result.shape[axis], I32) - before

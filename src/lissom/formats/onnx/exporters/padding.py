@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from lissom import ops
+from lissom.formats.mirroring import mirrors_once
 from lissom.formats.onnx.emitter import Emitter, Tensor, exporter
 from lissom.formats.onnx.exporters.patterns import parameter
 from lissom.graph import Value, build, pointwise
-from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.padding import PaddingMode, source_index
 
@@ -28,10 +28,7 @@ _MODES = {
 @exporter(ops.Pad)
 def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
     mode, widths = op.padding.mode, op.padding.widths
-    is_too_wide = mode is PaddingMode.REFLECT and not all(
-        pair == (0, 0) or _reflects_once(out, length, dims.maximum(*pair))
-        for pair, length in zip(widths, x.shape, strict=True)
-    )
+    is_too_wide = mode is PaddingMode.REFLECT and not mirrors_once(x, op.padding)
     if mode not in _MODES or out.opset < _MODES[mode][1] or is_too_wide:
         for axis, (before, after) in enumerate(widths):
             front = [_border(x, axis, -before, before, mode)] if before != 0 else []
@@ -42,14 +39,6 @@ def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tenso
     if mode is not PaddingMode.CONSTANT:
         return out.emit("Pad", x, pads, mode=_MODES[mode][0])
     return out.emit("Pad", x, pads, parameter(fill) if fill else np.array(op.padding.value, x.dtype))
-
-
-def _reflects_once(out: Emitter, length: Dim, width: Dim) -> bool:
-    """Whether ONNX Runtime, which refuses to reflect twice, can be given this pad.
-
-    The engine of a model that was read from a file has the same limit. A graph that was built has none.
-    """
-    return not dims.at_least(width, length) if out.graph.checks.general else dims.at_least(length, width + 1)
 
 
 def _border(x: Value, axis: int, start: Dim, count: Dim, mode: PaddingMode) -> Value:
