@@ -57,7 +57,7 @@ def load(
     `source` is a path, "hf://owner/repo/file", a file's bytes, an `onnx.ModelProto` or a `Graph`. `shapes` fixes the
     sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes
     the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to
-    the plain arithmetic altogether. With `fallback=False`, a model that needs ONNX's reference evaluator is refused.
+    the plain arithmetic altogether. With `fallback=False`, a model that needs the slow fallback is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
     By default the cache of compiled programs takes a model from a file, and nothing of one from memory. `cache=True`
     takes either, `cache=False` neither reads nor writes, and `cache="require"` raises on a miss.

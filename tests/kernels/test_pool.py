@@ -74,3 +74,8 @@ def test_maximum_keeps_nan_and_minus_infinity():
     image = noise((1, 7, 21, 9))
     image[0, :2, :2], image[0, 3, 4::5, ::2] = -np.inf, np.nan
     check(lambda x: pool(x, "max", STRIDED), image, tolerance=EXACT, peer=False)
+
+
+def test_the_mean_of_a_window_that_steps_over_the_image_is_zero():
+    window = ops.Window((2,), (1,), (3,), ((1, 1),))
+    check(lambda x: x.graph.add(ops.Pool(window, "mean", channels_last=True), x), (1, 2, 3))

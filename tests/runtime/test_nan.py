@@ -106,6 +106,13 @@ def test_what_is_not_finite_stays_in_its_windows():
     assert_travel(lines, onnx_runtime, {"x": image()}, full=noise(32, 16, 3, 3), few=noise(16, 2, 3, 3))
 
 
+def test_a_sample_outside_the_image_reads_nothing():
+    lines = [f'Y = GridSample<mode = "{mode}">(x, grid)' for mode in ("nearest", "linear", "cubic")]
+    x = noise(3, 16, 12, 12)
+    x[..., 0, 0] = nan
+    assert_travel(lines, onnx_runtime, {"x": x}, opset=22, grid=noise(3, 5, 5, 2))
+
+
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 def test_a_resize_reads_only_the_cell_that_it_stands_on(mode):
     text = f'y = Resize<mode = "{mode}", coordinate_transformation_mode = "asymmetric">(x, , twice)'

@@ -122,7 +122,7 @@ class _Assembler:
 
     def _add_host(self, node: Node) -> None:
         if getattr(node.op, "is_fallback", False) and not self.options.fallback:
-            raise UnsupportedError(f"{node.label} needs the ONNX reference evaluator, which fallback=False rules out")
+            raise UnsupportedError(f"{node.label} needs the fallback, which fallback=False rules out")
         operands = tuple(map(self._tensor, node.inputs))
         results = {self._tensor(value): value.type for value in node.outputs}
         bodies = node.op.bodies if isinstance(node.op, ControlFlow) else ()

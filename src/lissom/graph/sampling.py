@@ -63,7 +63,9 @@ def contributions(image: Value, batch: Value, axes: Sequence[Sequence[Tap]]) -> 
     for corner in itertools.product(*cells):
         indices, weights = zip(*corner, strict=True)
         pixels = image.graph.add(ops.Gather(0), image, batch, *indices)
-        yield pixels * reduce(operator.mul, weights).cast(image.dtype).unsqueeze(-1)
+        weight = reduce(operator.mul, weights).cast(image.dtype).unsqueeze(-1)
+        # A cell that does not count may hold a NaN.
+        yield where(pointwise("equal", weight, 0), 0, pixels * weight)
 
 
 def sample(image: Value, batch: Value, axes: Sequence[Sequence[Tap]]) -> Value:

@@ -244,4 +244,5 @@ class _Slide:
             cells = cells * (
                 self.k.size(self.window.kernel[axis]) if is_interior and axis == len(pixel) - 1 else end - first
             )
-        return self.k.lift(cells).to(self.x.dtype)
+        # A dilated window may step over a small image, and its mean is then 0.
+        return self.k.lift(self.k.maximum(cells, 1)).to(self.x.dtype)

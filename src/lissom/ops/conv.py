@@ -228,7 +228,7 @@ class Pool(Windowed):
             pooled = reduce(np.maximum, (cells for _, cells in self.window.taps(image, dtypes.limits(x.dtype)[0])))
         else:
             total = reduce(np.add, (cells.astype(np.float64) for _, cells in self.window.taps(image, 0)))
-            pooled = total / self._divisors(image.shape[1:-1])
+            pooled = total / np.maximum(self._divisors(image.shape[1:-1]), 1)
         return self.from_last(pooled).astype(x.dtype, copy=False)
 
     def _divisors(self, size: Shape) -> Array:
