@@ -82,6 +82,6 @@ def _rows(layer: Layer) -> dims.Dim:
 
 
 def _stand_in(layer: Layer, sparsity: float) -> Array:
-    """Weights [columns, depth] with so many zeros."""
+    """Weights [columns, depth] with so many zeros, and otherwise as varied as learned ones."""
     kept = np.arange(layer.depth) >= round(sparsity * layer.depth)
-    return np.tile(kept.astype(F32), (layer.columns, 1))
+    return np.tile(kept * np.geomspace(1, np.e, layer.depth, dtype=F32), (layer.columns, 1))
