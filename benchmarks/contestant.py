@@ -67,7 +67,7 @@ class Contestant:
 
 class Worker:
     def __init__(self) -> None:
-        self._timing = _without_lissom("timing")
+        self._timing = _without_lissom("cli/timing.py")
 
     def load(self, engine: str, path: Path, feeds: dict, threads: int) -> tuple[float, dict]:
         """The seconds from importing the engine to its first outputs, and those outputs."""
@@ -81,7 +81,7 @@ class Worker:
             run = lissom.load(path, threads=threads).run
             run(feeds)
         else:
-            peers = _without_lissom("peers")
+            peers = _without_lissom("checking/peers.py")
             run = (peers.PEERS | peers.VARIANTS)[engine].load(path, feeds, threads)
         seconds = time.perf_counter() - start
         self._run, self._call = run, lambda: run(feeds)
@@ -106,9 +106,9 @@ class Worker:
 
 
 def _without_lissom(module: str) -> SimpleNamespace:
-    """A module of lissom.cli, without importing the package: LLVM must not count towards a peer's memory."""
+    """One of Lissom's modules, without importing the package: LLVM must not count towards a peer's memory."""
     package = Path(importlib.util.find_spec("lissom").origin).parent
-    return SimpleNamespace(**runpy.run_path(str(package / "cli" / f"{module}.py")))
+    return SimpleNamespace(**runpy.run_path(str(package / module)))
 
 
 def _serve() -> None:

@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import zoo
-from lissom.cli.agreement import deviation
-from lissom.cli.peers import PeerError, first_call
+from lissom.checking.agreement import deviation
+from lissom.checking.peers import PeerError, first_call
 from lissom.formats.census import count_operators
 
 MODELS = ("resnet50", "yolox_nano", "ppocr_rec")

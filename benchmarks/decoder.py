@@ -13,8 +13,8 @@ import lissom
 from benchmarks import zoo
 from benchmarks.greedy import DECODERS, TOKENS, generate
 from benchmarks.isolation import fresh_process
+from lissom.checking.peers import PEERS
 from lissom.cli import terminal
-from lissom.cli.peers import PEERS
 from lissom.cli.timing import wait_until_idle
 from lissom.model import programs
 

@@ -12,8 +12,8 @@ import onnx
 
 import lissom
 from benchmarks.results import describe_hardware
-from lissom.cli.agreement import TOLERANCE, deviation
-from lissom.cli.peers import PEERS
+from lissom.checking.agreement import TOLERANCE, deviation
+from lissom.checking.peers import PEERS
 from lissom.cli.timing import take_turn
 
 ARRAY_SHAPE, ARRAY_PADS = (1, 64, 256, 256), ((0, 0), (0, 0), (2, 2), (2, 2))

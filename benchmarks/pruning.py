@@ -20,8 +20,8 @@ from benchmarks import samples, zoo
 from benchmarks.chart import COLOURS, FAINT, _text
 from benchmarks.padding import best_rounds
 from benchmarks.results import describe_hardware
-from lissom.cli.agreement import TOLERANCE, worst_deviation
-from lissom.cli.peers import PEERS
+from lissom.checking.agreement import TOLERANCE, worst_deviation
+from lissom.checking.peers import PEERS
 
 METHODS = ("calibrated", "magnitude")
 PERCENTAGES = (50, 70, 80, 90)

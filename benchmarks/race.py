@@ -14,9 +14,9 @@ import lissom
 from benchmarks import chart, tables, zoo
 from benchmarks.contestant import Contestant, EngineError
 from benchmarks.results import Entry, Results, describe_hardware
-from lissom.check import unoptimised
-from lissom.cli.agreement import gaps, is_quantized, output_steps, worst_deviation
-from lissom.cli.peers import PEERS, VARIANTS, Tensors, plain_for, reference_for
+from lissom.checking.agreement import gaps, is_quantized, output_steps, worst_deviation
+from lissom.checking.culprit import unoptimised
+from lissom.checking.peers import PEERS, VARIANTS, Tensors, plain_for, reference_for
 from lissom.formats import Request
 
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import fft, signal
 
 from benchmarks import samples, zoo
-from lissom.cli.peers import PEERS
+from lissom.checking.peers import PEERS
 
 COUNT = 32
 # MiniLM's mean is made by the few inputs on which an early tie rounds the other way, so it needs more.

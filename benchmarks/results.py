@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from lissom.cli.agreement import TOLERANCE
+from lissom.checking.agreement import TOLERANCE
 
 
 @dataclass

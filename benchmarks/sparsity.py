@@ -16,8 +16,8 @@ import lissom
 from benchmarks.chart import COLOURS, FAINT, _text
 from benchmarks.padding import best_rounds
 from benchmarks.results import describe_hardware
-from lissom.cli.agreement import TOLERANCE, deviation
-from lissom.cli.peers import PEERS
+from lissom.checking.agreement import TOLERANCE, deviation
+from lissom.checking.peers import PEERS
 
 PARTS = ("product", "feed-forward")
 WIDTH, HIDDEN, BLOCKS = 768, 3072, 3

@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 from benchmarks import real_inputs, samples, zoo
 from benchmarks.race import quantized_steps
+from lissom.checking.agreement import TOLERANCE, gaps, mean_distance
+from lissom.checking.peers import plain_for, reference_for
 from lissom.cli import main
-from lissom.cli.agreement import TOLERANCE, gaps, mean_distance
-from lissom.cli.peers import plain_for, reference_for
 
 OTHER_FORMAT = {".onnx": ".tflite", ".tflite": ".onnx"}
 TOWARDS = {".tflite": "nchw-to-nhwc", ".onnx": "nhwc-to-nchw"}

@@ -5,8 +5,8 @@ import pytest
 import lissom
 from benchmarks import zoo
 from benchmarks.greedy import DECODERS, PROMPT, TOKENS, generate
-from lissom.cli.agreement import TOLERANCE, worst_deviation
-from lissom.cli.peers import PEERS
+from lissom.checking.agreement import TOLERANCE, worst_deviation
+from lissom.checking.peers import PEERS
 from lissom.model import programs
 
 

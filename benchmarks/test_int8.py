@@ -6,8 +6,8 @@ import pytest
 import lissom
 from benchmarks import real_inputs, zoo
 from benchmarks.race import quantized_steps
-from lissom.cli.agreement import gaps, mean_distance
-from lissom.cli.peers import plain_for, reference_for
+from lissom.checking.agreement import gaps, mean_distance
+from lissom.checking.peers import plain_for, reference_for
 
 # How much farther from the float model Lissom may be than ONNX Runtime is. Chance moves the ratio by about 0.1%.
 MOST_EXCESS = 1.01

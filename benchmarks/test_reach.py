@@ -5,8 +5,8 @@ import pytest
 
 import lissom
 from benchmarks import real_inputs, zoo
-from lissom.cli.agreement import TOLERANCE, deviation, mean_distance
-from lissom.cli.peers import plain_for, reference_for
+from lissom.checking.agreement import TOLERANCE, deviation, mean_distance
+from lissom.checking.peers import plain_for, reference_for
 
 CALLS = 50
 PIPER_RATE = 22050

@@ -9,8 +9,8 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 import lissom
 from benchmarks import samples, zoo
 from benchmarks.race import quantized_steps
-from lissom.cli.agreement import TOLERANCE, gaps, mean_distance, worst_deviation
-from lissom.cli.peers import plain_for, reference_for
+from lissom.checking.agreement import TOLERANCE, gaps, mean_distance, worst_deviation
+from lissom.checking.peers import plain_for, reference_for
 
 FLOAT_FILES = ["hand_landmark", "face_landmark", "selfie_segmentation", "tiny_resnet8", "tiny_anomaly"]
 FLOAT_FILES += ["pose_detection", "face_detection"]

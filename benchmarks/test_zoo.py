@@ -6,8 +6,8 @@ import pytest
 
 import lissom
 from benchmarks import samples, zoo
-from lissom.cli.agreement import TOLERANCE, deviation
-from lissom.cli.peers import reference_for
+from lissom.checking.agreement import TOLERANCE, deviation
+from lissom.checking.peers import reference_for
 from lissom.model import programs
 
 MODELS = [name for name in zoo.names("dense") if name != "silero_vad"]

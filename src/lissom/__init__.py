@@ -34,23 +34,23 @@ _HOMES = {
     "Padding2D": "ir.padding",
     "PaddingMode": "ir.padding",
     "Tensor": "tensor",
-    "convert_layout": "sources",
+    "convert_layout": "loading.graphs",
     "load": "model",
-    "pad": "arrays",
+    "pad": "api.padding",
     "prune": "pruning",
-    "read": "sources",
+    "read": "loading.graphs",
     "write": "conversion",
 }
 
 if _typing.TYPE_CHECKING:
-    from lissom.arrays import pad
+    from lissom.api.padding import pad
     from lissom.builder import Graph
     from lissom.conversion import write
     from lissom.ir.layout import CpuLayout
     from lissom.ir.padding import Padding2D, PaddingMode
+    from lissom.loading.graphs import convert_layout, read
     from lissom.model import load
     from lissom.pruning import prune
-    from lissom.sources import convert_layout, read
     from lissom.tensor import Layout, Tensor
 else:
 

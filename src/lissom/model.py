@@ -10,23 +10,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lissom.cache.build import Interface
+from lissom.api.feeds import check_feeds, shapes_of_scalars, unbox_results
 from lissom.cache.folder import Folder
-from lissom.cache.recipe import Choices, Recipe, checked_use, folder_for
-from lissom.cache.source import FileSource, Source, hold, is_on_disk, onnx_header
 from lissom.errors import InputError, ModelError
-from lissom.feeds import check_feeds, shapes_of_scalars, unbox_results
 from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
 from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import TensorType
+from lissom.loading.compiled import Interface
+from lissom.loading.loader import Choices, Recipe, checked_use, folder_for
+from lissom.loading.source import FileSource, Source, hold, is_on_disk, onnx_header
+from lissom.loading.specialiser import Shapes, Specialiser
 from lissom.runtime import forks
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile, Streams
 from lissom.runtime.repeat import Repeat
-from lissom.specialiser import Shapes, Specialiser
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _load(
     try:
         return Model(Recipe(source, choices, count, folder), request, threads)
     except ModelError:
-        from lissom.sources import blaming
+        from lissom.loading.graphs import blaming
 
         with blaming(source.readable(), request):
             raise

@@ -13,9 +13,9 @@ from formats.tflite import builder as tflite
 from lissom import ops
 from lissom.cli import main
 from lissom.compiler import assemble
-from lissom.formats.onnx.importers import activations
+from lissom.formats.onnx.read.importers import activations
 from lissom.kernels import reduce
-from lissom.passes.requantize import Linear
+from lissom.passes.quantized.requantize import Linear
 
 AGREES, DIFFERS, INCONCLUSIVE = 0, 3, 4
 NETWORK = """
@@ -67,7 +67,7 @@ def test_a_wrong_pass(check, network, monkeypatch):
         return node.output.graph.add(replace(node.op, kind="mean"), *node.inputs) if is_max else None
 
     pipeline, planted = assemble.pipeline, ("planted", lambda graph: graph.rewrite(averages))
-    for module in ("lissom.compiler.assemble", "lissom.check"):
+    for module in ("lissom.compiler.assemble", "lissom.checking.culprit"):
         monkeypatch.setattr(f"{module}.pipeline", lambda asked: [*pipeline(asked)[:2], planted, *pipeline(asked)[2:]])
     fault = check(network, "--json", status=DIFFERS)["fault"]
     assert fault == {"node": "MaxPool 'shrink'", "kind": "pass", "culprit": "planted"}

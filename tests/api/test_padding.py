@@ -10,7 +10,8 @@ import pytest
 import lissom
 from formats.tflite import builder as tflite
 from formats.tflite.compare import litert
-from lissom import InputError, Padding2D, PaddingMode, arrays
+from lissom import InputError, Padding2D, PaddingMode
+from lissom.api import padding
 
 TABLE = {
     "CONSTANT": [9, 9, 1, 2, 3, 4, 9, 9],
@@ -151,7 +152,7 @@ def test_any_memory_order_and_a_result_of_the_callers_own():
 
 def test_one_kernel_serves_every_shape_width_and_value(monkeypatch):
     lissom.pad(noise(2, 2), 1)
-    monkeypatch.setattr(arrays, "compile_graph", pytest.fail)
+    monkeypatch.setattr(padding, "compile_graph", pytest.fail)
     for size in (1, 5, 33):
         x = noise(size, size + 1)
         assert_identical(lissom.pad(x, (size, 0), value=size), np.pad(x, (size, 0), constant_values=size))

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import lissom
 from cache.layers import ANSWER, WIDTH, assert_right, folder, kept, miss, python, save
 from formats.onnx.models import model
-from lissom.cache import store
+from lissom.cache import programs
 from lissom.cli import main
 from lissom.codegen.target import host, named
 
@@ -74,7 +74,7 @@ def test_list_and_clear(path):
 def test_list_shows_what_is_of_no_use(path, monkeypatch):
     lissom.load(path)
     (folder() / f"{'0' * 32}.program").touch(0o600)
-    monkeypatch.setattr(store, "_code_digest", lambda: "newer")
+    monkeypatch.setattr(programs, "_code_digest", lambda: "newer")
     assert sorted(x["state"] for x in listed()) == ["outdated", "unreadable"]
 
 
@@ -87,7 +87,7 @@ def test_a_warmed_entry_serves_any_thread_count_and_the_nearest_wins(path):
 @on_x86
 def test_the_best_processor_that_fits_is_taken(path, monkeypatch, caplog):
     cli("warm", path, "--cpu", "x86-64-v4")
-    monkeypatch.setattr(store, "host", lambda: named("x86-64-v2"))
+    monkeypatch.setattr(programs, "host", lambda: named("x86-64-v2"))
     with pytest.raises(lissom.LissomError, match="x86-64-v4 needs features that this processor lacks"):
         lissom.load(path, cache="require")
     cli("warm", path, "--cpu", "x86-64,x86-64-v2,x86-64-v3")

@@ -11,8 +11,8 @@ import pytest
 import lissom
 from cache.layers import ANSWER, WIDTH, assert_right, folder, kept, miss, python, save
 from formats.onnx.models import model
-from lissom.cache import progress
 from lissom.cache.folder import ABANDONED_SECONDS
+from lissom.loading import progress
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 NOBODY = 65534

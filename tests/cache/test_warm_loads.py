@@ -12,7 +12,7 @@ import pytest
 import lissom
 from cache.layers import ANSWER, WIDTH, X, assert_right, folder, kept, miss, python, save
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
-from lissom.cache import store
+from lissom.cache import programs as stored
 from lissom.model import metadata, programs
 
 BRANCH = """s = Shape(x) n = Gather(s, first) c = Equal(n, one)
@@ -125,10 +125,10 @@ def test_a_request_that_is_wrong_does_not_find_a_right_one():
 def test_an_edit_to_lissom_is_a_miss(path, tmp_path, caplog, monkeypatch):
     package = Path(shutil.copytree(Path(lissom.__file__).parent, tmp_path / "lissom"))
     lissom.load(path)
-    monkeypatch.setattr(store, "__file__", str(package / "cache/store.py"))
-    monkeypatch.setattr(store, "_code_digest", store._code_digest.__wrapped__)
+    monkeypatch.setattr(stored, "__file__", str(package / "cache/programs.py"))
+    monkeypatch.setattr(stored, "_code_digest", stored._code_digest.__wrapped__)
     assert miss(caplog, path) is None
-    with (package / "kernels/tile.py").open("a") as file:
+    with (package / "kernels/products/tile.py").open("a") as file:
         file.write("\n")
     assert "another version" in miss(caplog, path)
 

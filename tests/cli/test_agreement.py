@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from formats.onnx.models import model
-from lissom.cli.agreement import Gap, gaps, is_quantized, mean_distance, output_steps
-from lissom.cli.peers import PEERS, VARIANTS, plain_for
+from lissom.checking.agreement import Gap, gaps, is_quantized, mean_distance, output_steps
+from lissom.checking.peers import PEERS, VARIANTS, plain_for
 from lissom.formats import read
 from ops.single_node import Fixed, single_node
 

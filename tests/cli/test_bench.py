@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lissom.cli.agreement import deviation, worst_deviation
-from lissom.cli.peers import PEERS
+from lissom.checking.agreement import deviation, worst_deviation
+from lissom.checking.peers import PEERS
 
 
 def test_percentiles_and_profile(cli, report, convolution):

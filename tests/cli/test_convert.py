@@ -10,7 +10,8 @@ import pytest
 import lissom
 from formats.onnx.models import noise
 from lissom import ops
-from lissom.cli import convert, peers
+from lissom.checking import peers
+from lissom.cli import convert
 
 FORMATS = ["onnx", "tflite"]
 ENGINES = {"onnx": "onnxruntime", "tflite": "litert"}

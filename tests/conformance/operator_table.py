@@ -12,9 +12,10 @@ import onnx
 from conformance import node_tests
 from conformance.node_tests import Outcome
 from lissom import LissomError
-from lissom.formats.onnx import fallback, library
-from lissom.formats.onnx.registry import all_importers
-from lissom.formats.tflite import registry as tflite
+from lissom.formats.onnx import fallback
+from lissom.formats.onnx.read import library
+from lissom.formats.onnx.read.registry import all_importers
+from lissom.formats.tflite.read import registry as tflite
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 TEMPLATE = Path(__file__).with_name("operators.template.md")

@@ -12,7 +12,7 @@ from formats.onnx.models import model, noise, onnx_runtime
 from formats.tflite.written import kinds
 from lissom import ops
 from lissom.builder.graph import unwrap
-from lissom.cli.peers import first_call
+from lissom.checking.peers import first_call
 
 BOTH = pytest.mark.parametrize("suffix", ["onnx", "tflite"])
 CONSTANTS = {"zero": [0], "one": [1], "back": [-1], "three": [3], "vast": [10**8], "twice": [2, 1]}

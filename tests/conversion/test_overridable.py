@@ -7,7 +7,7 @@ import pytest
 
 import lissom
 from formats.onnx.models import model, noise
-from lissom.cli.peers import first_call
+from lissom.checking.peers import first_call
 
 X, W, GAIN = noise(32, 128), noise(128, 128) / 8, noise(128)
 

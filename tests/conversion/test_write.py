@@ -9,8 +9,8 @@ import pytest
 
 import lissom
 from formats.onnx.models import noise
-from lissom.cli.peers import first_call
-from lissom.formats.onnx import weights
+from lissom.checking.peers import first_call
+from lissom.formats.onnx.write import weights
 
 X = noise(2, 200)
 BOTH = pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])

@@ -11,7 +11,7 @@ from lissom import ops
 from lissom.codegen.target import host
 from lissom.graph import pointwise
 from lissom.ir.dtypes import F64
-from lissom.kernels.arithmetic import has_code
+from lissom.kernels.core.arithmetic import has_code
 from lissom.ops.primitives import PRIMITIVES
 
 ANGULAR = [form.format(name) for name in ("sin", "cos", "tan") for form in ("{}", "a{}", "{}h", "a{}h")]

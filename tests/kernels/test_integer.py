@@ -9,11 +9,12 @@ import pytest
 
 from engine.harness import EXACT, TARGETS, Compiled, Free, Machine, check, noise
 from lissom import ops
-from lissom.codegen import dots
-from lissom.graph.quantization import centred, dequantize
+from lissom.codegen.arch import dots
 from lissom.ir.dtypes import I8, I16, U8
 from lissom.ir.padding import Padding, PaddingMode
-from lissom.kernels import integer, winograd
+from lissom.kernels.products import integer
+from lissom.kernels.windows import winograd
+from lissom.lowerings.quantization import centred, dequantize
 
 DOTS = {dot.name: dot for dot in [*dots.dots(TARGETS["host"]), dots.SINGLES]}
 
@@ -149,14 +150,14 @@ def test_the_cost_model_takes_pruned_weights_as_sparse_and_others_as_dense():
 
 def test_a_sparse_convolution():
     w = integers((20, 3, 3, 16), I8) * (noise((20, 3, 3, 16)) > 1.5)
-    with mock.patch("lissom.kernels.packing.WORTH_IT", np.inf):
+    with mock.patch("lissom.kernels.products.packing.WORTH_IT", np.inf):
         assert "(sparse;" in exactly(conv(w, 9, pads=((1, 1), (1, 1)), strides=(2, 2)), integers((1, 9, 9, 16), I8))
 
 
 def test_floats_are_not_trusted_with_large_sums():
     w = np.zeros((4096, 8), I8)
     w[:1001] = 127
-    with mock.patch("lissom.kernels.packing.WORTH_IT", np.inf):
+    with mock.patch("lissom.kernels.products.packing.WORTH_IT", np.inf):
         assert "(sparse;" not in exactly(product(w), np.full((16, 4096), 255, U8))
 
 

@@ -8,7 +8,7 @@ import lissom
 from engine.harness import Compiled, Free, noise
 from lissom import ops
 from lissom.ir.dtypes import F32, F64
-from lissom.kernels.summation import RUN
+from lissom.kernels.core.summation import RUN
 
 LONG = 300_000
 # Adding term by term is wrong by about 1e-3 at that length.

@@ -10,7 +10,7 @@ from lissom import ops
 from lissom.graph import pointwise
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import BOOL, F32
-from lissom.kernels.arithmetic import has_code
+from lissom.kernels.core.arithmetic import has_code
 from lissom.ops.primitives import PRIMITIVES
 
 DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")]

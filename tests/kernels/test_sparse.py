@@ -8,8 +8,8 @@ from engine.harness import TARGETS, Compiled, Free, Machine, noise, weights
 from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.ir.padding import PaddingMode
-from lissom.kernels import packing
-from lissom.kernels.sparse_format import COLUMNS, stream
+from lissom.kernels.products import packing
+from lissom.kernels.sparse.stream import COLUMNS, stream
 
 
 def pruned(like, zeros, *shape):
@@ -58,7 +58,7 @@ def test_convolution(strides, dilations, size):
         return x.graph.add(ops.Conv(window, channels_last=True), image, pruned(x, 0.95, 13, 3, 2, 19))
 
     shape = (2, size(21), size(17), 19)
-    with mock.patch("lissom.kernels.winograd.choose", return_value=None):
+    with mock.patch("lissom.kernels.windows.winograd.choose", return_value=None):
         forced(conv, shape, machine=Machine(threads=2, eager=True)).check(shape)
 
 
@@ -87,7 +87,7 @@ def test_every_width_under_a_window(taps, stride, dilation):
         y = x.graph.add(ops.Conv(window, channels_last=True), x, pruned(x, 0.9, 11, 2, taps, 21))
         return y + weights(x, 11)
 
-    with mock.patch("lissom.kernels.winograd.choose", return_value=None):
+    with mock.patch("lissom.kernels.windows.winograd.choose", return_value=None):
         compiled = forced(conv, (Free(2), Free(3), Free(9), 21), machine=Machine(threads=3, eager=True))
     for width in range(5, 40):
         compiled.check((1 + width % 2, 1 + width % 3, width, 21), peer=width % 10 == 1)
@@ -101,7 +101,7 @@ def test_borders_in_any_number_of_axes(size, mode):
         window = ops.Window.plain([3] * len(size))
         return x.graph.add(ops.Conv(window, channels_last=True), image, pruned(x, 0.9, 9, *window.kernel, 200))
 
-    with mock.patch("lissom.kernels.winograd.choose", return_value=None):
+    with mock.patch("lissom.kernels.windows.winograd.choose", return_value=None):
         compiled = forced(conv, (2, *size, 200))
     assert "border" in compiled.plan.steps[-1].detail
     compiled.check((2, *size, 200))

@@ -10,9 +10,9 @@ from engine.harness import Machine, graph_of, noise, weights
 from engine.toolchain import ARM, X86
 from lissom import ops
 from lissom.compiler.assemble import assemble_graph
-from lissom.graph.quantization import centred
 from lissom.ir.dtypes import F32
-from lissom.kernels.tile import choose_tile
+from lissom.kernels.products.tile import choose_tile
+from lissom.lowerings.quantization import centred
 
 PROCESSORS = {
     "baseline": X86.target("x86-64"),

@@ -13,9 +13,9 @@ from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.graph.interpreter import interpret
 from lissom.ir.padding import PaddingMode
-from lissom.kernels import winograd
-from lissom.kernels.toom_cook import SIZES, Transform
-from lissom.kernels.wild_tiles import Fallback
+from lissom.kernels.windows import winograd
+from lissom.kernels.windows.toom_cook import SIZES, Transform
+from lissom.kernels.windows.wild_tiles import Fallback
 
 
 def layer(kernel, outputs, pad=1, mode=None):

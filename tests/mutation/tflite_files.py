@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
-from lissom.formats.tflite import all_importers
+from lissom.formats.tflite.read.registry import all_importers
 from lissom.formats.tflite.schema import TENSOR_TYPES
 from tests.mutation.tflite_seeds import pick, valid_model
 

@@ -5,7 +5,7 @@ import pytest
 
 from engine.harness import EXACT, check
 from formats.onnx.models import noise
-from lissom.graph.quantization import dequantize, quantize
+from lissom.lowerings.quantization import dequantize, quantize
 from ops.single_node import Fixed, agrees, compiled, integers, interpreted
 
 both = pytest.mark.parametrize("by", [interpreted, compiled])

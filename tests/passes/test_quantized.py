@@ -9,8 +9,8 @@ from engine.harness import TARGETS, Compiled, Machine, noise
 from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.graph.interpreter import interpret
-from lissom.graph.quantization import dequantize, quantize
 from lissom.ir.dtypes import F32, I8, I16, I32, U8
+from lissom.lowerings.quantization import dequantize, quantize
 
 PADDED = replace(ops.Window.plain((3, 3)), pads=((1, 1), (1, 1)))
 

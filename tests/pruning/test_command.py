@@ -8,9 +8,9 @@ from ai_edge_litert.interpreter import Interpreter
 from click.testing import CliRunner
 
 import lissom
+from lissom.checking.agreement import TOLERANCE, worst_deviation
+from lissom.checking.peers import reference_for
 from lissom.cli import main, prune
-from lissom.cli.agreement import TOLERANCE, worst_deviation
-from lissom.cli.peers import reference_for
 from lissom.pruning.job import Job
 from pruning.networks import error, feed_forward, stateful, tokens, zeros
 

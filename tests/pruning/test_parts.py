@@ -5,10 +5,10 @@ import pytest
 
 import lissom
 from lissom.builder.graph import unwrap
-from lissom.pruning.error import output_errors
-from lissom.pruning.moments import Moments
+from lissom.calibration.error import output_errors
+from lissom.calibration.moments import Moments
+from lissom.calibration.samples import Samples
 from lissom.pruning.pattern import Pattern
-from lissom.pruning.samples import Samples
 from lissom.pruning.solve import Problem
 from pruning.networks import weights
 

@@ -13,7 +13,7 @@ import lissom
 from cache.layers import PATIENCE, WIDTH, X, assert_right, folder, save
 from engine.harness import graph_of
 from formats.onnx.models import model
-from lissom.cache import compiling
+from lissom.loading import compiling
 from lissom.model import programs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

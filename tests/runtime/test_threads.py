@@ -15,7 +15,8 @@ import pytest
 import lissom
 from engine.harness import graph_of, noise, weights
 from lissom import ops
-from lissom.codegen import Emitter, processor
+from lissom.codegen import Emitter
+from lissom.codegen.arch import processor
 from lissom.codegen.llvm import Library
 from lissom.codegen.module import Module
 from lissom.codegen.target import host

@@ -1,1 +1,1 @@
-"""Compiling once: programs kept on disk as plain data. A warm load imports no parser, pass or kernel."""
+"""Storage: programs, packed weights and snapshots of sources, as plain data in a folder."""

@@ -17,7 +17,8 @@ from lissom.ir.dtypes import U8, Array, DType
 
 # The modules whose dataclasses and enums are data.
 _HOMES = re.compile(
-    r"lissom\.(ir\.\w+|ops\.\w+|graph\.control|runtime\.plan|formats\.onnx\.fallback|codegen\.target|cache\.build|outcomes)"
+    r"lissom\.(ir\.\w+|ops\.\w+|graph\.control|runtime\.plan|formats\.onnx\.fallback|codegen\.target"
+    r"|loading\.(compiled|assumptions))"
 )
 _COLLECTIONS = {"tuple": tuple, "list": list, "frozenset": frozenset}
 

@@ -38,8 +38,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         with _ending_quietly():
+            from lissom.checking.peers import PeerError
             from lissom.cli import terminal
-            from lissom.cli.peers import PeerError
 
             try:
                 return super().invoke(ctx)

@@ -11,12 +11,12 @@ from pathlib import Path
 import click
 import numpy as np
 
-from lissom.check import unoptimised
+from lissom.checking.agreement import TOLERANCE, gaps, is_quantized, mean_distance, output_steps, worst_deviation
+from lissom.checking.culprit import unoptimised
+from lissom.checking.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
 from lissom.cli import options, terminal
-from lissom.cli.agreement import TOLERANCE, gaps, is_quantized, mean_distance, output_steps, worst_deviation
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.outputs import check_target, flatten
-from lissom.cli.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
 from lissom.cli.profile.limits import Limits, measure_limits
 from lissom.cli.profile.page import write_page
 from lissom.cli.profile.steps import profile_steps, show_steps

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 
 import click
 
-from lissom.cache import folder, store
-from lissom.cache.build import Build, Needs
+from lissom.cache import folder, programs
 from lissom.cache.folder import Folder
-from lissom.cache.recipe import CacheError, Choices, Recipe
-from lissom.cache.source import hold
 from lissom.cli import options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report
 from lissom.codegen.target import host, named
 from lissom.formats.request import Request
+from lissom.loading.compiled import Build, Needs
+from lissom.loading.loader import CacheError, Choices, Recipe
+from lissom.loading.source import hold
 from lissom.model import Model
 from lissom.runtime.cores import MOST_THREADS, thread_count
 
@@ -32,14 +32,14 @@ def cache() -> None:
 @options.as_json
 def list_entries(as_json: bool) -> None:
     """Show the compiled programs, the most recently used first."""
-    place, programs = _folder(), []
+    place, listed = _folder(), []
     files = place.files()
     for name, status in reversed(files.items()):
-        if name.endswith(store.SUFFIX):
+        if name.endswith(programs.SUFFIX):
             used = time.strftime("%Y-%m-%d %H:%M", time.localtime(status.st_mtime))
-            programs.append({**_described(place, name), "bytes": status.st_size, "last_used": used})
+            listed.append({**_described(place, name), "bytes": status.st_size, "last_used": used})
     total = sum(status.st_size for status in files.values())
-    report = {"folder": str(place.path), "bytes": total, "most_bytes": place.most_bytes, "programs": programs}
+    report = {"folder": str(place.path), "bytes": total, "most_bytes": place.most_bytes, "programs": listed}
     (terminal.print_json if as_json else _show)(report)
 
 
@@ -115,10 +115,10 @@ def _folder() -> Folder:
 
 def _described(place: Folder, name: str) -> Report:
     try:
-        label = store.Label.of(place, name)
-    except store.UNREADABLE:
+        label = programs.Label.of(place, name)
+    except programs.UNREADABLE:
         return {"model": None, "cpu": None, "threads": None, "state": "unreadable"}
-    state = "outdated" if not store.is_current(name) else "portable" if label.is_portable else "local"
+    state = "outdated" if not programs.is_current(name) else "portable" if label.is_portable else "local"
     return {"model": label.model, "cpu": label.target.cpu, "threads": label.threads, "state": state}
 
 

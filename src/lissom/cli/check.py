@@ -12,19 +12,19 @@ from pathlib import Path
 import click
 import numpy as np
 
-from lissom.check import Fault, first_disputed, has_nan, locate, meaning, named_tensors, unoptimised
+from lissom.api.feeds import unbox_results
+from lissom.checking.agreement import TOLERANCE, deviation, is_quantized, worst_deviation
+from lissom.checking.culprit import Fault, first_disputed, has_nan, locate, meaning, named_tensors, unoptimised
+from lissom.checking.peers import PEERS, Peer, PeerError, Tensors, first_call, format_of, reference_for
 from lissom.cli import options, terminal
-from lissom.cli.agreement import TOLERANCE, deviation, is_quantized, worst_deviation
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.outputs import flatten
-from lissom.cli.peers import PEERS, Peer, PeerError, Tensors, first_call, format_of, reference_for
 from lissom.cli.sizes import at_other_sizes, show_shapes
 from lissom.cli.subject import Subject, graph_feeds
 from lissom.cli.terminal import Report, number
 from lissom.compiler import Options
 from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
 from lissom.errors import LissomError
-from lissom.feeds import unbox_results
 from lissom.graph import Graph
 from lissom.ir.dtypes import Array
 from lissom.runtime.cores import thread_count

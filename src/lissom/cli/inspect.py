@@ -22,11 +22,11 @@ from lissom.graph.printer import as_declared, show_graph
 from lissom.graph.structure import Unpinned
 from lissom.ir import dims
 from lissom.ir.types import TensorType
+from lissom.loading.graphs import graph_of
 from lissom.passes.layout import change_format
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime.cores import thread_count
 from lissom.runtime.plan import HostStage, Plan
-from lissom.sources import graph_of
 
 
 @click.command()

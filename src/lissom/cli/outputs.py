@@ -77,7 +77,7 @@ def _files_read(model: str, others: Iterable[str | None]) -> Iterator[Path]:
         yield from [*other.glob("*.npz"), *other.glob("input_*.pb")] if other.is_dir() else [other]
     if path.is_file() and sniff(contents(path, HEAD_BYTES), model) == "onnx":
         # Importing onnx takes a second.
-        from lissom.formats.onnx.external import locations
+        from lissom.formats.onnx.read.external import locations
 
         for location in locations(contents(path)):
             yield from (folder / location for folder in (path.parent, path.resolve().parent))

@@ -16,6 +16,8 @@ from rich.console import Console
 
 import lissom
 from lissom.builder.graph import wrap
+from lissom.calibration.error import output_errors
+from lissom.calibration.samples import Feeds, Samples
 from lissom.cli import options, terminal
 from lissom.cli.inputs import feeds_for
 from lissom.cli.outputs import model_files, spare_inputs
@@ -28,9 +30,7 @@ from lissom.conversion.writing import save, storage_for, with_inputs_for
 from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.model import Model
-from lissom.pruning.error import output_errors
 from lissom.pruning.job import Job
-from lissom.pruning.samples import Feeds, Samples
 from lissom.pruning.sweep import Progress
 from lissom.runtime.cores import thread_count
 

@@ -12,19 +12,20 @@ import numpy as np
 
 import lissom
 from lissom import ops
+from lissom.api.feeds import check_feeds
 from lissom.builder.graph import wrap
-from lissom.cli import peers, terminal
-from lissom.cli.agreement import TOLERANCE, deviation
+from lissom.checking import peers
+from lissom.checking.agreement import TOLERANCE, deviation
+from lissom.checking.peers import Runner, Tensors
+from lissom.cli import terminal
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.outputs import flatten
-from lissom.cli.peers import Runner, Tensors
 from lissom.cli.sizes import at_other_sizes, show_shapes
 from lissom.cli.subject import Subject
 from lissom.conversion.grids import grid_before
 from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
 from lissom.conversion.plan import Plan
 from lissom.errors import InputError
-from lissom.feeds import check_feeds
 from lissom.graph import Graph, Value
 from lissom.graph.printer import as_declared
 from lissom.ir import dtypes

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from lissom.codegen import features as known
+from lissom.codegen.arch import features as known
 from lissom.errors import InputError, UnsupportedError
 from lissom.ir.dtypes import DType
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from lissom.cache.recipe import checked_use
 from lissom.errors import InputError
 from lissom.formats.request import checked_outputs, checked_shapes, checked_values
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.padding import whole_number
+from lissom.loading.loader import checked_use
 
 # ONNX Runtime's own entries spell truth as "0" and "1".
 _TRUTHS = {"1": True, "true": True, "0": False, "false": False}

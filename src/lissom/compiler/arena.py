@@ -8,8 +8,8 @@ from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
-from lissom.kernels.site import Launch
-from lissom.kernels.view import Buffer
+from lissom.kernels.core.context import Launch
+from lissom.kernels.core.view import Buffer
 from lissom.runtime import memory
 
 # Between slots, so that tensors of round sizes do not compete for the same sets of the cache.

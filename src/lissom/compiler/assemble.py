@@ -22,8 +22,8 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
 from lissom.ir.types import TensorType
-from lissom.kernels.site import Launch, Site
-from lissom.kernels.view import Buffer, View
+from lissom.kernels.core.context import Launch, Site
+from lissom.kernels.core.view import Buffer, View
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime import scheduler
 from lissom.runtime.plan import Check, HostStage, NativeStage, Plan, Result, Slot, Step

@@ -12,32 +12,15 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType
 from lissom.ir.types import TensorType
-from lissom.kernels import (
-    arithmetic,
-    attention,
-    border,
-    conv,
-    conv_transpose,
-    csr,
-    dequantizing,
-    gather,
-    lines,
-    lookup,
-    matmul,
-    pointwise,
-    recurrent,
-    reduce,
-    resample,
-    resize,
-    scatter,
-    sliding,
-    top_k,
-    winograd,
-)
-from lissom.kernels.arithmetic import is_native
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
+from lissom.kernels import gather, lookup, pointwise, reduce, resample, resize, scan, scatter, top_k
+from lissom.kernels.core import arithmetic
+from lissom.kernels.core.arithmetic import is_native
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
+from lissom.kernels.products import attention, dequantizing, matmul, recurrent
+from lissom.kernels.sparse import csr
+from lissom.kernels.windows import border, conv, conv_transpose, sliding, winograd
 from lissom.ops.fused import Attention
 from lissom.ops.integer import DequantizingMatMul, IntegerConv
 
@@ -88,9 +71,9 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
         case ops.Scatter() if all(is_native(x.dtype) for x in operands) and (is_number or op.combine == "replace"):
             return scatter.scatter
         case ops.Cumulative() if is_number:
-            return lines.cumulative
+            return scan.cumulative
         case ops.ArgReduce() if is_number:
-            return lines.arg_reduce
+            return scan.arg_reduce
         case ops.TopK() if is_number:
             return top_k.top_k
         case ops.Recurrent() if dtype == F32 and "norm" not in op.extras and all(map(_is_positive, operands[1].shape)):

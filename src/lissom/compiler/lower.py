@@ -8,17 +8,17 @@ from dataclasses import replace
 from lissom import ops
 from lissom.codegen import Target
 from lissom.compiler.choose import choose, convolution, is_inline, is_movable, slides
-from lissom.compiler.relays import head_of, relays
+from lissom.compiler.row_fusion import head_of, relays
 from lissom.compiler.zeros import count_weights
 from lissom.graph import Node, Value
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.limits import FOLDED_BYTES, MOST_GROWTH
 from lissom.ir.types import inverse
 from lissom.kernels import gather, pointwise
-from lissom.kernels.relay import Layer, relay
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
+from lissom.kernels.windows.row_fusion import Layer, relay
 from lissom.ops.fused import Formula, Fused
 
 _REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from lissom import passes
 from lissom.codegen import Target
-from lissom.codegen.dots import byte_type
+from lissom.codegen.arch.dots import byte_type
 from lissom.codegen.target import host
 from lissom.compiler.choose import choose, is_inline
 from lissom.graph import Graph, Node
-from lissom.kernels.arithmetic import is_native
-from lissom.passes.unify import assume_equal_sizes
+from lissom.kernels.core.arithmetic import is_native
+from lissom.passes.unify_sizes import assume_equal_sizes
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lissom import ops
-from lissom.compiler.relays import head_of
+from lissom.compiler.row_fusion import head_of
 from lissom.graph import Node
 from lissom.ops.integer import DequantizingMatMul
 

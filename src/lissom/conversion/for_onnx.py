@@ -8,7 +8,7 @@ from pathlib import Path
 from lissom import ops
 from lissom.conversion.saturation import avoid_saturation
 from lissom.conversion.trimming import trimmed_pool
-from lissom.formats.onnx.writer import write
+from lissom.formats.onnx.write.writer import write
 from lissom.formats.storage import Storage
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow

@@ -9,14 +9,14 @@ from lissom.conversion.tflite_forms import arithmetic, axes, indexing, quantized
 from lissom.conversion.tflite_forms.recurrent import step_by_step
 from lissom.conversion.trimming import trimmed_pool
 from lissom.formats.storage import Storage
-from lissom.formats.tflite.writer import write
+from lissom.formats.tflite.write.writer import write
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow
 from lissom.passes import simplify
-from lissom.passes.common import merge_duplicates
+from lissom.passes.common_subexpressions import merge_duplicates
 from lissom.passes.layout import channels_last
 from lissom.passes.tidy import tidy
-from lissom.passes.widen import widen
+from lissom.passes.widen_halves import widen
 
 
 def to_tflite(graph: Graph, storage: Storage) -> bytes:

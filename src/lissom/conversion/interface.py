@@ -10,10 +10,11 @@ import numpy as np
 from lissom import ops
 from lissom.conversion.grids import Encoding, grid_after, grid_at, grid_before
 from lissom.errors import InputError
-from lissom.graph import Graph, Node, Value, quantization
+from lissom.graph import Graph, Node, Value
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, I8, U8
 from lissom.ir.types import TensorType
+from lissom.lowerings import quantization
 from lissom.ops.quantize import integer_range
 
 IO_TYPES = ("float32", "int8", "uint8")

@@ -10,9 +10,9 @@ import numpy as np
 from lissom import ops
 from lissom.graph import Graph, Node, Value, build, pointwise
 from lissom.graph.interpreter import interpret
-from lissom.graph.quantization import spread
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F16, F32, Array
+from lissom.lowerings.quantization import spread
 from lissom.ops.movement import Movement
 from lissom.ops.quantize import Affine
 

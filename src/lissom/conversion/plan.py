@@ -19,8 +19,8 @@ from lissom.graph.structure import Unpinned
 from lissom.ir.dtypes import Array
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
+from lissom.loading.graphs import blaming
 from lissom.passes.layout import image_interface, transpose_interface
-from lissom.sources import blaming
 
 
 @dataclass

@@ -9,7 +9,7 @@ from lissom import ops
 from lissom.conversion.grids import grid_at
 from lissom.graph import Graph, Node, Value
 from lissom.ir.dtypes import I8, I32, U8
-from lissom.passes.signs import moved, store_as
+from lissom.passes.quantized.activation_signs import moved, store_as
 
 # Those kernels add two products in 16 bits, and 2 * 255 * 64 still fits.
 MOST_SAFE_WEIGHT = 64

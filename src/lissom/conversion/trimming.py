@@ -8,11 +8,11 @@ import numpy as np
 
 from lissom import ops
 from lissom.graph import Node, Value
-from lissom.graph.quantization import along
 from lissom.ir import dims
 from lissom.ir.guards import Checks
 from lissom.ir.padding import no_widths
 from lissom.ir.types import replace_at
+from lissom.lowerings.quantization import along
 
 
 def trimmed_pool(node: Node) -> Value | None:

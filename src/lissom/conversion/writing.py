@@ -16,7 +16,7 @@ from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.formats.storage import Storage
 from lissom.graph import Graph
-from lissom.narrowing import narrowed, with_defaults
+from lissom.loading.restrict import narrowed, with_defaults
 
 
 def write(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lissom.codegen import Target, Val
-from lissom.codegen.features import CPUID, EAX, ECX, HWCAPS, SAVED_STATE
+from lissom.codegen.arch.features import CPUID, EAX, ECX, HWCAPS, SAVED_STATE
 from lissom.codegen.module import Module
 from lissom.export.context import Status
 from lissom.export.writer import Function

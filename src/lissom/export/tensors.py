@@ -13,9 +13,9 @@ from lissom.formats.request import Request
 from lissom.graph import Graph
 from lissom.graph.structure import Unpinned
 from lissom.ir.types import TensorType
+from lissom.loading.graphs import blaming, graph_of
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.plan import Plan
-from lissom.sources import blaming, graph_of
 
 # ONNX's numbers for them.
 DTYPES = {

@@ -51,12 +51,12 @@ def _read_file(path: Path, request: Request) -> Graph:
 
 
 def _read_onnx(source: Path | bytes | Files | ModelProto, request: Request) -> Graph:
-    from lissom.formats.onnx import reader
+    from lissom.formats.onnx.read import reader
 
     return reader.read(source, request)
 
 
 def _read_tflite(data: bytes, request: Request) -> Graph:
-    from lissom.formats.tflite import read
+    from lissom.formats.tflite.read.reader import read
 
     return read(data, request)

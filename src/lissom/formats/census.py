@@ -11,7 +11,7 @@ from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 def count_operators(path: Path) -> Counter[str]:
     """Those in branches and loops count too, and constants do not. The file must be one that a reader takes."""
     if sniff(contents(path, HEAD_BYTES), str(path)) == "tflite":
-        from lissom.formats.tflite.parse import parse
+        from lissom.formats.tflite.read.parse import parse
 
         return Counter(operator.kind for subgraph in parse(contents(path)).subgraphs for operator in subgraph.operators)
     import onnx

@@ -44,7 +44,7 @@ def fetch(address: str) -> Path:
     """The model's file, with its external data beside it."""
     download = Download(address)
     if sniff(contents(download.path, HEAD_BYTES), address) == "onnx":
-        from lissom.formats.onnx.external import locations
+        from lissom.formats.onnx.read.external import locations
 
         for location in locations(contents(download.path)):
             download.beside(location)

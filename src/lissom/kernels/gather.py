@@ -9,10 +9,10 @@ from lissom.codegen import Index, Val
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import I64, U64
-from lissom.kernels.kernel import Kernel, Tensor
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
 from lissom.ops import Gather
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom.codegen import Pointer, Val
-from lissom.codegen.dots import x86
+from lissom.codegen.arch.dots import x86
 from lissom.codegen.lanes import joined
 from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
 from lissom.ir.types import TensorType
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
 from lissom.ops import Gather
 
 ENTRIES = 256

@@ -8,10 +8,10 @@ from lissom.codegen import Span
 from lissom.codegen.lanes import transposed
 from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
-from lissom.kernels.arithmetic import is_long
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View, collapse
+from lissom.kernels.core.arithmetic import is_long
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View, collapse
 from lissom.ops import Iota, Sizes
 
 

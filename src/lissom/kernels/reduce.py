@@ -7,15 +7,16 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lissom.codegen import Index, Span, Val, double_maths, maths
+from lissom.codegen import Index, Span, Val, maths
 from lissom.codegen.lanes import across
+from lissom.codegen.maths import float64
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import F32, F64, I64, U64
-from lissom.kernels.kernel import Kernel, Tensor
-from lissom.kernels.sink import Sink, Writer
-from lissom.kernels.site import Site
-from lissom.kernels.view import View, dense_strides
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.sink import Sink, Writer
+from lissom.kernels.core.view import View, dense_strides
 from lissom.ops import Norm, Reduce, Softmax
 
 Combine = Callable[[Val, Val], Val]
@@ -173,7 +174,7 @@ def norm(site: Site, op: Norm, sink: Sink, x: View) -> None:
 
 
 def _exp(x: Val) -> Val:
-    return maths.exp_normal(x) if x.dtype == F32 else double_maths.exp(x)
+    return maths.exp_normal(x) if x.dtype == F32 else float64.exp(x)
 
 
 def _softmax(sweep: Sweep) -> None:
@@ -207,7 +208,7 @@ def _log_softmax(sweep: Sweep) -> None:
     peaks = sweep.fold(operator.add, 0, lambda indices, span: (sweep.load(indices, span) >= peak).to(peak.dtype))
     rest = sweep.fold(operator.add, 0, below_peak) + (peaks - 1.0)
     total = rest + 1.0
-    shift = (maths if total.dtype == F32 else double_maths).log(total) + (rest - (total - 1.0)) / total
+    shift = (maths if total.dtype == F32 else float64).log(total) + (rest - (total - 1.0)) / total
     for indices, span in sweep.cells():
         sweep.out[indices].store(span, sweep.load(indices, span) - peak - shift)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from lissom.codegen import Val, maths
-from lissom.codegen.quadrants import nearest_whole
+from lissom.codegen.maths.quadrants import nearest_whole
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, F64, I64, DType
 from lissom.ir.types import replace_at
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
 from lissom.ops import Resize, Sampling
 
 

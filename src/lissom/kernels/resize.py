@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from lissom.codegen import Index, Span, Val
 from lissom.ir import dims
 from lissom.ir.dtypes import I64, DType
-from lissom.kernels.kernel import Kernel, Tensor
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
 from lissom.ops import Resize, Sampling
 
 # The code of a linear resize doubles with each axis.

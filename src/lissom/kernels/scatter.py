@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from lissom.codegen import Val, maths
 from lissom.ir import dims
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
 from lissom.kernels.gather import checked_index
 from lissom.kernels.pointwise import copy, pointwise
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
 from lissom.ops import Scatter
 
 _COMBINE: dict[str, Callable[[Val, Val], Val]] = {

@@ -11,10 +11,10 @@ import numpy as np
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.ir import dims
 from lissom.ir.dtypes import I64, U64
-from lissom.kernels.kernel import Kernel
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
 from lissom.ops import TopK
 
 _LEAST, _GREATEST = -(1 << 63), (1 << 63) - 1

@@ -5,28 +5,28 @@ from functools import partial
 
 from lissom.graph import Graph
 from lissom.ir.dtypes import U8, DType
-from lissom.passes.affine import fold_affine
 from lissom.passes.attention import fuse_attention
-from lissom.passes.borders import fold_padding
 from lissom.passes.centring import fuse_centring
-from lissom.passes.channels import remove_dead_channels
-from lissom.passes.common import merge_duplicates
+from lissom.passes.common_subexpressions import merge_duplicates
+from lissom.passes.dead_channels import remove_dead_channels
 from lissom.passes.denormal_weights import zero_denormal_weights
+from lissom.passes.fold_affine import fold_affine
+from lissom.passes.fold_padding import fold_padding
 from lissom.passes.fusion import fuse
 from lissom.passes.hoist import hoist
-from lissom.passes.integer_products import form_integer_products
 from lissom.passes.layout import channels_last
-from lissom.passes.linear import reorder_linear
-from lissom.passes.pools import simplify_pools
-from lissom.passes.quantization import expand_quantization
-from lissom.passes.quantize_early import quantize_early
+from lissom.passes.quantized.expand import expand_quantization
+from lissom.passes.quantized.integer_products import form_integer_products
+from lissom.passes.quantized.lookup_tables import tabulate
+from lissom.passes.quantized.quantize_early import quantize_early
 from lissom.passes.recognise import recognise
-from lissom.passes.roots import take_roots
-from lissom.passes.slices import slice_early
-from lissom.passes.tables import tabulate
+from lissom.passes.reorder_linear import reorder_linear
+from lissom.passes.simplify_pools import simplify_pools
+from lissom.passes.slice_early import slice_early
+from lissom.passes.square_roots import take_roots
 from lissom.passes.tidy import tidy
-from lissom.passes.unify import unify_sizes
-from lissom.passes.widen import widen
+from lissom.passes.unify_sizes import unify_sizes
+from lissom.passes.widen_halves import widen
 
 Pass = tuple[str, Callable[[Graph], None]]
 

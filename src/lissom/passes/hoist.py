@@ -8,7 +8,7 @@ from lissom import ops
 from lissom.graph import Graph, Value, build
 from lissom.ir import dims, dtypes
 from lissom.ir.types import inverse
-from lissom.passes.affine import layer_of
+from lissom.passes.fold_affine import layer_of
 from lissom.passes.reshapes import matching_axes
 from lissom.passes.rules import Rules, is_private, is_stretched, primitive, settle
 from lissom.passes.tidy import tidy

@@ -16,7 +16,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Shape
 from lissom.ir.layout import CpuLayout as CpuLayout
 from lissom.ir.types import Perm, inverse, is_identity, permute, to_channels_first, to_channels_last
-from lissom.passes.common import merge_duplicates
+from lissom.passes.common_subexpressions import merge_duplicates
 from lissom.passes.nominal import nominal_sizes
 from lissom.passes.tidy import tidy
 

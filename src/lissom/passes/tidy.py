@@ -10,8 +10,8 @@ from lissom.ir import dtypes
 from lissom.ir.padding import no_widths
 from lissom.ir.types import Perm, is_identity, permute
 from lissom.passes.reshapes import matching_axes
-from lissom.passes.roots import half_power, is_variance
 from lissom.passes.rules import Rules, is_private, settle
+from lissom.passes.square_roots import half_power, is_variance
 
 rules = Rules()
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from lissom import builder
 from lissom.builder.graph import unwrap, wrap
+from lissom.calibration.samples import Calibration
 from lissom.errors import InputError
 from lissom.formats.request import Request
-from lissom.narrowing import narrowed
+from lissom.loading.restrict import narrowed
 from lissom.pruning.job import Job
-from lissom.pruning.samples import Calibration
 
 __all__ = ["prune"]
 

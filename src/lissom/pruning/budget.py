@@ -12,12 +12,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lissom.pruning.error import output_errors
-from lissom.pruning.flow import compiled, with_inputs
+from lissom.calibration.error import output_errors
+from lissom.calibration.flow import compiled, with_inputs
+from lissom.calibration.samples import Samples
+from lissom.calibration.spool import Spool
 from lissom.pruning.gain import Gains
 from lissom.pruning.layers import Changes, Layer, changed
-from lissom.pruning.samples import Samples
-from lissom.pruning.spool import Spool
 from lissom.pruning.sweep import Sweep
 
 LEVELS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)

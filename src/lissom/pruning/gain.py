@@ -13,12 +13,12 @@ from lissom.graph import Graph
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array, is_short_float
 from lissom.ir.types import TensorType
-from lissom.kernels import conv, winograd
-from lissom.kernels.packing import WORTH_IT, fewest_cycles
-from lissom.kernels.panels import Rows, dense_cycles
-from lissom.kernels.sink import Sink
-from lissom.kernels.site import Site
-from lissom.kernels.view import View
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
+from lissom.kernels.products.packing import WORTH_IT, fewest_cycles
+from lissom.kernels.products.panels import Rows, dense_cycles
+from lissom.kernels.windows import conv, winograd
 from lissom.ops import Conv
 from lissom.passes.nominal import nominal_sizes
 from lissom.pruning.layers import Layer

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from lissom import ops, passes
+from lissom.calibration.flow import with_states
+from lissom.calibration.samples import Calibration, Samples
+from lissom.calibration.spool import Spool
 from lissom.errors import InputError, UnsupportedError
 from lissom.graph import Graph, Value
 from lissom.graph.weights import are_written
 from lissom.ir import dims
-from lissom.narrowing import with_defaults
+from lissom.loading.restrict import with_defaults
 from lissom.pruning.budget import LEVELS, prune_within
-from lissom.pruning.flow import with_states
 from lissom.pruning.gain import Gains
 from lissom.pruning.layers import Changes, Layer, changed, find_layers, has_quantised_layers
 from lissom.pruning.pattern import Pattern
-from lissom.pruning.samples import Calibration, Samples
-from lissom.pruning.spool import Spool
 from lissom.pruning.sweep import Progress, Sweep
 
 # A fit holds a few square matrices of this side, of 1 GiB each.

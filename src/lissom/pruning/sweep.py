@@ -13,16 +13,16 @@ from typing import TypeAlias
 import numpy as np
 
 from lissom import ops
+from lissom.calibration.flow import Flow
+from lissom.calibration.moments import Moments
+from lissom.calibration.samples import Feeds, sizes_of, without_padding
+from lissom.calibration.spool import Spool
 from lissom.errors import InputError
 from lissom.graph import Graph, Value
 from lissom.ir.dtypes import F32, I32, I64, Array
-from lissom.pruning.flow import Flow
 from lissom.pruning.layers import Changes, Layer, addends
-from lissom.pruning.moments import Moments
 from lissom.pruning.pattern import Pattern
-from lissom.pruning.samples import Feeds, sizes_of, without_padding
 from lissom.pruning.solve import Problem
-from lissom.pruning.spool import Spool
 
 # Told what is being done, how many of its steps are over, and how many there are.
 Progress: TypeAlias = Callable[[str, int, int], None]

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import enum
 
-from lissom.codegen import Emitter, Index, Pointer, Target, Val, processor
+from lissom.codegen import Emitter, Index, Pointer, Target, Val
+from lissom.codegen.arch import processor
 from lissom.codegen.module import Module
 from lissom.ir.dtypes import I64, U8
 from lissom.runtime.plan import Slot

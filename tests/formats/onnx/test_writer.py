@@ -9,9 +9,10 @@ import lissom
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from lissom import PaddingMode, ops
 from lissom.builder.graph import wrap
-from lissom.graph import Graph, build, pointwise, quantization
+from lissom.graph import Graph, build, pointwise
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import BOOL, F32, I8, I32, U8
+from lissom.lowerings import quantization
 from lissom.ops.primitives import PRIMITIVES
 from lissom.ops.recurrent import GATES
 

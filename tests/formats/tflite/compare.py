@@ -6,7 +6,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import lissom
 from formats.tflite.builder import Model
 from lissom.formats.request import Request
-from lissom.formats.tflite import read
+from lissom.formats.tflite.read.reader import read
 from lissom.graph.interpreter import interpret
 
 PLAIN, REFERENCE, XNNPACK = (

@@ -9,7 +9,7 @@ from formats.tflite.builder import Model, Subgraph, Tensor, constant, fed, op, w
 from formats.tflite.compare import assert_agrees
 from lissom.errors import ModelError, UnsupportedError
 from lissom.formats.request import Request
-from lissom.formats.tflite import read
+from lissom.formats.tflite.read.reader import read
 
 F, I32 = "float32", "int32"
 

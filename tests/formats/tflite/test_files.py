@@ -14,7 +14,8 @@ from formats.tflite.builder import SAME, Model, Subgraph, Tensor, constant, fed,
 from formats.tflite.compare import assert_agrees, interpreted
 from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.formats.request import Request
-from lissom.formats.tflite import all_importers, read
+from lissom.formats.tflite.read.reader import read
+from lissom.formats.tflite.read.registry import all_importers
 from lissom.graph.interpreter import interpret
 from lissom.graph.structure import Unpinned
 
@@ -202,7 +203,7 @@ def test_contradictions_are_named(output, complaint):
 
 
 def test_a_fault_that_no_check_foresaw_names_its_operator(monkeypatch):
-    monkeypatch.setattr("lissom.formats.tflite.importers.pointwise.pointwise", lambda *_: 1 // 0)
+    monkeypatch.setattr("lissom.formats.tflite.read.importers.pointwise.pointwise", lambda *_: 1 // 0)
     with pytest.raises(ModelError, match="NEG 't1': invalid operands"):
         read(Model(op("NEG", fed(2))).data, Request())
 

@@ -13,7 +13,7 @@ from formats.tflite.builder import SAME, Model, Subgraph, Tensor, constant, fed,
 from formats.tflite.compare import REFERENCE, assert_agrees
 from formats.tflite.test_control import handle, initialiser, repeat
 from lissom.formats.request import Request
-from lissom.formats.tflite import read
+from lissom.formats.tflite.read.reader import read
 
 MOST_BYTES = 8 << 20
 ENDLESS_WINDOW = {"padding": SAME, "stride_h": 1, "stride_w": 1, "filter_height": 1, "filter_width": 2**31 - 1}

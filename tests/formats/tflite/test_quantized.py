@@ -7,7 +7,7 @@ from formats.tflite.builder import RELU6, SAME, Model, Tensor, fed, given, op, w
 from formats.tflite.compare import REFERENCE, assert_agrees, interpreted, kind_of
 from lissom import ops
 from lissom.formats.request import Request
-from lissom.formats.tflite import read
+from lissom.formats.tflite.read.reader import read
 
 SPANS = {"int4": (-7, 7), "int8": (-127, 127), "uint8": (0, 255), "int16": (-32767, 32767)}
 WINDOW = {"padding": SAME, "stride_h": 2, "stride_w": 1}

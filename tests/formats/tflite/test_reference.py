@@ -12,7 +12,7 @@ from formats.tflite.builder import VALID, Model, Tensor, constant, given, op
 from formats.tflite.compare import REFERENCE, kind_of, litert
 from formats.tflite.drawn import CASES, Draw, hybrid_products, integer_lstm
 from lissom.formats.request import Request
-from lissom.formats.tflite import read
+from lissom.formats.tflite.read.reader import read
 from lissom.graph.interpreter import interpret
 
 EDGE_SEEDS = (0, 2)

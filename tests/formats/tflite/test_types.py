@@ -9,7 +9,7 @@ from formats.tflite import test_recurrent as layers
 from formats.tflite.builder import SAME, TANH, Model, Tensor, constant, fed, given, op, variable, weights
 from formats.tflite.compare import REFERENCE, XNNPACK, assert_agrees, assert_close, interpreted, kind_of, litert
 from lissom.formats.request import Request
-from lissom.formats.tflite import read
+from lissom.formats.tflite.read.reader import read
 
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 WINDOW = {"padding": SAME, "stride_h": 1, "stride_w": 2}

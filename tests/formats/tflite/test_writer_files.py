@@ -13,7 +13,8 @@ from formats.tflite.compare import PLAIN, XNNPACK, assert_close, interpreted
 from formats.tflite.written import assert_writes, graph_of, kinds, normal, run_in_litert, tree, written
 from lissom import UnsupportedError, ops
 from lissom.formats.request import Request
-from lissom.formats.tflite import read, serialise
+from lissom.formats.tflite.read.reader import read
+from lissom.formats.tflite.write import serialise
 from lissom.graph import Graph, pointwise
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import F32, F64

@@ -8,8 +8,8 @@ from formats.tflite.compare import PLAIN, REFERENCE, XNNPACK
 from formats.tflite.written import assert_writes, kinds, normal, tree
 from lissom import PaddingMode, ops
 from lissom.graph import build, pointwise
-from lissom.graph.quantization import centred, dequantize, quantize
 from lissom.ir.dtypes import F32, I8, I32, U8
+from lissom.lowerings.quantization import centred, dequantize, quantize
 
 ALL_KERNELS = (REFERENCE, PLAIN, XNNPACK)
 WINDOW = ops.Window((3, 3), (2, 2), (1, 1), ((1, 1), (1, 1)))

@@ -8,7 +8,7 @@ from formats.tflite.compare import PLAIN, XNNPACK, assert_close
 from lissom.conversion.for_tflite import to_tflite
 from lissom.formats.request import Request
 from lissom.formats.storage import Storage
-from lissom.formats.tflite import read
+from lissom.formats.tflite.read.reader import read
 from lissom.graph import Graph
 from lissom.graph.interpreter import interpret
 from lissom.passes import simplify

@@ -13,13 +13,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from lissom.calibration.archives import DAMAGE
 from lissom.cli.inputs.numbers import from_array, from_json, parse_json
 from lissom.cli.inputs.pictures import Picture, open_picture
 from lissom.cli.subject import Subject
 from lissom.errors import InputError
 from lissom.ir.dtypes import Array
 from lissom.model import TensorInfo
-from lissom.pruning.archives import DAMAGE
 
 NPY, ZIP = b"\x93NUMPY", b"PK"
 KINDS = "a .npy, .npz, .json or .pb file, or a picture"
@@ -128,7 +128,7 @@ def _test_data_set(folder: Path, names: Sequence[str]) -> dict[str, Array]:
 
 def _tensor(data: bytes) -> tuple[str, Array]:
     # Importing onnx takes a second.
-    from lissom.formats.onnx.samples import read_tensor
+    from lissom.formats.onnx.read.samples import read_tensor
 
     return read_tensor(data)
 

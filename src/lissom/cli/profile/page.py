@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from importlib import resources
 from pathlib import Path
 
+from lissom.checking.peers import Tensors
 from lissom.cli import terminal
-from lissom.cli.peers import Tensors
 from lissom.cli.profile.limits import Limits
 from lissom.cli.profile.markup import Bar, Markup, chart, meter, round_up, table, tag
 from lissom.cli.profile.steps import COST_HEADINGS, RUNS, by_kernel, costs, shares, total

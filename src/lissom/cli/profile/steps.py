@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from lissom.checking.peers import Tensors
 from lissom.cli import terminal
-from lissom.cli.peers import Tensors
 from lissom.cli.profile.limits import Limits
 from lissom.cli.terminal import Report, number
 from lissom.model import Model

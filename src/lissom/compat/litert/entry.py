@@ -11,7 +11,7 @@ from lissom import model
 from lissom.compat.litert.details import Details, details
 from lissom.compat.litert.errors import BadCallError, BadValueError, NotServedError, translated
 from lissom.errors import LissomError
-from lissom.formats.tflite import constants
+from lissom.formats.tflite.read import constants
 from lissom.formats.tflite.schema import File, Subgraph, Tensor
 from lissom.ir.dtypes import Array
 

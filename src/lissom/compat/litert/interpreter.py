@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from lissom import model
-from lissom.cache.source import is_on_disk
 from lissom.compat.litert.details import Details
 from lissom.compat.litert.entry import Entry, Shape
 from lissom.compat.litert.errors import BadModelError, BadValueError, NotServedError, translated
 from lissom.errors import LissomError
 from lissom.formats.sniff import HEAD_BYTES, contents, sniff
-from lissom.formats.tflite.parse import parse
-from lissom.formats.tflite.reader import by_name
+from lissom.formats.tflite.read.parse import parse
+from lissom.formats.tflite.read.reader import by_name
 from lissom.formats.tflite.schema import Signature
 from lissom.ir.dtypes import Array
+from lissom.loading.source import is_on_disk
 
 # The options of `lissom.load` that an interpreter takes, and those that `install` was last given.
 DEFAULTS: dict[str, Any] = {"threads": None, "sparse": True, "exact": False, "fallback": True, "cache": None}

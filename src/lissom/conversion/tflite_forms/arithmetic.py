@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from lissom import ops
-from lissom.formats.tflite.exporters.pointwise import BUILTINS, CLIPS
+from lissom.formats.tflite.write.exporters.pointwise import BUILTINS, CLIPS
 from lissom.graph import Value
 from lissom.graph import pointwise as f
 from lissom.graph.build import where

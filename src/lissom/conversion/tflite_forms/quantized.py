@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lissom import ops
-from lissom.formats.tflite.draft import Grid
-from lissom.formats.tflite.exporters.quantize import grid_of, is_weights
+from lissom.formats.tflite.write.draft import Grid
+from lissom.formats.tflite.write.exporters.quantize import grid_of, is_weights
 from lissom.graph import Value, build, pointwise
-from lissom.graph.quantization import dequantize, quantize, spread
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, I8, I32, I64, is_integer, is_short_float
 from lissom.ir.padding import PaddingMode
+from lissom.lowerings.quantization import dequantize, quantize, spread
 from lissom.ops.quantize import Affine, integer_range
 from lissom.passes.rules import Rules
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from lissom import ops
 from lissom.graph import Node, Value, build, control
-from lissom.graph.recurrence import one_step, ready
 from lissom.ir.dtypes import I64
+from lissom.lowerings.recurrence import one_step, ready
 
 # A longer sequence, or one whose length varies, becomes a loop.
 MOST_UNROLLED = 8

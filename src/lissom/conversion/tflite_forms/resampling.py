@@ -9,14 +9,14 @@ from functools import partialmethod, reduce
 
 from lissom import ops
 from lissom.formats.mirroring import mirrors_once
-from lissom.formats.tflite.exporters.movement import MIRRORS
-from lissom.formats.tflite.exporters.resize import resize_options
+from lissom.formats.tflite.write.exporters.movement import MIRRORS
+from lissom.formats.tflite.write.exporters.resize import resize_options
 from lissom.graph import Value, build, pointwise
-from lissom.graph.quantization import along
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I32
 from lissom.ir.padding import PaddingMode, source_index
+from lissom.lowerings.quantization import along
 from lissom.passes.rules import Rules
 
 rules = Rules()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lissom import ops
-from lissom.formats.tflite.exporters.movement import MOVABLE
+from lissom.formats.tflite.write.exporters.movement import MOVABLE
 from lissom.graph import Node, Value
 from lissom.ir.dtypes import BOOL, F32, I8, I16, I32, I64, U8, U16, U32, DType, is_short_float
 

@@ -8,15 +8,15 @@ from functools import partial, reduce
 
 from lissom import ops
 from lissom.conversion.tflite_forms.axes import flipped
-from lissom.formats.tflite.exporters.quantize import grid_of
 from lissom.formats.tflite.options import Padding
+from lissom.formats.tflite.write.exporters.quantize import grid_of
 from lissom.graph import Value, build, pointwise
-from lissom.graph.quantization import along
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I32
 from lissom.ir.padding import Widths, no_widths
 from lissom.ir.types import replace_at
+from lissom.lowerings.quantization import along
 from lissom.ops.conv import Windowed
 from lissom.passes.rules import Rules, is_private, primitive
 

@@ -1,1 +1,1 @@
-"""Reading ONNX models."""
+"""Reading and writing ONNX models."""

@@ -1,0 +1,1 @@
+"""Sample inputs, the activations that they give, and the error on those held out."""

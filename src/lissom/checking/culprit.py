@@ -1,0 +1,130 @@
+"""Finding where a compiled graph departs from its NumPy meaning, and what is to blame.
+
+The graph is cut after one of its nodes, so that all that the rest would need becomes an output. Bisection finds a
+node whose cut goes wrong while the cut before it does not; the passes are then tried on that cut, one at a time.
+"""
+
+from __future__ import annotations
+
+import bisect
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from lissom.compiler import Options, assemble
+from lissom.compiler.pipeline import pipeline
+from lissom.formats.request import Request
+from lissom.graph import Graph, Value
+from lissom.graph.interpreter import interpret
+from lissom.graph.structure import Unpinned
+from lissom.ir import dtypes
+from lissom.ir.dtypes import Array
+from lissom.ir.guards import GuardError, check_guards
+from lissom.ir.layout import CpuLayout
+from lissom.ir.types import bind_sizes
+from lissom.loading.graphs import graph_of
+from lissom.runtime.program import Program
+
+Tensors: TypeAlias = Mapping[str, Array]
+# Called with the actual tensors, and then the expected.
+Agree: TypeAlias = Callable[[Tensors, Tensors], bool]
+
+
+@dataclass(frozen=True)
+class Fault:
+    # The first source node whose result is wrong.
+    node: str
+    # "model" stands for a NaN that the NumPy meaning gives too, "meaning" for a peer that disputes that meaning.
+    kind: Literal["pass", "kernel", "model", "meaning"]
+    # The name of the pass or kernel.
+    culprit: str = ""
+
+
+def unoptimised(source: Any, request: Request, layout: CpuLayout, feeds: Tensors) -> Graph:
+    """The graph as read, specialised no further than these feeds need."""
+    shapes = {**request.shapes, **{name: array.shape for name, array in feeds.items()}}
+    while True:
+        try:
+            graph = graph_of(source, request, layout)
+            sizes: dict[str, int] = {}
+            for name, declared in graph.signature.items():
+                bind_sizes(sizes, declared, (graph.state | dict(feeds))[name])
+            check_guards(graph.checks.guards, sizes)
+            return graph
+        except (Unpinned, GuardError) as error:
+            pinned = {name: feeds[name] for name in error.values} if isinstance(error, Unpinned) else {}
+            narrower = replace(request, shapes=shapes, values={**request.values, **pinned})
+            if (request.shapes, request.values.keys()) == (shapes, narrower.values.keys()):
+                raise
+            request = narrower
+
+
+def meaning(graph: Graph, feeds: Tensors) -> dict[str, Array]:
+    """The outputs of a first call, by NumPy."""
+    return interpret(graph, {**graph.state, **feeds})
+
+
+def locate(graph: Graph, feeds: Tensors, options: Options, agree: Agree) -> Fault | None:
+    """None if the compiled graph agrees with its meaning."""
+
+    def goes_wrong(position: int) -> bool:
+        part = _cut(graph, position)
+        expected = meaning(part, feeds)
+        return not agree(_run(_compiled(part, options), {**graph.state, **feeds}), expected)
+
+    last = len(graph.nodes) - 1
+    if last < 0 or not goes_wrong(last):
+        return None
+    position = bisect.bisect_left(range(last), True, key=goes_wrong)
+    node, part = graph.nodes[position].label, _cut(graph, position)
+    expected = meaning(part, feeds)
+    if any(map(has_nan, expected.values())):
+        return Fault(node, "model")
+    for name, transform in pipeline(options):
+        transform(part)
+        if not agree(meaning(part, feeds), expected):
+            return Fault(node, "pass", name)
+    steps = _compiled(_cut(graph, position), options).steps
+    # A node that became a view has no step of its own, and the last step is the one that reads the view.
+    suspects = [step for step in steps if node in step.nodes] or steps[-1:]
+    return Fault(node, "kernel", ", ".join(dict.fromkeys(step.kernel for step in suspects)))
+
+
+def first_disputed(graph: Graph, feeds: Tensors, theirs: Tensors, agree: Agree) -> Fault | None:
+    """The first node whose meaning differs from the tensor of the same name in `theirs`."""
+    probe = copy.copy(graph)
+    probe.outputs = {name: x for name, x in named_tensors(graph).items() if name in theirs}
+    for name, array in meaning(probe.copy(), feeds).items():
+        if not agree({name: array}, {name: theirs[name]}) and (node := probe.outputs[name].producer):
+            return Fault(node.label, "meaning")
+    return None
+
+
+def named_tensors(graph: Graph) -> dict[str, Value]:
+    """The results that have names in the source, in the order in which they are computed."""
+    return {x.name: x for node in graph.nodes for x in node.outputs if x.name and not x.dtype.hasobject}
+
+
+def has_nan(array: Array) -> bool:
+    return dtypes.is_float(array.dtype) and bool(np.isnan(array).any())
+
+
+def _cut(graph: Graph, position: int) -> Graph:
+    """A copy of the graph up to and including a node."""
+    part = copy.copy(graph)
+    part.nodes = graph.nodes[: position + 1]
+    inside = set(part.nodes)
+    needed = (x for node in part.nodes for x in node.outputs if x.uses.keys() - inside and not x.dtype.hasobject)
+    part.outputs = {f"cut {number}": x for number, x in enumerate(needed)}
+    return part.copy()
+
+
+def _compiled(graph: Graph, options: Options) -> Program:
+    return Program(assemble.compile_graph(graph, options), options.threads)
+
+
+def _run(program: Program, feeds: Tensors) -> Tensors:
+    return dict(zip(program.plan.outputs, program([feeds[name] for name in program.plan.inputs]), strict=True))

@@ -1,0 +1,128 @@
+"""ONNX Runtime's operators on weights of a few bits, with a scale for each block. Activations stay float."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from lissom.formats.onnx.attributes import USize
+from lissom.formats.onnx.read.importers.microsoft_fused import MICROSOFT
+from lissom.formats.onnx.read.registry import Context, importer
+from lissom.graph import Value, build, pointwise
+from lissom.ir import dims, dtypes
+from lissom.ir.dtypes import I8, I64, U8, Array
+from lissom.lowerings.quantization import dequantize
+
+Bits: TypeAlias = Literal[2, 4, 8]
+
+
+@importer("MatMulNBits", domain=MICROSOFT)
+def matmul_nbits(
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None,
+    groups: Value | None,
+    bias: Value | None,
+    *,
+    node: Context,
+    k: USize,
+    n: USize,
+    block_size: USize,
+    bits: USize = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Value:
+    """The accuracy level only permits rounding x, so every level gets the most accurate product."""
+    if bits not in (2, 4, 8) or weight_prepacked or packed.type.size == 0:
+        node.refuse("a weight that is empty, packed for a GPU, or not of 2, 4 or 8 bits")
+    node.require(x.rank > 0 and block_size > 0, f"cannot multiply {x.type} by blocks of {block_size}")
+    node.graph.checks.equal(x.shape[-1], k, "the input has {} features, but K is {}")
+    blocks, dtype = dims.ceildiv(k, block_size), np.dtype(ml_dtypes.uint4) if bits <= 4 else U8
+
+    def columns(stored: Value, rows: dims.Dim, padded: dims.Dim) -> Value:
+        """The file has a row of whole bytes for each column."""
+        stored = stored.reshape((n, dims.ceildiv(padded * bits, 8)))
+        return _unpacked(node, stored, bits, rows, dtype).transpose((1, 0))
+
+    weights, scales = columns(packed, k, blocks * block_size), scales.reshape((n, blocks)).transpose((1, 0))
+    zero = node.graph.constant(np.full((1, 1), 1 << bits - 1, dtype))
+    offsets = None
+    if zeros and dtypes.is_float(zeros.dtype):
+        offsets = ((1 << bits - 1) - zeros.reshape((n, blocks)).transpose((1, 0))) * scales
+    elif zeros:
+        zero = columns(zeros, blocks, blocks)
+    if groups and (order := _by_block(node, groups, k, block_size)):
+        x, weights = build.gather(x, order, -1), build.gather(weights, order, 0)
+    y = x @ dequantize(weights, scales, zero, 0, block_size)
+    if offsets:
+        # A zero point between two integers adds one amount to every weight of its block.
+        padded = build.pad(x, (*[(0, 0)] * (x.rank - 1), (0, blocks * block_size - k)))
+        y = y + build.reduce("sum", padded.reshape((*x.shape[:-1], blocks, block_size)), [-1], False) @ offsets
+    return y + bias if bias else y
+
+
+@importer("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None,
+    *,
+    node: Context,
+    bits: Bits = 4,
+    block_size: USize = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    """Rows are picked first, so that the table stays integers. An index out of range gives zeros."""
+    node.require(scales.rank == table.rank, f"the scales {scales.type} do not fit {table.type}")
+    axis, blocked = table.axis(gather_axis), table.axis(quantize_axis)
+    if table.dtype == U8:
+        table = _unpacked(node, table, bits, table.shape[-1] * (8 // bits), U8)
+        zeros = _unpacked(node, zeros, bits, scales.shape[-1], U8) if zeros else node.graph.constant(1 << bits - 1, U8)
+    elif dtypes.is_integer(table.dtype):
+        table, zeros = table.cast(I8), zeros and zeros.cast(I8)
+    size, indices = table.shape[axis], indices.cast(I64)
+    indices = build.where(indices < 0, indices + size, indices)
+    rows = pointwise("clip", indices, 0, size - 1)
+    places = pointwise("floor_div", rows, block_size) if axis == blocked and block_size else rows
+
+    def picked(parameter: Value) -> Value:
+        if parameter.type.size == 1:
+            return parameter
+        return build.gather(parameter, places if parameter.shape[axis] != 1 else places * 0, axis)
+
+    after = blocked + (indices.rank - 1) * (blocked > axis)
+    layout = (0, 0) if axis == blocked else (after, block_size)
+    y = dequantize(build.gather(table, rows, axis), picked(scales), zeros and picked(zeros), *layout)
+    inside = pointwise("equal", rows, indices)
+    return build.where(inside.reshape((*indices.shape, *[1] * (table.rank - axis - 1))), y, 0)
+
+
+def _unpacked(node: Context, packed: Value, bits: int, length: dims.Dim, dtype: dtypes.DType) -> Value:
+    """The first `length` numbers in each row of bytes. A byte's lowest bits come first."""
+    node.require(packed.dtype == U8 and packed.rank > 0, f"packed numbers must be rows of uint8, not {packed.type}")
+    node.graph.checks.at_least(packed.shape[-1] * (8 // bits), length, "a row holds {} numbers, but needs {}")
+    if bits < 8:
+        stored = _known(node, packed, "a packed weight")
+        numbers = np.stack([stored >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], axis=-1)
+        packed = node.graph.constant(numbers.reshape(*stored.shape[:-1], stored.shape[-1] * 8 // bits).view(dtype))
+    return packed.narrow(-1, 0, length)
+
+
+def _by_block(node: Context, groups: Value, k: int, block_size: int) -> Value | None:
+    """The order of features that brings each block together, if they are not in it already."""
+    owners, regular = _known(node, groups, "a g_idx").ravel()[:k], np.arange(k) // block_size
+    order = np.argsort(owners, kind="stable")
+    if not np.array_equal(owners[order], regular):
+        node.refuse("a g_idx that makes blocks of unequal size")
+    return None if np.array_equal(owners, regular) else node.graph.constant(order, I64)
+
+
+def _known(node: Context, value: Value, what: str) -> Array:
+    if value.constant is None:
+        node.refuse(f"{what} that is not a constant")
+    return value.constant

@@ -1,5 +1,0 @@
-"""The builtins for each core operator, a file for each family."""
-
-from lissom.formats.tflite.exporters import control, indexing, layers, movement, pointwise, quantize, reduce, resize
-
-__all__ = ["control", "indexing", "layers", "movement", "pointwise", "quantize", "reduce", "resize"]

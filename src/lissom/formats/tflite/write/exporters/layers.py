@@ -1,0 +1,78 @@
+"""Convolutions, pools and products. A layer starts with a bias of zeros, to which `fusing` adds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lissom import ops
+from lissom.formats.tflite.options import Activation, Padding
+from lissom.formats.tflite.write.draft import Tensor
+from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.exporters.quantize import is_weights, transposed
+from lissom.graph import Value
+from lissom.ir.dtypes import F32
+from lissom.ops.conv import Windowed
+
+
+@exporter(ops.Conv)
+def conv(e: Emitter, op: ops.Conv, x: Value, weights: Value) -> Tensor:
+    options = _window(e, op, Padding.of(op.window, x.shape[1:-1])) | _dilations(op.window)
+    if op.window.rank == 3:
+        return e.emit("CONV_3D", x, transposed(e, weights, (1, 2, 3, 4, 0)), _no_bias(e), **options)
+    if op.groups > 1 and weights.shape[-1] == 1:
+        options["depth_multiplier"] = e.static(weights.shape[0], "a number of channels") // op.groups
+        return e.emit("DEPTHWISE_CONV_2D", x, transposed(e, weights, (3, 1, 2, 0)), _no_bias(e), **options)
+    return e.emit("CONV_2D", x, weights, _no_bias(e), **options)
+
+
+@exporter(ops.ConvTranspose)
+def conv_transpose(e: Emitter, op: ops.ConvTranspose, x: Value, weights: Value) -> Tensor:
+    options, shape = _window(e, op, Padding.of(op.window, e.result.shape[1:-1])), e.sizes(e.result.shape)
+    if op.window.rank == 2:
+        return e.emit("TRANSPOSE_CONV", shape, weights, x, _no_bias(e), **options)
+    options |= _dilations(op.window)
+    return e.emit("CONV_3D_TRANSPOSE", shape, transposed(e, weights, (1, 2, 3, 0, 4)), x, _no_bias(e), **options)
+
+
+@exporter(ops.Pool)
+def pool(e: Emitter, op: ops.Pool, x: Value) -> Tensor:
+    options = _window(e, op, Padding.of(op.window, x.shape[1:-1]))
+    height, width = op.window.kernel
+    kind = "MAX_POOL_2D" if op.kind == "max" else "AVERAGE_POOL_2D"
+    # Without an activation, a pool of integers can keep its operand's grid.
+    del options["fused_activation_function"]
+    return e.emit(kind, x, filter_height=height, filter_width=width, **options)
+
+
+@exporter(ops.MatMul)
+def matmul(e: Emitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
+    e.require_dtype(a.dtype, F32)
+    if b.rank == 2 and is_weights(b):
+        options: dict[str, Any] = {"keep_num_dims": a.rank > 2, "fused_activation_function": Activation.NONE}
+        return e.emit("FULLY_CONNECTED", a, transposed(e, b, (1, 0)), _no_bias(e), **options)
+    is_swapped = b.op == ops.Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
+    return e.emit("BATCH_MATMUL", a, b.operands[0] if is_swapped else b, adj_y=is_swapped)
+
+
+def _window(e: Emitter, op: Windowed, padding: Padding | None) -> dict[str, Any]:
+    e.require_dtype(e.result.dtype, F32)
+    for taps in op.window.kernel:
+        e.static(taps, "a window")
+    if padding is None or op.window.border or not op.channels_last or op.window.rank not in (2, 3):
+        e.refuse(f"{op.name} with {op.describe()}")
+    return {"padding": padding, "fused_activation_function": Activation.NONE} | _by_axis("stride_{}", op.window.strides)
+
+
+def _dilations(window: ops.Window) -> dict[str, Any]:
+    return _by_axis("dilation_{}_factor", window.dilations)
+
+
+def _by_axis(field: str, numbers: Sequence[int]) -> dict[str, Any]:
+    return {field.format(axis): number for axis, number in zip("dhw"[-len(numbers) :], numbers, strict=True)}
+
+
+def _no_bias(e: Emitter) -> Tensor:
+    return Tensor.of(np.zeros(e.static(e.result.shape[-1], "a number of channels"), F32))

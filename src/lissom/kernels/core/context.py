@@ -1,0 +1,138 @@
+"""What a kernel generator works with: the target, sizes to plan for, memory, and a place to put its steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lissom.codegen import Index, Span, Target
+from lissom.codegen.module import Module
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Shape
+from lissom.ir.dtypes import DType
+from lissom.ir.types import TensorType
+from lissom.kernels.core.kernel import PARAMETERS, Argument, Kernel
+from lissom.kernels.core.view import View
+
+# Handing a task to another core costs about a microsecond, so none should be much shorter than this.
+TASK_CYCLES = 2500
+# Enough tasks that threads finish together, even when one is held up.
+TASKS_PER_THREAD = 16
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One step of a program: a kernel, run `tasks` times."""
+
+    kernel: str
+    detail: str
+    nodes: tuple[str, ...]
+    symbol: str
+    arguments: tuple[Argument, ...]
+    tasks: Dim
+    scratch_bytes: Dim
+    flops: Dim
+    nbytes: Dim
+    complaint: str
+    weights: int = 0
+    zeros: int = 0
+
+
+@dataclass
+class Site:
+    module: Module
+    # Only steers how work is cut into tasks, which never changes a result.
+    threads: int
+    exact: bool
+    nominal_sizes: Mapping[str, int]
+    sparse: bool
+    # Of the whole model.
+    weight_bytes: int
+    # Set where the choice of kernel hangs on the threads: then each must add in the order of a dense product.
+    sums_in_order: bool = False
+    nodes: tuple[str, ...] = ()
+    launches: list[Launch] = field(default_factory=list)
+    dense_copies: dict[View, View] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Target:
+        return self.module.target
+
+    @property
+    def weight_bytes_per_cycle(self) -> int:
+        """A small model's weights wait in the last cache between calls; a large one's come from main memory."""
+        return 16 if self.weight_bytes < 12 << 20 else 5
+
+    def nominal(self, dim: Dim) -> int:
+        """A likely value of a size. It may steer choices, but the code must be right for every value."""
+        return max(dims.static(dims.substitute(dim, self.nominal_sizes)), 1)
+
+    def temporary(self, dtype: DType, shape: Sequence[Dim]) -> View:
+        return View.new(TensorType(dtype, tuple(shape)))
+
+    @contextmanager
+    def kernel(self, name: str, detail: str = "", flops: Dim = 0) -> Iterator[Kernel]:
+        """Write a kernel and append a step that runs it."""
+        k = Kernel(self.target)
+        yield k
+        k.leave()
+        symbol = self.module.private(name.replace(" ", "_"), "void", PARAMETERS, k)
+        arguments, nbytes = tuple(k.arguments), sum(k.traffic.values())
+        self.launches.append(
+            Launch(
+                name, detail, self.nodes, symbol, arguments, k.task_count, k.scratch_bytes, flops, nbytes, k.complaint
+            )
+        )
+
+    def ways(self, cycles: float) -> int:
+        """How many tasks to cut this much work into."""
+        wanted = min(int(cycles // TASK_CYCLES), self.threads * TASKS_PER_THREAD)
+        return (
+            1
+            if self.threads == 1 or wanted < 2
+            else max(wanted // self.threads * self.threads, min(wanted, self.threads))
+        )
+
+    def chunk(self, count: Dim, cycles_each: float, among: int = 1) -> Dim:
+        """How many of `count` items one task should take, when there are `among` such counts to share out."""
+        if self.threads == 1:
+            return dims.maximum(count, 1)
+        if isinstance(count, int):
+            return max(math.ceil(count / math.ceil(self.ways(count * among * cycles_each) / among)), 1)
+        fewest = math.ceil(TASK_CYCLES / max(cycles_each, 1))
+        return dims.maximum(dims.ceildiv(count, math.ceil(self.threads * TASKS_PER_THREAD / among)), fewest)
+
+    def nest(self, k: Kernel, shape: Shape, cycles_each: float) -> Iterator[tuple[Index, ...]]:
+        """Visit every index of `shape`, sharing the outer ones out as tasks."""
+        if not shape:
+            yield ()
+            return
+        lengths = [self.nominal(length) for length in shape]
+        ways = self.ways(math.prod(lengths) * cycles_each)
+        cut = next((axis for axis in range(len(shape)) if math.prod(lengths[: axis + 1]) >= ways), len(shape) - 1)
+        if ways == 1 and not dims.is_static(shape):
+            cut = max(range(len(shape)), key=lambda axis: lengths[axis] * (not isinstance(shape[axis], int)))
+        each = self.chunk(shape[cut], math.prod(lengths[cut + 1 :]) * cycles_each, math.prod(lengths[:cut]))
+        *outer, part = k.tasks(*shape[:cut], dims.ceildiv(shape[cut], each))
+        start, count = k.share(part, each, shape[cut])
+        for index, *inner in k.grid([count, *k.sizes(shape[cut + 1 :])]):
+            yield (*outer, start + index, *inner)
+
+    def rows(
+        self, k: Kernel, shape: Shape, cycles_each: float, lanes: int
+    ) -> Iterator[tuple[tuple[Index, ...], Iterator[Span]]]:
+        """As `nest`, but the last axis comes as spans of `lanes`, each of which costs `cycles_each`."""
+        *outer, length = shape
+        row_cycles = self.nominal(length) / lanes * cycles_each
+        if self.nominal(dims.product(outer)) >= self.ways(self.nominal(dims.product(outer)) * row_cycles):
+            for indices in self.nest(k, tuple(outer), row_cycles + 2):
+                yield indices, k.spans(k.size(length), lanes=lanes)
+            return
+        # Whole cache lines, so that no two threads write to one.
+        unit = 16 * lanes
+        each = unit * self.chunk(dims.ceildiv(length, unit), 16 * cycles_each, self.nominal(dims.product(outer)))
+        *leading, part = k.tasks(*outer, dims.ceildiv(length, each))
+        start, count = k.share(part, each, length)
+        yield tuple(leading), (span.at(start + span.start) for span in k.spans(count, lanes=lanes))

@@ -1,0 +1,161 @@
+"""Attention, a panel of queries at a time, in memory linear in the number of keys.
+
+Everything is computed transposed, with a query in each lane. So keys and values are read where they lie, whatever
+their strides, and the softmax needs no work across lanes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lissom.codegen import Index, Pointer, Span, Val, maths
+from lissom.codegen.lanes import transposed
+from lissom.codegen.target import CACHE_LINE
+from lissom.ir import dims
+from lissom.ir.dtypes import F32
+from lissom.kernels.core import arithmetic, summation
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.sink import Sink, Writer
+from lissom.kernels.core.view import View
+from lissom.kernels.pointwise import dense, dense_rows
+from lissom.kernels.products import tile
+from lissom.kernels.products.tile import Depth, TileShape
+from lissom.ops.fused import Attention, Formula
+
+# From this many queries and keys on, it pays to copy the keys and values into the order in which they are read.
+LONG = 400
+
+
+def attention(site: Site, op: Attention, sink: Sink, queries: View, keys: View, values: View, *operands: View) -> None:
+    *batch, count, width = sink.shape
+    depth, length = keys.shape[-2:]
+    queries = dense_rows(site, queries).expand((*batch, count, depth))
+    keys, values = keys.move_axis(-1, -2), values.move_axis(-1, -2)
+    if min(site.nominal(count), site.nominal(length)) >= LONG:
+        keys, values = dense(site, keys), dense(site, values)
+    keys, values = keys.expand((*batch, length, depth)), values.expand((*batch, width, length))
+    masks = [_by_key(site, operand).expand((*batch, length, count)) for operand in operands]
+    shape = tile.choose_tile(site.target, F32, 1 << 10, site.nominal(count))
+    if shape.vectors * 2 > shape.rows:
+        # Narrow panels keep the scores in the first-level cache, and waste less on the last queries.
+        vectors = site.target.registers // 8
+        shape = TileShape((site.target.registers - 1 - vectors) // vectors, vectors, shape.lanes)
+
+    detail = f"{dims.show((*batch, count, depth))} on {length} keys {op.describe()} {shape}"
+    with site.kernel("attention", sink.describe(detail), 2 * dims.product((*batch, count, length, depth + width))) as k:
+        panel, scores, mixed = (k.scratch(F32, (rows + shape.lanes) * shape.columns) for rows in (depth, length, width))
+        cycles = site.nominal(length * (depth + width + 16)) * shape.vectors / tile.PIPES
+        for *indices, number in site.nest(k, (*batch, dims.ceildiv(count, shape.columns)), cycles):
+            for _, spans in tile.column_panels(k, shape, count, number, number + 1):
+                head = _Head(k, shape, spans, scores, k.size(length))
+                extras = [k.tensor(mask)[indices] for mask in masks]
+                head.load_queries(k.tensor(queries)[indices], k.size(depth), panel)
+                peaks = head.score(
+                    k.tensor(keys)[indices], k.size(depth), panel, op.before, extras[: op.before_operands]
+                )
+                scales = head.exponentiate(peaks, _next_head(k, (keys, values.move_axis(-1, -2)), indices, number))
+                if op.after.terms:
+                    scales = head.finish_weights(scales, op.after, extras[op.before_operands :])
+                head.mix(k.tensor(values)[indices], k.size(width), scales, mixed)
+                head.store(mixed, k.size(width), sink.open(k)[indices])
+
+
+def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index], panel: Index) -> list[Tensor]:
+    """A line of each key's and value's features in the head after this one. Each panel of queries picks another."""
+    lines = []
+    for view in views:
+        if indices and view.strides[-1] == 1:
+            rows, line = k.tensor(view)[*indices[:-1], indices[-1] + 1], CACHE_LINE // F32.itemsize
+            lines.append(Tensor(rows.base + panel * line % k.size(dims.maximum(view.shape[-1], 1)), rows.strides))
+    return lines
+
+
+def _by_key(site: Site, operand: View) -> View:
+    """An operand of the scores as [..., keys, queries], with neighbouring queries next to each other."""
+    swapped = operand.move_axis(-1, -2)
+    return swapped if swapped.strides[-1] in (0, 1) else dense(site, swapped)
+
+
+class _Head:
+    """The stages for one panel of queries. Scratch holds a row of `shape.columns` for each key or feature."""
+
+    def __init__(self, k: Kernel, shape: TileShape, spans: Sequence[Span], scores: Pointer, keys: Index) -> None:
+        self.k, self.shape, self.scores, self.keys = k, shape, scores, keys
+        # Lanes past the last query repeat it, so that every stage can treat the vectors alike.
+        last = spans[0].start + k.minimum(spans[0].count, shape.lanes) - 1
+        for span in spans[1:]:
+            last = k.select(span.count > 0, span.start + span.count - 1, last)
+        self.spans, self.last = spans, last
+
+    def load_queries(self, queries: Tensor, depth: Index, panel: Pointer) -> None:
+        k, lanes = self.k, self.shape.lanes
+        for v in k.loop(len(self.spans)):
+            rows = [queries[k.minimum(self.spans[0].start + v * lanes + lane, self.last)] for lane in range(lanes)]
+            for features in k.spans(depth):
+                for lane, vector in enumerate(transposed([row.load(features) for row in rows])):
+                    panel.store(self._slot(features.start + lane, v), vector)
+
+    def score(self, keys: Tensor, depth: Index, panel: Pointer, formula: Formula, masks: Sequence[Tensor]) -> list[Val]:
+        """Give each query's highest score."""
+        k, shape = self.k, self.shape
+        for _, rows in tile.row_tiles(k, self.keys, shape.rows):
+            addresses = [keys[row].base for row in rows]
+            sums = tile.multiply(
+                k, addresses, Depth(depth, stride=keys.strides[-1]), panel, shape.columns, len(self.spans)
+            )
+            for row, totals in zip(rows, sums, strict=True):
+                for v, total in enumerate(totals):
+                    self.scores.store(self._slot(row, v), self._apply(formula, total, masks, row, v))
+        peaks = [k.variable(k.constant(-math.inf, F32, shape.lanes)) for _ in self.spans]
+        for key in k.loop(self.keys):
+            for v, peak in enumerate(peaks):
+                # A NaN that this misses comes back through the sum.
+                peak.value = maths.at_least(peak.value, self.scores.load(self._slot(key, v)))
+        return [peak.value for peak in peaks]
+
+    def exponentiate(self, peaks: Sequence[Val], needed_next: Sequence[Tensor]) -> list[Val]:
+        """Give the factors that would make each query's weights add up to one."""
+        k = self.k
+        totals = [k.variable(k.constant(0, F32, self.shape.lanes)) for _ in peaks]
+        for _, start, stop in summation.runs(k, totals, (), self.keys):
+            for key in k.loop(stop, start):
+                for rows in needed_next:
+                    rows[key].base.prefetch()
+                for v, (peak, total) in enumerate(zip(peaks, totals, strict=True)):
+                    weight = maths.exp_normal(self.scores.load(self._slot(key, v)) - peak)
+                    self.scores.store(self._slot(key, v), weight)
+                    total.value += weight
+        return [1.0 / k.select(total.value.equals(0), 1, total.value) for total in totals]
+
+    def finish_weights(self, scales: Sequence[Val], formula: Formula, masks: Sequence[Tensor]) -> list[Val]:
+        for key in self.k.loop(self.keys):
+            for v, scale in enumerate(scales):
+                weight = self.scores.load(self._slot(key, v)) * scale
+                self.scores.store(self._slot(key, v), self._apply(formula, weight, masks, key, v))
+        return [self.k.constant(1, F32)] * len(scales)
+
+    def mix(self, values: Tensor, width: Index, scales: Sequence[Val], mixed: Pointer) -> None:
+        k, shape, depth = self.k, self.shape, Depth(self.keys, stride=values.strides[-1])
+        for _, rows in tile.row_tiles(k, width, shape.rows):
+            sums = tile.multiply(k, [values[row].base for row in rows], depth, self.scores, shape.columns, len(scales))
+            for row, totals in zip(rows, sums, strict=True):
+                for v, (total, scale) in enumerate(zip(totals, scales, strict=True)):
+                    mixed.store(self._slot(row, v), total * scale)
+
+    def store(self, mixed: Pointer, width: Index, out: Writer) -> None:
+        k, lanes = self.k, self.shape.lanes
+        for first in k.loop(self.last + 1 - self.spans[0].start, step=lanes):
+            for features in k.spans(width):
+                rows = (k.minimum(features.start + lane, width - 1) for lane in range(lanes))
+                square = transposed([mixed.vector(row * self.shape.columns + first, lanes) for row in rows])
+                # Backwards, so that the last query's own results are the ones that stay.
+                for lane, vector in reversed(list(enumerate(square))):
+                    out[k.minimum(self.spans[0].start + first + lane, self.last)].store(features, vector)
+
+    def _apply(self, formula: Formula, value: Val, masks: Sequence[Tensor], key: Index, v: int) -> Val:
+        return arithmetic.compute(self.k, formula, [value, *(mask[key].load(self.spans[v]) for mask in masks)])
+
+    def _slot(self, row: Index, v: Index) -> Span:
+        return Span.whole(row * self.shape.columns + v * self.shape.lanes, self.shape.lanes)

@@ -1,0 +1,198 @@
+"""Floats times weights that stay packed, four or eight bits each, with a scale for each block of depth.
+
+A few rows wait for memory, so they take the weights straight from their words. For more rows, each panel is first
+expanded to floats in the cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen.lanes import across
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import F32, I16, I32, U8, U32, Array, DType
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
+from lissom.kernels.pointwise import dense_rows
+from lissom.kernels.products import tile
+from lissom.kernels.products.matmul import multiply_packed
+from lissom.kernels.products.panels import Row, packed_array, tile_for
+from lissom.kernels.products.tile import Depth, TileShape
+from lissom.ops.integer import DequantizingMatMul
+from lissom.ops.quantize import integer_range
+
+MOST_DIRECT_ROWS = 4
+# The two ways round differently, so this must not depend on the number of threads.
+TASK_ROWS = 192
+PREFETCHED_WORDS = 512
+
+
+def matmul(site: Site, op: DequantizingMatMul, sink: Sink, x: View, weights: View, scale: View, zero: View) -> None:
+    depth = weights.shape[0]
+    x = dense_rows(site, x).expand((*sink.shape[:-1], depth))
+    sink, (x,) = sink.collapse(x, stop=x.rank - 1)
+    arrays = [view.constant for view in (weights, scale, zero) if view.constant is not None]
+    panels = NarrowPanels.pack(tile_for(site, F32, 1 << 10, weights.shape[1]), op.block, *arrays)
+    multiply_packed(site, "matmul", sink, x, panels, 2 * sink.out.size * depth, 0)
+
+
+@dataclass(frozen=True)
+class NarrowPanels:
+    shape: TileShape
+    depth: int
+    columns: int
+    bits: int
+    block: int
+    # [panel, word of depth, tile columns], and the other two [panel, block, tile columns].
+    words: View
+    scales: View
+    zeros: View
+
+    @classmethod
+    def pack(cls, shape: TileShape, block: int, weights: Array, scale: Array, zero: Array) -> NarrowPanels:
+        (depth, columns), (low, high) = weights.shape, integer_range(weights.dtype)
+        bits, blocks = (high - low).bit_length(), -(-depth // block)
+        stored = np.zeros((blocks * block, columns), U8)
+        stored[:depth] = weights.astype(I16) - low if low else weights
+        stored = stored[0::2] | stored[1::2] << 4 if bits == 4 else stored
+        words = stored.reshape(-1, 4, columns).swapaxes(1, 2).copy().view(U32)[..., 0]
+
+        def packed(array: Array) -> View:
+            return View.of(packed_array(np.broadcast_to(array, (blocks, columns)), shape.columns))
+
+        scales, zero = packed(scale), (zero.astype(I16) - low).astype(U8)
+        zeros = View.of(zero[:1, :1]).expand(scales.shape) if zero.min() == zero.max() else packed(zero)
+        return cls(shape, depth, columns, bits, block, View.of(packed_array(words, shape.columns)), scales, zeros)
+
+    @property
+    def count(self) -> int:
+        return dims.static(self.words.shape[0])
+
+    @property
+    def height(self) -> int:
+        return self.shape.rows
+
+    @property
+    def inputs(self) -> DType:
+        return F32
+
+    def __str__(self) -> str:
+        return f"{self.shape} of {self.bits}-bit weights in blocks of {self.block}"
+
+    def cycles(self, site: Site, rows: int) -> float:
+        return self.shape.cycles(rows, self.columns) * self.depth
+
+    def is_large(self, site: Site) -> bool:
+        return True
+
+    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+        # Each task copies its rows anew, so it should have a few panels to show for that.
+        return TASK_ROWS, dims.maximum(site.chunk(self.count, self.cycles(site, 1) / self.count, batch), 4)
+
+    def multiply(
+        self,
+        site: Site,
+        k: Kernel,
+        which: Sequence[Index],
+        first: Index,
+        count: Index,
+        rows: Index,
+        row: Row,
+        depth: Depth,
+    ) -> None:
+        most = 0 if site.exact else MOST_DIRECT_ROWS
+        for _ in k.provided(most > 0 and rows <= most):
+            self._directly(k, first, count, rows, row)
+        for _ in k.provided(rows > most):
+            expanded = k.scratch(F32, self._blocks * self.block * self.shape.columns)
+            for panel, spans in tile.column_panels(k, self.shape, self.columns, first, first + count):
+                self._expand(k, panel, len(spans), expanded)
+                for _, indices in tile.row_tiles(k, rows, self.height):
+                    addresses, outs = zip(*map(row, indices), strict=True)
+                    sums = tile.multiply(k, addresses, depth, expanded, self.shape.columns, len(spans))
+                    tile.store_tile(k, sums, spans, outs)
+
+    @property
+    def _per_word(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def _blocks(self) -> int:
+        return dims.static(self.scales.shape[1])
+
+    def _parameters(self, k: Kernel, panel: Index, block: Index, vector: int) -> tuple[Val, Val]:
+        span = Span.whole(vector * self.shape.lanes, self.shape.lanes)
+        return k.tensor(self.scales)[panel, block].load(span), k.tensor(self.zeros)[panel, block].load(span).to(F32)
+
+    def _word(self, k: Kernel, panel: Index, block: Index, word: Index) -> Pointer:
+        return k.tensor(self.words)[panel, block * (self.block // self._per_word) + word].base
+
+    def _expand(self, k: Kernel, panel: Index, vectors: int, into: Pointer) -> None:
+        lanes = self.shape.lanes
+        for block in k.loop(self._blocks):
+            parameters = [self._parameters(k, panel, block, v) for v in range(vectors)]
+            for word in k.loop(self.block // self._per_word):
+                source = self._word(k, panel, block, word)
+                (source + PREFETCHED_WORDS).prefetch(into_l1=True)
+                steps = into + (block * self.block + word * self._per_word) * self.shape.columns
+                for v, (scale, zero) in enumerate(parameters):
+                    packed = source.vector(v * lanes, lanes)
+                    for i in range(self._per_word):
+                        stored = (packed >> i * self.bits & (1 << self.bits) - 1).bits_as(I32).to(F32)
+                        steps.store(Span.whole(i * self.shape.columns + v * lanes, lanes), (stored - zero) * scale)
+
+    def _directly(self, k: Kernel, first: Index, count: Index, rows: Index, row: Row) -> None:
+        length = self._blocks * self.block
+        inputs, block_sums = (k.scratch(F32, MOST_DIRECT_ROWS * size) for size in (length, self._blocks))
+        for number in k.loop(rows):
+            self._stage(k, row(number)[0], inputs + number * length, block_sums + number * self._blocks)
+        for panel, spans in tile.column_panels(k, self.shape, self.columns, first, first + count):
+            for number in k.loop(rows):
+                sums = self._row_sums(
+                    k, panel, len(spans), inputs + number * length, block_sums + number * self._blocks
+                )
+                tile.store_tile(k, [sums], spans, [row(number)[1]])
+
+    def _stage(self, k: Kernel, row: Pointer, inputs: Pointer, block_sums: Pointer) -> None:
+        """A weight is only masked, not shifted, so its input is divided by its place in the word."""
+        each = self._per_word
+        places = k.vector([k.constant(2.0 ** (-self.bits * (i % (each - 1))), F32) for i in range(each)])
+        for span in k.spans(self._blocks * self.block, self.depth):
+            inputs.store(span, k.constant(0, F32))
+        for span in k.spans(self.depth):
+            inputs.store(span, row.load(span))
+        for block in k.loop(self._blocks):
+            total = k.variable(k.constant(0, F32, each))
+            for start in k.loop(self.block, step=each):
+                span = Span.whole(block * self.block + start, each)
+                total.value += (values := inputs.load(span))
+                inputs.store(span, values * places)
+            block_sums[block] = -across(total.value, Val.__add__)
+
+    def _row_sums(self, k: Kernel, panel: Index, vectors: int, inputs: Pointer, block_sums: Pointer) -> list[Val]:
+        lanes, each = self.shape.lanes, self._per_word
+        nothing = k.constant(0, F32, lanes)
+        totals = [k.variable(nothing) for _ in range(vectors)]
+        for block in k.loop(self._blocks):
+            parameters = [self._parameters(k, panel, block, v) for v in range(vectors)]
+            # Two sums for each vector hide the latency.
+            sums = [(k.variable(zero * block_sums[block]), k.variable(nothing)) for _, zero in parameters]
+            for word in k.loop(self.block // each):
+                source, factors = self._word(k, panel, block, word), inputs + block * self.block + word * each
+                (source + PREFETCHED_WORDS).prefetch(into_l1=True)
+                packed = [source.vector(v * lanes, lanes) for v in range(vectors)]
+                for i in range(each):
+                    factor, shift = factors[i], i * self.bits
+                    for pair, vector in zip(sums, packed, strict=True):
+                        stored = vector >> shift if i == each - 1 else vector & (1 << self.bits) - 1 << shift
+                        pair[i % 2].add_product(stored.bits_as(I32).to(F32), factor)
+            for total, (even, odd), (scale, _) in zip(totals, sums, parameters, strict=True):
+                total.add_product(even.value + odd.value, scale)
+        return [total.value for total in totals]

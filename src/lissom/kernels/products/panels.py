@@ -1,0 +1,278 @@
+"""The right-hand side of a product, packed so that a tile reads it front to back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen.arch.dots import Dot
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Shape
+from lissom.ir.dtypes import U8, Array, DType
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.sink import Destination
+from lissom.kernels.core.view import View
+from lissom.kernels.pointwise import copy
+from lissom.kernels.products import tile
+from lissom.kernels.products.tile import Depth, Prefetch, TileShape
+from lissom.ops import Window
+
+# Gives a row's address, and what takes its results.
+Row = Callable[[Index], tuple[Pointer, Destination]]
+
+# A batch or a sequence is likely to have no more rows than this, and often has one. An image hardly ever does.
+FEW_ROWS = 128
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a packed matrix will multiply."""
+
+    count: Dim
+    dtype: DType
+    # The depth comes in runs of neighbours in memory, and those in pixels of `channels`.
+    run: Dim
+    channels: Dim
+    # For exact sums of integers in 32 bits: what to take off each element first.
+    zero: int | None = None
+    # For a convolution, whose rows are pixels: its window, and the shape [images, *space] of which `count` is one.
+    window: Window | None = None
+    pixels: Shape = (1,)
+
+
+class Packed(Protocol):
+    """A packed dense matrix: `count` panels of columns, which take `height` rows at a time."""
+
+    @property
+    def count(self) -> Dim: ...
+
+    @property
+    def height(self) -> int: ...
+
+    @property
+    def inputs(self) -> DType:
+        """What rows had best be made of, if they are copied anyway."""
+
+    def cycles(self, site: Site, rows: int) -> float:
+        """The time to multiply this many rows by every panel."""
+
+    def is_large(self, site: Site) -> bool:
+        """Whether a task had best take many rows, to spread the cost of fetching the weights."""
+
+    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+        """The rows and the panels of one task."""
+
+    def multiply(
+        self,
+        site: Site,
+        k: Kernel,
+        which: Sequence[Index],
+        first: Index,
+        count: Index,
+        rows: Index,
+        row: Row,
+        depth: Depth,
+    ) -> None:
+        """Multiply `rows` rows by `count` panels from the `first` on. `which` picks one matrix of a batch."""
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A matrix [..., depth, columns] as [..., panel, depth, tile columns]. The last panel is padded with zeros."""
+
+    view: View
+    shape: TileShape
+    columns: Dim
+    # Why the matrix is held dense, if that was a choice.
+    reason: str = ""
+    # Whether to add code that takes a single row through several panels at once.
+    may_be_one_row: bool = False
+
+    @property
+    def count(self) -> Dim:
+        return self.view.shape[-3]
+
+    @property
+    def depth(self) -> Dim:
+        return self.view.shape[-2]
+
+    @property
+    def height(self) -> int:
+        return self.shape.rows
+
+    @property
+    def inputs(self) -> DType:
+        return self.view.dtype
+
+    def __str__(self) -> str:
+        return f"{self.shape} {self.reason}".rstrip()
+
+    def cycles(self, site: Site, rows: int) -> float:
+        return self.shape.cycles(rows, site.nominal(self.columns)) * (site.nominal(self.depth) + 4)
+
+    def is_large(self, site: Site) -> bool:
+        return self._group(site) < site.nominal(self.count)
+
+    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+        row_chunk = self._row_chunk(site, rows, batch)
+        others = batch * site.nominal(dims.ceildiv(rows, row_chunk))
+        cycles = self.cycles(site, site.nominal(dims.minimum(row_chunk, rows))) / site.nominal(self.count)
+        if not self.is_large(site) and others >= site.threads:
+            return row_chunk, dims.maximum(self.count, 1)
+        unit = math.lcm(self._group(site) if self.is_large(site) else 1, self._abreast)
+        return row_chunk, unit * site.chunk(dims.ceildiv(self.count, unit), unit * cycles, others)
+
+    def multiply(
+        self,
+        site: Site,
+        k: Kernel,
+        which: Sequence[Index],
+        first: Index,
+        count: Index,
+        rows: Index,
+        row: Row,
+        depth: Depth,
+    ) -> None:
+        shape, group = self.shape, self._group(site)
+        pitch = shape.columns * self.view.dtype.itemsize
+        pace = tile.prefetch_pace(k, pitch, (rows + shape.rows - 1) // shape.rows)
+        # Weights come from far away, and only the first tile of rows would wait for them.
+        is_cold = self.view.buffer.data is not None and (
+            self.is_large(site) or site.nominal(dims.product(self.view.shape[:-3])) > 1
+        )
+        if self.may_be_one_row:
+            done = self._multiply_one_row(k, which, first, k.select(rows < 2, count, 0), row, depth)
+            first, count = first + done, count - done
+        for offset in k.loop(count, step=group):
+            start = first + offset
+            length = group if isinstance(count, int) and count % group == 0 else k.minimum(group, count - offset)
+            for number, indices in tile.row_tiles(k, rows, shape.rows):
+                addresses, outs = zip(*map(row, indices), strict=True)
+                readable = self._readable(k, addresses, depth)
+                for panel, spans in tile.column_panels(k, shape, self.columns, start, start + length):
+                    ahead = self.start(k, which, panel + group).of(U8) + number * pace * k.size(self.depth)
+                    prefetch = Prefetch(ahead, pace) if is_cold and shape.rows > 1 else None
+                    tile.store_tile(k, self.sums(k, readable, depth, which, [panel], len(spans), prefetch), spans, outs)
+
+    def start(self, k: Kernel, which: Sequence[Index], panel: Index) -> Pointer:
+        matrix = k.tensor(self.view)[which[len(which) - (self.view.rank - 3) :]].base
+        return matrix + panel * k.size(self.depth * self.shape.columns)
+
+    def _readable(self, k: Kernel, rows: Sequence[Pointer], depth: Depth) -> Sequence[Pointer]:
+        """The rows of a tile, in the form that `sums` takes."""
+        return rows
+
+    def sums(
+        self,
+        k: Kernel,
+        rows: Sequence[Pointer],
+        depth: Depth,
+        which: Sequence[Index],
+        panels: Sequence[Index],
+        vectors: int,
+        prefetch: Prefetch | None = None,
+    ) -> list[list[Val]]:
+        first, *beside = (self.start(k, which, panel) for panel in panels)
+        return tile.multiply(k, rows, depth, first, self.shape.columns, vectors, prefetch, beside)
+
+    @property
+    def _abreast(self) -> int:
+        """The panels that a single row needs at once to keep the multiply-add pipes full."""
+        return math.ceil(tile.PIPES * tile.LATENCY / self.shape.vectors) if self.may_be_one_row else 1
+
+    def _multiply_one_row(
+        self, k: Kernel, which: Sequence[Index], first: Index, count: Index, row: Row, depth: Depth
+    ) -> Index:
+        """Give the number of panels done, which leaves a few to the tiles."""
+        shape = self.shape
+        whole = k.maximum(k.minimum(count, k.size(self.columns // shape.columns) - first), 0)
+        done = whole - whole % self._abreast
+        for panel in k.loop(first + done, first, self._abreast):
+            (address, out), panels = row(0), [panel + i for i in range(self._abreast)]
+            (sums,) = self.sums(k, self._readable(k, [address], depth), depth, which, panels, shape.vectors)
+            spans = [Span.whole(panel * shape.columns + v * shape.lanes, shape.lanes) for v in range(len(sums))]
+            tile.store_tile(k, [sums], spans, [out])
+        return done
+
+    def _group(self, site: Site) -> int:
+        """How many panels a tile of rows passes before the next tile starts: as many as stay in the cache."""
+        count, size = site.nominal(self.count), site.nominal(self.depth) * self.shape.columns * self.view.dtype.itemsize
+        if count * size <= site.target.l2_bytes // 4:
+            return count
+        fitting = max(site.target.l2_bytes // 8 // size, 1)
+        return max(group for group in range(1, fitting + 1) if count % group == 0 or not isinstance(self.count, int))
+
+    def _row_chunk(self, site: Site, rows: Dim, batch: int) -> Dim:
+        """Few enough rows to stay in the cache while the weights pass, and to keep threads busy."""
+        shape, tiles = self.shape, dims.ceildiv(rows, self.height)
+        if self.is_large(site):
+            tile_bytes = site.nominal(self.depth) * shape.rows * self.view.dtype.itemsize
+            cached = max(site.target.l2_bytes // 2 // tile_bytes, 24)
+            chunk = dims.ceildiv(tiles, dims.maximum(dims.ceildiv(tiles, cached), 1))
+        else:
+            chunk = site.chunk(tiles, self.cycles(site, shape.rows), batch)
+        wanted = dims.maximum(chunk, 1) * shape.rows
+        if not isinstance(rows, int) or dims.static(wanted) >= min(rows, 1 << 16):
+            return wanted
+        # Equal parts need one variant of the kernel fewer, which is worth a short search.
+        near = range(math.ceil(0.6 * dims.static(wanted)), int(1.3 * dims.static(wanted)) + 1)
+        even = [size for size in near if rows % size == 0]
+        return min(even, key=lambda size: shape.cycles(size, shape.columns) / size) if even else wanted
+
+
+def dense_cycles(site: Site, dtype: DType, rows: int, depth: float, columns: int, dot: Dot | None = None) -> float:
+    """The time for a product with constant weights, fetching them included."""
+    arithmetic = tile.choose_tile(site.target, dtype, rows, columns, dot).cycles(rows, columns)
+    # A single row reads several streams at once, which come faster.
+    fetching = columns * dtype.itemsize / site.weight_bytes_per_cycle / (1.6 if rows == 1 else 1)
+    # The two overlap, but never quite.
+    return depth * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
+
+
+def tile_for(site: Site, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> TileShape:
+    """A symbolic number of rows may be large, however small it is likely to be."""
+    most = max(rows, 1) if isinstance(rows, int) else 1 << 10
+    return tile.choose_tile(site.target, dtype, most, site.nominal(columns), dot)
+
+
+def may_be_one_row(site: Site, rows: Dim) -> bool:
+    return not isinstance(rows, int) and site.nominal(rows) <= FEW_ROWS
+
+
+def pack(site: Site, matrix: View, shape: TileShape) -> Panels:
+    """Pack a constant now, and anything else in a step of its own."""
+    *batch, depth, columns = matrix.shape
+    if (constant := matrix.constant) is not None:
+        return Panels(View.of(packed_array(constant, shape.columns)), shape, columns)
+    whole, left = columns // shape.columns, columns % shape.columns
+    packed = site.temporary(matrix.dtype, (*batch, dims.ceildiv(columns, shape.columns), depth, shape.columns))
+    source = matrix.narrow(-1, 0, whole * shape.columns).split_axis(-1, whole, shape.columns).move_axis(-2, -3)
+    copy(site, source, packed.narrow(-3, 0, whole))
+    last = packed.narrow(-3, whole, dims.minimum(left, 1))
+    # Stale memory in the padding could hold denormals, which are slow.
+    copy(site, View.of(np.zeros((), matrix.dtype)), last)
+    copy(site, matrix.narrow(-1, whole * shape.columns, left).new_axis(len(batch)), last.narrow(-1, 0, left))
+    return Panels(packed, shape, columns)
+
+
+def pack_for(site: Site, matrix: View, rows: Dim) -> Panels:
+    """Pack with the tile that suits this many rows."""
+    # Main memory serves several narrow streams faster than one wide one.
+    streams = rows == 1 and site.nominal(matrix.size) * matrix.dtype.itemsize > 2 * site.target.l2_bytes
+    shape = tile_for(site, matrix.dtype, rows, matrix.shape[-1])
+    panels = pack(site, matrix, replace(shape, vectors=min(shape.vectors, 2)) if streams else shape)
+    return replace(panels, may_be_one_row=streams or may_be_one_row(site, rows))
+
+
+def packed_array(matrix: Array, width: int) -> Array:
+    *batch, depth, columns = matrix.shape
+    packed = np.zeros((*batch, -(-columns // width), depth, width), matrix.dtype)
+    for panel, start in enumerate(range(0, columns, width)):
+        packed[..., panel, :, : columns - start] = matrix[..., start : start + width]
+    return packed

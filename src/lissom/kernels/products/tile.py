@@ -1,0 +1,211 @@
+"""The register tile: a few rows times a few vectors of columns, with every partial sum in a register.
+
+Matrix products, convolutions, Winograd and attention all come down to `multiply`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lissom.codegen import Index, Pointer, Span, Target, Val
+from lissom.codegen.arch.dots import Dot, plain
+from lissom.codegen.lanes import joined
+from lissom.codegen.target import CACHE_LINE
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import DType
+from lissom.kernels.core import summation
+from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.sink import Destination, Result, Writer, store_all
+
+# Two multiply-add pipes that each take four cycles, and two loads a cycle: so on most cores of the last decade.
+PIPES, LATENCY, LOADS = 2, 4, 2
+# Each row may need an address register of its own.
+MOST_ROWS = 8
+UNROLL = 4
+
+
+@dataclass(frozen=True)
+class TileShape:
+    rows: int
+    vectors: int
+    lanes: int
+    # Of one instruction, where a multiply-add of floats takes 1.
+    cost: float = 1
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def cycles(self, rows: int, columns: int) -> float:
+        """The time for each step of depth of a product with this many rows and columns."""
+        tiles, vectors = math.ceil(rows / self.rows), math.ceil(columns / self.lanes)
+        panels, narrow = divmod(vectors, self.vectors)
+        height = rows / tiles
+        return tiles * (panels * self._step(height, self.vectors) + (narrow and self._step(height, narrow)))
+
+    def __str__(self) -> str:
+        return f"tile {self.rows}x{self.columns}"
+
+    def _step(self, rows: float, vectors: int) -> float:
+        loads = rows + vectors
+        # Weights mostly come from the second-level cache, and loads and the loop itself are never quite free.
+        return max(rows * vectors * self.cost / PIPES, loads / LOADS, 1.25 * vectors, LATENCY) + 0.03 * loads
+
+
+def choose_tile(target: Target, dtype: DType, rows: int, columns: int, dot: Dot | None = None) -> TileShape:
+    dot = dot or plain(dtype)
+    lanes, spare = target.lanes_of(dtype), target.registers - dot.words - dot.temporaries
+    # A tile needs its sums, one step's weights and one row's inputs. A single row need not keep the weights.
+    sizes = [(min(spare // v - dot.words, MOST_ROWS, rows), v) for v in range(1, spare // (2 + dot.words) + 1)]
+    shapes = [TileShape(*size, lanes, dot.cost) for size in sizes + [(1, PIPES * LATENCY)] * (rows == 1)]
+    fitting = [shape for shape in shapes if shape.columns < columns + lanes]
+    return min(fitting, key=lambda shape: shape.cycles(rows, columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Depth:
+    """The elements of a row that a product sums over: a run of `length` at each offset of some nested loops."""
+
+    length: Index
+    # The count and stride of each loop.
+    loops: tuple[tuple[int, Index], ...] = ()
+    stride: Index = 1
+    # Whether a few elements past each run may be read.
+    has_slack: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """Memory to ask for while a tile runs: from `start` on, `pace` bytes for each step of depth."""
+
+    start: Pointer
+    pace: Index
+
+
+def multiply(
+    k: Kernel,
+    rows: Sequence[Pointer],
+    depth: Depth,
+    panel: Pointer,
+    pitch: Index,
+    vectors: int,
+    prefetch: Prefetch | None = None,
+    beside: Sequence[Pointer] = (),
+    dot: Dot | None = None,
+    initial: Sequence[Val] | None = None,
+    unrolls: bool = True,
+) -> list[list[Val]]:
+    """Multiply rows by a panel, and by any `beside` it, with `pitch` words for each step of depth.
+
+    Sums run in order of depth, so the shape of a tile never changes a result.
+    """
+    step = dot or plain(panel.dtype)
+    lanes = k.target.lanes_of(step.sums)
+    initial = initial or [k.constant(0, step.sums, lanes)] * (vectors * (1 + len(beside)))
+    sums = [[k.variable(value) for value in initial] for _ in rows]
+
+    def steps(offset: Index, done: Index, first: Index, count: int) -> None:
+        if prefetch:
+            (prefetch.start + (done + first) * prefetch.pace).prefetch()
+        starts = [row + offset + first * depth.stride for row in rows]
+        panels = [each + done * pitch + first * pitch for each in (panel, *beside)]
+        for words in (range(i, i + step.words) for i in range(0, count, step.words)):
+            weights = [
+                [each.vector(i * pitch + v * lanes, lanes) for i in words] for each in panels for v in range(vectors)
+            ]
+            for start, row_sums in zip(starts, sums, strict=True):
+                inputs = [k.splat((start + i * depth.stride).word(step.word), lanes) for i in words]
+                for total, weight in zip(row_sums, weights, strict=True):
+                    total.value = step.add(total.value, inputs, weight)
+                if step.temporaries:
+                    # LLVM would start on all rows at once, and spill their products.
+                    k.barrier()
+
+    # One step of a large tile outweighs the loop already, and LLVM would spill registers to overlap several.
+    is_small = len(sums) * len(sums[0]) <= 16 and not step.temporaries
+    unroll = _unroll(depth.length) if unrolls and is_small else step.words
+    every_sum = [total for row_sums in sums for total in row_sums]
+    for taps, start, stop in summation.runs(k, every_sum, [count for count, _ in depth.loops], depth.length):
+        offset: Index = 0
+        run: Index = 0
+        for tap, (count, stride) in zip(taps, depth.loops, strict=True):
+            offset, run = offset + tap * stride, run * count + tap
+        left = (stop - start) % unroll
+        for first in k.loop(stop - left, start, unroll):
+            steps(offset, run * depth.length, first, unroll)
+        if isinstance(left, Val):
+            for first in k.loop(stop, stop - left):
+                steps(offset, run * depth.length, first, 1)
+        elif left:
+            steps(offset, run * depth.length, stop - left, left)
+    return [[total.value for total in row_sums] for row_sums in sums]
+
+
+def _unroll(length: Index) -> int:
+    """A factor that leaves no remainder, where a small one exists: a remainder is more code to compile."""
+    options = (UNROLL, 3, 5) if isinstance(length, int) else ()
+    return next((factor for factor in options if length % factor == 0), UNROLL)
+
+
+def row_tiles(k: Kernel, count: Index, height: int) -> Iterator[tuple[Index, list[Index]]]:
+    """Cut rows into tiles; give each one's number and rows. Where the count is only known later, rows may repeat."""
+    if isinstance(count, int):
+        tiles = math.ceil(count / height)
+        short, tall_tiles = divmod(count, tiles)
+        for start, stop, rows in ((0, tall_tiles, short + 1), (tall_tiles, tiles, short)):
+            for tile in k.loop(stop, start):
+                yield tile, [tile * rows + start + row for row in range(rows)]
+        return
+    # A last row or two are not worth a whole tile.
+    low = min(2, height - 1)
+    whole = (count + (height - 1 - low)) // height
+    for tile in k.loop(whole):
+        yield tile, [k.minimum(tile * height + row, count - 1) for row in range(height)]
+    for _ in k.provided(low > 0 and whole * height < count):
+        yield whole, [k.minimum(whole * height + row, count - 1) for row in range(low)]
+
+
+def column_panels(
+    k: Kernel, shape: TileShape, columns: Dim, start: Index, stop: Index
+) -> Iterator[tuple[Index, list[Span]]]:
+    """Visit a range of panels; give each one's number and the columns that its vectors hold."""
+    whole, left = k.size(columns // shape.columns), k.size(columns % shape.columns)
+    lanes, exact = shape.lanes, isinstance(left, int) and left == 0
+    if not dims.at_least(shape.columns - 1, columns):
+        for panel in k.loop(stop if exact else k.minimum(stop, whole), start):
+            yield panel, [Span.whole(panel * shape.columns + v * lanes, lanes) for v in range(shape.vectors)]
+    for _ in k.provided(not exact and stop > whole):
+        vectors = math.ceil(left / lanes) if isinstance(left, int) else shape.vectors
+        first = whole * shape.columns
+        yield whole, [Span(first + v * lanes, k.minimum(left - v * lanes, lanes), lanes) for v in range(vectors)]
+
+
+def store_tile(k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], rows: Sequence[Destination]) -> None:
+    """Store each row of sums, leaving out the vectors that hold no column."""
+    results = [
+        [(to, span, total) for span, total in zip(spans, row, strict=True)] for to, row in zip(rows, sums, strict=True)
+    ]
+    if all(isinstance(span.count, int) for span in spans):
+        store_all([result for row in results for result in _in_pairs(row)])
+        return
+    for v, span in enumerate(spans):
+        with k.when(span.count > 0):
+            store_all([row[v] for row in results])
+
+
+def _in_pairs(row: list[Result]) -> list[Result]:
+    """Two vectors are packed into bytes for the price of one."""
+    to = row[0][0]
+    if not isinstance(to, Writer) or not to.packs:
+        return row
+    whole = sum(span.is_whole for _, span, _ in row) // 2 * 2
+    pairs = zip(row[:whole:2], row[1:whole:2], strict=True)
+    return [(to, Span.whole(at.start, 2 * at.lanes), joined([a, b])) for (_, at, a), (*_, b) in pairs] + row[whole:]
+
+
+def prefetch_pace(k: Kernel, panel_pitch_bytes: int, tiles: Index) -> Index:
+    """The bytes of the next panel to fetch in each step, so that `tiles` passes over this one fetch it all."""
+    return k.minimum((panel_pitch_bytes + tiles - 1) // tiles, CACHE_LINE // UNROLL)

@@ -1,0 +1,1 @@
+"""Products with pruned weights and with sparse tensors."""

@@ -1,0 +1,320 @@
+"""Convolution with fewer multiplications: tiles are transformed, multiplied point by point, and transformed back.
+
+The transforms mix all of a tile's cells, so an outlier's rounding error, or a NaN, would reach outputs whose windows do
+not hold it. The input transform notices such a wild tile, and convolves it directly.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lissom.codegen import Flag, Index, Val
+from lissom.codegen.arch.dots import Dot, dots, plain
+from lissom.codegen.target import CACHE_LINE
+from lissom.graph.weights import are_written, without_denormals
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import BOOL, F32, I16, I32, U8, Array, DType
+from lissom.kernels.core.context import Site
+from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
+from lissom.kernels.pointwise import dense
+from lissom.kernels.products import tile
+from lissom.kernels.products.integer import Choice, IntegerPanels
+from lissom.kernels.products.matmul import multiply_packed
+from lissom.kernels.products.packing import WORTH_IT, fewest_cycles, zero_of
+from lissom.kernels.products.panels import Panels, Rows, dense_cycles, packed_array, tile_for
+from lissom.kernels.products.tile import Depth, Prefetch
+from lissom.kernels.windows.border import Image
+from lissom.kernels.windows.conv import as_matrices, conv_rows
+from lissom.kernels.windows.toom_cook import SIZES, WHOLE_PAIRS, Transform, WholeTransform
+from lissom.kernels.windows.wild_tiles import Energy, Fallback
+from lissom.ops import Conv, Window
+from lissom.ops.integer import largest_sum
+
+# More points than this in a tile cost more accuracy and registers than they are worth.
+MOST_POINTS = 36
+# Loading, transforming and storing one vector of one point.
+TRANSFORM_CYCLES = 3
+
+
+def choose(site: Site, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tuple[Transform, ...] | None:
+    """The transforms for each axis that beat direct convolution by most, if any do."""
+    window, weights, zero = op.window, w.constant, zero_of(op)
+    if weights is None or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
+        return None
+    outputs, *kernel, channels = dims.static_shape(w.shape)
+    dot, kind, sizes = (plain(F32), Transform, SIZES) if zero is None else (_dot(site), WholeTransform, WHOLE_PAIRS)
+    if (site.exact or w.dtype != F32) if zero is None else (inputs.itemsize > 1 or channels % dot.group):
+        return None
+    size, lanes = [site.nominal(length) for length in sink.shape[1:-1]], site.target.lanes
+
+    def transformed_cycles(transforms: Sequence[Transform]) -> float:
+        points = math.prod(transform.size for transform in transforms)
+        tiles = site.nominal(sink.shape[0]) * math.prod(
+            math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True)
+        )
+        vectors = math.ceil(channels / site.target.lanes_of(dot.inputs)) + math.ceil(outputs / lanes)
+        products = dense_cycles(site, dot.sums, tiles, points * channels / dot.per_word, outputs, dot)
+        return products + tiles * points * vectors * TRANSFORM_CYCLES
+
+    axes = [[kind(taps, n) for n in sizes if n > taps] if taps > 1 else [kind(1, 1)] for taps in kernel]
+    options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
+    best = min(options, key=transformed_cycles, default=None)
+    rows = conv_rows(op, sink.shape, inputs, channels)
+    images = site.nominal(sink.shape[0])
+    if not best or transformed_cycles(best) >= WORTH_IT * images * fewest_cycles(site, as_matrices(site, w, 1), rows):
+        return None
+    if zero is None:
+        return best if np.isfinite(weights).all() and not are_written(weights, 0) else None
+    return best if _stays_exact(best, weights, inputs, zero) else None
+
+
+def _dot(site: Site) -> Dot:
+    return dots(site.target)[-1]
+
+
+def _stays_exact(transforms: Sequence[Transform], weights: Array, inputs: DType, zero: int) -> bool:
+    """Sums may wrap around on the way, as long as the result has room for the scale's powers of two."""
+    growth = math.prod(np.abs(transform.filter_matrix()).sum(1).max() for transform in transforms)
+    scale, bound = _scale(transforms), largest_sum(inputs, zero, weights, tuple(range(1, weights.ndim)))
+    return bool(growth * np.abs(weights, dtype=I32).max() < 1 << 15) and bound * (scale & -scale) < 1 << 31
+
+
+def _scale(transforms: Sequence[Transform]) -> int:
+    return math.prod(transform.scale for transform in transforms if isinstance(transform, WholeTransform))
+
+
+def _unscaled(value: Val, scale: int) -> Val:
+    """Divide a multiple of the scale exactly: its odd part has an inverse modulo 2^32."""
+    twos = (scale & -scale).bit_length() - 1
+    return value * pow(scale >> twos, -1, 1 << 32) >> twos if scale > 1 else value
+
+
+def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tuple[Transform, ...]) -> None:
+    inputs, outputs = dims.static_shape((w.shape[-1], w.shape[0]))
+    if not x.has_dense_rows or not isinstance(x.strides[-2], int) or x.strides[-2] < inputs:
+        x = dense(site, x)
+    zero = zero_of(op)
+    dot = plain(F32) if zero is None else _dot(site)
+    assert w.constant is not None
+    fallback = Fallback.pack(site, w.constant) if zero is None else None
+    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot, fallback)
+    count, points = dims.product(tiles.grid), tiles.points
+    shape = tile_for(site, dot.sums, count, outputs, dot)
+    if zero is None:
+        filters = _filters(w.constant, transforms, shape.columns)
+        panels = Panels(View.of(without_denormals(filters)), shape, outputs)
+    else:
+        filters = _filters(w.constant, transforms, outputs)[:, 0].astype(I16)
+        panels = IntegerPanels.pack(site, filters, Rows(count, I16, inputs, inputs, 0), Choice(dot, shape, 0))
+
+    form = "x".join(str(transform.outputs) for transform in transforms)
+    detail = sink.describe(
+        f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} in tiles of {form} {panels}"
+    )
+    flops = 2 * sink.out.size * dims.product(w.shape[1:])
+    # A block of tiles stays in the cache from one transform to the other, but all weights pass once for each block.
+    tile_bytes = points * (inputs * dot.inputs.itemsize + outputs * dot.sums.itemsize)
+    block = shape.rows * max(site.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
+    if dims.static(panels.view.buffer.nbytes) <= 2 * site.target.l2_bytes and site.nominal(count) >= 4 * shape.rows:
+        with site.kernel("winograd", detail, flops) as k:
+            _in_blocks(site, k, tiles, panels, min(block, 4 * shape.rows))
+        return
+
+    before, after = _planes(site, dot.inputs, points, count, inputs), _planes(site, dot.sums, points, count, outputs)
+    are_done = site.temporary(BOOL, (count,))
+    with site.kernel("winograd in", detail) as k:
+        for (number,) in site.nest(k, (count,), points * inputs / k.lanes * TRANSFORM_CYCLES):
+            k.pointer(are_done)[number] = tiles.forward(k, number, k.tensor(before.move_axis(1, 0))[number])
+    multiply_packed(site, "winograd", Sink(after), before, panels, flops, varying=1)
+    with site.kernel("winograd out", detail) as k:
+        for (number,) in site.nest(k, (count,), points * outputs / k.lanes * TRANSFORM_CYCLES):
+            with k.when(~k.pointer(are_done)[number]):
+                tiles.backward(k, number, k.tensor(after.move_axis(1, 0))[number])
+
+
+def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int) -> None:
+    shape, count, points = panels.shape, dims.product(tiles.grid), tiles.points
+    inputs, words, outputs, panel_count = dims.static_shape(
+        (tiles.x.shape[-1], panels.depth, panels.columns, panels.count)
+    )
+    if isinstance(count, int):
+        block = math.ceil(count / (site.threads * math.ceil(count / block / site.threads)))
+
+    def planes(dtype: DType, channels: int) -> Tensor:
+        pitch = _plane_pitch(dtype, block, channels)
+        return Tensor(k.scratch(dtype, points * pitch), k.sizes((pitch, channels, 1)))
+
+    before, after = planes(tiles.dot.inputs, inputs), planes(tiles.dot.sums, outputs)
+    (part,) = k.tasks(dims.ceildiv(count, block))
+    first, length = k.share(part, block, count)
+    are_done = k.scratch(BOOL, block)
+    for number in k.loop(length):
+        are_done[number] = tiles.forward(k, first + number, Tensor(before[0, number].base, (before.strides[0], 1)))
+    pace = tile.prefetch_pace(k, shape.columns * panels.view.dtype.itemsize, (length + shape.rows - 1) // shape.rows)
+    for point in k.loop(points):
+        for number, rows in tile.row_tiles(k, length, shape.rows):
+            for panel, spans in tile.column_panels(k, shape, outputs, 0, panel_count):
+                ahead = Prefetch(panels.start(k, [point + 1], panel).of(U8) + number * pace * words, pace)
+                addresses = [before[point, row].base for row in rows]
+                sums = panels.sums(k, addresses, Depth(inputs), [point], [panel], len(spans), ahead)
+                tile.store_tile(k, sums, spans, [after[point, row] for row in rows])
+    for number in k.loop(length):
+        with k.when(~are_done[number]):
+            tiles.backward(k, first + number, Tensor(after[0, number].base, (after.strides[0], 1)))
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    window: Window
+    transforms: tuple[Transform, ...]
+    x: View
+    sink: Sink
+    # What stands for 0 among the inputs.
+    zero: int
+    dot: Dot
+    # Integers need none.
+    fallback: Fallback | None
+
+    @property
+    def grid(self) -> tuple[Dim, ...]:
+        batch, *size, _ = self.sink.shape
+        return (batch, *(dims.ceildiv(n, t.outputs) for n, t in zip(size, self.transforms, strict=True)))
+
+    @property
+    def points(self) -> int:
+        return math.prod(transform.size for transform in self.transforms)
+
+    def forward(self, k: Kernel, number: Index, into: Tensor) -> Val:
+        """Write one tile's points as [point, channel]. Say whether it was wild, and its outputs are written too."""
+        x, sizes = self.x, [transform.size for transform in self.transforms]
+        batch, *corner = self._corner(k, number)
+        # The last tiles reach past the padding, and must find zeros there too.
+        pads = tuple((before, after + size) for (before, after), size in zip(self.window.pads, sizes, strict=True))
+        image, source = Image(k, replace(self.window, pads=pads), x, self.zero), k.tensor(x)[batch]
+        starts, is_inside = [], k.constant(True, BOOL)
+        for axis, (first, size) in enumerate(zip(corner, sizes, strict=True)):
+            start, stop = k.sizes(image.own(axis))
+            starts.append(first - start)
+            is_inside &= (first >= start) & (first + size <= stop)
+        # A tile on the border is staged with the image's own pixel pitch, so that one transform serves both.
+        pixel = dims.static(x.strides[-2]) or dims.static(x.shape[-1])
+        pitches = [pixel * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+        staged = Tensor(k.scratch(x.dtype, pitches[0] * sizes[0]), (*pitches, 1))
+        with k.when(~is_inside):
+            image.stage(source, corner, sizes, x, staged)
+        outer = [k.select(is_inside, own, pitch) for own, pitch in zip(source.strides, pitches[:-1], strict=False)]
+        cells = Tensor(staged.base.unless(is_inside, source[starts].base), (*outer, pixel, 1))
+        rows = {index: cells[index] for index in np.ndindex(*sizes[:-1])}
+        energy = Energy(k, self.fallback) if self.fallback else None
+        for span in k.spans(k.size(x.shape[-1]), lanes=k.target.lanes_of(self.dot.inputs)):
+
+            def load(index: tuple[int, ...]) -> Val:
+                cell = rows[index[:-1]][index[-1]].load(span).to(self.dot.inputs)
+                if energy:
+                    energy.include(cell)
+                return cell - self.zero if self.zero else cell
+
+            steps = [transform.forward for transform in self.transforms]
+            _separably(
+                steps,
+                sizes,
+                load,
+                lambda i, v: into[int(np.ravel_multi_index(i, sizes))].store(span, v),
+            )
+            if energy:
+                energy.close(span)
+        if not energy or not self.fallback:
+            return k.constant(False, BOOL)
+        counts = [
+            k.minimum(k.size(length) - first, transform.outputs)
+            for length, first, transform in zip(self.sink.shape[1:], corner, self.transforms, strict=False)
+        ]
+        is_wild = energy.is_wild([cells[probe] for probe in self._probes(k, image, corner, counts)], self.points)
+        with k.when(is_wild):
+            self.fallback.convolve(k, cells, counts, self.sink.open(k)[batch], corner)
+        return is_wild
+
+    def _probes(
+        self, k: Kernel, image: Image, corner: Sequence[Index], counts: Sequence[Index]
+    ) -> Iterable[tuple[Index, ...]]:
+        """A few cells of a tile, of which every output's window holds one. They keep out of the padding if they can."""
+        axes = []
+        for axis, (first, count, t) in enumerate(zip(corner, counts, self.transforms, strict=True)):
+            last = k.maximum(k.size(image.present(axis)[1]) - first, count) - 1
+            axes.append([k.minimum(place, last) for place in range(t.taps - 1, t.size, t.taps)])
+        return itertools.product(*axes)
+
+    def backward(self, k: Kernel, number: Index, products: Tensor) -> None:
+        sizes, shape = [transform.size for transform in self.transforms], self.sink.shape
+        batch, *corner = self._corner(k, number)
+        writer = self.sink.open(k)[batch]
+
+        def exists(offsets: Sequence[int]) -> Flag:
+            inside: Flag = True
+            for first, offset, length, transform in zip(corner, offsets, shape[1:], self.transforms, strict=False):
+                remainder = length % transform.outputs
+                if offset and not (isinstance(remainder, int) and (not remainder or offset < remainder)):
+                    inside = inside & (first + offset < k.size(length))
+            return inside
+
+        for span in k.spans(k.size(shape[-1])):
+
+            def store(offsets: tuple[int, ...], value: Val) -> None:
+                value = _unscaled(value, _scale(self.transforms))
+                for _ in k.provided(exists(offsets)):
+                    writer[[first + offset for first, offset in zip(corner, offsets, strict=True)]].store(span, value)
+
+            steps = [transform.backward for transform in self.transforms]
+            _separably(steps, sizes, lambda i: products[int(np.ravel_multi_index(i, sizes))].load(span), store)
+
+    def _corner(self, k: Kernel, number: Index) -> list[Index]:
+        batch, *cell = k.unravel(number, k.sizes(self.grid))
+        return [batch, *(index * transform.outputs for index, transform in zip(cell, self.transforms, strict=True))]
+
+
+def _separably(
+    steps: Sequence[Callable[[Sequence[Val]], list[Val]]],
+    sizes: Sequence[int],
+    load: Callable[[tuple[int, ...]], Val],
+    store: Callable[[tuple[int, ...], Val], None],
+) -> None:
+    """Transform along each axis in turn. Vectors are loaded late and stored early, to spare registers."""
+    vectors: dict[tuple[int, ...], Val] = {}
+    lengths = list(sizes)
+    for axis in reversed(range(len(sizes))):
+        source, vectors = vectors.__getitem__ if vectors else load, {}
+        for others in np.ndindex(*lengths[:axis], *lengths[axis + 1 :]):
+            results = steps[axis]([source((*others[:axis], i, *others[axis:])) for i in range(sizes[axis])])
+            for i, result in enumerate(results):
+                (vectors.__setitem__ if axis else store)((*others[:axis], i, *others[axis:]), result)
+        lengths[axis] = len(results)
+
+
+def _plane_pitch(dtype: DType, rows: Dim, channels: int) -> Dim:
+    """An odd number of cache lines, so that a tile's points fall into different sets of the cache."""
+    line = CACHE_LINE // dtype.itemsize
+    return dims.ceildiv(rows * channels, 2 * line) * 2 * line + line
+
+
+def _planes(site: Site, dtype: DType, points: int, rows: Dim, channels: int) -> View:
+    planes = site.temporary(dtype, (points, _plane_pitch(dtype, rows, channels)))
+    return planes.narrow(1, 0, rows * channels).split_axis(1, rows, channels)
+
+
+def _filters(weights: Array, transforms: Sequence[Transform], width: int) -> Array:
+    """[outputs, *kernel, inputs] as [point, panel, inputs, tile columns]."""
+    outputs, *_, inputs = weights.shape
+    matrix: Array = np.ones((1, 1))
+    for transform in transforms:
+        matrix = np.kron(matrix, transform.filter_matrix())
+    taps = packed_array(weights.reshape(outputs, -1, inputs).transpose(1, 2, 0), width)
+    packed: Array = np.einsum("pt,t...->p...", matrix.astype(F32), taps.astype(F32, copy=False))
+    return packed

@@ -1,0 +1,135 @@
+"""How a model gets its programs: from the cache if they are there, and else from the compiler."""
+
+from __future__ import annotations
+
+import logging
+import os
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from lissom.cache import folder, programs
+from lissom.cache.codec import NotDataError
+from lissom.cache.folder import Folder, warn_once
+from lissom.codegen.target import Target, host
+from lissom.errors import InputError, LissomError
+from lissom.formats.request import Request
+from lissom.ir.layout import CpuLayout
+from lissom.loading.compiled import Build
+from lissom.loading.source import FileSource, Source
+from lissom.runtime import forks, interrupts
+
+log = logging.getLogger("lissom")
+
+# None writes only what came from a file.
+Use = bool | Literal["require"] | None
+
+
+class CacheError(LissomError):
+    """An entry that was required is not there, or one that was ordered cannot be made."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options of `load` that hold for all of a model's programs."""
+
+    layout: CpuLayout
+    fallback: bool
+    sparse: bool
+    cache: Use
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: Source
+    choices: Choices
+    threads: int
+    # Or why there is none.
+    folder: Folder | str
+
+    def find(self, request: Request) -> Build | None:
+        """The cache's build for a request, if it has one."""
+        with forks.delayed():
+            found = self._look_up(request)
+        if isinstance(found, Build):
+            log.debug("cache hit for %r", self.source.name)
+            return found
+        if self.choices.cache == "require":
+            raise CacheError(f"cache='require', but there is no entry for {self.source.name}: {found}")
+        if self.choices.cache is not False:
+            log.info("cache miss for %r: %s", self.source.name, found)
+        return None
+
+    def compile(self, request: Request) -> Build:
+        with forks.delayed():
+            return self._compile(request, host())
+
+    def save(self, request: Request, build: Build) -> None:
+        """Put a build into the cache, where that is allowed and possible."""
+        if isinstance(self.folder, str) or self.folder.is_read_only:
+            return
+        try:
+            with forks.delayed():
+                programs.save(self.folder, self._label(self._key(request), host(), is_portable=False), build)
+        except NotDataError as error:
+            log.info("cannot cache %r: %s", self.source.name, error)
+        except OSError as error:
+            warn_once(f"cannot write to the cache in {self.folder.path}: {error.strerror}")
+
+    def warm(self, request: Request, target: Target) -> tuple[str, Build]:
+        """Make an entry for any machine like the target, and give its file's name."""
+        assert isinstance(self.folder, Folder)
+        try:
+            label = self._label(self._key(request), target, is_portable=True)
+            programs.save(self.folder, label, build := self._compile(request, target))
+        except (NotDataError, OSError) as error:
+            raise CacheError(f"cannot write to the cache in {self.folder.path}: {error}") from None
+        return label.file, build
+
+    def _look_up(self, request: Request) -> Build | str:
+        if isinstance(self.folder, str):
+            return self.folder
+        try:
+            key = self._key(request)
+        except NotDataError as error:
+            return str(error)
+        # Where nothing better could be kept, a program tuned for another machine beats compiling at every start.
+        settles = self.choices.cache == "require" or not os.access(self.folder.path, os.W_OK)
+        return programs.find(self.folder, key, self.threads, settles)
+
+    def _key(self, request: Request) -> str:
+        if not isinstance(self.source, FileSource):
+            raise NotDataError("only files, bytes and protos are cached")
+        return programs.key(
+            self.source.digest, request, self.choices.layout, self.choices.fallback, self.choices.sparse
+        )
+
+    def _label(self, key: str, target: Target, is_portable: bool) -> programs.Label:
+        name = programs.file_name(key, target, self.threads)
+        return programs.Label(name, self.source.name, target, self.threads, is_portable)
+
+    def _compile(self, request: Request, target: Target) -> Build:
+        from lissom.loading import progress
+
+        with interrupts.between_imports(), progress.showing(self.source.name):
+            from lissom.compiler import Options
+            from lissom.loading.compiling import compiled
+
+            choices = self.choices
+            options = Options(self.threads, request.exact, choices.fallback, choices.sparse, target=target)
+            return compiled(self.source.readable(), request, choices.layout, options)
+
+
+def checked_use(use: object) -> Use:
+    if use is None or isinstance(use, bool):
+        return use
+    if isinstance(use, str) and use == "require":
+        return "require"
+    raise InputError(f"cache must be None, True, False or 'require', not {use!r}")
+
+
+def folder_for(use: Use, is_on_disk: bool) -> Folder | str:
+    """The folder to use, or why there is none. Unless asked, it takes nothing of a model that is not on disk."""
+    if use is False:
+        return "cache=False"
+    found = "LISSOM_DEBUG is set" if os.environ.get("LISSOM_DEBUG") else folder.find()
+    return found if isinstance(found, str) else replace(found, is_read_only=use is None and not is_on_disk)

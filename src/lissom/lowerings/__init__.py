@@ -1,0 +1,1 @@
+"""Compound operators spelled in core operators, for the importers of any format."""

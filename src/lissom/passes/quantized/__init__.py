@@ -1,0 +1,1 @@
+"""Passes that keep quantised models in integers."""
