@@ -20,8 +20,8 @@ from lissom.ir.guards import OpError
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import TensorType
 from lissom.loading.compiled import Interface
-from lissom.loading.loader import Choices, Recipe, checked_use, folder_for
-from lissom.loading.source import FileSource, Source, hold, is_on_disk, onnx_header
+from lissom.loading.loader import Loader, LoadOptions, checked_use, folder_for
+from lissom.loading.source import FileSource, Source, is_on_disk, onnx_header, open_source
 from lissom.loading.specialiser import Shapes, Specialiser
 from lissom.runtime import forks
 from lissom.runtime.cores import thread_count
@@ -63,21 +63,21 @@ def load(
     takes either, `cache=False` neither reads nor writes, and `cache="require"` raises on a miss.
     """
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
-    choices = Choices(cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache))
-    return _load(partial(hold, source, request), request, choices, threads, is_on_disk(source))
+    choices = LoadOptions(cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache))
+    return _load(partial(open_source, source, request), request, choices, threads, is_on_disk(source))
 
 
 def load_resized(data: bytes, shapes: Shapes, signature: str | None, options: Mapping[str, Any]) -> Model:
     """As `load` with these options, which must all be given, but the shapes replace the file's."""
     request = Request(checked_shapes(shapes), signature=signature, exact=options["exact"], resize=bool(shapes))
-    choices = Choices(CpuLayout.NO_CONVERSION_ON_CPU, options["fallback"], options["sparse"], options["cache"])
-    return _load(partial(hold, data, request), request, choices, options["threads"])
+    choices = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, options["fallback"], options["sparse"], options["cache"])
+    return _load(partial(open_source, data, request), request, choices, options["threads"])
 
 
 def _load(
     held: Callable[[Folder | None], Source],
     request: Request,
-    choices: Choices,
+    choices: LoadOptions,
     threads: int | None,
     is_on_disk: bool = False,
 ) -> Model:
@@ -85,7 +85,7 @@ def _load(
     with forks.delayed():
         source = held(folder if isinstance(folder, Folder) else None)
     try:
-        return Model(Recipe(source, choices, count, folder), request, threads)
+        return Model(Loader(source, choices, count, folder), request, threads)
     except ModelError:
         from lissom.loading.graphs import blaming
 
@@ -97,9 +97,9 @@ class Model:
     """A compiled model, from `load`. Any number of threads may call it at once."""
 
     def __init__(
-        self, recipe: Recipe, request: Request, asked_threads: int | None = None, streams: Streams | None = None
+        self, loader: Loader, request: Request, asked_threads: int | None = None, streams: Streams | None = None
     ) -> None:
-        self._programs = Specialiser(recipe, request, {} if streams is None else streams)
+        self._programs = Specialiser(loader, request, {} if streams is None else streams)
         self._request, self._asked_threads = request, asked_threads
         self._lock = forks.lock()
         # The same model with other inputs, by the names and shapes of those.
@@ -146,10 +146,10 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The source travels, and not the code: the process that receives it may have another processor."""
-        recipe = self._programs.recipe
+        loader = self._programs.loader
         with self._lock:
             state = {"_state": dict(self._state)}
-        return _load, (recipe.source.portable(), self._request, recipe.choices, self._asked_threads), state
+        return _load, (loader.source.portable(), self._request, loader.choices, self._asked_threads), state
 
     def _variant_for(self, feeds: Mapping[str, Any]) -> Model | None:
         """The model for feeds that ONNX Runtime allows too: initializers, and one-element arrays for scalars."""
@@ -163,7 +163,7 @@ class Model:
             if shapes and extra.isdisjoint(programs.request.values):
                 if (key := frozenset(shapes.items())) not in self._variants:
                     request = replace(programs.request, shapes={**programs.request.shapes, **shapes})
-                    self._variants[key] = Model(programs.recipe, request, streams=programs.streams)
+                    self._variants[key] = Model(programs.loader, request, streams=programs.streams)
                 return self._variants[key]
         return None
 
@@ -210,7 +210,7 @@ def interface(model: Model) -> Interface:
 
 def header(model: Model) -> dict[str, Any]:
     """What an ONNX file declares."""
-    source, folder = model._programs.recipe.source, model._programs.recipe.folder
+    source, folder = model._programs.loader.source, model._programs.loader.folder
     if not isinstance(source, FileSource) or source.is_tflite:
         raise ModelError(f"{source.name} is not an ONNX file")
     with forks.delayed():

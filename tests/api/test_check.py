@@ -76,7 +76,7 @@ def test_a_wrong_pass(check, network, monkeypatch):
 @pytest.mark.parametrize("against", ["numpy", "onnxruntime"])
 def test_a_wrong_kernel(check, network, monkeypatch, against):
     softmax = reduce.softmax
-    monkeypatch.setattr(reduce, "softmax", lambda site, op, *views: softmax(site, replace(op, log=True), *views))
+    monkeypatch.setattr(reduce, "softmax", lambda ctx, op, *views: softmax(ctx, replace(op, log=True), *views))
     text = check(network, "--against", against, status=DIFFERS)
     assert "The first node to diverge is Softmax 'share'" in text
     assert "the kernel 'softmax'" in text

@@ -178,7 +178,7 @@ def test_options_that_have_an_effect(classifier):
         described.append(description(session))
         assert session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning") == "0"
     assert described[0] == described[1]
-    assert session._sess._programs.recipe.threads == 3
+    assert session._sess._programs.loader.threads == 3
 
 
 def test_what_is_not_served_says_so(classifier):

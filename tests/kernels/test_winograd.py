@@ -15,7 +15,7 @@ from lissom.graph.interpreter import interpret
 from lissom.ir.padding import PaddingMode
 from lissom.kernels.windows import winograd
 from lissom.kernels.windows.toom_cook import SIZES, Transform
-from lissom.kernels.windows.wild_tiles import Fallback
+from lissom.kernels.windows.wild_tiles import DirectConv
 
 
 def layer(kernel, outputs, pad=1, mode=None):
@@ -93,7 +93,7 @@ def test_a_no_data_value_stays_in_its_windows(transforms, size, pad, mode, machi
 
 def test_ordinary_tiles_are_not_wild():
     """Not at the border either, where a window is mostly padding."""
-    with mock.patch.object(Fallback, "convolve"):
+    with mock.patch.object(DirectConv, "convolve"):
         compiled = forced((Transform(3, 6),) * 2, layer((3, 3), 8), (1, Free(1), Free(1), 16))
     for size in ((1, 1), (5, 6), (7, 8)):
         compiled.check((1, *size, 16))

@@ -13,7 +13,7 @@ from formats.onnx.models import model, noise
 from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
 from lissom.codegen import llvm
 from lissom.runtime.pool import pool
-from lissom.runtime.scheduler import Board
+from lissom.runtime.scheduler import SharedState
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_an_endless_loop_on_several_threads(interrupt):
     expected = loaded(3, x := noise(64, 256))
     for seconds in np.linspace(1e-4, 2e-3, 200):
         interrupt(seconds, loaded, 2**62, x)
-        assert not pool._served and not pool._board[Board.BUSY]
+        assert not pool._served and not pool._shared[SharedState.BUSY]
     np.testing.assert_array_equal(loaded(3, x), expected)
 
 

@@ -19,7 +19,6 @@ from lissom.cache import codec, entries
 from lissom.cache.folder import Folder
 from lissom.codegen.target import Target, host
 from lissom.formats.request import Request
-from lissom.loading.compiled import Build
 
 SUFFIX = ".program"
 # Why there is no entry, by how many parts of its key some entry shares.
@@ -67,12 +66,12 @@ def file_name(key: str, target: Target, threads: int) -> str:
     return f"{key}-{_digest(repr(target).encode())[:16]}-{threads}{SUFFIX}"
 
 
-def save(folder: Folder, label: Label, build: Build) -> None:
+def save(folder: Folder, label: Label, build: object) -> None:
     with folder.writing(label.file) as file:
         entries.write(file, dataclasses.asdict(label), build)
 
 
-def find(folder: Folder, key: str, threads: int, settles: bool) -> Build | str:
+def find(folder: Folder, key: str, threads: int, settles: bool) -> Any:
     """The best build for this machine, or why there is none. Whoever `settles` takes any that gives right answers."""
     names = [name for name in folder.names() if name.endswith(SUFFIX)]
     if not (matching := [name for name in names if name.startswith(key)]):
@@ -95,8 +94,7 @@ def find(folder: Folder, key: str, threads: int, settles: bool) -> Build | str:
     for _, name in sorted(usable):
         try:
             with folder.open(name) as file:
-                build: Build = entries.read(file)
-                return build
+                return entries.read(file)
         except UNREADABLE as error:
             reasons.add(_unreadable(folder, name, error))
     return "; ".join(sorted(reasons))

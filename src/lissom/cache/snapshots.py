@@ -24,7 +24,7 @@ from lissom.errors import ModelError
 LARGE_BYTES = 4 << 20
 
 
-class Copy:
+class Snapshot:
     def __init__(
         self, digest: str, content: bytes | BinaryIO, found_in: Folder | None = None, origin: Path | None = None
     ) -> None:
@@ -35,7 +35,7 @@ class Copy:
             weakref.finalize(self, content.close)
 
     @classmethod
-    def of_bytes(cls, data: bytes, folder: Folder | None) -> Copy:
+    def of_bytes(cls, data: bytes, folder: Folder | None) -> Snapshot:
         digest = xxh3_128_hexdigest(data)
         if folder and len(data) >= LARGE_BYTES:
             with contextlib.suppress(OSError):
@@ -43,7 +43,7 @@ class Copy:
         return cls(digest, data)
 
     @classmethod
-    def of_file(cls, path: Path, folder: Folder | None) -> Copy:
+    def of_file(cls, path: Path, folder: Folder | None) -> Snapshot:
         """In the cache if possible, else in a temporary file without a name, and else in memory."""
         try:
             with path.open("rb") as file:
@@ -68,12 +68,16 @@ class Copy:
         if not self._found_in or xxh3_128_hexdigest(view) == self.digest:
             return view
         self._found_in.remove(f"{self.digest}.source")
-        if self._origin and self._origin.is_file() and (anew := Copy.of_file(self._origin, None)).digest == self.digest:
+        if (
+            self._origin
+            and self._origin.is_file()
+            and (anew := Snapshot.of_file(self._origin, None)).digest == self.digest
+        ):
             return anew.view()
         raise ModelError("the cache's copy of the model is damaged, and the original is gone; load the model again")
 
     @classmethod
-    def _kept(cls, folder: Folder, digest: str, size: int, original: BinaryIO, origin: Path | None) -> Copy:
+    def _kept(cls, folder: Folder, digest: str, size: int, original: BinaryIO, origin: Path | None) -> Snapshot:
         name = f"{digest}.source"
         with contextlib.suppress(OSError), folder.open(name) as file:
             if os.fstat(file.fileno()).st_size == size:
@@ -90,7 +94,7 @@ class Copy:
             return cls(digest, _again(file))
 
     @classmethod
-    def _temporary(cls, original: BinaryIO) -> Copy:
+    def _temporary(cls, original: BinaryIO) -> Snapshot:
         import tempfile
 
         with tempfile.TemporaryFile() as file:

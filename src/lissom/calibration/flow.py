@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 
+from lissom.calibration.changes import Changes, changed
 from lissom.calibration.samples import Feeds, Run, Samples
 from lissom.calibration.spool import Spool
 from lissom.compiler import Options, compile_graph
@@ -13,7 +14,6 @@ from lissom.graph import Graph, Node, Value
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import GuardError
-from lissom.pruning.layers import Changes, changed
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program
 

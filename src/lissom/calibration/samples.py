@@ -24,7 +24,7 @@ from lissom.ir.dtypes import Array
 from lissom.ir.foreign import as_array
 from lissom.ir.guards import GuardError, check_guards
 from lissom.ir.types import TensorType, bind_sizes
-from lissom.loading.restrict import narrowed
+from lissom.loading.restrict import restricted
 from lissom.passes.unify_sizes import unify_sizes
 
 Feeds: TypeAlias = Mapping[str, Array]
@@ -143,7 +143,7 @@ class Samples:
 
 
 def _as_compiled(graph: Graph) -> Graph:
-    unify_sizes(compiled := narrowed(graph, Request()))
+    unify_sizes(compiled := restricted(graph, Request()))
     return compiled
 
 

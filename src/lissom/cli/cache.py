@@ -16,9 +16,9 @@ from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report
 from lissom.codegen.target import host, named
 from lissom.formats.request import Request
-from lissom.loading.compiled import Build, Needs
-from lissom.loading.loader import CacheError, Choices, Recipe
-from lissom.loading.source import hold
+from lissom.loading.compiled import Compiled, NeedsInputs
+from lissom.loading.loader import CacheError, Loader, LoadOptions
+from lissom.loading.source import open_source
 from lissom.model import Model
 from lissom.runtime.cores import MOST_THREADS, thread_count
 
@@ -75,8 +75,8 @@ def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: Inp
     """
     targets = [host()] if cpus is None else [named(cpu.strip()) for cpu in cpus.split(",")]
     place, request = replace(_folder(), is_public=True), subject.request
-    held = hold(subject.source, request, place)
-    choices = Choices(subject.layout, not no_fallback, not subject.dense, cache=False)
+    held = open_source(subject.source, request, place)
+    choices = LoadOptions(subject.layout, not no_fallback, not subject.dense, cache=False)
     requests = [request]
     if files.paths or files.mean or files.std:
         model = Model(trial := _Trial(held, choices, thread_count(None), "this is a trial"), request)
@@ -86,22 +86,22 @@ def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: Inp
     made = []
     for target, threads in itertools.product(targets, counts or [max(thread_count(None), 2)]):
         for each in requests:
-            name, build = Recipe(held, choices, threads, place).warm(each, target)
+            name, build = Loader(held, choices, threads, place).warm(each, target)
             made.append(name)
         terminal.line(f"Compiled for {target.cpu} with threads={threads}, into {place.path}")
-    if isinstance(build.result, Needs):
+    if isinstance(build.result, NeedsInputs):
         raise CacheError(f"{build.result.complaint}; give a sample with -i, or fix it with --value or --shape")
     if not set(made) <= set(place.names()):
         raise CacheError("the entries do not all fit in the cache; raise LISSOM_CACHE_MB")
 
 
 @dataclass(frozen=True)
-class _Trial(Recipe):
+class _Trial(Loader):
     """Notes what a model asks for as it loads and runs."""
 
     requests: list[Request] = field(default_factory=list)
 
-    def compile(self, request: Request) -> Build:
+    def compile(self, request: Request) -> Compiled:
         build = super().compile(request)
         self.requests.append(request)
         return build

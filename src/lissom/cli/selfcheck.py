@@ -24,7 +24,7 @@ from lissom.cli.sizes import at_other_sizes, show_shapes
 from lissom.cli.subject import Subject
 from lissom.conversion.grids import grid_before
 from lissom.conversion.noise import NOISE_FACTOR, distance, rounding_noise
-from lissom.conversion.plan import Plan
+from lissom.conversion.plan import Conversion
 from lissom.errors import InputError
 from lissom.graph import Graph, Value
 from lissom.graph.printer import as_declared
@@ -58,7 +58,7 @@ class SelfCheck:
 
 
 def self_check(
-    plan: Plan, source: Path, draft: Path, files: InputFiles, values: Mapping[str, float], halved: bool
+    plan: Conversion, source: Path, draft: Path, files: InputFiles, values: Mapping[str, float], halved: bool
 ) -> SelfCheck:
     """Compare the two models at several sizes, up to the first at which they disagree."""
     graph, subject = plan.original, Subject(str(source), values=values)
@@ -133,7 +133,7 @@ def _judge(
     return [judge(*output) for output in flatten(expected).items()]
 
 
-def _source_engine(plan: Plan, source: Path, feeds: Tensors, constants: Tensors) -> tuple[str, Runner, Tensors]:
+def _source_engine(plan: Conversion, source: Path, feeds: Tensors, constants: Tensors) -> tuple[str, Runner, Tensors]:
     """The engine that runs the source, a function that does so, and its results for these feeds.
 
     The format's own engine is the better witness, since it shares no reader with the conversion.
@@ -187,7 +187,7 @@ def _in_lissom(source: Path | lissom.Graph) -> Runner:
     return first_call
 
 
-def _converted(plan: Plan, feeds: Tensors) -> Tensors:
+def _converted(plan: Conversion, feeds: Tensors) -> Tensors:
     return {name: plan.inputs.converted(name, array) for name, array in feeds.items()}
 
 
@@ -208,7 +208,7 @@ def _info(name: str, kind: TensorType, symbols: Mapping[str, str | None]) -> Ten
     return TensorInfo(name, kind.dtype, shape if type(kind) is TensorType else None)
 
 
-def _in_new_order(x: TensorInfo, plan: Plan) -> TensorInfo:
+def _in_new_order(x: TensorInfo, plan: Conversion) -> TensorInfo:
     perm = plan.inputs.perms.get(x.name)
     return replace(x, shape=permute(x.shape, perm)) if perm and x.shape else x
 

@@ -22,7 +22,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
 from lissom.ir.types import TensorType
-from lissom.kernels.core.context import Launch, Site
+from lissom.kernels.core.context import KernelContext, Launch
 from lissom.kernels.core.view import Buffer, View
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime import scheduler
@@ -141,18 +141,18 @@ class _Assembler:
         operands = {x: View.new(x.type, external=True) for x in outside}
         results = {x: View.new(x.type, external=True) for node in nodes for x in node.outputs if x.uses.keys() - inside}
         threads, exact, sparse = self.options.threads, self.options.exact, self.options.sparse
-        site = Site(self.module, threads, exact, self.nominal_sizes, sparse and not exact, self.weight_bytes)
-        lower.lower(site, nodes, operands, results)
+        ctx = KernelContext(self.module, threads, exact, self.nominal_sizes, sparse and not exact, self.weight_bytes)
+        lower.lower(ctx, nodes, operands, results)
 
         layout, first_step = FrameLayout(), len(self.steps)
-        offsets, arena_bytes = plan_arena(site.launches, site.nominal)
+        offsets, arena_bytes = plan_arena(ctx.launches, ctx.nominal)
         layout.compute(Slot.TENSOR_BYTES, arena_bytes)
-        scratch_bytes = dims.maximum(0, *{launch.scratch_bytes for launch in site.launches})
+        scratch_bytes = dims.maximum(0, *{launch.scratch_bytes for launch in ctx.launches})
         layout.compute(Slot.SCRATCH_BYTES, scratch_bytes)
         self.arena_bytes.append(arena_bytes + threads * scratch_bytes)
-        layout.compute(Slot.FLOPS, sum(launch.flops for launch in site.launches) if self.batched else 0)
+        layout.compute(Slot.FLOPS, sum(launch.flops for launch in ctx.launches) if self.batched else 0)
         slots = {view.buffer: layout.new_slot() for view in (*operands.values(), *results.values())}
-        for launch, live in zip(site.launches, live_bytes(site.launches, threads), strict=True):
+        for launch, live in zip(ctx.launches, live_bytes(ctx.launches, threads), strict=True):
             self._add_launch(launch, live, layout, slots, offsets)
         described = []
         for x, view in results.items():
@@ -162,7 +162,7 @@ class _Assembler:
         stage = NativeStage(
             prepare=name,
             steps=range(first_step, len(self.steps)),
-            is_parallel=any(launch.tasks != 1 for launch in site.launches),
+            is_parallel=any(launch.tasks != 1 for launch in ctx.launches),
             frame_words=layout.words,
             symbol_slots=layout.symbols,
             operand_slots={self._tensor(x): slots[view.buffer] for x, view in operands.items()},

@@ -15,7 +15,7 @@ from lissom.ir.types import TensorType
 from lissom.kernels import gather, lookup, pointwise, reduce, resample, resize, scan, scatter, top_k
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.products import attention, dequantizing, matmul, recurrent
@@ -24,7 +24,7 @@ from lissom.kernels.windows import border, conv, conv_transpose, sliding, winogr
 from lissom.ops.fused import Attention
 from lissom.ops.integer import DequantizingMatMul, IntegerConv
 
-# Called as generator(site, op, sink, *operands), with a tuple of sinks if there are several results.
+# Called as generator(ctx, op, sink, *operands), with a tuple of sinks if there are several results.
 Generator = Callable[..., None]
 
 
@@ -104,28 +104,28 @@ def _is_positive(dim: dims.Dim) -> bool:
     return isinstance(dim, int) and dim > 0
 
 
-def convolution(site: Site, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
+def convolution(ctx: KernelContext, op: ops.Conv, sink: Sink, x: View, w: View) -> None:
     # Guards hold the channels and the window to what the weights need, which are numbers.
     op = replace(op, window=replace(op.window, kernel=w.shape[1:-1]))
     x = x.expand((*x.shape[:-1], w.shape[-1] * op.groups))
     op, sink, x, w = conv.without_idle_axes(op, sink, x, w)
     takes_dots = isinstance(op, IntegerConv) and x.dtype != F32
     if op.is_depthwise(w.shape) and not takes_dots:
-        sliding.depthwise(site, op, sink, x, w)
+        sliding.depthwise(ctx, op, sink, x, w)
     elif conv.is_pointwise(op):
-        conv.pointwise_conv(site, op, sink, x, w)
-    elif transforms := winograd.choose(site, op, sink, w, x.dtype):
-        winograd.winograd(site, op, sink, x, w, transforms)
+        conv.pointwise_conv(ctx, op, sink, x, w)
+    elif transforms := winograd.choose(ctx, op, sink, w, x.dtype):
+        winograd.winograd(ctx, op, sink, x, w, transforms)
     else:
-        conv.direct_conv(site, op, sink, x, w)
+        conv.direct_conv(ctx, op, sink, x, w)
 
 
 def _on_bits(generate: Generator) -> Generator:
     """For a kernel that only moves its first operand's elements, and so can take any dtype."""
 
-    def generate_for_any_dtype(site: Site, op: Any, sink: Sink, data: View, *others: View) -> None:
+    def generate_for_any_dtype(ctx: KernelContext, op: Any, sink: Sink, data: View, *others: View) -> None:
         if not is_native(data.dtype):
             sink, data = Sink(sink.out.bits()), data.bits()
-        generate(site, op, sink, data, *others)
+        generate(ctx, op, sink, data, *others)
 
     return generate_for_any_dtype

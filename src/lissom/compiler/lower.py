@@ -8,17 +8,17 @@ from dataclasses import replace
 from lissom import ops
 from lissom.codegen import Target
 from lissom.compiler.choose import choose, convolution, is_inline, is_movable, slides
-from lissom.compiler.row_fusion import head_of, relays
+from lissom.compiler.row_fusion import head_of, row_fusions
 from lissom.compiler.zeros import count_weights
 from lissom.graph import Node, Value
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.limits import FOLDED_BYTES, MOST_GROWTH
 from lissom.ir.types import inverse
 from lissom.kernels import gather, pointwise
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
-from lissom.kernels.windows.row_fusion import Layer, relay
+from lissom.kernels.windows.row_fusion import FusedLayer, fuse_rows
 from lissom.ops.fused import Formula, Fused
 
 _REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)
@@ -31,30 +31,32 @@ def is_native(node: Node, target: Target) -> bool:
     return isinstance(node.op, Fused) or is_inline(node.op, operands, target) or choose(node.op, operands) is not None
 
 
-def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], results: Mapping[Value, View]) -> None:
+def lower(
+    ctx: KernelContext, nodes: Sequence[Node], operands: Mapping[Value, View], results: Mapping[Value, View]
+) -> None:
     """Append the launches that compute `results` from `operands`. The nodes are spent, and their weights freed."""
-    homes, views, runs = _homes(nodes, results), dict(operands), relays(site, nodes)
+    homes, views, runs = _homes(nodes, results), dict(operands), row_fusions(ctx, nodes)
     postponed = {node for run in runs.values() for node in run[:-1]}
-    may_be_relayed = {node for run in relays(replace(site, threads=1), nodes).values() for node in run}
+    may_be_fused = {node for run in row_fusions(replace(ctx, threads=1), nodes).values() for node in run}
     for node in (node for node in nodes if node not in postponed):
-        site.sums_in_order = node in may_be_relayed
-        run, first_launch = runs.get(node, [node]), len(site.launches)
-        site.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
+        ctx.sums_in_order = node in may_be_fused
+        run, first_launch = runs.get(node, [node]), len(ctx.launches)
+        ctx.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
         constants = (x for each in run for x in each.inputs if x not in views)
         views |= {x: View.of(x.constant) for x in constants if x.constant is not None}
         inputs = [views[x] for x in run[0].inputs]
         outputs = [homes.get(x) or View.new(x.type) for x in node.outputs]
         if len(run) > 1:
-            relay(site, [_layer(site, each, views) for each in run], inputs[0], outputs[0], convolution)
+            fuse_rows(ctx, [_layer(ctx, each, views) for each in run], inputs[0], outputs[0], convolution)
         elif not all(view.size == 0 for view in outputs):
-            outputs = _lower_node(site, node.op, inputs, outputs)
+            outputs = _lower_node(ctx, node.op, inputs, outputs)
         else:
-            _lower_empty(site, node.op, inputs)
-        _credit_weights(site, run, range(first_launch, len(site.launches)))
+            _lower_empty(ctx, node.op, inputs)
+        _credit_weights(ctx, run, range(first_launch, len(ctx.launches)))
         for value, view in zip(node.outputs, outputs, strict=True):
             views[value] = view
             if value in results and view != results[value]:
-                pointwise.copy(site, view, results[value])
+                pointwise.copy(ctx, view, results[value])
         for user, x in {(each, x) for each in run for x in each.inputs}:
             del x.uses[user]
             if not x.uses and x.constant is not None:
@@ -62,27 +64,27 @@ def lower(site: Site, nodes: Sequence[Node], operands: Mapping[Value, View], res
                 del views[x]
 
 
-def _credit_weights(site: Site, nodes: Sequence[Node], launches: range) -> None:
+def _credit_weights(ctx: KernelContext, nodes: Sequence[Node], launches: range) -> None:
     """Of the launches that these nodes became, the one with the most arithmetic is taken to multiply."""
     weights, zeros = map(sum, zip(*map(count_weights, nodes), strict=True))
     if weights and launches:
-        busiest = max(launches, key=lambda number: site.nominal(site.launches[number].flops))
-        site.launches[busiest] = replace(site.launches[busiest], weights=weights, zeros=zeros)
+        busiest = max(launches, key=lambda number: ctx.nominal(ctx.launches[number].flops))
+        ctx.launches[busiest] = replace(ctx.launches[busiest], weights=weights, zeros=zeros)
 
 
-def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View]) -> list[View]:
+def _lower_node(ctx: KernelContext, op: ops.Op, inputs: list[View], outputs: list[View]) -> list[View]:
     """Give the views that hold the results: `outputs`, unless the operands' memory can serve."""
     match op:
         case ops.Reshape():
             if reshaped := inputs[0].reshape(op.shape):
                 return [reshaped]
             whole = outputs[0] if outputs[0].is_dense else View.new(outputs[0].type)
-            pointwise.copy(site, inputs[0], whole.as_dense(inputs[0].shape))
+            pointwise.copy(ctx, inputs[0], whole.as_dense(inputs[0].shape))
             return [whole]
         case ops.Transpose():
             return [inputs[0].transpose(op.perm)]
         case ops.Expand():
-            return [_expanded(site, inputs[0], op.shape)]
+            return [_expanded(ctx, inputs[0], op.shape)]
         case ops.Slice():
             view = inputs[0]
             for axis, cut in enumerate(zip(op.starts, op.shape, op.steps, strict=True)):
@@ -91,20 +93,20 @@ def _lower_node(site: Site, op: ops.Op, inputs: list[View], outputs: list[View])
         case ops.Concat():
             for part, place in zip(inputs, _places(outputs[0], op.axis, inputs), strict=True):
                 if part.expand(place.shape) != place:
-                    pointwise.copy(site, part, place)
+                    pointwise.copy(ctx, part, place)
         case Fused():
-            extras = (_vectorisable(site, view).expand(outputs[0].shape) for view in inputs[op.head_operands :])
+            extras = (_vectorisable(ctx, view).expand(outputs[0].shape) for view in inputs[op.head_operands :])
             sink = Sink(outputs[0], tuple(extras), op.formula)
             if op.head:
-                _generate(site, op.head, sink, inputs[: op.head_operands])
+                _generate(ctx, op.head, sink, inputs[: op.head_operands])
             else:
-                pointwise.pointwise(site, sink)
+                pointwise.pointwise(ctx, sink)
         case _:
-            _generate(site, op, Sink(outputs[0]) if len(outputs) == 1 else tuple(map(Sink, outputs)), inputs)
+            _generate(ctx, op, Sink(outputs[0]) if len(outputs) == 1 else tuple(map(Sink, outputs)), inputs)
     return outputs
 
 
-def _expanded(site: Site, view: View, shape: Shape) -> View:
+def _expanded(ctx: KernelContext, view: View, shape: Shape) -> View:
     """Kernels pack a constant in full at load, so one that grows very large reaches them as ordinary data."""
     expanded, data = view.expand(shape), view.buffer.data
     nbytes = expanded.type.nbytes
@@ -113,39 +115,39 @@ def _expanded(site: Site, view: View, shape: Shape) -> View:
     # An axis that repeats already is copied once.
     for axis, stride in enumerate(view.strides):
         view = view.narrow(axis, 0, 1) if stride == 0 else view
-    copy = site.temporary(view.dtype, view.shape)
-    pointwise.copy(site, view, copy)
+    copy = ctx.temporary(view.dtype, view.shape)
+    pointwise.copy(ctx, view, copy)
     return copy.expand(shape)
 
 
-def _layer(site: Site, node: Node, views: Mapping[Value, View]) -> Layer:
+def _layer(ctx: KernelContext, node: Node, views: Mapping[Value, View]) -> FusedLayer:
     op, result = head_of(node), node.output.type
     assert isinstance(op, ops.Conv)
-    extras = tuple(_vectorisable(site, views[x]).expand(result.shape) for x in node.inputs[2:])
-    return Layer(
+    extras = tuple(_vectorisable(ctx, views[x]).expand(result.shape) for x in node.inputs[2:])
+    return FusedLayer(
         op, views[node.inputs[1]], node.op.formula if isinstance(node.op, Fused) else Formula(), extras, result
     )
 
 
-def _lower_empty(site: Site, op: ops.Op | None, inputs: Sequence[View]) -> None:
+def _lower_empty(ctx: KernelContext, op: ops.Op | None, inputs: Sequence[View]) -> None:
     """There is nothing to compute, but an index out of range is still an error."""
     if isinstance(op, Fused):
         inputs, op = inputs[: op.head_operands], op.head
     if isinstance(op, ops.Gather):
-        gather.check_indices(site, inputs[0].shape[op.axis :], inputs[1:])
+        gather.check_indices(ctx, inputs[0].shape[op.axis :], inputs[1:])
     elif isinstance(op, ops.Scatter):
-        gather.check_indices(site, inputs[0].shape, inputs[2:])
+        gather.check_indices(ctx, inputs[0].shape, inputs[2:])
 
 
-def _generate(site: Site, op: ops.Op, sink: Sink | tuple[Sink, ...], inputs: Sequence[View]) -> None:
+def _generate(ctx: KernelContext, op: ops.Op, sink: Sink | tuple[Sink, ...], inputs: Sequence[View]) -> None:
     generate = choose(op, [view.type for view in inputs])
     assert generate, f"{op.name} has no kernel"
-    generate(site, op, sink, *inputs)
+    generate(ctx, op, sink, *inputs)
 
 
-def _vectorisable(site: Site, view: View) -> View:
+def _vectorisable(ctx: KernelContext, view: View) -> View:
     """A transposed operand is cheaper to copy in squares than to gather lane by lane."""
-    return pointwise.dense(site, view) if view.rank and view.strides[-1] not in (0, 1) and 1 in view.strides else view
+    return pointwise.dense(ctx, view) if view.rank and view.strides[-1] not in (0, 1) and 1 in view.strides else view
 
 
 def _homes(nodes: Sequence[Node], results: Mapping[Value, View]) -> dict[Value, View]:

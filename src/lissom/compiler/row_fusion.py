@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lissom import ops
 from lissom.graph import Node
 from lissom.ir import dims
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.ops.fused import Fused
 
 # Of the second-level cache, for each thread.
@@ -18,16 +18,16 @@ FEWEST_PIXELS = 40
 FEW_CHANNELS = 4
 
 
-def relays(site: Site, nodes: Sequence[Node]) -> dict[Node, list[Node]]:
+def row_fusions(ctx: KernelContext, nodes: Sequence[Node]) -> dict[Node, list[Node]]:
     """Each run of such layers, by its last."""
     runs: dict[Node, list[Node]] = {}
-    layers = {node for node in nodes if _is_cheap(site, node)}
+    layers = {node for node in nodes if _is_cheap(ctx, node)}
     for node in filter(layers.__contains__, nodes):
-        x, cache = node.inputs[0], site.target.l2_bytes
+        x, cache = node.inputs[0], ctx.target.l2_bytes
         if x.producer not in layers or len(x.uses) > 1 or x in node.inputs[1:]:
             continue
-        row, height = site.nominal(dims.product(x.shape[2:]) * x.dtype.itemsize), site.nominal(x.shape[1])
-        if x.producer and row * height > LEAST_IMAGE * cache * site.threads and row < MOST_ROW * cache:
+        row, height = ctx.nominal(dims.product(x.shape[2:]) * x.dtype.itemsize), ctx.nominal(x.shape[1])
+        if x.producer and row * height > LEAST_IMAGE * cache * ctx.threads and row < MOST_ROW * cache:
             runs[node] = [*runs.pop(x.producer, [x.producer]), node]
     return runs
 
@@ -36,14 +36,14 @@ def head_of(node: Node) -> ops.Op | None:
     return node.op.head if isinstance(node.op, Fused) else node.op
 
 
-def _is_cheap(site: Site, node: Node) -> bool:
+def _is_cheap(ctx: KernelContext, node: Node) -> bool:
     op = head_of(node)
     if not isinstance(op, ops.Conv) or op.window.rank != 2 or op.window.border:
         return False
     (x, w), window = node.inputs[:2], op.window
-    if w.constant is None or w.constant.nbytes > MOST_WEIGHTS * site.target.l2_bytes or 0 in (*x.shape, *w.shape):
+    if w.constant is None or w.constant.nbytes > MOST_WEIGHTS * ctx.target.l2_bytes or 0 in (*x.shape, *w.shape):
         return False
     is_stem = dims.static(w.shape[-1]) <= FEW_CHANNELS and window.strides != (1, 1)
     # A transposed input would have to be copied first.
     is_light = (op.is_depthwise(w.shape) or is_stem or window.kernel == (1, 1)) and not isinstance(x.op, ops.Transpose)
-    return is_light and site.nominal(node.output.shape[2]) >= FEWEST_PIXELS
+    return is_light and ctx.nominal(node.output.shape[2]) >= FEWEST_PIXELS

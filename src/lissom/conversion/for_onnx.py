@@ -9,14 +9,14 @@ from lissom import ops
 from lissom.conversion.saturation import avoid_saturation
 from lissom.conversion.trimming import trimmed_pool
 from lissom.formats.onnx.write.writer import write
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow
 from lissom.passes import simplify
 from lissom.passes.layout import change_format
 
 
-def to_onnx(graph: Graph, path: Path, storage: Storage) -> None:
+def to_onnx(graph: Graph, path: Path, storage: WriteOptions) -> None:
     """Write the file for a graph, with the graph's own interface. The graph is used up."""
     _lower(graph)
     write(graph, path, storage)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from lissom.conversion.tflite_forms import arithmetic, axes, indexing, quantized, ranks, resampling, types, windows
 from lissom.conversion.tflite_forms.recurrent import step_by_step
 from lissom.conversion.trimming import trimmed_pool
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.formats.tflite.write.writer import write
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow
@@ -19,7 +19,7 @@ from lissom.passes.tidy import tidy
 from lissom.passes.widen_halves import widen
 
 
-def to_tflite(graph: Graph, storage: Storage) -> bytes:
+def to_tflite(graph: Graph, storage: WriteOptions) -> bytes:
     """The file for a graph, with the graph's own interface. The graph is used up."""
     _lower(graph)
     return write(graph, storage)

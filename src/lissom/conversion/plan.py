@@ -47,7 +47,7 @@ class Side:
 
 
 @dataclass
-class Plan:
+class Conversion:
     # As it was read, and with the new interface. Both are portable.
     original: Graph
     converted: Graph
@@ -55,7 +55,7 @@ class Plan:
     outputs: Side
 
 
-def plan(source: Path, target: Path, request: Request, layout: CpuLayout, io: str | None) -> Plan:
+def plan(source: Path, target: Path, request: Request, layout: CpuLayout, io: str | None) -> Conversion:
     inputs, outputs = Side(), Side()
     is_kept, last = layout is CpuLayout.NO_CONVERSION_ON_CPU, layout is CpuLayout.NCHW_TO_NHWC
     original = read_portable(source, request) if is_kept else _read_for_layout(source, request, last)
@@ -66,7 +66,7 @@ def plan(source: Path, target: Path, request: Request, layout: CpuLayout, io: st
     if io:
         inputs.recodings, outputs.recodings = retype_interface(converted, io)
     transpose_interface(converted, inputs.perms, outputs.perms)
-    return Plan(original, converted, inputs, outputs)
+    return Conversion(original, converted, inputs, outputs)
 
 
 def read_portable(source: str | Path, request: Request) -> Graph:

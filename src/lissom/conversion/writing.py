@@ -14,9 +14,9 @@ from lissom.conversion.files import staged
 from lissom.conversion.interface import IO_TYPES, retype_interface
 from lissom.errors import InputError
 from lissom.formats.request import Request
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.graph import Graph
-from lissom.loading.restrict import narrowed, with_defaults
+from lissom.loading.restrict import restricted, with_defaults
 
 
 def write(
@@ -39,7 +39,7 @@ def write(
         raise InputError(f"write takes a path, not {type(path).__name__}")
     storage = storage_for(Path(path), opset, weights, store)
     _check_choice("io", io, None, *IO_TYPES)
-    own = with_inputs_for(Path(path), narrowed(unwrap(graph), Request(general=True)))
+    own = with_inputs_for(Path(path), restricted(unwrap(graph), Request(general=True)))
     passes.simplify(own)
     remarks = list(caveats(own))
     if io:
@@ -50,13 +50,13 @@ def write(
         warnings.warn(remark, stacklevel=2)
 
 
-def storage_for(path: Path, opset: int | None, weights: str | None, store: str) -> Storage:
+def storage_for(path: Path, opset: int | None, weights: str | None, store: str) -> WriteOptions:
     """Check what is asked of a file before any work is done for it."""
     if formats.format_for(path) != "ONNX" and opset is not None:
         raise InputError("only an ONNX file has an opset")
     _check_choice("weights", weights, None, "float16")
     _check_choice("store", store, "dense", "sparse")
-    return Storage(opset, halve_weights=weights == "float16", sparse=store == "sparse")
+    return WriteOptions(opset, halve_weights=weights == "float16", sparse=store == "sparse")
 
 
 def with_inputs_for(path: Path, graph: Graph) -> Graph:
@@ -66,7 +66,7 @@ def with_inputs_for(path: Path, graph: Graph) -> Graph:
     return graph
 
 
-def save(graph: Graph, path: Path, storage: Storage) -> None:
+def save(graph: Graph, path: Path, storage: WriteOptions) -> None:
     """Write a portable graph, which is used up."""
     refuse_assumptions(graph)
     # Each format's package takes long to import.

@@ -13,7 +13,7 @@ from lissom.export.tensors import ports
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
 from lissom.runtime.plan import NativeStage
-from lissom.runtime.scheduler import BLOCK_WORDS, Board
+from lissom.runtime.scheduler import BLOCK_WORDS, SharedState
 
 Key = TypeVar("Key")
 
@@ -61,7 +61,7 @@ class Field(enum.IntEnum):
     CAPACITY = 5
 
 
-class Context:
+class ContextLayout:
     """Where things lie, in words from the context's start."""
 
     def __init__(self, assembly: Assembly, threads: int) -> None:
@@ -93,8 +93,8 @@ class Context:
         self.message = self._take(MESSAGE_BYTES // 8)
         self.frame = self._take(self.stage.frame_words if self.stage else 0)
         self.state = self._take(2 * self.state_bytes // 8)
-        # Waiting threads read the board all the time, so it shares no cache line with what the caller writes.
-        self.board = self._take(Board.SEATS + (threads + 1) * BLOCK_WORDS) + BLOCK_WORDS if threads > 1 else 0
+        # Waiting threads read the shared state all the time, so it shares no cache line with what the caller writes.
+        self.shared = self._take(SharedState.QUEUES + (threads + 1) * BLOCK_WORDS) + BLOCK_WORDS if threads > 1 else 0
         self.words = layout.words
 
     def _take(self, words: int) -> int:

@@ -9,13 +9,15 @@ from importlib import resources
 import numpy as np
 
 from lissom.codegen import Target
-from lissom.export.context import Context, Status, Word
+from lissom.export.context import ContextLayout, Status, Word
 from lissom.export.cpu_check import needs_hwcaps
 from lissom.export.tensors import DTYPES, Scales
 from lissom.graph.printer import as_declared
 
 
-def header(context: Context, prefix: str, target: Target, scales: Scales, symbols: Mapping[str, str | None]) -> str:
+def header(
+    context: ContextLayout, prefix: str, target: Target, scales: Scales, symbols: Mapping[str, str | None]
+) -> str:
     macro = prefix.upper()
     text = resources.files(__package__).joinpath("header.h").read_text("ascii")
     # Lines between `@if word` and `@end` are kept if the word holds. These do not nest.
@@ -33,7 +35,7 @@ def header(context: Context, prefix: str, target: Target, scales: Scales, symbol
     return re.sub(r"@(\w+)@", lambda field: str(fields[field[1]]), text)
 
 
-def _constants(context: Context, macro: str, scales: Scales, symbols: Mapping[str, str | None]) -> Iterator[str]:
+def _constants(context: ContextLayout, macro: str, scales: Scales, symbols: Mapping[str, str | None]) -> Iterator[str]:
     def define(name: str, value: object) -> str:
         return f"#define {macro}_{name} {value}"
 

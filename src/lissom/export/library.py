@@ -15,10 +15,10 @@ from lissom.compiler import Options
 from lissom.compiler.assemble import assemble_graph
 from lissom.errors import UnsupportedError
 from lissom.export import cpu_check, running, setting_up
-from lissom.export.context import Context, packed
+from lissom.export.context import ContextLayout, packed
 from lissom.export.header import header
 from lissom.export.tensors import Scales, refuse_host_steps
-from lissom.export.writer import Writer
+from lissom.export.writer import FunctionWriter
 from lissom.graph import Graph
 from lissom.ir.dtypes import U8, Array
 from lissom.runtime import scheduler
@@ -30,7 +30,7 @@ MOST_WEIGHT_BYTES = (1 << 31) - (1 << 26)
 @dataclass(frozen=True)
 class Export:
     header: str
-    context: Context
+    context: ContextLayout
     # The object file is `before`, then `weight_bytes` that hold the constants at their offsets, and then `after`.
     before: bytes
     constants: Mapping[int, Array]
@@ -57,7 +57,7 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
     assembly = assemble_graph(graph, options)
     plan, module = assembly.plan, assembly.module
     refuse_host_steps(plan)
-    context, writer = Context(assembly, options.threads), Writer(module, prefix)
+    context, writer = ContextLayout(assembly, options.threads), FunctionWriter(module, prefix)
     arrays: dict[str | int | None, Array] = {None: plan.weights}
     arrays.update((*plan.state.items(), *plan.constants.items()))
     offsets, weight_bytes = packed(arrays)

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 from lissom.codegen import Index, Pointer, Val
 from lissom.codegen.target import CACHE_LINE
-from lissom.export.context import Context, Field, Status, Word
+from lissom.export.context import ContextLayout, Field, Status, Word
 from lissom.export.setting_up import prepare
-from lissom.export.writer import Function, Writer, about
+from lissom.export.writer import Function, FunctionWriter, about
 from lissom.ir.dtypes import I64, U8, U64
 from lissom.runtime.plan import NativeStage, Slot
-from lissom.runtime.scheduler import DISMISSED, Board
+from lissom.runtime.scheduler import DISMISSED, SharedState
 
 
-def add_functions(writer: Writer, layout: Context, constants: Mapping[str | int | None, int]) -> None:
+def add_functions(writer: FunctionWriter, layout: ContextLayout, constants: Mapping[str | int | None, int]) -> None:
     """`constants` has offsets into the weights: of initial states by name, and of constant tensors by number."""
     with writer.function("reset", "void") as k:
         k.context[Word.TURN] = 0
@@ -30,14 +30,14 @@ def add_functions(writer: Writer, layout: Context, constants: Mapping[str | int 
         k.give(Status.OK)
     if layout.threads > 1:
         with writer.function("work_", "void", "i32 %thread") as k:
-            k.call("@work", "void", k.context + layout.board, k.integer("%thread"))
+            k.call("@work", "void", k.context + layout.shared, k.integer("%thread"))
             k.leave()
         with writer.function("dismiss_", "void") as k:
-            (k.context + layout.board + Board.BUSY).store_atomic(DISMISSED)
+            (k.context + layout.shared + SharedState.BUSY).store_atomic(DISMISSED)
             k.leave()
 
 
-def _check_buffers(k: Function, layout: Context) -> None:
+def _check_buffers(k: Function, layout: ContextLayout) -> None:
     def check(subject: object, needed: Val, bound: Val) -> None:
         complaint = about(subject, "{} bytes are needed, but {} are bound")
         k.fail_if(bound.to(U64) < needed.to(U64), Status.BAD_BUFFER, complaint, needed, bound)
@@ -47,7 +47,7 @@ def _check_buffers(k: Function, layout: Context) -> None:
         check(port, k.context[record + Field.BYTES], k.context[record + Field.CAPACITY])
 
 
-def _run(k: Function, layout: Context, constants: Mapping[str | int | None, int]) -> None:
+def _run(k: Function, layout: ContextLayout, constants: Mapping[str | int | None, int]) -> None:
     plan, stage, turn = layout.plan, layout.stage, k.context[Word.TURN]
     inputs = {name: _state(k, layout, name, turn) for name in plan.state}
     outputs = {name: _state(k, layout, name, 1 - turn) for name in plan.state}
@@ -69,7 +69,7 @@ def _run(k: Function, layout: Context, constants: Mapping[str | int | None, int]
     k.context[Word.TURN] = 1 - turn
 
 
-def _run_stage(k: Function, layout: Context, stage: NativeStage, tensors: Mapping[int, Pointer]) -> None:
+def _run_stage(k: Function, layout: ContextLayout, stage: NativeStage, tensors: Mapping[int, Pointer]) -> None:
     frame, arena = k.context + layout.frame, (k.context + Word.ARENA).follow(U8)
     (frame + Slot.ARENA).point_to(arena + (-k.number_of(arena) & CACHE_LINE - 1))
     (frame + Slot.WEIGHTS).point_to(_weights(k))
@@ -77,16 +77,16 @@ def _run_stage(k: Function, layout: Context, stage: NativeStage, tensors: Mappin
         (frame + slot).point_to(tensors[number])
     frame[Slot.FIRST_STEP], frame[Slot.END_STEP] = stage.steps.start, stage.steps.stop
     threads = k.context[Word.THREADS] if layout.threads > 1 and stage.is_parallel else 1
-    frame[Slot.THREADS], board = threads, k.context + layout.board
+    frame[Slot.THREADS], shared = threads, k.context + layout.shared
 
     def tell_workers(busy: int) -> None:
         for _ in k.provided(threads > 1):
-            (board + Board.BUSY).store_atomic(busy)
+            (shared + SharedState.BUSY).store_atomic(busy)
             k.call((k.context + Word.SIGNAL).follow(U8).ref, "void", k.context, f"i32 {busy}")
 
     for _ in k.provided(threads > 1):
-        (frame + Slot.BOARD).point_to(board)
-        board[Board.YIELD] = k.context[Word.YIELD]
+        (frame + Slot.SHARED).point_to(shared)
+        shared[SharedState.YIELD] = k.context[Word.YIELD]
     tell_workers(1)
     failed = Val(k, I64, None, k.call("@run", "i64", frame))
     tell_workers(0)
@@ -104,5 +104,5 @@ def _weights(k: Function) -> Pointer:
     return (k.context + Word.WEIGHTS).follow(U8)
 
 
-def _state(k: Function, layout: Context, name: str, turn: Index) -> Pointer:
+def _state(k: Function, layout: ContextLayout, name: str, turn: Index) -> Pointer:
     return (k.context + layout.state).of(U8) + (turn * layout.state_bytes + layout.state_offsets[name])

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from lissom.codegen import Pointer, Val
 from lissom.export import cpu_check
-from lissom.export.context import OPEN, Context, Field, Status, Word
+from lissom.export.context import OPEN, ContextLayout, Field, Status, Word
 from lissom.export.tensors import DTYPES, Port
-from lissom.export.writer import Function, Writer, about
+from lissom.export.writer import Function, FunctionWriter, about
 from lissom.ir import dims
 from lissom.ir.dtypes import I32, I64, U8
 from lissom.ir.guards import Relation
@@ -17,7 +17,7 @@ from lissom.runtime.plan import OVERFLOW, Check, Slot
 TOO_LARGE = "these shapes need more memory than 64 bits can count"
 
 
-def add_functions(writer: Writer, layout: Context) -> None:
+def add_functions(writer: FunctionWriter, layout: ContextLayout) -> None:
     _add_init(writer, layout)
     _add_set_shape(writer, layout)
     _add_prepare(writer, layout)
@@ -41,7 +41,7 @@ def add_functions(writer: Writer, layout: Context) -> None:
         k.give_address(k.text("there is no memory for a context"))
 
 
-def _add_init(writer: Writer, layout: Context) -> None:
+def _add_init(writer: FunctionWriter, layout: ContextLayout) -> None:
     target = writer.module.target
     name, *parameters = ("init_with", "i64 %hwcap", "i64 %hwcap2") if cpu_check.needs_hwcaps(target) else ("init",)
     with writer.function(name, "i32", *parameters) as k:
@@ -63,7 +63,7 @@ def _add_init(writer: Writer, layout: Context) -> None:
         k.give(prepare(k) if layout.is_fixed else Status.OK)
 
 
-def _add_set_shape(writer: Writer, layout: Context) -> None:
+def _add_set_shape(writer: FunctionWriter, layout: ContextLayout) -> None:
     with writer.function("set_shape", "i32", "i32 %index", "ptr %shape", "i32 %rank") as k:
         record = _checked_record(k, layout, "input", layout.inputs)
         given, rank, declared_rank = Pointer(k, I64, "%shape"), k.integer("%rank"), record[Field.DTYPE_AND_RANK] >> 32
@@ -84,7 +84,7 @@ def _add_set_shape(writer: Writer, layout: Context) -> None:
         k.give(Status.OK)
 
 
-def _add_prepare(writer: Writer, layout: Context) -> None:
+def _add_prepare(writer: FunctionWriter, layout: ContextLayout) -> None:
     with writer.function("prepare", "i32") as k:
         context, frame, stage = k.context, k.context + layout.frame, layout.stage
         with k.when(context[Word.USABLE].equals(0)):
@@ -124,11 +124,11 @@ def _complaint(check: Check) -> str:
     return about(check.origin, check.complaint + remedy.get(check.relation, ""))
 
 
-def _record(k: Function, layout: Context, ports: Sequence[Port], index: Val) -> Pointer:
+def _record(k: Function, layout: ContextLayout, ports: Sequence[Port], index: Val) -> Pointer:
     return k.context + (index * len(Field) + (layout.records[ports[0]] if ports else 0))
 
 
-def _checked_record(k: Function, layout: Context, role: str, ports: Sequence[Port]) -> Pointer:
+def _checked_record(k: Function, layout: ContextLayout, role: str, ports: Sequence[Port]) -> Pointer:
     index, complaint = k.integer("%index"), about("", f"there is no {role} {{}}: the model has {{}}")
     k.fail_if((index < 0) | (index >= len(ports)), Status.BAD_ARGUMENT, complaint, index, len(ports))
     return _record(k, layout, ports, index)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from lissom.codegen import Emitter, Flag, Index, Pointer, Span, Val
 from lissom.codegen.module import Module
 from lissom.codegen.target import describe
-from lissom.export.context import MESSAGE_BYTES, Context, Status, Word
+from lissom.export.context import MESSAGE_BYTES, ContextLayout, Status, Word
 from lissom.graph.printer import printable
 from lissom.ir.dtypes import I32, I64, U8, U64
 
@@ -21,7 +21,7 @@ LONGEST_SUBJECT = 200
 class Function(Emitter):
     """A function whose first parameter is the context."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: FunctionWriter) -> None:
         super().__init__(writer.baseline)
         self.writer, self.context = writer, Pointer(self, I64, "%context")
 
@@ -61,7 +61,7 @@ class Function(Emitter):
             destination[byte] = source[byte]
 
 
-class Writer:
+class FunctionWriter:
     def __init__(self, module: Module, prefix: str) -> None:
         self.module, self.prefix = module, prefix
         cpu, features = ("x86-64", "+sse2") if module.target.is_x86 else ("generic", "+neon")
@@ -82,7 +82,7 @@ class Writer:
     def add_texts(self) -> None:
         self.module.table("texts", "i8", list(self._texts))
 
-    def add_complain(self, layout: Context) -> None:
+    def add_complain(self, layout: ContextLayout) -> None:
         """Define `complain(context, text, first, second)`, which spells a message out in the context."""
         k = Function(self)
         text, message = Pointer(k, U8, "%text"), (k.context + layout.message).of(U8)

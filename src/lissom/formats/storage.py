@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Storage:
+class WriteOptions:
     # ONNX only. None leaves the choice to the writer.
     opset: int | None = None
     # Whether float32 weights are stored as float16.

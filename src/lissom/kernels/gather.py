@@ -9,8 +9,8 @@ from lissom.codegen import Index, Val
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import I64, U64
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.ops import Gather
@@ -25,31 +25,31 @@ def checked_index(k: Kernel, index: Val, length: Index) -> Val:
     return wrapped
 
 
-def gather(site: Site, op: Gather, sink: Sink, data: View, *indices: View) -> None:
+def gather(ctx: KernelContext, op: Gather, sink: Sink, data: View, *indices: View) -> None:
     detail = sink.describe(f"{dims.show(data.shape)} -> {dims.show(sink.shape)}")
     indexed = op.axis + len(indices)
     # The loops below reach no index if an axis before the indexed ones is empty.
-    check_indices(site, data.shape[op.axis :], indices, unless=dims.product(data.shape[: op.axis]))
+    check_indices(ctx, data.shape[op.axis :], indices, unless=dims.product(data.shape[: op.axis]))
     picked = sink.out.rank - (data.rank - indexed)
     # What follows the indexed axes is copied in rows; if nothing does, a row is one element.
     data, sink = data.new_axis(data.rank), sink.map(lambda view: view.new_axis(view.rank))
     sink, (rest,) = sink.collapse(_aligned(data, indexed, sink.shape[:picked]), start=picked)
-    lanes = 1 if sink.shape[-1] == 1 else min(site.target.lanes_of(data.dtype), site.target.lanes)
-    with site.kernel("gather", detail) as k:
+    lanes = 1 if sink.shape[-1] == 1 else min(ctx.target.lanes_of(data.dtype), ctx.target.lanes)
+    with ctx.kernel("gather", detail) as k:
         source, out = k.tensor(data, touched=sink.out.size), sink.open(k)
         tables = [k.tensor(index.expand(sink.shape[op.axis : picked])) for index in indices]
-        for position in site.nest(k, sink.shape[:-1], site.nominal(sink.shape[-1]) / lanes * sink.cycles + 4):
+        for position in ctx.nest(k, sink.shape[:-1], ctx.nominal(sink.shape[-1]) / lanes * sink.cycles + 4):
             found = (table[position[op.axis : picked]].base[0] for table in tables)
             cell = [
                 checked_index(k, index, k.size(length))
                 for index, length in zip(found, data.shape[op.axis :], strict=False)
             ]
-            block = Tensor(source[*position[: op.axis], *cell].base, k.sizes(rest.strides[picked:]))
+            block = Strided(source[*position[: op.axis], *cell].base, k.sizes(rest.strides[picked:]))
             for span in k.spans(k.size(sink.shape[-1]), lanes=lanes):
                 out[position].store(span, block[position[picked:]].load(span))
 
 
-def check_indices(site: Site, lengths: Shape, indices: Sequence[View], unless: Dim = 0) -> None:
+def check_indices(ctx: KernelContext, lengths: Shape, indices: Sequence[View], unless: Dim = 0) -> None:
     """All that is left of a gather or scatter that moves nothing. It is skipped in calls where `unless` is not 0."""
     if dims.at_least(unless, 1) or any(index.size == 0 for index in indices):
         return
@@ -58,7 +58,7 @@ def check_indices(site: Site, lengths: Shape, indices: Sequence[View], unless: D
             length, max(int(known.max()) + 1, -int(known.min()))
         ):
             continue
-        with site.kernel("check indices", dims.show(index.shape)) as k:
+        with ctx.kernel("check indices", dims.show(index.shape)) as k:
             table = k.tensor(index)
             for _ in k.provided(k.size(unless) <= 0):
                 for position in k.grid(k.sizes(index.shape)):

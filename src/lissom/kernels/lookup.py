@@ -10,7 +10,7 @@ from lissom.codegen.lanes import joined
 from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
 from lissom.ir.types import TensorType
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense
@@ -26,13 +26,13 @@ def fits(operands: Sequence[TensorType]) -> bool:
     return table.shape == (ENTRIES,) and table.dtype in (U8, I8) and [x.dtype for x in indices] in ([U8], [I8])
 
 
-def lookup(site: Site, op: Gather, sink: Sink, table: View, indices: View) -> None:
+def lookup(ctx: KernelContext, op: Gather, sink: Sink, table: View, indices: View) -> None:
     """A negative index counts from the end, so its bits are the index too."""
     sink, (indices,) = sink.collapse(indices.bits())
-    lanes, table = site.target.lanes_of(U8), dense(site, table)
-    with site.kernel("lookup", sink.describe(dims.show(sink.shape))) as k:
+    lanes, table = ctx.target.lanes_of(U8), dense(ctx, table)
+    with ctx.kernel("lookup", sink.describe(dims.show(sink.shape))) as k:
         entries, source, out = k.pointer(table.bits()), k.tensor(indices), sink.open(k)
-        for row, spans in site.rows(k, sink.shape, ROW + sink.cycles, lanes):
+        for row, spans in ctx.rows(k, sink.shape, ROW + sink.cycles, lanes):
             for span in spans:
                 out[row].store(span, _looked_up(entries, source[row].load(span), lanes).bits_as(table.dtype))
 

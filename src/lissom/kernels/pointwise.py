@@ -9,82 +9,82 @@ from lissom.codegen.lanes import transposed
 from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
 from lissom.kernels.core.arithmetic import is_long
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View, collapse
 from lissom.ops import Iota, Sizes
 
 
-def pointwise(site: Site, sink: Sink) -> None:
+def pointwise(ctx: KernelContext, sink: Sink) -> None:
     """Compute a sink's formula from its operands alone."""
     sink, _ = sink.collapse()
-    lanes = site.target.lanes_of(max((view.dtype for view in sink.views), key=lambda dtype: dtype.itemsize))
+    lanes = ctx.target.lanes_of(max((view.dtype for view in sink.views), key=lambda dtype: dtype.itemsize))
     # Several vectors are packed into bytes for the price of one.
     packs = sink.out.dtype in (I8, U8) and not is_long(sink.formula)
-    lanes = (4 * site.target.lanes if packs else min(lanes, site.target.lanes)) if sink.formula.terms else lanes
+    lanes = (4 * ctx.target.lanes if packs else min(lanes, ctx.target.lanes)) if sink.formula.terms else lanes
     name, flops = ("pointwise" if sink.formula.terms else "copy"), sink.out.size * len(sink.formula.terms)
-    with site.kernel(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops) as k:
+    with ctx.kernel(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops) as k:
         out = sink.open(k)
-        for indices, spans in site.rows(k, sink.shape, sink.cycles, lanes):
+        for indices, spans in ctx.rows(k, sink.shape, sink.cycles, lanes):
             row = out[indices]
             for span in spans:
                 row.store(span)
 
 
-def copy(site: Site, source: View, destination: View) -> None:
+def copy(ctx: KernelContext, source: View, destination: View) -> None:
     if destination.size == 0:
         return
     destination, source = collapse([destination.bits(), source.expand(destination.shape).bits()])
     if source.strides[-1] not in (0, 1) and 1 in source.strides and destination.has_dense_rows:
         axis = source.strides.index(1)
-        _transpose(site, source.move_axis(axis, -2), destination.move_axis(axis, -2))
+        _transpose(ctx, source.move_axis(axis, -2), destination.move_axis(axis, -2))
     else:
-        pointwise(site, Sink(destination, (source,)))
+        pointwise(ctx, Sink(destination, (source,)))
 
 
-def dense(site: Site, view: View) -> View:
+def dense(ctx: KernelContext, view: View) -> View:
     """The view, or a dense copy of it."""
     if view.is_dense:
         return view
     if (constant := view.constant) is not None and constant.nbytes <= dims.static(view.buffer.nbytes):
         return View.of(constant)
-    if view not in site.dense_copies:
-        site.dense_copies[view] = site.temporary(view.dtype, view.shape)
-        copy(site, view, site.dense_copies[view])
-    return site.dense_copies[view]
+    if view not in ctx.dense_copies:
+        ctx.dense_copies[view] = ctx.temporary(view.dtype, view.shape)
+        copy(ctx, view, ctx.dense_copies[view])
+    return ctx.dense_copies[view]
 
 
-def dense_rows(site: Site, view: View) -> View:
+def dense_rows(ctx: KernelContext, view: View) -> View:
     """The view, or a copy of it, with neighbours on the last axis next to each other."""
-    return view if view.has_dense_rows else dense(site, view)
+    return view if view.has_dense_rows else dense(ctx, view)
 
 
-def iota(site: Site, op: Iota, sink: Sink) -> None:
-    lanes = site.target.lanes
-    with site.kernel("iota", sink.describe(str(op.count))) as k:
+def iota(ctx: KernelContext, op: Iota, sink: Sink) -> None:
+    lanes = ctx.target.lanes
+    with ctx.kernel("iota", sink.describe(str(op.count))) as k:
         out = sink.open(k)
-        for _, spans in site.rows(k, sink.shape, sink.cycles, lanes):
+        for _, spans in ctx.rows(k, sink.shape, sink.cycles, lanes):
             for span in spans:
                 out.store(span, k.iota(I64, lanes) + span.start)
 
 
-def sizes(site: Site, op: Sizes, sink: Sink) -> None:
+def sizes(ctx: KernelContext, op: Sizes, sink: Sink) -> None:
     sink = sink.map(lambda view: view.new_axis(view.rank))
-    with site.kernel("sizes", sink.describe(dims.show(op.elements))) as k:
+    with ctx.kernel("sizes", sink.describe(dims.show(op.elements))) as k:
         out = sink.open(k)
         for indices, element in zip(np.ndindex(op.shape), op.elements, strict=True):
             out[indices].store(Span.whole(0, 1), k.lift(k.size(element)).to(op.dtype))
 
 
-def _transpose(site: Site, source: View, destination: View) -> None:
+def _transpose(ctx: KernelContext, source: View, destination: View) -> None:
     """Copy in squares, from a source whose last axis but one is its contiguous one."""
     *outer, height, width = destination.shape
-    side = min(site.target.lanes_of(source.dtype), site.target.lanes)
+    side = min(ctx.target.lanes_of(source.dtype), ctx.target.lanes)
     # Strips of a cache line or more across the source, so that each line is fetched once.
     strip = 4 * side
-    with site.kernel("transpose", dims.show(destination.shape)) as k:
+    with ctx.kernel("transpose", dims.show(destination.shape)) as k:
         columns, rows = k.tensor(source.move_axis(-1, -2)), k.tensor(destination)
-        for *indices, part in site.nest(k, (*outer, dims.ceildiv(height, strip)), site.nominal(width) * strip / 3):
+        for *indices, part in ctx.nest(k, (*outer, dims.ceildiv(height, strip)), ctx.nominal(width) * strip / 3):
             top, count = k.share(part, strip, height)
             for across in k.spans(k.size(width), lanes=side):
                 for down in k.spans(count, lanes=side):

@@ -13,8 +13,8 @@ from lissom.codegen.maths import float64
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import F32, F64, I64, U64
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.view import View, dense_strides
 from lissom.ops import Norm, Reduce, Softmax
@@ -36,7 +36,7 @@ class Sweep:
     shape: Shape
     lanes: int
     columns: Span | None
-    source: Tensor
+    source: Strided
     out: Writer
 
     def cells(self) -> Iterator[Cell]:
@@ -98,7 +98,7 @@ class Sweep:
         return total.value.to(F32)
 
 
-def sweeps(site: Site, name: str, sink: Sink, x: View, axes: Sequence[int], passes: float) -> Iterator[Sweep]:
+def sweeps(ctx: KernelContext, name: str, sink: Sink, x: View, axes: Sequence[int], passes: float) -> Iterator[Sweep]:
     """Write a kernel whose body handles one sweep, at a cost of `passes` cycles for each vector."""
     detail = sink.describe(f"{dims.show(x.shape)} over {dims.show(axes)}")
     whole, sink = x.size, sink.map(lambda view: view.expand(x.shape))
@@ -110,17 +110,17 @@ def sweeps(site: Site, name: str, sink: Sink, x: View, axes: Sequence[int], pass
     outer = x.rank - len(perm) + len(kept)
     sink, (x,) = sink.collapse(x, start=outer, stop=outer + len(swept))
 
-    length, native = x.shape[-1], min(site.target.lanes_of(x.dtype), site.target.lanes)
+    length, native = x.shape[-1], min(ctx.target.lanes_of(x.dtype), ctx.target.lanes)
     lanes = native * (math.gcd(math.ceil(length / native), MOST_VECTORS) if isinstance(length, int) else 2)
     shape = x.shape[outer:] if inner in axes else x.shape[outer:-1]
-    cycles = site.nominal(dims.product(shape)) * passes / native
-    with site.kernel(name, detail, whole * round(passes)) as k:
+    cycles = ctx.nominal(dims.product(shape)) * passes / native
+    with ctx.kernel(name, detail, whole * round(passes)) as k:
         source, out = k.tensor(x), sink.open(k)
         if inner in axes:
-            for indices in site.nest(k, x.shape[:outer], cycles + 20):
+            for indices in ctx.nest(k, x.shape[:outer], cycles + 20):
                 yield Sweep(k, shape, lanes, None, source[indices], out[indices])
             return
-        for *position, part in site.nest(k, (*x.shape[:outer], dims.ceildiv(length, lanes)), cycles * lanes):
+        for *position, part in ctx.nest(k, (*x.shape[:outer], dims.ceildiv(length, lanes)), cycles * lanes):
             whole_parts = k.size(length // lanes)
             for _ in k.provided(length % lanes == 0 or (length // lanes != 0 and part < whole_parts)):
                 yield Sweep(k, shape, lanes, Span.whole(part * lanes, lanes), source[position], out[position])
@@ -129,7 +129,7 @@ def sweeps(site: Site, name: str, sink: Sink, x: View, axes: Sequence[int], pass
                 yield Sweep(k, shape, lanes, tail, source[position], out[position])
 
 
-def reduce(site: Site, op: Reduce, sink: Sink, x: View) -> None:
+def reduce(ctx: KernelContext, op: Reduce, sink: Sink, x: View) -> None:
     lowest, highest = dtypes.limits(x.dtype)
     combine, neutral = {
         "sum": (operator.add, 0),
@@ -140,20 +140,20 @@ def reduce(site: Site, op: Reduce, sink: Sink, x: View) -> None:
     }[op.kind]
     count = dims.product(x.shape[axis] for axis in op.axes)
     axes = [axis for axis in op.axes if x.shape[axis] != 1]
-    if len(axes) > 1 and site.nominal(count) > LONGEST_RUN:
-        partial = site.temporary(x.dtype, [1 if axis in axes[1:] else length for axis, length in enumerate(x.shape)])
-        for sweep in sweeps(site, f"reduce {op.kind}", Sink(partial), x, axes[1:], 1):
+    if len(axes) > 1 and ctx.nominal(count) > LONGEST_RUN:
+        partial = ctx.temporary(x.dtype, [1 if axis in axes[1:] else length for axis, length in enumerate(x.shape)])
+        for sweep in sweeps(ctx, f"reduce {op.kind}", Sink(partial), x, axes[1:], 1):
             sweep.store_one(sweep.fold(combine, neutral, sweep.load))
         x = partial
-    for sweep in sweeps(site, f"reduce {op.kind}", sink, x, op.axes, 1):
+    for sweep in sweeps(ctx, f"reduce {op.kind}", sink, x, op.axes, 1):
         total = sweep.fold(combine, neutral, sweep.load)
         sweep.store_one(total / sweep.k.lift(sweep.k.size(count)).to(x.dtype) if op.kind == "mean" else total)
 
 
-def integer_mean(site: Site, op: Reduce, sink: Sink, x: View) -> None:
+def integer_mean(ctx: KernelContext, op: Reduce, sink: Sink, x: View) -> None:
     """Summed in 64 bits, and rounded towards zero."""
     wide = I64 if x.dtype.kind == "i" else U64
-    for sweep in sweeps(site, "reduce mean", sink, x, op.axes, 2):
+    for sweep in sweeps(ctx, "reduce mean", sink, x, op.axes, 2):
         k = sweep.k
         sums = k.variable(k.constant(0, wide, sweep.lanes))
         for indices, span in sweep.cells():
@@ -163,13 +163,13 @@ def integer_mean(site: Site, op: Reduce, sink: Sink, x: View) -> None:
         sweep.store_one((total.to(F64) / count.to(F64)).to(x.dtype))
 
 
-def softmax(site: Site, op: Softmax, sink: Sink, x: View) -> None:
-    for sweep in sweeps(site, "softmax", sink, x, [op.axis], 10):
+def softmax(ctx: KernelContext, op: Softmax, sink: Sink, x: View) -> None:
+    for sweep in sweeps(ctx, "softmax", sink, x, [op.axis], 10):
         (_log_softmax if op.log else _softmax)(sweep)
 
 
-def norm(site: Site, op: Norm, sink: Sink, x: View) -> None:
-    for sweep in sweeps(site, "norm", sink, x, op.axes, 4):
+def norm(ctx: KernelContext, op: Norm, sink: Sink, x: View) -> None:
+    for sweep in sweeps(ctx, "norm", sink, x, op.axes, 4):
         _norm(sweep, op)
 
 
@@ -182,7 +182,7 @@ def _softmax(sweep: Sweep) -> None:
     # A NaN that this misses comes back through the sum.
     peak = sweep.fold(maths.at_least, -math.inf, sweep.load)
     padded = (*sweep.shape, sweep.lanes) if sweep.columns else (sweep.shape[0] + sweep.lanes,)
-    kept = Tensor(k.scratch(peak.dtype, dims.product(padded)), k.sizes(dense_strides(padded)))
+    kept = Strided(k.scratch(peak.dtype, dims.product(padded)), k.sizes(dense_strides(padded)))
 
     def slot(span: Span) -> Span:
         return Span.whole(0 if sweep.columns else span.start, span.lanes)

@@ -7,34 +7,34 @@ from lissom.codegen.maths.quadrants import nearest_whole
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, F64, I64, DType
 from lissom.ir.types import replace_at
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.ops import Resize, Sampling
 
 
-def resample(site: Site, op: Resize, sink: Sink, x: View) -> None:
+def resample(ctx: KernelContext, op: Resize, sink: Sink, x: View) -> None:
     working = F32 if x.dtype == F32 else F64
     result = x.dtype
     *earlier, last = op.samplings
     for sampling in earlier:
-        partial = site.temporary(working, replace_at(x.shape, sampling.axis, sampling.size))
-        _along(site, op, sampling, Sink(partial), x, working)
+        partial = ctx.temporary(working, replace_at(x.shape, sampling.axis, sampling.size))
+        _along(ctx, op, sampling, Sink(partial), x, working)
         x = partial
-    _along(site, op, last, sink, x, result)
+    _along(ctx, op, last, sink, x, result)
 
 
-def _along(site: Site, op: Resize, sampling: Sampling, sink: Sink, x: View, result: DType) -> None:
+def _along(ctx: KernelContext, op: Resize, sampling: Sampling, sink: Sink, x: View, result: DType) -> None:
     detail, axis = sink.describe(f"{dims.show(x.shape)} -> {dims.show(sink.shape)}"), sampling.axis
-    cells, weights = _tables(site, op, sampling, x)
+    cells, weights = _tables(ctx, op, sampling, x)
     taps = cells.shape[1]
     if axis == x.rank - 1:
         x, sink = x.new_axis(x.rank), sink.map(lambda view: view.new_axis(view.rank))
-    lanes = 1 if sink.shape[-1] == 1 else site.target.lanes_of(weights.dtype)
-    cycles = site.nominal(sink.shape[-1]) / lanes * (sink.cycles + 2 * site.nominal(taps))
-    with site.kernel(f"resize {op.kind}", detail, sink.out.size * 2 * taps) as k:
+    lanes = 1 if sink.shape[-1] == 1 else ctx.target.lanes_of(weights.dtype)
+    cycles = ctx.nominal(sink.shape[-1]) / lanes * (sink.cycles + 2 * ctx.nominal(taps))
+    with ctx.kernel(f"resize {op.kind}", detail, sink.out.size * 2 * taps) as k:
         source, out = k.tensor(x), sink.open(k)
-        for position in site.nest(k, sink.shape[:-1], cycles):
+        for position in ctx.nest(k, sink.shape[:-1], cycles):
             cell, weight = (k.tensor(table)[position[axis]].base for table in (cells, weights))
             for span in k.spans(k.size(sink.shape[-1]), lanes=lanes):
                 total = k.variable(k.constant(0, weights.dtype, lanes))
@@ -52,16 +52,14 @@ def _saturated(x: Val, dtype: DType) -> Val:
     return x.k.select(x >= highest, highest, nearest_whole(maths.at_least(x, lowest)).to(dtype))
 
 
-def _tables(site: Site, op: Resize, sampling: Sampling, x: View) -> tuple[View, View]:
+def _tables(ctx: KernelContext, op: Resize, sampling: Sampling, x: View) -> tuple[View, View]:
     """The cells that each output reads along one axis, and their weights."""
     unit = dims.maximum(sampling.divisor, 1)
     width = dims.maximum(sampling.step, unit) if op.antialias else unit
     radius = 1 if op.kind == "linear" else 2
     reach = dims.ceildiv(radius * width, unit) if op.antialias else radius
-    cells, weights = (
-        site.temporary(kind, [sampling.size, 2 * reach]) for kind in (I64, F32 if x.dtype == F32 else F64)
-    )
-    with site.kernel("resize taps", str(sampling.size)) as k:
+    cells, weights = (ctx.temporary(kind, [sampling.size, 2 * reach]) for kind in (I64, F32 if x.dtype == F32 else F64))
+    with ctx.kernel("resize taps", str(sampling.size)) as k:
         size, step, offset, divisor, taps = k.sizes((sampling.size, sampling.step, sampling.offset, unit, 2 * reach))
         last, real_divisor = k.size(x.shape[sampling.axis] - 1), k.lift(divisor).to(F64)
         stretch = k.lift(k.size(width)).to(F64) / real_divisor

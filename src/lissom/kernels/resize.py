@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from lissom.codegen import Index, Span, Val
 from lissom.ir import dims
 from lissom.ir.dtypes import I64, DType
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.ops import Resize, Sampling
@@ -20,16 +20,16 @@ MOST_AXES = 5
 Taps = tuple[Index, Index, Val] | tuple[Index]
 
 
-def resize(site: Site, op: Resize, sink: Sink, x: View) -> None:
+def resize(ctx: KernelContext, op: Resize, sink: Sink, x: View) -> None:
     detail = sink.describe(f"{dims.show(x.shape)} -> {dims.show(sink.shape)}")
-    tables = {sampling.axis: _tables(site, op, sampling, x) for sampling in op.samplings}
+    tables = {sampling.axis: _tables(ctx, op, sampling, x) for sampling in op.samplings}
     if x.rank - 1 in tables:
         x, sink = x.new_axis(x.rank), sink.map(lambda view: view.new_axis(view.rank))
-    lanes = 1 if sink.shape[-1] == 1 else min(site.target.lanes_of(x.dtype), site.target.lanes)
+    lanes = 1 if sink.shape[-1] == 1 else min(ctx.target.lanes_of(x.dtype), ctx.target.lanes)
     reads = 2 ** len(tables) if op.kind == "linear" else 1
-    with site.kernel(f"resize {op.kind}", detail, sink.out.size * 3 * (reads - 1)) as k:
+    with ctx.kernel(f"resize {op.kind}", detail, sink.out.size * 3 * (reads - 1)) as k:
         source, out = k.tensor(x), sink.open(k)
-        for position in site.nest(k, sink.shape[:-1], site.nominal(sink.shape[-1]) / lanes * (sink.cycles + reads)):
+        for position in ctx.nest(k, sink.shape[:-1], ctx.nominal(sink.shape[-1]) / lanes * (sink.cycles + reads)):
             taps = [
                 _read(k, tables[axis], index) if axis in tables else (index,) for axis, index in enumerate(position)
             ]
@@ -37,7 +37,7 @@ def resize(site: Site, op: Resize, sink: Sink, x: View) -> None:
                 out[position].store(span, _interpolate(source, taps, span))
 
 
-def _interpolate(source: Tensor, taps: Sequence[Taps], span: Span) -> Val:
+def _interpolate(source: Strided, taps: Sequence[Taps], span: Span) -> Val:
     if not taps:
         return source.load(span)
     first, *inner = taps
@@ -53,11 +53,11 @@ def _read(k: Kernel, tables: Sequence[View], index: Index) -> Taps:
     return (entries[0],) if len(entries) == 1 else (entries[0], entries[1], entries[2])
 
 
-def _tables(site: Site, op: Resize, sampling: Sampling, x: View) -> list[View]:
+def _tables(ctx: KernelContext, op: Resize, sampling: Sampling, x: View) -> list[View]:
     """The taps of each output along one axis, worked out once for the whole tensor."""
     kinds: list[DType] = [I64, I64, x.dtype] if op.kind == "linear" else [I64]
-    tables = [site.temporary(dtype, [sampling.size]) for dtype in kinds]
-    with site.kernel("resize taps", str(sampling.size)) as k:
+    tables = [ctx.temporary(dtype, [sampling.size]) for dtype in kinds]
+    with ctx.kernel("resize taps", str(sampling.size)) as k:
         size, step, offset, divisor = k.sizes((sampling.size, sampling.step, sampling.offset, sampling.divisor))
         last = k.size(x.shape[sampling.axis] - 1)
         for index in k.loop(size):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from lissom.codegen import Val, maths
 from lissom.ir import dims
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.gather import checked_index
@@ -22,25 +22,25 @@ _COMBINE: dict[str, Callable[[Val, Val], Val]] = {
 }
 
 
-def scatter(site: Site, op: Scatter, sink: Sink, data: View, updates: View, *indices: View) -> None:
+def scatter(ctx: KernelContext, op: Scatter, sink: Sink, data: View, updates: View, *indices: View) -> None:
     # A cell may be written many times, so a formula has to wait until all is in place.
     is_final = not (sink.formula.terms or sink.operands)
-    canvas = sink.out if is_final else site.temporary(data.dtype, data.shape)
-    copy(site, data, canvas)
+    canvas = sink.out if is_final else ctx.temporary(data.dtype, data.shape)
+    copy(ctx, data, canvas)
     if updates.size != 0:
-        _write(site, op, *((canvas.bits(), updates.bits()) if op.combine == "replace" else (canvas, updates)), *indices)
+        _write(ctx, op, *((canvas.bits(), updates.bits()) if op.combine == "replace" else (canvas, updates)), *indices)
     if not is_final:
-        pointwise(site, Sink(sink.out, (canvas, *sink.operands), sink.formula))
+        pointwise(ctx, Sink(sink.out, (canvas, *sink.operands), sink.formula))
 
 
-def _write(site: Site, op: Scatter, canvas: View, updates: View, *indices: View) -> None:
+def _write(ctx: KernelContext, op: Scatter, canvas: View, updates: View, *indices: View) -> None:
     """One task does it all, since indices may repeat and their order counts."""
     detail = f"{dims.show(updates.shape)} -> {dims.show(canvas.shape)} {op.combine}"
     picked = updates.rank - (canvas.rank - len(indices))
     if canvas.rank == len(indices):
         canvas, updates = canvas.new_axis(canvas.rank), updates.new_axis(updates.rank)
-    lanes = 1 if canvas.shape[-1] == 1 else min(site.target.lanes_of(canvas.dtype), site.target.lanes)
-    with site.kernel("scatter", detail) as k:
+    lanes = 1 if canvas.shape[-1] == 1 else min(ctx.target.lanes_of(canvas.dtype), ctx.target.lanes)
+    with ctx.kernel("scatter", detail) as k:
         target, source = k.tensor(canvas), k.tensor(updates)
         tables = [k.tensor(index.expand(updates.shape[:picked])) for index in indices]
         for position in k.grid(k.sizes(updates.shape[:picked])):

@@ -11,7 +11,7 @@ import numpy as np
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.ir import dims
 from lissom.ir.dtypes import I64, U64
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
@@ -52,13 +52,13 @@ class _Heap:
         self[hole.value] = entry
 
 
-def top_k(site: Site, op: TopK, sinks: Sequence[Sink], x: View) -> None:
+def top_k(ctx: KernelContext, op: TopK, sinks: Sequence[Sink], x: View) -> None:
     detail = f"{op.count} of {dims.show(x.shape)} along {op.axis}"
     x = x.move_axis(op.axis, -1)
-    with site.kernel("top k", detail) as k:
+    with ctx.kernel("top k", detail) as k:
         values, places = (sink.map(lambda view: view.move_axis(op.axis, -1)).open(k) for sink in sinks)
         heap, count = _Heap(k, k.scratch(I64, 2 * op.count)), k.size(op.count)
-        for indices in site.nest(k, x.shape[:-1], 3 * site.nominal(x.shape[-1]) + 100 * site.nominal(op.count)):
+        for indices in ctx.nest(k, x.shape[:-1], 3 * ctx.nominal(x.shape[-1]) + 100 * ctx.nominal(op.count)):
             line = k.tensor(x)[indices]
             for slot in k.loop(count):
                 heap[slot] = _Entry(k.lift(_LEAST), k.lift(_GREATEST))

@@ -11,7 +11,7 @@ from lissom.ir.types import TensorType, bind_sizes
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Assumptions:
     """What a graph takes for granted about the sizes of its inputs."""
 
     signature: Mapping[str, TensorType]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from lissom.ir.dims import Dim
 from lissom.ir.types import TensorType
-from lissom.loading.assumptions import Outcome
+from lissom.loading.assumptions import Assumptions
 from lissom.runtime.plan import Plan
 
 
@@ -22,7 +22,7 @@ class Interface:
 
 
 @dataclass(frozen=True)
-class Needs:
+class NeedsInputs:
     """What must be known of a call before there can be a program."""
 
     # The inputs whose values, and whose shapes, to pin.
@@ -35,11 +35,11 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Build:
+class Compiled:
     interface: Interface
-    result: Plan | Needs
+    result: Plan | NeedsInputs
     # For a request with examples: the calls that branch as they do.
-    outcome: Outcome | None = None
+    outcome: Assumptions | None = None
     # The object code of the pool's threads, so that a warm load need not compile even that.
     worker: bytes = b""
     # Whether the program computes with a call's input as a constant.

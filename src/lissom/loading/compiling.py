@@ -16,37 +16,37 @@ from lissom.graph.probes import fingerprint, probe_for
 from lissom.graph.structure import Unpinned, reads_pinned
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import TensorType
-from lissom.loading.assumptions import Outcome
-from lissom.loading.compiled import Build, Interface, Needs
+from lissom.loading.assumptions import Assumptions
+from lissom.loading.compiled import Compiled, Interface, NeedsInputs
 from lissom.loading.graphs import graph_of
 from lissom.runtime.pool import worker_code
 
 log = logging.getLogger("lissom")
 
 
-def compiled(source: Any, request: Request, layout: CpuLayout, options: Options) -> Build:
+def compiled(source: Any, request: Request, layout: CpuLayout, options: Options) -> Compiled:
     start = time.perf_counter()
     try:
         graph = graph_of(source, request, layout)
     except Unpinned as unpinned:
-        return Build(_interface(unpinned, unpinned.outputs), _needs(unpinned, options))
-    outcome = Outcome(dict(graph.signature), tuple(graph.checks.guards)) if request.examples else None
+        return Compiled(_interface(unpinned, unpinned.outputs), _needs(unpinned, options))
+    outcome = Assumptions(dict(graph.signature), tuple(graph.checks.guards)) if request.examples else None
     has_data = reads_pinned(graph)
     plan = compile_graph(graph, options)
     log.info("compiled %d steps in %.2f s", len(plan.steps), time.perf_counter() - start)
     outputs = {name: x.type for name, x in graph.outputs.items()}
     worker = worker_code(options.target) if options.threads > 1 else b""
-    return Build(_interface(graph, outputs), plan, outcome, worker, has_data)
+    return Compiled(_interface(graph, outputs), plan, outcome, worker, has_data)
 
 
-def _needs(unpinned: Unpinned, options: Options) -> Needs:
+def _needs(unpinned: Unpinned, options: Options) -> NeedsInputs:
     if (lineage := unpinned.lineage) is None:
-        return Needs(frozenset(unpinned.values), frozenset(unpinned.shapes), str(unpinned))
+        return NeedsInputs(frozenset(unpinned.values), frozenset(unpinned.shapes), str(unpinned))
     if settings := lineage.settings:
-        return Needs(frozenset(settings), frozenset(), str(unpinned))
+        return NeedsInputs(frozenset(settings), frozenset(), str(unpinned))
     key = fingerprint(probe := probe_for(lineage))
     probes = {key: compile_graph(probe, replace(options, threads=1))}
-    return Needs(frozenset(), frozenset(), str(unpinned), probes, frozenset(lineage.values))
+    return NeedsInputs(frozenset(), frozenset(), str(unpinned), probes, frozenset(lineage.values))
 
 
 def _interface(known: Graph | Unpinned, outputs: Mapping[str, TensorType | None]) -> Interface:

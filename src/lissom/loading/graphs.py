@@ -19,7 +19,7 @@ from lissom.graph import Graph, Node, Value
 from lissom.graph.structure import Unpinned
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
-from lissom.loading.restrict import narrowed, requested_inputs
+from lissom.loading.restrict import requested_inputs, restricted
 from lissom.passes.layout import change_format, image_interface, transpose_interface
 
 
@@ -139,7 +139,7 @@ def blaming(source: Any, request: Request) -> Iterator[None]:
 
 def _read(source: Any, request: Request) -> Graph:
     graph = unwrap(source) if isinstance(source, builder.Graph) else source
-    return narrowed(graph, request) if isinstance(graph, Graph) else formats.read(source, request)
+    return restricted(graph, request) if isinstance(graph, Graph) else formats.read(source, request)
 
 
 def _most_general(source: Any, request: Request, last: bool) -> tuple[Graph, bool]:

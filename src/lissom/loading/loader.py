@@ -14,7 +14,7 @@ from lissom.codegen.target import Target, host
 from lissom.errors import InputError, LissomError
 from lissom.formats.request import Request
 from lissom.ir.layout import CpuLayout
-from lissom.loading.compiled import Build
+from lissom.loading.compiled import Compiled
 from lissom.loading.source import FileSource, Source
 from lissom.runtime import forks, interrupts
 
@@ -29,7 +29,7 @@ class CacheError(LissomError):
 
 
 @dataclass(frozen=True)
-class Choices:
+class LoadOptions:
     """The options of `load` that hold for all of a model's programs."""
 
     layout: CpuLayout
@@ -39,18 +39,18 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Loader:
     source: Source
-    choices: Choices
+    choices: LoadOptions
     threads: int
     # Or why there is none.
     folder: Folder | str
 
-    def find(self, request: Request) -> Build | None:
+    def find(self, request: Request) -> Compiled | None:
         """The cache's build for a request, if it has one."""
         with forks.delayed():
             found = self._look_up(request)
-        if isinstance(found, Build):
+        if isinstance(found, Compiled):
             log.debug("cache hit for %r", self.source.name)
             return found
         if self.choices.cache == "require":
@@ -59,11 +59,11 @@ class Recipe:
             log.info("cache miss for %r: %s", self.source.name, found)
         return None
 
-    def compile(self, request: Request) -> Build:
+    def compile(self, request: Request) -> Compiled:
         with forks.delayed():
             return self._compile(request, host())
 
-    def save(self, request: Request, build: Build) -> None:
+    def save(self, request: Request, build: Compiled) -> None:
         """Put a build into the cache, where that is allowed and possible."""
         if isinstance(self.folder, str) or self.folder.is_read_only:
             return
@@ -75,7 +75,7 @@ class Recipe:
         except OSError as error:
             warn_once(f"cannot write to the cache in {self.folder.path}: {error.strerror}")
 
-    def warm(self, request: Request, target: Target) -> tuple[str, Build]:
+    def warm(self, request: Request, target: Target) -> tuple[str, Compiled]:
         """Make an entry for any machine like the target, and give its file's name."""
         assert isinstance(self.folder, Folder)
         try:
@@ -85,7 +85,7 @@ class Recipe:
             raise CacheError(f"cannot write to the cache in {self.folder.path}: {error}") from None
         return label.file, build
 
-    def _look_up(self, request: Request) -> Build | str:
+    def _look_up(self, request: Request) -> Compiled | str:
         if isinstance(self.folder, str):
             return self.folder
         try:
@@ -94,7 +94,8 @@ class Recipe:
             return str(error)
         # Where nothing better could be kept, a program tuned for another machine beats compiling at every start.
         settles = self.choices.cache == "require" or not os.access(self.folder.path, os.W_OK)
-        return programs.find(self.folder, key, self.threads, settles)
+        found: Compiled | str = programs.find(self.folder, key, self.threads, settles)
+        return found
 
     def _key(self, request: Request) -> str:
         if not isinstance(self.source, FileSource):
@@ -107,7 +108,7 @@ class Recipe:
         name = programs.file_name(key, target, self.threads)
         return programs.Label(name, self.source.name, target, self.threads, is_portable)
 
-    def _compile(self, request: Request, target: Target) -> Build:
+    def _compile(self, request: Request, target: Target) -> Compiled:
         from lissom.loading import progress
 
         with interrupts.between_imports(), progress.showing(self.source.name):

@@ -14,7 +14,7 @@ from lissom.ir.guards import Guard
 from lissom.passes.unify_sizes import assume_equal_sizes
 
 
-def narrowed(graph: Graph, request: Request) -> Graph:
+def restricted(graph: Graph, request: Request) -> Graph:
     """A copy of the graph with the interface that `request` asks for."""
     request.refuse_signature()
     if not request.general:
@@ -48,7 +48,7 @@ def narrowed(graph: Graph, request: Request) -> Graph:
 
 def with_defaults(graph: Graph, names: Iterable[str]) -> Graph:
     """A copy of the graph in which these inputs are constants, with their default values."""
-    return narrowed(graph, Request(values={name: graph.defaults[name] for name in names}, general=True))
+    return restricted(graph, Request(values={name: graph.defaults[name] for name in names}, general=True))
 
 
 def requested_inputs(graph: Graph, request: Request) -> dict[str, Value]:

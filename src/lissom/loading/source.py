@@ -17,7 +17,7 @@ from xxhash import xxh3_128_hexdigest
 
 from lissom.cache import entries
 from lissom.cache.folder import Folder
-from lissom.cache.snapshots import Copy, is_in_memory
+from lissom.cache.snapshots import Snapshot, is_in_memory
 from lissom.formats import hub
 from lissom.formats.files import Files
 from lissom.formats.request import Request
@@ -32,9 +32,9 @@ NAMELESS = "the model"
 class FileSource:
     name: str
     is_tflite: bool
-    model: Copy
+    model: Snapshot
     # ONNX's external data, by location.
-    beside: dict[str, Copy]
+    beside: dict[str, Snapshot]
 
     @property
     def digest(self) -> str:
@@ -75,7 +75,7 @@ def is_on_disk(source: Any) -> bool:
     return hub.is_address(source) or (isinstance(source, str | os.PathLike) and not is_in_memory(Path(source)))
 
 
-def hold(source: Any, request: Request, folder: Folder | None) -> Source:
+def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
     if hub.is_address(source):
         download = hub.Download(source)
         return _from_file(source, download.path, download.beside, folder)
@@ -97,15 +97,15 @@ def hold(source: Any, request: Request, folder: Folder | None) -> Source:
 
 def _from_file(name: str, path: Path, find: Callable[[str], Path], folder: Folder | None) -> Source:
     is_tflite = sniff(contents(path, HEAD_BYTES), name) == "tflite"
-    model = Copy.of_file(path, folder)
+    model = Snapshot.of_file(path, folder)
     locations = [] if is_tflite else _locations(model, folder)
-    return FileSource(name, is_tflite, model, {place: Copy.of_file(find(place), folder) for place in locations})
+    return FileSource(name, is_tflite, model, {place: Snapshot.of_file(find(place), folder) for place in locations})
 
 
 def _from_bytes(name: str, model: bytes, beside: dict[str, bytes], folder: Folder | None) -> Source:
     is_tflite = sniff(model[:HEAD_BYTES], name) == "tflite"
-    copies = {location: Copy.of_bytes(data, folder) for location, data in beside.items()}
-    return FileSource(name, is_tflite, Copy.of_bytes(model, folder), copies)
+    copies = {location: Snapshot.of_bytes(data, folder) for location, data in beside.items()}
+    return FileSource(name, is_tflite, Snapshot.of_bytes(model, folder), copies)
 
 
 def _from_flattened(data: bytes, folder: Folder | None) -> Source:
@@ -114,7 +114,7 @@ def _from_flattened(data: bytes, folder: Folder | None) -> Source:
     return GraphSource(unflattened(data))
 
 
-def onnx_header(model: Copy, folder: Folder | None) -> dict[str, Any]:
+def onnx_header(model: Snapshot, folder: Folder | None) -> dict[str, Any]:
     def find() -> dict[str, Any]:
         from lissom.formats.onnx.read.header import header
 
@@ -123,7 +123,7 @@ def onnx_header(model: Copy, folder: Folder | None) -> dict[str, Any]:
     return dict(_remembered(f"{model.digest}.header", folder, find))
 
 
-def _locations(model: Copy, folder: Folder | None) -> list[str]:
+def _locations(model: Snapshot, folder: Folder | None) -> list[str]:
     def find() -> list[str]:
         with interrupts.between_imports():
             from lissom.formats.onnx.read.external import locations

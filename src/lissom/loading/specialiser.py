@@ -14,9 +14,9 @@ from lissom.formats.request import Request
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, Array
 from lissom.ir.guards import GuardError, OpError
-from lissom.loading.assumptions import Outcome
-from lissom.loading.compiled import Build, Needs
-from lissom.loading.loader import Recipe
+from lissom.loading.assumptions import Assumptions
+from lissom.loading.compiled import Compiled, NeedsInputs
+from lissom.loading.loader import Loader
 from lissom.runtime import forks
 from lissom.runtime.plan import Plan
 from lissom.runtime.pool import pool
@@ -35,12 +35,12 @@ Call = Callable[[Program, Mapping[str, Array], list[StepProfile] | None], dict[s
 
 
 class Specialiser:
-    def __init__(self, recipe: Recipe, request: Request, streams: Streams) -> None:
-        self.recipe, self.request, self.streams = recipe, request, streams
+    def __init__(self, loader: Loader, request: Request, streams: Streams) -> None:
+        self.loader, self.request, self.streams = loader, request, streams
         self._lock, self._outliers = forks.lock(), Outliers()
         self._specialised: dict[tuple[Hashable, ...], Program] = {}
         # Programs that leave pinned shapes open, by the pinned values and the sizes that are 0 or 1.
-        self._shared: dict[Hashable, dict[Program, Outcome]] = {}
+        self._shared: dict[Hashable, dict[Program, Assumptions]] = {}
         # The inputs whose values, and whose shapes, decide the structure of the graph.
         self._pinned_values: set[str] = set()
         self._pinned_shapes: set[str] = set()
@@ -49,7 +49,7 @@ class Specialiser:
         # The inputs from which probes work out their answers.
         self.probed: frozenset[str] = frozenset()
         # Builds on the way to a program. Whether they may be stored is only known at its end.
-        self._unsaved: list[tuple[Request, Build]] = []
+        self._unsaved: list[tuple[Request, Compiled]] = []
         build = self._obtain(request)
         self._save()
         self.interface = build.interface
@@ -140,14 +140,16 @@ class Specialiser:
         with contextlib.suppress(LissomError):
             if len(shared) < MOST_SPECIALISATIONS:
                 build = self._build(values, answers, ones, {name: arrays[name].shape for name in ones})
-                if isinstance(build.result, Needs):
+                if isinstance(build.result, NeedsInputs):
                     self._add_probes(build.result, (_key(values), ()))
                 elif build.outcome and build.outcome.admits(arrays):
                     shared[new := self._program(build.result, build.worker)] = build.outcome
                     return new
         return None
 
-    def _build(self, values: Arrays, answers: Arrays, shapes: Shapes, examples: Mapping[str, Sequence[int]]) -> Build:
+    def _build(
+        self, values: Arrays, answers: Arrays, shapes: Shapes, examples: Mapping[str, Sequence[int]]
+    ) -> Compiled:
         asked = self.request
         merged = dict(asked.shapes)
         for name, shape in shapes.items():
@@ -159,20 +161,20 @@ class Specialiser:
             replace(asked, shapes=merged, values=copies, pinned=tuple(values), answers=answers, examples=examples)
         )
 
-    def _obtain(self, request: Request) -> Build:
-        if (build := self.recipe.find(request)) is None:
-            self._unsaved.append((request, build := self.recipe.compile(request)))
+    def _obtain(self, request: Request) -> Compiled:
+        if (build := self.loader.find(request)) is None:
+            self._unsaved.append((request, build := self.loader.compile(request)))
         return build
 
     def _save(self) -> None:
         unsaved, self._unsaved = self._unsaved, []
         if all(_holds_only_structure(request, build) for request, build in unsaved):
             for request, build in unsaved:
-                self.recipe.save(request, build)
+                self.loader.save(request, build)
 
-    def _loaded(self, build: Build, context: Hashable, arrays: Arrays | None = None) -> Program | None:
+    def _loaded(self, build: Compiled, context: Hashable, arrays: Arrays | None = None) -> Program | None:
         """Load the program. If the build needs more of a call to be fixed, record that and return None."""
-        if not isinstance(needs := build.result, Needs):
+        if not isinstance(needs := build.result, NeedsInputs):
             return self._program(needs, build.worker)
         is_new = self._add_probes(needs, context)
         if not is_new and needs.values <= self._pinned_values and needs.shapes <= self._pinned_shapes:
@@ -184,7 +186,7 @@ class Specialiser:
         self._pinned_shapes |= needs.shapes
         return None
 
-    def _add_probes(self, needs: Needs, context: Hashable) -> bool:
+    def _add_probes(self, needs: NeedsInputs, context: Hashable) -> bool:
         """Load the probes that a build asks for, and say whether any is new."""
         known = self._probes.get(context, {})
         if new := {key: self._program(plan) for key, plan in needs.probes.items() if key not in known}:
@@ -196,10 +198,10 @@ class Specialiser:
         pool.code = pool.code or worker
         # Host steps import their operators.
         with forks.delayed():
-            return Program(plan, self.recipe.threads, self._outliers, self.streams)
+            return Program(plan, self.loader.threads, self._outliers, self.streams)
 
 
-def _holds_only_structure(request: Request, build: Build) -> bool:
+def _holds_only_structure(request: Request, build: Compiled) -> bool:
     """Whether a build owes a call no more than a few integer settings and branch outcomes. More may be data."""
     settings = [np.asarray(request.values[name]) for name in request.pinned]
     return (

@@ -15,7 +15,7 @@ from lissom.ir.guards import OpError
 
 
 @dataclass(frozen=True)
-class Term:
+class Factor:
     """A tensor with a label for each axis."""
 
     value: Value
@@ -27,10 +27,10 @@ class Term:
     def ordered(self, *labels: str) -> Value:
         return self.value.transpose(map(self.labels.index, labels))
 
-    def summed(self, kept: Collection[str]) -> Term:
+    def summed(self, kept: Collection[str]) -> Factor:
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
         labels = tuple(label for label in self.labels if label in kept)
-        return Term(build.reduce("sum", self.value, axes, keep_axes=False), labels)
+        return Factor(build.reduce("sum", self.value, axes, keep_axes=False), labels)
 
 
 def einsum(equation: str, operands: Sequence[Value]) -> Value:
@@ -42,7 +42,7 @@ def einsum(equation: str, operands: Sequence[Value]) -> Value:
     return total.summed(result).ordered(*result)
 
 
-def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[Term], tuple[str, ...]]:
+def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[Factor], tuple[str, ...]]:
     inputs, arrow, output = equation.partition("->")
     subscripts = inputs.split(",")
     if not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", part) for part in (*subscripts, output)):
@@ -50,7 +50,7 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[Term], tuple[
     if len(subscripts) != len(operands):
         raise OpError(f"the equation {equation!r} does not fit {len(operands)} operands")
     unnamed = [x.rank - len(part.replace("...", "")) for part, x in zip(subscripts, operands, strict=True)]
-    terms = [Term(x, _labels(part, count)) for part, x, count in zip(subscripts, operands, unnamed, strict=True)]
+    terms = [Factor(x, _labels(part, count)) for part, x, count in zip(subscripts, operands, unnamed, strict=True)]
     if any(len(term.labels) != term.value.rank for term in terms):
         raise OpError(f"the equation {equation!r} does not fit ranks {[x.rank for x in operands]}")
     if not arrow:
@@ -67,7 +67,7 @@ def _labels(subscript: str, unnamed: int) -> tuple[str, ...]:
     return (*before, *map(str, range(unnamed if ellipsis else 0, 0, -1)), *after)
 
 
-def _diagonal(term: Term) -> Term:
+def _diagonal(term: Factor) -> Factor:
     """Merge the axes that share a label."""
     labels, graph = tuple(dict.fromkeys(term.labels)), term.value.graph
     if labels == term.labels:
@@ -79,10 +79,10 @@ def _diagonal(term: Term) -> Term:
         label: build.arange(graph, length).reshape([length if other == label else 1 for other in labels])
         for label, length in zip(labels, shape, strict=True)
     }
-    return Term(graph.add(ops.Gather(0), term.value, *(index[label] for label in term.labels)), labels)
+    return Factor(graph.add(ops.Gather(0), term.value, *(index[label] for label in term.labels)), labels)
 
 
-def _contract(a: Term, b: Term, needed: set[str]) -> Term:
+def _contract(a: Factor, b: Factor, needed: set[str]) -> Factor:
     """The product, summed over the labels that are not `needed`."""
     # An axis of length 1 broadcasts, so it is a factor of the other side's sum.
     shared = {x for x in a.labels if x in b.labels and 1 not in (*a.sizes([x]), *b.sizes([x]))}
@@ -94,10 +94,10 @@ def _contract(a: Term, b: Term, needed: set[str]) -> Term:
     for one, other in zip(a.sizes(inner), b.sizes(inner), strict=True):
         a.value.graph.checks.equal(one, other, "one label names axes of lengths {} and {}")
 
-    def matrices(term: Term, first: list[str], second: list[str]) -> Value:
+    def matrices(term: Factor, first: list[str], second: list[str]) -> Value:
         shape = (*term.sizes(batch), dims.product(term.sizes(first)), dims.product(term.sizes(second)))
         return term.ordered(*batch, *first, *second).reshape(shape)
 
     left, right = matrices(a, rows, inner), matrices(b, inner, columns)
     product = left @ right if inner else left * right
-    return Term(product.reshape((*product.shape[:-2], *a.sizes(rows), *b.sizes(columns))), (*batch, *rows, *columns))
+    return Factor(product.reshape((*product.shape[:-2], *a.sizes(rows), *b.sizes(columns))), (*batch, *rows, *columns))

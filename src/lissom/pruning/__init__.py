@@ -11,7 +11,7 @@ from lissom.builder.graph import unwrap, wrap
 from lissom.calibration.samples import Calibration
 from lissom.errors import InputError
 from lissom.formats.request import Request
-from lissom.loading.restrict import narrowed
+from lissom.loading.restrict import restricted
 from lissom.pruning.job import Job
 
 __all__ = ["prune"]
@@ -37,7 +37,7 @@ def prune(
     """
     if not isinstance(graph, builder.Graph):
         raise InputError(f"prune takes a Graph, not {type(graph).__name__}; get one with lissom.read")
-    job = Job(narrowed(unwrap(graph), Request(general=True)), sparsity, calibration, block, skip, max_error)
+    job = Job(restricted(unwrap(graph), Request(general=True)), sparsity, calibration, block, skip, max_error)
     outcome = job.run(lambda title, done, total: log.info("%s: %d of %d layers", title, done, total))
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=2)

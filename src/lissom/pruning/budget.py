@@ -12,13 +12,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from lissom.calibration.changes import Changes, changed
 from lissom.calibration.error import output_errors
 from lissom.calibration.flow import compiled, with_inputs
 from lissom.calibration.samples import Samples
 from lissom.calibration.spool import Spool
 from lissom.pruning.gain import Gains
-from lissom.pruning.layers import Changes, Layer, changed
-from lissom.pruning.sweep import Sweep
+from lissom.pruning.layers import Layer
+from lissom.pruning.sweep import LayerSweep
 
 LEVELS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
 PROBE_LEVEL, PROBE_SAMPLES = 0.7, 8
@@ -30,7 +31,7 @@ CLOSE_ENOUGH = 0.95
 
 
 @dataclass(frozen=True)
-class Step:
+class Increment:
     layer: Layer
     sparsity: float
     # What it adds to the squared error, and to the cycles saved.
@@ -38,7 +39,9 @@ class Step:
     saved: float
 
 
-def prune_within(max_error: float, layers: Sequence[Layer], sweep: Sweep, gains: Gains, samples: Samples) -> Changes:
+def prune_within(
+    max_error: float, layers: Sequence[Layer], sweep: LayerSweep, gains: Gains, samples: Samples
+) -> Changes:
     """No changes, if every attempt exceeds the error."""
     steps = [step for layer, harms in _harms(layers, sweep).items() for step in _steps(layer, harms, gains)]
     steps.sort(key=lambda step: step.harm / step.saved)
@@ -68,7 +71,7 @@ def prune_within(max_error: float, layers: Sequence[Layer], sweep: Sweep, gains:
     return best
 
 
-def _harms(layers: Sequence[Layer], sweep: Sweep) -> dict[Layer, dict[float, float]]:
+def _harms(layers: Sequence[Layer], sweep: LayerSweep) -> dict[Layer, dict[float, float]]:
     """The squared output error from pruning each layer alone: measured at one level, and scaled to the others."""
     constants = {x: x.constant for layer in layers for x in (layer.weights, layer.bias) if x}
     # With the weights as inputs, one program serves for all layers.
@@ -95,13 +98,13 @@ def _harms(layers: Sequence[Layer], sweep: Sweep) -> dict[Layer, dict[float, flo
     }
 
 
-def _steps(layer: Layer, harms: Mapping[float, float], gains: Gains) -> Iterator[Step]:
+def _steps(layer: Layer, harms: Mapping[float, float], gains: Gains) -> Iterator[Increment]:
     """The levels on the convex hull of harm against saving, so that each step is a worse bargain than the last."""
     zeros = layer.sparsity
     savings = {level: gains.saved(layer, level) for level in harms if level > zeros}
     harm, saved = 0.0, gains.saved(layer, zeros)
     while ahead := [
-        Step(layer, level, max(harms[level] - harm, 0), saving - saved)
+        Increment(layer, level, max(harms[level] - harm, 0), saving - saved)
         for level, saving in savings.items()
         if saving > saved
     ]:

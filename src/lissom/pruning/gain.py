@@ -13,7 +13,7 @@ from lissom.graph import Graph
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array, is_short_float
 from lissom.ir.types import TensorType
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.products.packing import WORTH_IT, fewest_cycles
@@ -33,7 +33,7 @@ class Gains:
     def __init__(self, graph: Graph) -> None:
         read = {x for node in graph.nodes for x in node.inputs}
         weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
-        self._site = Site(Module(host()), 1, False, nominal_sizes(graph), True, weight_bytes)
+        self._ctx = KernelContext(Module(host()), 1, False, nominal_sizes(graph), True, weight_bytes)
         self._dense: dict[Layer, float] = {}
 
     def saved(self, layer: Layer, sparsity: float) -> float:
@@ -45,7 +45,7 @@ class Gains:
 
     def dense(self, layer: Layer) -> float:
         if layer not in self._dense:
-            cycles = dense_cycles(self._site, F32, self._site.nominal(_rows(layer)), layer.depth, layer.columns)
+            cycles = dense_cycles(self._ctx, F32, self._ctx.nominal(_rows(layer)), layer.depth, layer.columns)
             if self._is_winograd(layer, 0):
                 # The compiler only says which kernel wins, so Winograd's cost is read off where they draw.
                 draw = bisect.bisect_left(STEPS[:-1], True, key=lambda zeros: not self._is_winograd(layer, zeros))
@@ -56,17 +56,17 @@ class Gains:
     def _cycles(self, layer: Layer, sparsity: float) -> float:
         matrix = View.of(_stand_in(layer, sparsity).T)
         if not (windowed := _windowed(layer)):
-            return fewest_cycles(self._site, matrix, Rows(_rows(layer), F32, layer.channels, layer.channels))
+            return fewest_cycles(self._ctx, matrix, Rows(_rows(layer), F32, layer.channels, layer.channels))
         op, result = windowed
         rows = conv.conv_rows(op, result, F32, layer.channels)
-        return self._site.nominal(result[0]) * fewest_cycles(self._site, matrix, rows)
+        return self._ctx.nominal(result[0]) * fewest_cycles(self._ctx, matrix, rows)
 
     def _is_winograd(self, layer: Layer, sparsity: float) -> bool:
         if not (windowed := _windowed(layer)):
             return False
         op, result = windowed
         weights = _stand_in(layer, sparsity).reshape(layer.columns, *dims.static_shape(op.window.kernel), -1)
-        return winograd.choose(self._site, op, Sink(View.new(TensorType(F32, result))), View.of(weights)) is not None
+        return winograd.choose(self._ctx, op, Sink(View.new(TensorType(F32, result))), View.of(weights)) is not None
 
 
 def _windowed(layer: Layer) -> tuple[Conv, dims.Shape] | None:

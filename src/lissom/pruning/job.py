@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lissom import ops, passes
+from lissom.calibration.changes import Changes, changed
 from lissom.calibration.flow import with_states
 from lissom.calibration.samples import Calibration, Samples
 from lissom.calibration.spool import Spool
@@ -21,9 +22,9 @@ from lissom.ir import dims
 from lissom.loading.restrict import with_defaults
 from lissom.pruning.budget import LEVELS, prune_within
 from lissom.pruning.gain import Gains
-from lissom.pruning.layers import Changes, Layer, changed, find_layers, has_quantised_layers
+from lissom.pruning.layers import Layer, find_layers, has_quantised_layers
 from lissom.pruning.pattern import Pattern
-from lissom.pruning.sweep import Progress, Sweep
+from lissom.pruning.sweep import LayerSweep, Progress
 
 # A fit holds a few square matrices of this side, of 1 GiB each.
 DEEPEST = 16384
@@ -90,7 +91,7 @@ class Job:
             changes = {x: array for layer in chosen for x, array in self._by_magnitude(layer).items()}
         else:
             fitting = Spool(with_states(self._graph, self.samples)) if self._graph.state else self.samples.fitting
-            sweep = Sweep(self._graph, fitting, self._pattern, progress)
+            sweep = LayerSweep(self._graph, fitting, self._pattern, progress)
             if self._max_error is None:
                 changes = sweep.prune(dict.fromkeys(chosen, self._sparsity), "Pruning")
             else:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TypeAlias
 
 import numpy as np
 
 from lissom import ops
+from lissom.calibration.changes import Changes
 from lissom.graph import Graph, Node, Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, Array
-
-# New contents for some of a graph's constants.
-Changes: TypeAlias = Mapping[Value, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,18 +85,6 @@ def find_layers(graph: Graph) -> list[Layer]:
 def has_quantised_layers(graph: Graph) -> bool:
     products = (node for node in graph.nodes if isinstance(node.op, ops.MatMul | ops.Conv))
     return any(_is_quantised(node.inputs[1]) for node in products)
-
-
-def changed(graph: Graph, changes: Changes) -> Graph:
-    """A copy of the graph with other contents in some constants."""
-    originals = {value: value.constant for value in changes}
-    try:
-        for value, array in changes.items():
-            value.constant = array
-        return graph.copy()
-    finally:
-        for value, original in originals.items():
-            value.constant = original
 
 
 def addends(value: Value) -> Iterator[tuple[Node, Value]]:

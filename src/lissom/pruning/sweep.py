@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lissom import ops
+from lissom.calibration.changes import Changes
 from lissom.calibration.flow import Flow
 from lissom.calibration.moments import Moments
 from lissom.calibration.samples import Feeds, sizes_of, without_padding
@@ -20,7 +21,7 @@ from lissom.calibration.spool import Spool
 from lissom.errors import InputError
 from lissom.graph import Graph, Value
 from lissom.ir.dtypes import F32, I32, I64, Array
-from lissom.pruning.layers import Changes, Layer, addends
+from lissom.pruning.layers import Layer, addends
 from lissom.pruning.pattern import Pattern
 from lissom.pruning.solve import Problem
 
@@ -46,7 +47,7 @@ class Fit:
         return self.layer.changes(matrix, targets - inputs @ matrix.astype(self.layer.weights.dtype).astype(F32))
 
 
-class Sweep:
+class LayerSweep:
     def __init__(self, graph: Graph, samples: Spool[Feeds], pattern: Pattern, progress: Progress) -> None:
         self.graph, self.samples, self._pattern, self.progress = graph, samples, pattern, progress
         # The layers that saw fewer rows than they have inputs.

@@ -33,7 +33,7 @@ class Slot(enum.IntEnum):
     # What `run` is to do, and with whom. Every further argument of a foreign call would cost Python its time.
     FIRST_STEP = 9
     END_STEP = 10
-    BOARD = 11
+    SHARED = 11
     THREADS = 12
 
 

@@ -14,11 +14,11 @@ from lissom.codegen.target import Target, host
 from lissom.runtime import memory
 from lissom.runtime.cores import MOST_THREADS
 from lissom.runtime.plan import Slot
-from lissom.runtime.scheduler import BLOCK_WORDS, Board, worker_module
+from lissom.runtime.scheduler import BLOCK_WORDS, SharedState, worker_module
 from lissom.runtime.workspaces import Frame
 
 # An enum's members are slow to look up, and these are needed on every call.
-_BUSY, _BOARD, _THREADS = int(Board.BUSY), int(Slot.BOARD), int(Slot.THREADS)
+_BUSY, _SHARED, _THREADS = int(SharedState.BUSY), int(Slot.SHARED), int(Slot.THREADS)
 
 
 @cache
@@ -26,7 +26,7 @@ def worker_code(target: Target) -> bytes:
     return worker_module(target).object_code()
 
 
-class Pool:
+class ThreadPool:
     """Serves one caller at a time. Others, finding it taken, work alone: the cores are busy anyway."""
 
     def __init__(self) -> None:
@@ -36,11 +36,11 @@ class Pool:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        words = Board.SEATS + MOST_THREADS * BLOCK_WORDS
-        self._board = (ctypes.c_int64 * words).from_buffer(memory.allocate(8 * words).data)
-        self.board = ctypes.addressof(self._board)
+        words = SharedState.QUEUES + MOST_THREADS * BLOCK_WORDS
+        self._shared = (ctypes.c_int64 * words).from_buffer(memory.allocate(8 * words).data)
+        self.shared = ctypes.addressof(self._shared)
         if os.name == "posix":
-            self._board[Board.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+            self._shared[SharedState.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
         # Under the key 0, the frame that is being served. Unlike a lock, it says whose it is after a Ctrl-C.
         self._served: dict[int, Frame] = {}
         self._workers: list[threading.Thread] = []
@@ -55,23 +55,23 @@ class Pool:
             if served.setdefault(0, frame) is frame:
                 while len(self._workers) < threads - 1 and self._hire():
                     pass
-                self._board[_BUSY] = 1
+                self._shared[_BUSY] = 1
                 if self._asleep:
                     self._wake(threads)
             else:
                 threads = 1
-            words[_BOARD], words[_THREADS] = self.board, threads
+            words[_SHARED], words[_THREADS] = self.shared, threads
             return entry(frame.address)
         finally:
             # Python raises KeyboardInterrupt only at calls and loops, so there are none here.
             if 0 in served and served[0] is frame:
-                self._board[_BUSY] = 0
+                self._shared[_BUSY] = 0
                 del served[0]
 
     def close(self) -> None:
         """End the workers, so that none is in generated code when the interpreter unloads it."""
         self._closed = True
-        self._board[_BUSY] = 0
+        self._shared[_BUSY] = 0
         self._wake(MOST_THREADS)
         for worker in filter(threading.Thread.is_alive, self._workers):
             worker.join(timeout=1)
@@ -104,14 +104,14 @@ class Pool:
         alarm = threading.Lock()
         alarm.acquire()
         while not self._closed:
-            work(self.board, thread)
+            work(self.shared, thread)
             # A call may have begun while this thread waited for the interpreter.
-            if not self._board[_BUSY] and not self._closed:
+            if not self._shared[_BUSY] and not self._closed:
                 self._asleep[thread] = alarm
                 alarm.acquire()
 
 
-pool = Pool()
+pool = ThreadPool()
 atexit.register(pool.close)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool._start_afresh)

@@ -1,7 +1,7 @@
-"""The native side of running: the loop over steps, and how threads share a step's tasks.
+"""The native side of running: the loop over steps, and work stealing among the threads.
 
-Each thread has a seat, in which the caller puts a contiguous share of the tasks, so that a thread tends to meet the
-data that it wrote in the step before. Tasks are claimed from the seats' atomic counters, and a thread that runs out
+Each thread has a queue, in which the caller puts a contiguous share of the tasks, so that a thread tends to meet the
+data that it wrote in the step before. Tasks are claimed from the queues' atomic counters, and a thread that runs out
 claims from the others'. A step ends when its tasks are done, so a worker that never shows up delays nobody.
 """
 
@@ -19,7 +19,7 @@ from lissom.runtime.plan import Slot
 BLOCK_WORDS = 16
 
 
-class Board(enum.IntEnum):
+class SharedState(enum.IntEnum):
     """The words of the memory that a pool's threads share."""
 
     # 1 during a call, else 0, or DISMISSED.
@@ -27,10 +27,10 @@ class Board(enum.IntEnum):
     # The system's call to give up the core, or 0.
     YIELD = 1
     DONE = BLOCK_WORDS
-    SEATS = 2 * BLOCK_WORDS
+    QUEUES = 2 * BLOCK_WORDS
 
 
-class Seat(enum.IntEnum):
+class TaskQueue(enum.IntEnum):
     LEFT = 0
     END = 1
     KERNEL = 2
@@ -54,7 +54,7 @@ def add_run(module: Module, kernels: str, steps: str, arguments: str) -> None:
     k = Emitter(module.target)
     frame = Pointer(k, I64, "%frame")
     first, last, threads = (frame[slot] for slot in (Slot.FIRST_STEP, Slot.END_STEP, Slot.THREADS))
-    board = (frame + Slot.BOARD).follow(I64)
+    shared = (frame + Slot.SHARED).follow(I64)
     callers_mode = processor.float_mode(k)
     # Another library may have left this thread flushing them.
     mode = processor.with_denormals(callers_mode)
@@ -64,23 +64,27 @@ def add_run(module: Module, kernels: str, steps: str, arguments: str) -> None:
         step = Pointer(k, I64, steps) + number * STEP_WORDS
         kernel, words = (Pointer(k, I64, kernels) + number).follow(U8), Pointer(k, I64, arguments) + step[0]
         tasks = frame[step[1]] + step[2]
-        seats = k.lift(k.minimum(threads, tasks))
-        with k.when(seats <= 1):
+        queues = k.lift(k.minimum(threads, tasks))
+        with k.when(queues <= 1):
             for task in k.loop(tasks):
                 k.call(kernel.ref, "void", frame, words, k.lift(task), _scratch(frame, 0))
-        with k.when(seats > 1):
-            (board + Board.DONE).store_atomic(0)
-            for thread in k.loop(seats):
-                seat, end = _seat(board, thread), tasks * (thread + 1) // seats
-                for word, pointer in ((Seat.KERNEL, kernel), (Seat.FRAME, frame), (Seat.ARGUMENTS, words)):
-                    (seat + word).point_to(pointer)
-                seat[Seat.END], seat[Seat.THREADS], seat[Seat.FLOAT_MODE] = end, seats, mode
-                seat.store_atomic(end - tasks * thread // seats)
-            done = _work_off(k, board, 0, seats, kernel, frame, words)
+        with k.when(queues > 1):
+            (shared + SharedState.DONE).store_atomic(0)
+            for thread in k.loop(queues):
+                queue, end = _queue(shared, thread), tasks * (thread + 1) // queues
+                for word, pointer in (
+                    (TaskQueue.KERNEL, kernel),
+                    (TaskQueue.FRAME, frame),
+                    (TaskQueue.ARGUMENTS, words),
+                ):
+                    (queue + word).point_to(pointer)
+                queue[TaskQueue.END], queue[TaskQueue.THREADS], queue[TaskQueue.FLOAT_MODE] = end, queues, mode
+                queue.store_atomic(end - tasks * thread // queues)
+            done = _work_off(k, shared, 0, queues, kernel, frame, words)
             waited = k.variable(0)
-            with k.while_(lambda: (board + Board.DONE).load_atomic() + done < tasks):
+            with k.while_(lambda: (shared + SharedState.DONE).load_atomic() + done < tasks):
                 waited.value += 1
-                _wait(k, board, waited.value)
+                _wait(k, shared, waited.value)
         with k.when(frame[Slot.FAILED].differs(0)):
             processor.set_float_mode(k, callers_mode)
             k.leave(number + 1)
@@ -96,61 +100,63 @@ def worker_module(target: Target) -> Module:
 
 
 def add_work(module: Module) -> None:
-    """Define `work(board, thread)`, which returns once the pool has been idle for a while."""
+    """Define `work(shared, thread)`, which returns once the pool has been idle for a while."""
     k = Emitter(module.target)
-    board, thread = Pointer(k, I64, "%board"), Val(k, I64, None, "%thread")
-    seat, own_mode, waited = _seat(board, thread), processor.float_mode(k), k.variable(0)
+    shared, thread = Pointer(k, I64, "%shared"), Val(k, I64, None, "%thread")
+    queue, own_mode, waited = _queue(shared, thread), processor.float_mode(k), k.variable(0)
 
     def is_wanted() -> Val:
-        busy = (board + Board.BUSY).load_atomic()
+        busy = (shared + SharedState.BUSY).load_atomic()
         return (busy > 0) | (busy.equals(0) & (waited.value < PAUSES * IDLE_OFFERS))
 
     with k.while_(is_wanted):
         waited.value += 1
-        _wait(k, board, waited.value)
-        with k.when(seat.load_atomic() > 0):
-            left = seat.add_atomic(-1)
-            # Only a claim that is not yet reported done keeps the step from ending, and so the seats from changing.
+        _wait(k, shared, waited.value)
+        with k.when(queue.load_atomic() > 0):
+            left = queue.add_atomic(-1)
+            # Only a claim that is not yet reported done keeps the step from ending, and so the queues from changing.
             with k.when(left > 0):
-                kernel, frame, words = ((seat + word).follow(I64) for word in (Seat.KERNEL, Seat.FRAME, Seat.ARGUMENTS))
-                processor.set_float_mode(k, seat[Seat.FLOAT_MODE])
-                k.call(kernel.ref, "void", frame, words, seat[Seat.END] - left, _scratch(frame, thread))
-                done = _work_off(k, board, thread, seat[Seat.THREADS], kernel, frame, words)
-                (board + Board.DONE).add_atomic(done + 1)
+                kernel, frame, words = (
+                    (queue + word).follow(I64) for word in (TaskQueue.KERNEL, TaskQueue.FRAME, TaskQueue.ARGUMENTS)
+                )
+                processor.set_float_mode(k, queue[TaskQueue.FLOAT_MODE])
+                k.call(kernel.ref, "void", frame, words, queue[TaskQueue.END] - left, _scratch(frame, thread))
+                done = _work_off(k, shared, thread, queue[TaskQueue.THREADS], kernel, frame, words)
+                (shared + SharedState.DONE).add_atomic(done + 1)
             waited.value = 0
     processor.set_float_mode(k, own_mode)
     k.leave()
-    module.export("work", "void", "ptr %board, i64 %thread", k)
+    module.export("work", "void", "ptr %shared, i64 %thread", k)
 
 
 def _work_off(
-    k: Emitter, board: Pointer, thread: Index, seats: Val, kernel: Pointer, frame: Pointer, words: Pointer
+    k: Emitter, shared: Pointer, thread: Index, queues: Val, kernel: Pointer, frame: Pointer, words: Pointer
 ) -> Val:
-    """Run tasks from this thread's seat and then from the others, until none is left; give how many."""
+    """Run tasks from this thread's queue and then from the others, until none is left; give how many."""
     done, scratch = k.variable(0), _scratch(frame, thread)
-    for turn in k.loop(seats):
-        seat, left = _seat(board, (thread + turn) % seats), k.variable(0)
+    for turn in k.loop(queues):
+        queue, left = _queue(shared, (thread + turn) % queues), k.variable(0)
 
         def claim() -> Val:
-            left.value = seat.load_atomic()
+            left.value = queue.load_atomic()
             with k.when(left.value > 0):
-                left.value = seat.add_atomic(-1)
+                left.value = queue.add_atomic(-1)
             return left.value > 0
 
         with k.while_(claim):
-            k.call(kernel.ref, "void", frame, words, seat[Seat.END] - left.value, scratch)
+            k.call(kernel.ref, "void", frame, words, queue[TaskQueue.END] - left.value, scratch)
             done.value += 1
     return done.value
 
 
-def _wait(k: Emitter, board: Pointer, waited: Val) -> None:
+def _wait(k: Emitter, shared: Pointer, waited: Val) -> None:
     processor.pause(k)
-    with k.when((waited % PAUSES).equals(0)), k.when(board[Board.YIELD].differs(0)):
-        k.call((board + Board.YIELD).follow(U8).ref, "i32")
+    with k.when((waited % PAUSES).equals(0)), k.when(shared[SharedState.YIELD].differs(0)):
+        k.call((shared + SharedState.YIELD).follow(U8).ref, "i32")
 
 
-def _seat(board: Pointer, thread: Index) -> Pointer:
-    return board + (Board.SEATS + thread * BLOCK_WORDS)
+def _queue(shared: Pointer, thread: Index) -> Pointer:
+    return shared + (SharedState.QUEUES + thread * BLOCK_WORDS)
 
 
 def _scratch(frame: Pointer, thread: Index) -> Pointer:

@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter
 from formats.tflite.compare import PLAIN, XNNPACK, assert_close
 from lissom.conversion.for_tflite import to_tflite
 from lissom.formats.request import Request
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.formats.tflite.read.reader import read
 from lissom.graph import Graph
 from lissom.graph.interpreter import interpret
@@ -19,7 +19,7 @@ _KINDS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 def written(graph, **storage):
     graph = graph.copy()
     simplify(graph)
-    return to_tflite(graph, Storage(**storage))
+    return to_tflite(graph, WriteOptions(**storage))
 
 
 def run_in_litert(data, feeds, kernels=PLAIN):

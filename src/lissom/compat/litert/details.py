@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lissom.formats.tflite.schema import RESOURCE, Level, Sparsity, Tensor
+from lissom.formats.tflite.schema import RESOURCE, Level, Sparsity, TensorRecord
 from lissom.ir.dtypes import F32, I32
 
 Details = dict[str, Any]
 
 
-def details(tensor: Tensor, index: int, shape: Sequence[int]) -> Details:
+def details(tensor: TensorRecord, index: int, shape: Sequence[int]) -> Details:
     given = tensor.quantization
     scales, zeros = (given.scale, given.zero_point) if given else (np.zeros(0), np.zeros(0))
     signature = [-1 if n is None else n for n in tensor.signature] if None in tensor.signature else shape

@@ -12,7 +12,7 @@ from lissom.compat.litert.details import Details, details
 from lissom.compat.litert.errors import BadCallError, BadValueError, NotServedError, translated
 from lissom.errors import LissomError
 from lissom.formats.tflite.read import constants
-from lissom.formats.tflite.schema import File, Subgraph, Tensor
+from lissom.formats.tflite.schema import File, Subgraph, TensorRecord
 from lissom.ir.dtypes import Array
 
 # Models kept for sizes that contradict the file. The one used longest ago makes room for a new one.
@@ -26,8 +26,8 @@ class Entry:
         self,
         file: File,
         graph: Subgraph,
-        inputs: Mapping[str, Tensor],
-        outputs: Mapping[str, Tensor],
+        inputs: Mapping[str, TensorRecord],
+        outputs: Mapping[str, TensorRecord],
         load: Callable[[Mapping[str, Shape]], model.Model],
     ) -> None:
         """`inputs` and `outputs` have the names that the loaded model gives them."""
@@ -37,20 +37,20 @@ class Entry:
         self._models: dict[tuple[tuple[str, Shape], ...], model.Model] = {}
         # Both are empty until `allocate`, and again after a resize.
         self._model: model.Model | None = None
-        self._arrays: dict[Tensor, Array] = {}
+        self._arrays: dict[TensorRecord, Array] = {}
         # The resource variables that a call touches, and those of them that it changes.
         self.resources, self.written = _resources(file, graph)
         self._latest_invoked: model.Model | None = None
 
-    def details(self, tensor: Tensor) -> Details:
+    def details(self, tensor: TensorRecord) -> Details:
         return details(tensor, self._indices[tensor], self._shapes[tensor])
 
-    def tensor(self, index: int) -> Tensor:
+    def tensor(self, index: int) -> TensorRecord:
         if not 0 <= index < len(self.graph.tensors):
             raise BadValueError(f"there is no tensor {index}")
         return self.graph.tensors[index]
 
-    def resize(self, tensor: Tensor, shape: Shape, strict: bool = False) -> None:
+    def resize(self, tensor: TensorRecord, shape: Shape, strict: bool = False) -> None:
         if shape == self._shapes[tensor]:
             return
         if tensor not in self.inputs.values() or min(shape, default=0) < 0:
@@ -82,7 +82,7 @@ class Entry:
         self._model, self._arrays = loaded, {x: np.zeros(self._shapes[x], x.dtype) for x in ends}
         self.reset()
 
-    def array(self, tensor: Tensor) -> Array:
+    def array(self, tensor: TensorRecord) -> Array:
         if tensor in self._arrays:
             return self._arrays[tensor]
         if tensor in self.inputs.values() or tensor in self.outputs.values():
@@ -93,7 +93,7 @@ class Entry:
         compiled_in.flags.writeable = False
         return compiled_in
 
-    def fill(self, tensor: Tensor, value: Any) -> None:
+    def fill(self, tensor: TensorRecord, value: Any) -> None:
         array, given = self.array(tensor), np.asarray(value)
         if tensor not in self._arrays:
             raise NotServedError(f"the constant {tensor.name!r} is compiled in, and cannot be set")
@@ -122,7 +122,7 @@ class Entry:
             self._model.reset()
 
 
-def _fits(shape: Sequence[int], tensor: Tensor) -> bool:
+def _fits(shape: Sequence[int], tensor: TensorRecord) -> bool:
     sizes = tensor.signature
     return len(shape) == len(sizes) and all(n in (None, m) for m, n in zip(shape, sizes, strict=True))
 
@@ -131,7 +131,7 @@ def _resources(file: File, graph: Subgraph) -> tuple[set[object], set[object]]:
     first = (file.subgraphs[index] for x in graph.operators if x.kind == "CALL_ONCE" for index in x.subgraphs)
     initialisers = set(first)
     operators = [x for part in file.reached_from([graph]) if part not in initialisers for x in part.operators]
-    handles: dict[Tensor | None, object] = {
+    handles: dict[TensorRecord | None, object] = {
         tensor: (x.options.get("container"), x.options.get("shared_name"))
         for x in operators
         if x.kind == "VAR_HANDLE"

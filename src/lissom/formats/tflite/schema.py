@@ -68,7 +68,7 @@ class Sparsity:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class TensorRecord:
     name: str
     type: int
     shape: tuple[int, ...]
@@ -102,13 +102,13 @@ class Operator:
     kind: str
     is_custom: bool
     # None stands for an optional input that is left out.
-    inputs: tuple[Tensor | None, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TensorRecord | None, ...]
+    outputs: tuple[TensorRecord, ...]
     # The fields of the options table, under the schema's names.
     options: Mapping[str, Any]
     custom_options: bytes
     # Tensors that only lend their scales to steps inside the operator.
-    intermediates: tuple[Tensor, ...] = ()
+    intermediates: tuple[TensorRecord, ...] = ()
 
     @property
     def label(self) -> str:
@@ -121,9 +121,9 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    tensors: tuple[Tensor, ...]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    tensors: tuple[TensorRecord, ...]
+    inputs: tuple[TensorRecord, ...]
+    outputs: tuple[TensorRecord, ...]
     operators: tuple[Operator, ...]
 
 
@@ -131,8 +131,8 @@ class Subgraph:
 class Signature:
     key: str
     subgraph: int
-    inputs: Mapping[str, Tensor]
-    outputs: Mapping[str, Tensor]
+    inputs: Mapping[str, TensorRecord]
+    outputs: Mapping[str, TensorRecord]
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,7 @@ class File:
     def main(self) -> Subgraph:
         return self.subgraphs[self.signatures[0].subgraph if self.signatures else 0]
 
-    def is_unranked(self, tensor: Tensor) -> bool:
+    def is_unranked(self, tensor: TensorRecord) -> bool:
         """Whether a tensor may have any rank. In a file that is older than `has_rank`, an empty shape is a scalar's."""
         return not (tensor.shape or tensor.has_rank or self._predates_ranks)
 

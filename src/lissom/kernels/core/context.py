@@ -41,7 +41,7 @@ class Launch:
 
 
 @dataclass
-class Site:
+class KernelContext:
     module: Module
     # Only steers how work is cut into tasks, which never changes a result.
     threads: int

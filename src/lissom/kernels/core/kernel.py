@@ -32,17 +32,17 @@ class Argument:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Strided:
     """A view, inside a kernel."""
 
     base: Pointer
     strides: tuple[Index, ...]
 
-    def __getitem__(self, indices: Index | Sequence[Index]) -> Tensor:
+    def __getitem__(self, indices: Index | Sequence[Index]) -> Strided:
         """Fix the leading axes."""
         indices = indices if isinstance(indices, Sequence) else [indices]
         moving = [(i, s) for i, s in zip(indices, self.strides, strict=False) if isinstance(s, Val) or s]
-        return Tensor(self.base + sum(index * stride for index, stride in moving), self.strides[len(indices) :])
+        return Strided(self.base + sum(index * stride for index, stride in moving), self.strides[len(indices) :])
 
     def load(self, span: Span) -> Val:
         (stride,) = self.strides
@@ -83,8 +83,8 @@ class Kernel(Emitter):
         assert isinstance(address, Pointer)
         return address.of(view.dtype)
 
-    def tensor(self, view: View, touched: Dim | None = None) -> Tensor:
-        return Tensor(self.pointer(view, touched), self.sizes(view.strides))
+    def tensor(self, view: View, touched: Dim | None = None) -> Strided:
+        return Strided(self.pointer(view, touched), self.sizes(view.strides))
 
     def scratch(self, dtype: DType, count: Dim) -> Pointer:
         """Memory of this thread's own, which keeps nothing from one task to the next."""

@@ -10,7 +10,7 @@ from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.lanes import joined, parted
 from lissom.ir.dims import Shape
 from lissom.kernels.core import arithmetic
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.view import View, collapse
 from lissom.ops.fused import Formula
 
@@ -60,8 +60,8 @@ class Writer:
 
     k: Kernel
     formula: Formula
-    out: Tensor
-    operands: tuple[Tensor, ...]
+    out: Strided
+    operands: tuple[Strided, ...]
 
     def __getitem__(self, indices: Index | Sequence[Index]) -> Writer:
         return Writer(self.k, self.formula, self.out[indices], tuple(operand[indices] for operand in self.operands))
@@ -79,7 +79,7 @@ class Writer:
         return [*result, *(operand.load(span) for operand in self.operands)]
 
 
-Destination: TypeAlias = Writer | Tensor | Pointer
+Destination: TypeAlias = Writer | Strided | Pointer
 Result: TypeAlias = tuple[Destination, Span, Val]
 
 

@@ -15,8 +15,8 @@ from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dtypes import F32
 from lissom.kernels.core import arithmetic, summation
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense, dense_rows
@@ -28,26 +28,28 @@ from lissom.ops.fused import Attention, Formula
 LONG = 400
 
 
-def attention(site: Site, op: Attention, sink: Sink, queries: View, keys: View, values: View, *operands: View) -> None:
+def attention(
+    ctx: KernelContext, op: Attention, sink: Sink, queries: View, keys: View, values: View, *operands: View
+) -> None:
     *batch, count, width = sink.shape
     depth, length = keys.shape[-2:]
-    queries = dense_rows(site, queries).expand((*batch, count, depth))
+    queries = dense_rows(ctx, queries).expand((*batch, count, depth))
     keys, values = keys.move_axis(-1, -2), values.move_axis(-1, -2)
-    if min(site.nominal(count), site.nominal(length)) >= LONG:
-        keys, values = dense(site, keys), dense(site, values)
+    if min(ctx.nominal(count), ctx.nominal(length)) >= LONG:
+        keys, values = dense(ctx, keys), dense(ctx, values)
     keys, values = keys.expand((*batch, length, depth)), values.expand((*batch, width, length))
-    masks = [_by_key(site, operand).expand((*batch, length, count)) for operand in operands]
-    shape = tile.choose_tile(site.target, F32, 1 << 10, site.nominal(count))
+    masks = [_by_key(ctx, operand).expand((*batch, length, count)) for operand in operands]
+    shape = tile.choose_tile(ctx.target, F32, 1 << 10, ctx.nominal(count))
     if shape.vectors * 2 > shape.rows:
         # Narrow panels keep the scores in the first-level cache, and waste less on the last queries.
-        vectors = site.target.registers // 8
-        shape = TileShape((site.target.registers - 1 - vectors) // vectors, vectors, shape.lanes)
+        vectors = ctx.target.registers // 8
+        shape = TileShape((ctx.target.registers - 1 - vectors) // vectors, vectors, shape.lanes)
 
     detail = f"{dims.show((*batch, count, depth))} on {length} keys {op.describe()} {shape}"
-    with site.kernel("attention", sink.describe(detail), 2 * dims.product((*batch, count, length, depth + width))) as k:
+    with ctx.kernel("attention", sink.describe(detail), 2 * dims.product((*batch, count, length, depth + width))) as k:
         panel, scores, mixed = (k.scratch(F32, (rows + shape.lanes) * shape.columns) for rows in (depth, length, width))
-        cycles = site.nominal(length * (depth + width + 16)) * shape.vectors / tile.PIPES
-        for *indices, number in site.nest(k, (*batch, dims.ceildiv(count, shape.columns)), cycles):
+        cycles = ctx.nominal(length * (depth + width + 16)) * shape.vectors / tile.PIPES
+        for *indices, number in ctx.nest(k, (*batch, dims.ceildiv(count, shape.columns)), cycles):
             for _, spans in tile.column_panels(k, shape, count, number, number + 1):
                 head = _Head(k, shape, spans, scores, k.size(length))
                 extras = [k.tensor(mask)[indices] for mask in masks]
@@ -62,20 +64,20 @@ def attention(site: Site, op: Attention, sink: Sink, queries: View, keys: View, 
                 head.store(mixed, k.size(width), sink.open(k)[indices])
 
 
-def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index], panel: Index) -> list[Tensor]:
+def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index], panel: Index) -> list[Strided]:
     """A line of each key's and value's features in the head after this one. Each panel of queries picks another."""
     lines = []
     for view in views:
         if indices and view.strides[-1] == 1:
             rows, line = k.tensor(view)[*indices[:-1], indices[-1] + 1], CACHE_LINE // F32.itemsize
-            lines.append(Tensor(rows.base + panel * line % k.size(dims.maximum(view.shape[-1], 1)), rows.strides))
+            lines.append(Strided(rows.base + panel * line % k.size(dims.maximum(view.shape[-1], 1)), rows.strides))
     return lines
 
 
-def _by_key(site: Site, operand: View) -> View:
+def _by_key(ctx: KernelContext, operand: View) -> View:
     """An operand of the scores as [..., keys, queries], with neighbouring queries next to each other."""
     swapped = operand.move_axis(-1, -2)
-    return swapped if swapped.strides[-1] in (0, 1) else dense(site, swapped)
+    return swapped if swapped.strides[-1] in (0, 1) else dense(ctx, swapped)
 
 
 class _Head:
@@ -89,7 +91,7 @@ class _Head:
             last = k.select(span.count > 0, span.start + span.count - 1, last)
         self.spans, self.last = spans, last
 
-    def load_queries(self, queries: Tensor, depth: Index, panel: Pointer) -> None:
+    def load_queries(self, queries: Strided, depth: Index, panel: Pointer) -> None:
         k, lanes = self.k, self.shape.lanes
         for v in k.loop(len(self.spans)):
             rows = [queries[k.minimum(self.spans[0].start + v * lanes + lane, self.last)] for lane in range(lanes)]
@@ -97,7 +99,9 @@ class _Head:
                 for lane, vector in enumerate(transposed([row.load(features) for row in rows])):
                     panel.store(self._slot(features.start + lane, v), vector)
 
-    def score(self, keys: Tensor, depth: Index, panel: Pointer, formula: Formula, masks: Sequence[Tensor]) -> list[Val]:
+    def score(
+        self, keys: Strided, depth: Index, panel: Pointer, formula: Formula, masks: Sequence[Strided]
+    ) -> list[Val]:
         """Give each query's highest score."""
         k, shape = self.k, self.shape
         for _, rows in tile.row_tiles(k, self.keys, shape.rows):
@@ -115,7 +119,7 @@ class _Head:
                 peak.value = maths.at_least(peak.value, self.scores.load(self._slot(key, v)))
         return [peak.value for peak in peaks]
 
-    def exponentiate(self, peaks: Sequence[Val], needed_next: Sequence[Tensor]) -> list[Val]:
+    def exponentiate(self, peaks: Sequence[Val], needed_next: Sequence[Strided]) -> list[Val]:
         """Give the factors that would make each query's weights add up to one."""
         k = self.k
         totals = [k.variable(k.constant(0, F32, self.shape.lanes)) for _ in peaks]
@@ -129,14 +133,14 @@ class _Head:
                     total.value += weight
         return [1.0 / k.select(total.value.equals(0), 1, total.value) for total in totals]
 
-    def finish_weights(self, scales: Sequence[Val], formula: Formula, masks: Sequence[Tensor]) -> list[Val]:
+    def finish_weights(self, scales: Sequence[Val], formula: Formula, masks: Sequence[Strided]) -> list[Val]:
         for key in self.k.loop(self.keys):
             for v, scale in enumerate(scales):
                 weight = self.scores.load(self._slot(key, v)) * scale
                 self.scores.store(self._slot(key, v), self._apply(formula, weight, masks, key, v))
         return [self.k.constant(1, F32)] * len(scales)
 
-    def mix(self, values: Tensor, width: Index, scales: Sequence[Val], mixed: Pointer) -> None:
+    def mix(self, values: Strided, width: Index, scales: Sequence[Val], mixed: Pointer) -> None:
         k, shape, depth = self.k, self.shape, Depth(self.keys, stride=values.strides[-1])
         for _, rows in tile.row_tiles(k, width, shape.rows):
             sums = tile.multiply(k, [values[row].base for row in rows], depth, self.scores, shape.columns, len(scales))
@@ -154,7 +158,7 @@ class _Head:
                 for lane, vector in reversed(list(enumerate(square))):
                     out[k.minimum(self.spans[0].start + first + lane, self.last)].store(features, vector)
 
-    def _apply(self, formula: Formula, value: Val, masks: Sequence[Tensor], key: Index, v: int) -> Val:
+    def _apply(self, formula: Formula, value: Val, masks: Sequence[Strided], key: Index, v: int) -> Val:
         return arithmetic.compute(self.k, formula, [value, *(mask[key].load(self.spans[v]) for mask in masks)])
 
     def _slot(self, row: Index, v: Index) -> Span:

@@ -16,7 +16,7 @@ from lissom.codegen.lanes import across
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I16, I32, U8, U32, Array, DType
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
@@ -34,13 +34,15 @@ TASK_ROWS = 192
 PREFETCHED_WORDS = 512
 
 
-def matmul(site: Site, op: DequantizingMatMul, sink: Sink, x: View, weights: View, scale: View, zero: View) -> None:
+def matmul(
+    ctx: KernelContext, op: DequantizingMatMul, sink: Sink, x: View, weights: View, scale: View, zero: View
+) -> None:
     depth = weights.shape[0]
-    x = dense_rows(site, x).expand((*sink.shape[:-1], depth))
+    x = dense_rows(ctx, x).expand((*sink.shape[:-1], depth))
     sink, (x,) = sink.collapse(x, stop=x.rank - 1)
     arrays = [view.constant for view in (weights, scale, zero) if view.constant is not None]
-    panels = NarrowPanels.pack(tile_for(site, F32, 1 << 10, weights.shape[1]), op.block, *arrays)
-    multiply_packed(site, "matmul", sink, x, panels, 2 * sink.out.size * depth, 0)
+    panels = NarrowPanels.pack(tile_for(ctx, F32, 1 << 10, weights.shape[1]), op.block, *arrays)
+    multiply_packed(ctx, "matmul", sink, x, panels, 2 * sink.out.size * depth, 0)
 
 
 @dataclass(frozen=True)
@@ -86,19 +88,19 @@ class NarrowPanels:
     def __str__(self) -> str:
         return f"{self.shape} of {self.bits}-bit weights in blocks of {self.block}"
 
-    def cycles(self, site: Site, rows: int) -> float:
+    def cycles(self, ctx: KernelContext, rows: int) -> float:
         return self.shape.cycles(rows, self.columns) * self.depth
 
-    def is_large(self, site: Site) -> bool:
+    def is_large(self, ctx: KernelContext) -> bool:
         return True
 
-    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+    def split(self, ctx: KernelContext, rows: Dim, batch: int) -> tuple[Dim, Dim]:
         # Each task copies its rows anew, so it should have a few panels to show for that.
-        return TASK_ROWS, dims.maximum(site.chunk(self.count, self.cycles(site, 1) / self.count, batch), 4)
+        return TASK_ROWS, dims.maximum(ctx.chunk(self.count, self.cycles(ctx, 1) / self.count, batch), 4)
 
     def multiply(
         self,
-        site: Site,
+        ctx: KernelContext,
         k: Kernel,
         which: Sequence[Index],
         first: Index,
@@ -107,7 +109,7 @@ class NarrowPanels:
         row: Row,
         depth: Depth,
     ) -> None:
-        most = 0 if site.exact else MOST_DIRECT_ROWS
+        most = 0 if ctx.exact else MOST_DIRECT_ROWS
         for _ in k.provided(most > 0 and rows <= most):
             self._directly(k, first, count, rows, row)
         for _ in k.provided(rows > most):

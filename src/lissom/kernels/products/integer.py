@@ -11,7 +11,7 @@ from lissom.codegen import Index, Pointer, Val, Variable
 from lissom.codegen.arch.dots import Dot, dots
 from lissom.ir import dims
 from lissom.ir.dtypes import I32, I64, Array, DType
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.view import View
 from lissom.kernels.products import integer_format, tile
@@ -30,18 +30,18 @@ class Choice:
     cycles: float
 
 
-def choose_dot(site: Site, matrices: Array, rows: Rows) -> Choice:
+def choose_dot(ctx: KernelContext, matrices: Array, rows: Rows) -> Choice:
     """The fastest instruction for these weights [batch, depth, columns]."""
-    (depth, columns), run, count = matrices.shape[1:], dims.static(rows.run), site.nominal(rows.count)
+    (depth, columns), run, count = matrices.shape[1:], dims.static(rows.run), ctx.nominal(rows.count)
 
     def costed(dot: Dot) -> Choice:
-        shape = tile_for(site, I32, rows.count, columns, dot)
+        shape = tile_for(ctx, I32, rows.count, columns, dot)
         excess = integer_format.excess_share(matrices, run, dot, shape.vectors, shape.lanes)
         words = depth // run * -(-run // dot.group) * dot.words * (1 + EXCESS_COST * excess)
         widening = count * depth / (2 * shape.lanes) if dot.inputs != rows.dtype else 0
-        return Choice(dot, shape, dense_cycles(site, I32, count, words, columns, dot) + widening)
+        return Choice(dot, shape, dense_cycles(ctx, I32, count, words, columns, dot) + widening)
 
-    *narrow, wide = dots(site.target)
+    *narrow, wide = dots(ctx.target)
     return min(map(costed, [*(dot for dot in narrow if dot.inputs == rows.dtype), wide]), key=lambda x: x.cycles)
 
 
@@ -58,7 +58,7 @@ class IntegerPanels(Panels):
     _tables: dict[object, tuple[View, ...]] = field(default_factory=dict)
 
     @classmethod
-    def pack(cls, site: Site, matrices: Array, rows: Rows, choice: Choice) -> IntegerPanels:
+    def pack(cls, ctx: KernelContext, matrices: Array, rows: Rows, choice: Choice) -> IntegerPanels:
         dot, shape, run, columns = choice.dot, choice.shape, dims.static(rows.run), matrices.shape[-1]
         words, excess = integer_format.packed(matrices, run, dot, shape.vectors, shape.lanes)
         initial = np.zeros((len(matrices), words.shape[1] * shape.columns), I32)
@@ -69,7 +69,7 @@ class IntegerPanels(Panels):
             shape,
             columns,
             f"of {dot.name}" + (f" +{share:.0%}" if share else ""),
-            may_be_one_row(site, rows.count),
+            may_be_one_row(ctx, rows.count),
             dot=dot,
             run=run,
             excess=excess,

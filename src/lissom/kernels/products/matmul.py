@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
@@ -15,36 +15,36 @@ from lissom.kernels.sparse.matrix import SparseMatrix
 from lissom.ops import MatMul
 
 
-def matmul(site: Site, op: MatMul, sink: Sink, a: View, b: View, name: str = "matmul") -> None:
+def matmul(ctx: KernelContext, op: MatMul, sink: Sink, a: View, b: View, name: str = "matmul") -> None:
     # Batch axes over which the right-hand side repeats are only more rows.
     matrices = b.expand((*sink.shape[:-2], *b.shape[-2:]))
     varying = max((axis + 1 for axis in range(matrices.rank - 2) if matrices.strides[axis] != 0), default=0)
     # A guard holds the two depths equal, and only one of them may be a number.
     depth = b.shape[-2] if isinstance(b.shape[-2], int) else a.shape[-1]
-    a = dense_rows(site, a).expand((*sink.shape[:-1], depth))
+    a = dense_rows(ctx, a).expand((*sink.shape[:-1], depth))
     sink, (a,) = sink.collapse(a, start=varying, stop=a.rank - 1)
     for _ in range(matrices.rank - 2 - varying):
         b = b.drop_axis(-3) if b.rank > 2 else b
-    panels = pack_cheapest(site, b, Rows(sink.shape[-2], a.dtype, depth, depth, zero_of(op)))
-    multiply_packed(site, name, sink, a, panels, 2 * sink.out.size * depth, varying)
+    panels = pack_cheapest(ctx, b, Rows(sink.shape[-2], a.dtype, depth, depth, zero_of(op)))
+    multiply_packed(ctx, name, sink, a, panels, 2 * sink.out.size * depth, varying)
 
 
 def multiply_packed(
-    site: Site, name: str, sink: Sink, a: View, panels: Packed | SparseMatrix, flops: Dim, varying: int
+    ctx: KernelContext, name: str, sink: Sink, a: View, panels: Packed | SparseMatrix, flops: Dim, varying: int
 ) -> None:
     """Multiply [*batch, rows, depth] by packed matrices, of which there is one for each of the first `varying` axes."""
     (*batch, rows, columns), depth = sink.shape, a.shape[-1]
     detail = f"{dims.show((*batch, rows, depth))} x {dims.show((depth, columns))} {panels}"
-    with site.kernel(name, sink.describe(detail), flops) as k:
+    with ctx.kernel(name, sink.describe(detail), flops) as k:
         if isinstance(panels, SparseMatrix):
             panels.multiply(k, sink, a)
             return
-        row_chunk, chunk = panels.split(site, rows, site.nominal(dims.product(batch)))
+        row_chunk, chunk = panels.split(ctx, rows, ctx.nominal(dims.product(batch)))
         *indices, row_part, part = k.tasks(*batch, dims.ceildiv(rows, row_chunk), dims.ceildiv(panels.count, chunk))
         top, count = k.share(row_part, row_chunk, rows)
         left, out = k.tensor(a)[indices], sink.open(k)[indices]
         panels.multiply(
-            site,
+            ctx,
             k,
             indices[:varying],
             *k.share(part, chunk, panels.count),

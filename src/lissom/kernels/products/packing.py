@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from lissom.ir.dtypes import Array
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.view import View
 from lissom.kernels.products.integer import Choice, IntegerPanels, choose_dot
 from lissom.kernels.products.panels import Packed, Rows, dense_cycles, pack_for
@@ -22,27 +22,27 @@ def zero_of(op: Op) -> int | None:
     return op.zero if isinstance(op, IntegerProduct) else None
 
 
-def pack_cheapest(site: Site, matrix: View, rows: Rows) -> Packed | SparseMatrix:
+def pack_cheapest(ctx: KernelContext, matrix: View, rows: Rows) -> Packed | SparseMatrix:
     """Pack [..., depth, columns] in whichever form multiplies these rows faster."""
-    plan, (dense, choice) = plan_sparse(site, matrix, rows), _dense(site, matrix, rows)
-    sparse = plan and plan.cycles(site, rows)
+    plan, (dense, choice) = plan_sparse(ctx, matrix, rows), _dense(ctx, matrix, rows)
+    sparse = plan and plan.cycles(ctx, rows)
     if plan and sparse and sparse < WORTH_IT * dense:
-        return SparseMatrix.pack(plan.for_threads(site, rows), _matrices(matrix)[0], rows, sparse / dense)
-    panels = IntegerPanels.pack(site, _matrices(matrix), rows, choice) if choice else pack_for(site, matrix, rows.count)
+        return SparseMatrix.pack(plan.for_threads(ctx, rows), _matrices(matrix)[0], rows, sparse / dense)
+    panels = IntegerPanels.pack(ctx, _matrices(matrix), rows, choice) if choice else pack_for(ctx, matrix, rows.count)
     reason = f"{panels.reason} (dense; sparse would cost {sparse / dense:.2f}x)".lstrip() if sparse else panels.reason
     return replace(panels, reason=reason)
 
 
-def fewest_cycles(site: Site, matrix: View, rows: Rows) -> float:
-    plan = plan_sparse(site, matrix, rows)
-    return min(plan.cycles(site, rows) if plan else math.inf, _dense(site, matrix, rows)[0])
+def fewest_cycles(ctx: KernelContext, matrix: View, rows: Rows) -> float:
+    plan = plan_sparse(ctx, matrix, rows)
+    return min(plan.cycles(ctx, rows) if plan else math.inf, _dense(ctx, matrix, rows)[0])
 
 
-def _dense(site: Site, matrix: View, rows: Rows) -> tuple[float, Choice | None]:
+def _dense(ctx: KernelContext, matrix: View, rows: Rows) -> tuple[float, Choice | None]:
     if rows.zero is None:
-        count, depth, columns = map(site.nominal, (rows.count, *matrix.shape[-2:]))
-        return dense_cycles(site, matrix.dtype, count, depth, columns), None
-    choice = choose_dot(site, _matrices(matrix), rows)
+        count, depth, columns = map(ctx.nominal, (rows.count, *matrix.shape[-2:]))
+        return dense_cycles(ctx, matrix.dtype, count, depth, columns), None
+    choice = choose_dot(ctx, _matrices(matrix), rows)
     return choice.cycles, choice
 
 

@@ -14,7 +14,7 @@ from lissom.codegen.arch.dots import Dot
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import U8, Array, DType
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Destination
 from lissom.kernels.core.view import View
@@ -59,18 +59,18 @@ class Packed(Protocol):
     def inputs(self) -> DType:
         """What rows had best be made of, if they are copied anyway."""
 
-    def cycles(self, site: Site, rows: int) -> float:
+    def cycles(self, ctx: KernelContext, rows: int) -> float:
         """The time to multiply this many rows by every panel."""
 
-    def is_large(self, site: Site) -> bool:
+    def is_large(self, ctx: KernelContext) -> bool:
         """Whether a task had best take many rows, to spread the cost of fetching the weights."""
 
-    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+    def split(self, ctx: KernelContext, rows: Dim, batch: int) -> tuple[Dim, Dim]:
         """The rows and the panels of one task."""
 
     def multiply(
         self,
-        site: Site,
+        ctx: KernelContext,
         k: Kernel,
         which: Sequence[Index],
         first: Index,
@@ -113,24 +113,24 @@ class Panels:
     def __str__(self) -> str:
         return f"{self.shape} {self.reason}".rstrip()
 
-    def cycles(self, site: Site, rows: int) -> float:
-        return self.shape.cycles(rows, site.nominal(self.columns)) * (site.nominal(self.depth) + 4)
+    def cycles(self, ctx: KernelContext, rows: int) -> float:
+        return self.shape.cycles(rows, ctx.nominal(self.columns)) * (ctx.nominal(self.depth) + 4)
 
-    def is_large(self, site: Site) -> bool:
-        return self._group(site) < site.nominal(self.count)
+    def is_large(self, ctx: KernelContext) -> bool:
+        return self._group(ctx) < ctx.nominal(self.count)
 
-    def split(self, site: Site, rows: Dim, batch: int) -> tuple[Dim, Dim]:
-        row_chunk = self._row_chunk(site, rows, batch)
-        others = batch * site.nominal(dims.ceildiv(rows, row_chunk))
-        cycles = self.cycles(site, site.nominal(dims.minimum(row_chunk, rows))) / site.nominal(self.count)
-        if not self.is_large(site) and others >= site.threads:
+    def split(self, ctx: KernelContext, rows: Dim, batch: int) -> tuple[Dim, Dim]:
+        row_chunk = self._row_chunk(ctx, rows, batch)
+        others = batch * ctx.nominal(dims.ceildiv(rows, row_chunk))
+        cycles = self.cycles(ctx, ctx.nominal(dims.minimum(row_chunk, rows))) / ctx.nominal(self.count)
+        if not self.is_large(ctx) and others >= ctx.threads:
             return row_chunk, dims.maximum(self.count, 1)
-        unit = math.lcm(self._group(site) if self.is_large(site) else 1, self._abreast)
-        return row_chunk, unit * site.chunk(dims.ceildiv(self.count, unit), unit * cycles, others)
+        unit = math.lcm(self._group(ctx) if self.is_large(ctx) else 1, self._abreast)
+        return row_chunk, unit * ctx.chunk(dims.ceildiv(self.count, unit), unit * cycles, others)
 
     def multiply(
         self,
-        site: Site,
+        ctx: KernelContext,
         k: Kernel,
         which: Sequence[Index],
         first: Index,
@@ -139,12 +139,12 @@ class Panels:
         row: Row,
         depth: Depth,
     ) -> None:
-        shape, group = self.shape, self._group(site)
+        shape, group = self.shape, self._group(ctx)
         pitch = shape.columns * self.view.dtype.itemsize
         pace = tile.prefetch_pace(k, pitch, (rows + shape.rows - 1) // shape.rows)
         # Weights come from far away, and only the first tile of rows would wait for them.
         is_cold = self.view.buffer.data is not None and (
-            self.is_large(site) or site.nominal(dims.product(self.view.shape[:-3])) > 1
+            self.is_large(ctx) or ctx.nominal(dims.product(self.view.shape[:-3])) > 1
         )
         if self.may_be_one_row:
             done = self._multiply_one_row(k, which, first, k.select(rows < 2, count, 0), row, depth)
@@ -200,23 +200,23 @@ class Panels:
             tile.store_tile(k, [sums], spans, [out])
         return done
 
-    def _group(self, site: Site) -> int:
+    def _group(self, ctx: KernelContext) -> int:
         """How many panels a tile of rows passes before the next tile starts: as many as stay in the cache."""
-        count, size = site.nominal(self.count), site.nominal(self.depth) * self.shape.columns * self.view.dtype.itemsize
-        if count * size <= site.target.l2_bytes // 4:
+        count, size = ctx.nominal(self.count), ctx.nominal(self.depth) * self.shape.columns * self.view.dtype.itemsize
+        if count * size <= ctx.target.l2_bytes // 4:
             return count
-        fitting = max(site.target.l2_bytes // 8 // size, 1)
+        fitting = max(ctx.target.l2_bytes // 8 // size, 1)
         return max(group for group in range(1, fitting + 1) if count % group == 0 or not isinstance(self.count, int))
 
-    def _row_chunk(self, site: Site, rows: Dim, batch: int) -> Dim:
+    def _row_chunk(self, ctx: KernelContext, rows: Dim, batch: int) -> Dim:
         """Few enough rows to stay in the cache while the weights pass, and to keep threads busy."""
         shape, tiles = self.shape, dims.ceildiv(rows, self.height)
-        if self.is_large(site):
-            tile_bytes = site.nominal(self.depth) * shape.rows * self.view.dtype.itemsize
-            cached = max(site.target.l2_bytes // 2 // tile_bytes, 24)
+        if self.is_large(ctx):
+            tile_bytes = ctx.nominal(self.depth) * shape.rows * self.view.dtype.itemsize
+            cached = max(ctx.target.l2_bytes // 2 // tile_bytes, 24)
             chunk = dims.ceildiv(tiles, dims.maximum(dims.ceildiv(tiles, cached), 1))
         else:
-            chunk = site.chunk(tiles, self.cycles(site, shape.rows), batch)
+            chunk = ctx.chunk(tiles, self.cycles(ctx, shape.rows), batch)
         wanted = dims.maximum(chunk, 1) * shape.rows
         if not isinstance(rows, int) or dims.static(wanted) >= min(rows, 1 << 16):
             return wanted
@@ -226,48 +226,50 @@ class Panels:
         return min(even, key=lambda size: shape.cycles(size, shape.columns) / size) if even else wanted
 
 
-def dense_cycles(site: Site, dtype: DType, rows: int, depth: float, columns: int, dot: Dot | None = None) -> float:
+def dense_cycles(
+    ctx: KernelContext, dtype: DType, rows: int, depth: float, columns: int, dot: Dot | None = None
+) -> float:
     """The time for a product with constant weights, fetching them included."""
-    arithmetic = tile.choose_tile(site.target, dtype, rows, columns, dot).cycles(rows, columns)
+    arithmetic = tile.choose_tile(ctx.target, dtype, rows, columns, dot).cycles(rows, columns)
     # A single row reads several streams at once, which come faster.
-    fetching = columns * dtype.itemsize / site.weight_bytes_per_cycle / (1.6 if rows == 1 else 1)
+    fetching = columns * dtype.itemsize / ctx.weight_bytes_per_cycle / (1.6 if rows == 1 else 1)
     # The two overlap, but never quite.
     return depth * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
 
 
-def tile_for(site: Site, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> TileShape:
+def tile_for(ctx: KernelContext, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> TileShape:
     """A symbolic number of rows may be large, however small it is likely to be."""
     most = max(rows, 1) if isinstance(rows, int) else 1 << 10
-    return tile.choose_tile(site.target, dtype, most, site.nominal(columns), dot)
+    return tile.choose_tile(ctx.target, dtype, most, ctx.nominal(columns), dot)
 
 
-def may_be_one_row(site: Site, rows: Dim) -> bool:
-    return not isinstance(rows, int) and site.nominal(rows) <= FEW_ROWS
+def may_be_one_row(ctx: KernelContext, rows: Dim) -> bool:
+    return not isinstance(rows, int) and ctx.nominal(rows) <= FEW_ROWS
 
 
-def pack(site: Site, matrix: View, shape: TileShape) -> Panels:
+def pack(ctx: KernelContext, matrix: View, shape: TileShape) -> Panels:
     """Pack a constant now, and anything else in a step of its own."""
     *batch, depth, columns = matrix.shape
     if (constant := matrix.constant) is not None:
         return Panels(View.of(packed_array(constant, shape.columns)), shape, columns)
     whole, left = columns // shape.columns, columns % shape.columns
-    packed = site.temporary(matrix.dtype, (*batch, dims.ceildiv(columns, shape.columns), depth, shape.columns))
+    packed = ctx.temporary(matrix.dtype, (*batch, dims.ceildiv(columns, shape.columns), depth, shape.columns))
     source = matrix.narrow(-1, 0, whole * shape.columns).split_axis(-1, whole, shape.columns).move_axis(-2, -3)
-    copy(site, source, packed.narrow(-3, 0, whole))
+    copy(ctx, source, packed.narrow(-3, 0, whole))
     last = packed.narrow(-3, whole, dims.minimum(left, 1))
     # Stale memory in the padding could hold denormals, which are slow.
-    copy(site, View.of(np.zeros((), matrix.dtype)), last)
-    copy(site, matrix.narrow(-1, whole * shape.columns, left).new_axis(len(batch)), last.narrow(-1, 0, left))
+    copy(ctx, View.of(np.zeros((), matrix.dtype)), last)
+    copy(ctx, matrix.narrow(-1, whole * shape.columns, left).new_axis(len(batch)), last.narrow(-1, 0, left))
     return Panels(packed, shape, columns)
 
 
-def pack_for(site: Site, matrix: View, rows: Dim) -> Panels:
+def pack_for(ctx: KernelContext, matrix: View, rows: Dim) -> Panels:
     """Pack with the tile that suits this many rows."""
     # Main memory serves several narrow streams faster than one wide one.
-    streams = rows == 1 and site.nominal(matrix.size) * matrix.dtype.itemsize > 2 * site.target.l2_bytes
-    shape = tile_for(site, matrix.dtype, rows, matrix.shape[-1])
-    panels = pack(site, matrix, replace(shape, vectors=min(shape.vectors, 2)) if streams else shape)
-    return replace(panels, may_be_one_row=streams or may_be_one_row(site, rows))
+    streams = rows == 1 and ctx.nominal(matrix.size) * matrix.dtype.itemsize > 2 * ctx.target.l2_bytes
+    shape = tile_for(ctx, matrix.dtype, rows, matrix.shape[-1])
+    panels = pack(ctx, matrix, replace(shape, vectors=min(shape.vectors, 2)) if streams else shape)
+    return replace(panels, may_be_one_row=streams or may_be_one_row(ctx, rows))
 
 
 def packed_array(matrix: Array, width: int) -> Array:

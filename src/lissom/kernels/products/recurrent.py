@@ -9,8 +9,8 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I64
 from lissom.kernels.core import arithmetic
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.products.panels import Panels, pack, tile_for
@@ -22,19 +22,19 @@ from lissom.ops.recurrent import GATES
 _ROWS_FOR_ANY_BATCH = 2
 
 
-def recurrent(site: Site, op: Recurrent, sinks: Sequence[Sink], *operands: View) -> None:
+def recurrent(ctx: KernelContext, op: Recurrent, sinks: Sequence[Sink], *operands: View) -> None:
     given = op.named(operands)
     steps, batch, _ = given["x"].shape
     matrices = _matrices(op, given)
     likely_rows = batch if isinstance(batch, int) else _ROWS_FOR_ANY_BATCH
     panels = {
-        name: pack(site, matrix.transpose((1, 0)), tile_for(site, F32, likely_rows, matrix.shape[0]))
+        name: pack(ctx, matrix.transpose((1, 0)), tile_for(ctx, F32, likely_rows, matrix.shape[0]))
         for name, matrix in matrices.items()
     }
     shape, flops = panels["gates"].shape, 2 * steps * batch * sum(matrix.size for matrix in matrices.values())
-    with site.kernel(op.cell, f"{dims.show(sinks[0].shape)} {shape}", flops) as k:
+    with ctx.kernel(op.cell, f"{dims.show(sinks[0].shape)} {shape}", flops) as k:
         (part,) = k.tasks(dims.ceildiv(batch, shape.rows))
-        group = _Sequences(site, k, op, given, panels, *k.share(part, shape.rows, batch))
+        group = _Sequences(ctx, k, op, given, panels, *k.share(part, shape.rows, batch))
         history, *finals = (sink.open(k) for sink in sinks)
         for turn in k.loop(k.size(steps)):
             step = k.size(steps) - 1 - turn if op.reverse else turn
@@ -61,7 +61,7 @@ class _Sequences:
 
     def __init__(
         self,
-        site: Site,
+        ctx: KernelContext,
         k: Kernel,
         op: Recurrent,
         given: Mapping[str, View],
@@ -69,7 +69,7 @@ class _Sequences:
         first: Index,
         count: Index,
     ) -> None:
-        self.site, self.k, self.op, self.panels, self.first, self.count = site, k, op, panels, first, count
+        self.ctx, self.k, self.op, self.panels, self.first, self.count = ctx, k, op, panels, first, count
         stacked, self.width = dims.static_shape(given["weights"].shape)
         self.units = stacked // len(GATES[op.cell])
         self.given = {name: k.tensor(view) for name, view in given.items() if name not in ("weights", "projection")}
@@ -133,12 +133,12 @@ class _Sequences:
                 projected = self.sums[row].load(span) + self.given["projection_bias"].load(span)
                 self._update("hidden", step, row, span, self.op.bound_projection(self._maths, projected))
 
-    def _multiply(self, name: str, rows: Tensor, column: int = 0) -> None:
+    def _multiply(self, name: str, rows: Strided, column: int = 0) -> None:
         """Leave the product in `sums`, from `column` on."""
         k, panels = self.k, self.panels[name]
         count, depth = k.size(panels.count), Depth(k.size(panels.depth))
         panels.multiply(
-            self.site,
+            self.ctx,
             k,
             (),
             0,
@@ -159,9 +159,9 @@ class _Sequences:
     def _length(self, row: Index) -> Val:
         return self.given["lengths"][self.first + row].base[0].to(I64)
 
-    def _scratch(self, length: Dim) -> Tensor:
+    def _scratch(self, length: Dim) -> Strided:
         memory = self.k.scratch(F32, self.panels["gates"].shape.rows * length)
-        return Tensor(memory, (self.k.size(length), 1))
+        return Strided(memory, (self.k.size(length), 1))
 
     def _maths(self, primitive: str, *operands: Val | float) -> Val:
         return arithmetic.apply(Pointwise(primitive, F32), *(self.k.lift(x, F32) for x in operands))

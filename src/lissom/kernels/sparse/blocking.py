@@ -11,7 +11,7 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I64, Array
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.products.panels import Rows
 from lissom.kernels.products.tile import LATENCY, LOADS, PIPES
 from lissom.kernels.sparse.stream import GROUP, WORD_RANGE
@@ -61,36 +61,36 @@ class Blocking:
     ways: int = 1
 
     @classmethod
-    def plan(cls, site: Site, matrix: Array, rows: Rows) -> Blocking:
+    def plan(cls, ctx: KernelContext, matrix: Array, rows: Rows) -> Blocking:
         """The best for one thread. This settles the order of each sum."""
         density, channels = np.count_nonzero(matrix) / matrix.size, dims.static(rows.channels)
         runs = [Run(vectors) for vectors in range(1, MOST_VECTORS + 1)]
-        if (window := rows.window) and not site.sums_in_order:
+        if (window := rows.window) and not ctx.sums_in_order:
             along = dims.static(window.kernel[-1]), window.strides[-1], window.dilations[-1]
             runs += [Run(run.vectors, *along) for run in runs]
         if not window and not isinstance(rows.count, int):
             # A symbolic number of rows may be large, however small it is likely to be.
             rows = replace(rows, count=1 << 10)
-        plans = (cls._fitted(site, run, matrix.shape, channels, density) for run in runs if run.cells <= MOST_CELLS)
-        return min(plans, key=lambda plan: plan.cycles(site, rows))
+        plans = (cls._fitted(ctx, run, matrix.shape, channels, density) for run in runs if run.cells <= MOST_CELLS)
+        return min(plans, key=lambda plan: plan.cycles(ctx, rows))
 
     @classmethod
-    def _fitted(cls, site: Site, run: Run, shape: tuple[int, ...], channels: int, density: float) -> Blocking:
-        (depth, columns), target, lanes = shape, site.target, site.target.lanes
+    def _fitted(cls, ctx: KernelContext, run: Run, shape: tuple[int, ...], channels: int, density: float) -> Blocking:
+        (depth, columns), target, lanes = shape, ctx.target, ctx.target.lanes
         lines, square = depth // channels // run.taps, lanes * run.cells * lanes
         # The denser the weights, the more of the cache they take on their way through.
         cached = target.l1_bytes * (0.75 - density / 2) / (square * F32.itemsize)
         enough = FEWEST_WEIGHTS / max(density * lanes * run.taps, 1e-6)
         longest, squares = int(min(max(cached, enough, 1), WORD_RANGE // square - 1)), lines * -(-channels // lanes)
         block = math.ceil(squares / math.ceil(squares / longest))
-        circle = _circle(columns, lanes) if columns_at_once(target, run.vectors) > 1 and not site.sums_in_order else 0
+        circle = _circle(columns, lanes) if columns_at_once(target, run.vectors) > 1 and not ctx.sums_in_order else 0
         widest = min(target.l2_bytes * 3 // 8 // (run.vectors * lanes * F32.itemsize), WORD_RANGE // 2)
         plan = cls(target, run, lines, channels, columns, density, block, columns, circle)
         return plan._in_chunks(math.ceil(columns / widest))
 
-    def for_threads(self, site: Site, rows: Rows) -> Blocking:
+    def for_threads(self, ctx: KernelContext, rows: Rows) -> Blocking:
         """Lower strips are less efficient, and each chunk transposes the inputs anew: take what ends soonest."""
-        threads = min(site.ways(self.cycles(site, rows) * site.nominal(rows.pixels[0])), site.threads)
+        threads = min(ctx.ways(self.cycles(ctx, rows) * ctx.nominal(rows.pixels[0])), ctx.threads)
         options = [
             replace(self._in_chunks(parts * math.ceil(self.chunks / parts)), ways=ways)
             for ways in ((1,) if rows.window else (1, threads))
@@ -98,8 +98,8 @@ class Blocking:
         ]
 
         def time(plan: Blocking) -> float:
-            tasks = site.nominal(plan.strips(rows) * plan.chunks)
-            return plan.cycles(site, rows) / tasks * math.ceil(tasks / threads)
+            tasks = ctx.nominal(plan.strips(rows) * plan.chunks)
+            return plan.cycles(ctx, rows) / tasks * math.ceil(tasks / threads)
 
         return min(options, key=time)
 
@@ -157,10 +157,10 @@ class Blocking:
         rounded = dims.ceildiv(rows.count, self.height * self.ways) * self.ways
         return dims.minimum(rounded, dims.ceildiv(rows.count, self.lanes))
 
-    def cycles(self, site: Site, rows: Rows) -> float:
+    def cycles(self, ctx: KernelContext, rows: Rows) -> float:
         """For `rows.count` rows."""
-        run, strips = self.run, site.nominal(self.strips(rows))
-        vectors = run.vectors if rows.window else math.ceil(site.nominal(rows.count) / self.lanes) / strips
+        run, strips = self.run, ctx.nominal(self.strips(rows))
+        vectors = run.vectors if rows.window else math.ceil(ctx.nominal(rows.count) / self.lanes) / strips
         at_once = columns_at_once(self.target, math.ceil(vectors))
         least = 1.15 * LATENCY / at_once
         alone, paired = max(1.2 * (vectors + 1) / LOADS, least), max(1.07 * vectors / PIPES, least)
@@ -171,7 +171,7 @@ class Blocking:
         weights = self.density * self.lines * run.taps * self.channels
         moved = self.chunks * self.squares * self.lanes * (run.cells - run.vectors + vectors) + self.columns * vectors
         each_strip = self.columns * (weights * each_weight + self.blocks * each_visit) + moved * TRANSPOSE_CYCLES
-        return strips * each_strip / site.nominal(rows.pixels[0])
+        return strips * each_strip / ctx.nominal(rows.pixels[0])
 
     def _in_chunks(self, count: int) -> Blocking:
         unit = self.circle or self.lanes

@@ -15,8 +15,8 @@ from lissom.ir import dims
 from lissom.ir.dtypes import I32, I64
 from lissom.kernels import pointwise
 from lissom.kernels.core import summation
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.view import View
 from lissom.ops import SparseMatMul
@@ -40,7 +40,7 @@ class _Weights:
     # Whether a column may have so many entries that its sum must be blocked.
     is_long: bool = False
 
-    def times_panel(self, column: Index, x: Tensor, spans: Sequence[Span], initial: Sequence[Val] = ()) -> list[Val]:
+    def times_panel(self, column: Index, x: Strided, spans: Sequence[Span], initial: Sequence[Val] = ()) -> list[Val]:
         k = self.k
         sums = list(map(k.variable, initial or [k.constant(0, self.values.dtype, span.lanes) for span in spans]))
         for start, stop in self._runs(column, sums):
@@ -50,7 +50,7 @@ class _Weights:
                     total.add_product(weight, source.load(span))
         return [total.value for total in sums]
 
-    def times_row(self, column: Index, x: Tensor, row: Index) -> Val:
+    def times_row(self, column: Index, x: Strided, row: Index) -> Val:
         k, cell = self.k, Span.whole(row, 1)
         sums = [k.variable(k.constant(0, self.values.dtype, 1)) for _ in range(CHAINS)]
         for start, stop in self._runs(column, sums):
@@ -99,12 +99,12 @@ class _Bands:
         banded = starts, (indices[order] % depth).astype(I32), values[order]
         return cls(op, depth, tuple(map(View.of, banded)), View.of((column[turns] % chunk).astype(I32)))
 
-    def multiply(self, k: Kernel, x: Tensor, out: Writer, top: Index, left: Index, width: Index, lanes: int) -> None:
+    def multiply(self, k: Kernel, x: Strided, out: Writer, top: Index, left: Index, width: Index, lanes: int) -> None:
         """One whole panel. Each sum is taken in the same order as without bands."""
         pointers, indices, values = map(k.pointer, self.matrix)
         weights, dtype, panel = _Weights(k, pointers, indices, values), x.base.dtype, ACCUMULATORS * lanes
         # Rows of `x` that lie a power of two apart would share a few sets of the cache, so each band is staged.
-        staged, parked = (Tensor(k.scratch(dtype, n * panel), (panel, 1)) for n in (self.depth, BANDED_COLUMNS))
+        staged, parked = (Strided(k.scratch(dtype, n * panel), (panel, 1)) for n in (self.depth, BANDED_COLUMNS))
         spans = [Span.whole(start, lanes) for start in range(0, panel, lanes)]
         count = -(-self.op.depth // self.depth)
         for first, stop in ((0, 1), (1, count - 1), (count - 1, count)):
@@ -123,38 +123,38 @@ class _Bands:
                             out[left + column].store(span.at(top + span.start), total)
 
 
-def sparse_matmul(site: Site, op: SparseMatMul, sink: Sink, x: View, *matrix: View) -> None:
+def sparse_matmul(ctx: KernelContext, op: SparseMatMul, sink: Sink, x: View, *matrix: View) -> None:
     if op.transposed:
         sink, x = sink.map(_turned), _turned(x)
     sink, (x,) = sink.collapse(x, stop=x.rank - 1)
-    x, turned = pointwise.dense_rows(site, _turned(x)), sink.map(_turned)
+    x, turned = pointwise.dense_rows(ctx, _turned(x)), sink.map(_turned)
     if turned.out.has_dense_rows:
-        _multiply(site, op, turned, x, matrix)
+        _multiply(ctx, op, turned, x, matrix)
         return
     # Transposing in squares afterwards is far cheaper than storing lane by lane.
-    product = site.temporary(x.dtype, turned.shape)
-    _multiply(site, op, Sink(product), x, matrix)
+    product = ctx.temporary(x.dtype, turned.shape)
+    _multiply(ctx, op, Sink(product), x, matrix)
     if sink.formula.terms:
-        operands = (pointwise.dense(site, _turned(product)), *sink.operands)
-        pointwise.pointwise(site, Sink(sink.out, operands, sink.formula))
+        operands = (pointwise.dense(ctx, _turned(product)), *sink.operands)
+        pointwise.pointwise(ctx, Sink(sink.out, operands, sink.formula))
     else:
-        pointwise.copy(site, _turned(product), sink.out)
+        pointwise.copy(ctx, _turned(product), sink.out)
 
 
 def _turned(view: View) -> View:
     return view.move_axis(-1, -2)
 
 
-def _multiply(site: Site, op: SparseMatMul, sink: Sink, x: View, matrix: Sequence[View]) -> None:
+def _multiply(ctx: KernelContext, op: SparseMatMul, sink: Sink, x: View, matrix: Sequence[View]) -> None:
     """From [*batch, depth, rows] to [*batch, columns, rows]."""
     *batch, columns, rows = sink.shape
-    stored, lanes = dims.static(matrix[-1].size), min(site.target.lanes_of(x.dtype), site.target.lanes)
+    stored, lanes = dims.static(matrix[-1].size), min(ctx.target.lanes_of(x.dtype), ctx.target.lanes)
     panel = ACCUMULATORS * lanes
-    vectors = -(-min(site.nominal(rows), panel) // lanes)
+    vectors = -(-min(ctx.nominal(rows), panel) // lanes)
     cycles = stored / op.columns * max(vectors, 2) + vectors * sink.cycles
-    chunk = site.chunk(columns, cycles, site.nominal(dims.product(batch) * dims.maximum(rows // panel, 1)))
-    band_depth = max(site.target.l1_bytes // (panel * x.dtype.itemsize), 1)
-    band_chunk = -(-op.columns // (site.threads * -(-op.columns // (site.threads * BANDED_COLUMNS))))
+    chunk = ctx.chunk(columns, cycles, ctx.nominal(dims.product(batch) * dims.maximum(rows // panel, 1)))
+    band_depth = max(ctx.target.l1_bytes // (panel * x.dtype.itemsize), 1)
+    band_chunk = -(-op.columns // (ctx.threads * -(-op.columns // (ctx.threads * BANDED_COLUMNS))))
     is_long = np.diff(np.asarray(matrix[0].constant)).max(initial=0) > summation.LONGEST_PLAIN
     is_narrow = isinstance(rows, int) and rows < panel
     bands = None if is_long or is_narrow else _Bands.cut(op, matrix, band_depth, band_chunk)
@@ -162,7 +162,7 @@ def _multiply(site: Site, op: SparseMatMul, sink: Sink, x: View, matrix: Sequenc
         chunk = band_chunk
 
     detail = f"{dims.show((*batch, rows, op.depth))} x {dims.show((op.depth, columns))} with {stored} entries"
-    with site.kernel("csr matmul", sink.describe(detail), 2 * stored * rows * dims.product(batch)) as k:
+    with ctx.kernel("csr matmul", sink.describe(detail), 2 * stored * rows * dims.product(batch)) as k:
         *position, row_part, column_part = k.tasks(*batch, dims.ceildiv(rows, panel), dims.ceildiv(columns, chunk))
         (top, height), (left, width) = k.share(row_part, panel, rows), k.share(column_part, chunk, columns)
         source, out = k.tensor(x)[position], sink.open(k)[position]

@@ -12,7 +12,7 @@ from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array
 from lissom.ir.padding import PaddingMode
 from lissom.ir.types import replace_at
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.summation import LONGEST_PLAIN
@@ -28,23 +28,23 @@ from lissom.ops.integer import WHOLE_FLOATS, largest_sum
 MOST_DENSITY = 0.75
 
 
-def plan_sparse(site: Site, matrix: View, rows: Rows) -> Blocking | None:
+def plan_sparse(ctx: KernelContext, matrix: View, rows: Rows) -> Blocking | None:
     """The blocking for a sparse product, if that is a candidate."""
-    if not site.sparse or matrix.size == 0 or dims.product(matrix.shape[:-2]) != 1:
+    if not ctx.sparse or matrix.size == 0 or dims.product(matrix.shape[:-2]) != 1:
         return None
     if (matrix.dtype != F32 and rows.zero is None) or (weights := matrix.constant) is None:
         return None
     if rows.window and rows.window.border and rows.window.border.mode is PaddingMode.ANTI_PERIODIC:
         return None
     weights = weights.reshape(weights.shape[-2:])
-    if dims.static(rows.channels) < site.target.lanes or np.count_nonzero(weights) > MOST_DENSITY * weights.size:
+    if dims.static(rows.channels) < ctx.target.lanes or np.count_nonzero(weights) > MOST_DENSITY * weights.size:
         return None
     # Its sums are not blocked.
     if len(weights) > LONGEST_PLAIN and np.count_nonzero(weights, 0).max() > LONGEST_PLAIN:
         return None
     if rows.zero is not None and largest_sum(rows.dtype, rows.zero, weights, 0) > WHOLE_FLOATS:
         return None
-    return Blocking.plan(site, weights, rows)
+    return Blocking.plan(ctx, weights, rows)
 
 
 @dataclass(frozen=True)

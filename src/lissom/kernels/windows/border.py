@@ -11,8 +11,8 @@ from lissom.codegen import Flag, Index, Span, Val
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.padding import Padding, PaddingMode, no_widths, source_index
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.ops import Pad, Window
@@ -54,7 +54,7 @@ class Border:
             place = place.then(self.locate(axis, position))
         return place
 
-    def load(self, place: Place, row: Tensor, span: Span) -> Val:
+    def load(self, place: Place, row: Strided, span: Span) -> Val:
         """Read a span of the row that `place` led to."""
         k = self.k
         if place.filled is True:
@@ -101,7 +101,7 @@ class Image:
         return self.border.locate(axis, position - self.k.size(self.window.pads[axis][0]))
 
     def stage(
-        self, image: Tensor, origin: Sequence[Index], extent: Sequence[Index], channels: View, into: Tensor
+        self, image: Strided, origin: Sequence[Index], extent: Sequence[Index], channels: View, into: Strided
     ) -> None:
         """Copy the block of `extent` cells at `origin`, padding and all. `channels` shows the image's last two axes."""
         k, last = self.k, self.window.rank - 1
@@ -120,19 +120,21 @@ class Image:
             own = row[origin[last] + start - k.size(self.own(last)[0])]
             signed = Place(flips=place.flips)
             if channels.is_dense:
-                flat, flat_staged = Tensor(own.base, (1,)), Tensor(staged[start].base, (1,))
+                flat, flat_staged = Strided(own.base, (1,)), Strided(staged[start].base, (1,))
                 for span in k.spans((stop - start) * count, lanes=lanes):
                     flat_staged.store(span, self.border.load(signed, flat, span).to(dtype))
             else:
                 for x in k.loop(stop - start):
                     for span in k.spans(count):
-                        cells = self.border.load(signed, Tensor(own.base, row.strides)[x], span)
+                        cells = self.border.load(signed, Strided(own.base, row.strides)[x], span)
                         staged[start + x].store(span, cells.to(dtype))
             for other in k.loop(width - (stop - start)):
                 x = k.select(other < start, other, other + stop - start)
                 self._stage_cell(row, place, absent, origin[last] + x, count, staged[x])
 
-    def _stage_cell(self, row: Tensor, outer: Place, absent: Flag, position: Index, count: Index, into: Tensor) -> None:
+    def _stage_cell(
+        self, row: Strided, outer: Place, absent: Flag, position: Index, count: Index, into: Strided
+    ) -> None:
         k, last = self.k, self.window.rank - 1
         missing = absent | self.is_absent(last, position) if self.window.border else True
         for _ in k.provided(missing):
@@ -144,16 +146,14 @@ class Image:
                 into.store(span, self.border.load(outer.then(place), row[place.indices], span).to(into.base.dtype))
 
 
-def pad(site: Site, op: Pad, sink: Sink, x: View, fill: View | None = None) -> None:
+def pad(ctx: KernelContext, op: Pad, sink: Sink, x: View, fill: View | None = None) -> None:
     padding, value = op.padding, np.array(op.padding.value).astype(x.dtype)
-    lanes = (
-        min(site.target.lanes_of(x.dtype), site.target.lanes) if sink.formula.terms else site.target.lanes_of(x.dtype)
-    )
-    with site.kernel("pad", sink.describe(f"{dims.show(x.shape)} {padding}")) as k:
+    lanes = min(ctx.target.lanes_of(x.dtype), ctx.target.lanes) if sink.formula.terms else ctx.target.lanes_of(x.dtype)
+    with ctx.kernel("pad", sink.describe(f"{dims.show(x.shape)} {padding}")) as k:
         border = Border(k, padding, x.shape, k.constant(value.item(), x.dtype) if fill is None else k.pointer(fill)[0])
         source, out, last = k.tensor(x), sink.open(k), x.rank - 1
         before, length, total = k.sizes((padding.widths[last][0], x.shape[last], sink.shape[last]))
-        for indices in site.nest(k, sink.shape[:last], site.nominal(sink.shape[last]) / lanes * sink.cycles + 10):
+        for indices in ctx.nest(k, sink.shape[:last], ctx.nominal(sink.shape[last]) / lanes * sink.cycles + 10):
             place = border.locate_all(indices)
             row, padded = source[place.indices], out[indices]
             for span in k.spans(length, lanes=lanes):

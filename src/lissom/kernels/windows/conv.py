@@ -17,8 +17,8 @@ from lissom.ir import dims
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import DType
 from lissom.ir.padding import no_widths
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.view import View, dense_strides
 from lissom.kernels.pointwise import dense, dense_rows
@@ -55,14 +55,14 @@ def without_idle_axes(op: Conv, sink: Sink, x: View, w: View) -> tuple[Conv, Sin
     return op, sink, x, w
 
 
-def pointwise_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
+def pointwise_conv(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> None:
     """A 1x1 convolution is a matrix product whose rows are pixels."""
     for axis, stride in enumerate(op.window.strides, 1):
         x = x.narrow(axis, 0, sink.shape[axis], stride)
     if set(op.window.strides) != {1}:
-        x = dense(site, x)
+        x = dense(ctx, x)
     product = IntegerMatMul(zero=op.zero) if isinstance(op, IntegerConv) else MatMul()
-    matmul(site, product, sink, x, as_matrices(site, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
+    matmul(ctx, product, sink, x, as_matrices(ctx, w, 1).expand((1, w.shape[-1], w.shape[0])), "conv 1x1")
 
 
 def conv_rows(op: Conv, result: Shape, inputs: DType, channels: int) -> Rows:
@@ -72,31 +72,31 @@ def conv_rows(op: Conv, result: Shape, inputs: DType, channels: int) -> Rows:
     return Rows(dims.product(result[1:-1]), inputs, run, channels, zero_of(op), window, result[:-1])
 
 
-def direct_conv(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
+def direct_conv(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> None:
     channels = dims.static(w.shape[-1])
     # Gathering lane by lane is cheaper than a pass of its own only for a few channels.
     # From a vector of them on, the sparse kernel may be chosen, and that needs dense rows.
-    x = x if channels * op.groups <= min(4, site.target.lanes - 1) else dense_rows(site, x)
-    panels = pack_cheapest(site, as_matrices(site, w, op.groups), conv_rows(op, sink.shape, x.dtype, channels))
+    x = x if channels * op.groups <= min(4, ctx.target.lanes - 1) else dense_rows(ctx, x)
+    panels = pack_cheapest(ctx, as_matrices(ctx, w, op.groups), conv_rows(op, sink.shape, x.dtype, channels))
     detail = f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} groups={op.groups} {panels}"
-    with site.kernel("conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])) as k:
+    with ctx.kernel("conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])) as k:
         if isinstance(panels, SparseMatrix):
             panels.convolve(k, sink, x, op.window)
         else:
-            _in_staged_blocks(site, k, op, sink, x, panels)
+            _in_staged_blocks(ctx, k, op, sink, x, panels)
 
 
-def _in_staged_blocks(site: Site, k: Kernel, op: Conv, sink: Sink, x: View, panels: Packed) -> None:
+def _in_staged_blocks(ctx: KernelContext, k: Kernel, op: Conv, sink: Sink, x: View, panels: Packed) -> None:
     window, groups = op.window, op.groups
     (batch, *size, outputs), channels = sink.shape, dims.static(x.shape[-1] // groups)
     x = x.split_axis(-1, groups, channels).move_axis(-2, 1)
     sink = sink.map(lambda view: view.split_axis(-1, groups, outputs // groups).move_axis(-2, 1))
-    images = site.nominal(batch * groups)
-    block = _block(site, window, tuple(size), channels * panels.inputs.itemsize, panels, images)
+    images = ctx.nominal(batch * groups)
+    block = _block(ctx, window, tuple(size), channels * panels.inputs.itemsize, panels, images)
     blocks = [dims.ceildiv(length, each) for length, each in zip(size, block, strict=True)]
     # Each task stages its block anew, so panels are shared out only as far as threads need it.
-    ways = min(site.ways(panels.cycles(site, site.nominal(dims.product(size))) * images), 4 * site.threads)
-    parts = math.ceil(ways / images / site.nominal(dims.product(blocks)))
+    ways = min(ctx.ways(panels.cycles(ctx, ctx.nominal(dims.product(size))) * images), 4 * ctx.threads)
+    parts = math.ceil(ways / images / ctx.nominal(dims.product(blocks)))
     chunk = dims.ceildiv(panels.count, parts)
     parted = _parted(window, block)
     patches = _patches(window, parted)
@@ -106,7 +106,7 @@ def _in_staged_blocks(site: Site, k: Kernel, op: Conv, sink: Sink, x: View, pane
 
     image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
     corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
-    scratch = Tensor(k.scratch(panels.inputs, patches * patch + SLACK), (patch, *pitches))
+    scratch = Strided(k.scratch(panels.inputs, patches * patch + SLACK), (patch, *pitches))
     for number in k.loop(patches):
         axes = zip(corner, window.strides, k.unravel(number, k.sizes(window.kernel)), window.dilations, strict=True)
         origin = [start * stride + tap * dilation for start, stride, tap, dilation in axes]
@@ -117,7 +117,7 @@ def _in_staged_blocks(site: Site, k: Kernel, op: Conv, sink: Sink, x: View, pane
 
     first, count = k.share(panel_part, chunk, panels.count)
     # Finding a pixel takes a division, which shows where the depth is small. A long line needs none.
-    is_long = min(block[-1], site.nominal(size[-1])) >= LONG_LINE * panels.height and not panels.is_large(site)
+    is_long = min(block[-1], ctx.nominal(size[-1])) >= LONG_LINE * panels.height and not panels.is_large(ctx)
     lines, within_line = (counts[:-1], counts[-1:]) if is_long else ((), counts)
     for line in k.grid(lines):
 
@@ -126,7 +126,7 @@ def _in_staged_blocks(site: Site, k: Kernel, op: Conv, sink: Sink, x: View, pane
             cells = staged[[index * stride for index, stride in zip(within, window.strides, strict=True)]]
             return cells.base, out[[start + index for start, index in zip(corner, within, strict=True)]]
 
-        panels.multiply(site, k, [group], first, count, math.prod(within_line), pixel, depth)
+        panels.multiply(ctx, k, [group], first, count, math.prod(within_line), pixel, depth)
 
 
 def staged_extent(window: Window, outputs: Sequence[Count]) -> list[Count]:
@@ -150,11 +150,11 @@ def _patches(window: Window, part: Window) -> int:
     return dims.static(dims.product(window.kernel) // dims.product(part.kernel))
 
 
-def as_matrices(site: Site, w: View, groups: int) -> View:
+def as_matrices(ctx: KernelContext, w: View, groups: int) -> View:
     """Weights [outputs, *kernel, inputs] as [groups, taps * inputs, outputs per group]."""
     shape = (groups, w.shape[0] // groups, dims.product(w.shape[1:]))
     constant = w.constant
-    flat = dense(site, w) if constant is None else View.of(constant.reshape(dims.static_shape(shape)))
+    flat = dense(ctx, w) if constant is None else View.of(constant.reshape(dims.static_shape(shape)))
     return flat.as_dense(shape).move_axis(1, 2)
 
 
@@ -168,21 +168,21 @@ def _depth(window: Window, pitches: Sequence[int]) -> Depth:
     return Depth(length, tuple(loops))
 
 
-def _block(site: Site, window: Window, size: Shape, pixel_bytes: int, panels: Packed, images: int) -> list[int]:
+def _block(ctx: KernelContext, window: Window, size: Shape, pixel_bytes: int, panels: Packed, images: int) -> list[int]:
     """The outputs of one task, along each axis."""
     # A symbolic axis may turn out longer than is likely; scratch is cheap, and small blocks are slow.
-    lengths = [length if isinstance(length, int) else max(2 * site.nominal(length), 32) for length in size]
-    streams_weights = panels.is_large(site)
-    budget = site.target.l2_bytes // (2 if streams_weights else 4)
+    lengths = [length if isinstance(length, int) else max(2 * ctx.nominal(length), 32) for length in size]
+    streams_weights = panels.is_large(ctx)
+    budget = ctx.target.l2_bytes // (2 if streams_weights else 4)
     ways = (
         1
         if streams_weights
-        else min(site.ways(panels.cycles(site, site.nominal(dims.product(size))) * images), 8 * site.threads)
+        else min(ctx.ways(panels.cycles(ctx, ctx.nominal(dims.product(size))) * images), 8 * ctx.threads)
     )
     parts = [1] * len(size)
     while True:
         block = [math.ceil(length / count) for length, count in zip(lengths, parts, strict=True)]
-        blocks = math.prod(math.ceil(site.nominal(length) / each) for length, each in zip(size, block, strict=True))
+        blocks = math.prod(math.ceil(ctx.nominal(length) / each) for length, each in zip(size, block, strict=True))
         fits = _staged_cells(window, _parted(window, block), block) * pixel_bytes <= budget
         if (fits and blocks * images >= ways) or math.prod(block) <= max(panels.height, 12):
             return block

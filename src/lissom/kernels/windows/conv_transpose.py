@@ -11,7 +11,7 @@ import numpy as np
 from lissom.ir import dims
 from lissom.ir.limits import MOST_WINDOW_CELLS
 from lissom.ir.types import TensorType
-from lissom.kernels.core.context import Site
+from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import pointwise
@@ -29,7 +29,12 @@ def fits(op: ConvTranspose, w: TensorType) -> bool:
 
 
 def conv_transpose(
-    site: Site, op: ConvTranspose, sink: Sink, x: View, w: View, conv: Callable[[Site, Conv, Sink, View, View], None]
+    ctx: KernelContext,
+    op: ConvTranspose,
+    sink: Sink,
+    x: View,
+    w: View,
+    conv: Callable[[KernelContext, Conv, Sink, View, View], None],
 ) -> None:
     window = op.window
     for phases in np.ndindex(window.strides):
@@ -58,7 +63,7 @@ def conv_transpose(
         if weights.size == 0:
             # No tap reaches this phase, but the epilogue must still run.
             zeros = View.of(np.zeros((), w.dtype)).expand(part.shape)
-            pointwise(site, replace(part, operands=(zeros, *part.operands)))
+            pointwise(ctx, replace(part, operands=(zeros, *part.operands)))
             continue
         phase_window = Window(weights.shape[1:-1], (1,) * window.rank, tuple(dilations), tuple(pads))
-        conv(site, Conv(phase_window, op.groups, channels_last=True), part, cells, weights)
+        conv(ctx, Conv(phase_window, op.groups, channels_last=True), part, cells, weights)

@@ -16,8 +16,8 @@ from lissom.codegen import Index, Pointer
 from lissom.ir import dims
 from lissom.ir.dtypes import I64, U8
 from lissom.ir.types import TensorType, replace_at
-from lissom.kernels.core.context import Launch, Site
-from lissom.kernels.core.kernel import FAILURE_WORDS, Kernel, Tensor
+from lissom.kernels.core.context import KernelContext, Launch
+from lissom.kernels.core.kernel import FAILURE_WORDS, Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import Buffer, View
 from lissom.kernels.pointwise import dense
@@ -32,7 +32,7 @@ FEWEST_ROWS = 14
 
 
 @dataclass(frozen=True)
-class Layer:
+class FusedLayer:
     op: Conv
     weights: View
     formula: Formula
@@ -48,26 +48,26 @@ class Layer:
         return self.op.window.strides[0]
 
 
-def relay(site: Site, layers: Sequence[Layer], x: View, out: View, conv: Callable[..., None]) -> None:
+def fuse_rows(ctx: KernelContext, layers: Sequence[FusedLayer], x: View, out: View, conv: Callable[..., None]) -> None:
     """`conv` generates one layer."""
     # A guard holds the channels to what the weights need, which is a number.
     x = x.expand((*x.shape[:-1], layers[0].weights.shape[-1] * layers[0].op.groups))
     _, line, pixel, _ = x.strides
     if not (x.has_dense_rows and dims.at_least(pixel, x.shape[3]) and dims.at_least(line, x.shape[2] * pixel)):
-        x = dense(site, x)
+        x = dense(ctx, x)
     images = [x, *(View.staggered(layer.result) for layer in layers[:-1]), out]
-    stages = [_Stage.generate(site, *each, conv) for each in zip(layers, images, images[1:], strict=False)]
+    stages = [_Stage.generate(ctx, *each, conv) for each in zip(layers, images, images[1:], strict=False)]
     (batch, height), launches = out.shape[:2], [launch for stage in stages for launch in stage.launches]
     detail = " | ".join(f"{launch.kernel} {launch.detail}" for launch in launches)
     flops = sum(2 * layer.result.size * dims.product(layer.weights.shape[1:]) for layer in layers)
-    rounds = min(max(site.nominal(batch * height) // (FEWEST_ROWS * site.threads), 1), 4) if site.threads > 1 else 1
-    each = dims.maximum(dims.ceildiv(height, math.ceil(rounds * site.threads / site.nominal(batch))), 1)
-    with site.kernel("row by row", detail, flops) as k:
+    rounds = min(max(ctx.nominal(batch * height) // (FEWEST_ROWS * ctx.threads), 1), 4) if ctx.threads > 1 else 1
+    each = dims.maximum(dims.ceildiv(height, math.ceil(rounds * ctx.threads / ctx.nominal(batch))), 1)
+    with ctx.kernel("row by row", detail, flops) as k:
         item, part = k.tasks(batch, dims.ceildiv(height, each))
         scratch = k.scratch(U8, dims.maximum(0, *(launch.scratch_bytes for launch in launches)))
         source: _Input = _Given(k, layers[0], x, item)
         for stage, following, image in zip(stages, layers[1:], images[1:], strict=False):
-            source = _Sliding(site, k, following, image, _Caller(k, stage, source, item, scratch))
+            source = _Sliding(ctx, k, following, image, _Caller(k, stage, source, item, scratch))
         last, (first, count) = _Caller(k, stages[-1], source, item, scratch), k.share(part, each, height)
         for row in k.loop(first + count, first):
             last.compute(row, k.tensor(out)[item, row].base)
@@ -77,17 +77,17 @@ def relay(site: Site, layers: Sequence[Layer], x: View, out: View, conv: Callabl
 class _Stage:
     """A layer's steps for one row."""
 
-    layer: Layer
+    layer: FusedLayer
     launches: list[Launch]
     # These stand for the rows of the input, the output and the formula's operands.
     rows: list[Buffer]
 
     @classmethod
-    def generate(cls, site: Site, layer: Layer, x: View, out: View, conv: Callable[..., None]) -> _Stage:
+    def generate(cls, ctx: KernelContext, layer: FusedLayer, x: View, out: View, conv: Callable[..., None]) -> _Stage:
         def rows(image: View, count: int = 1) -> View:
             return replace(image, buffer=Buffer(0, external=True), shape=(1, count, *image.shape[2:]), offset=0)
 
-        window, inner = layer.op.window, replace(site, threads=1, launches=[], dense_copies={})
+        window, inner = layer.op.window, replace(ctx, threads=1, launches=[], dense_copies={})
         op = replace(layer.op, window=replace(window, pads=replace_at(window.pads, 0, (0, 0))))
         views = [rows(x, layer.span), *map(rows, (out, *layer.operands))]
         conv(inner, op, Sink(views[1], tuple(views[2:]), layer.formula), views[0], layer.weights)
@@ -128,10 +128,10 @@ class _Caller:
 class _Input:
     """The image that a layer reads, with a buffer of `count` rows that has the same strides."""
 
-    def __init__(self, k: Kernel, layer: Layer, image: View, count: int) -> None:
+    def __init__(self, k: Kernel, layer: FusedLayer, image: View, count: int) -> None:
         self.k, self.layer, self.image, self.height = k, layer, image, k.size(image.shape[1])
         self.length = dims.maximum(image.strides[1], image.shape[2] * dims.maximum(image.strides[2], image.shape[3]))
-        self.buffer = Tensor(k.scratch(image.dtype, count * self.length), k.sizes(image.strides[1:]))
+        self.buffer = Strided(k.scratch(image.dtype, count * self.length), k.sizes(image.strides[1:]))
 
     def rows(self, first: Index) -> Pointer:
         """As many as the layer's window spans, padding included."""
@@ -153,7 +153,7 @@ class _Input:
 class _Given(_Input):
     """An image that is there already. Only a window that reaches into the padding is copied."""
 
-    def __init__(self, k: Kernel, layer: Layer, image: View, item: Index) -> None:
+    def __init__(self, k: Kernel, layer: FusedLayer, image: View, item: Index) -> None:
         super().__init__(k, layer, image, layer.span)
         self.item = item
 
@@ -172,8 +172,8 @@ class _Given(_Input):
 class _Sliding(_Input):
     """An image whose rows are computed as they are asked for, which must be from the top down."""
 
-    def __init__(self, site: Site, k: Kernel, layer: Layer, image: View, producer: _Caller) -> None:
-        fitting = site.target.l2_bytes // 3 // site.nominal(image.strides[1] * image.dtype.itemsize)
+    def __init__(self, ctx: KernelContext, k: Kernel, layer: FusedLayer, image: View, producer: _Caller) -> None:
+        fitting = ctx.target.l2_bytes // 3 // ctx.nominal(image.strides[1] * image.dtype.itemsize)
         steps = min(max((fitting - layer.span) // layer.stride, 1), MOST_STEPS) if layer.span > layer.stride else 0
         self.count, self.producer = layer.span + steps * layer.stride, producer
         super().__init__(k, layer, image, self.count)

@@ -18,8 +18,8 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.padding import no_widths
 from lissom.kernels.core import summation
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, store_all
 from lissom.kernels.core.view import View, stagger
 from lissom.kernels.pointwise import dense, dense_rows
@@ -36,10 +36,10 @@ FEW_PIXELS = 64
 Combine = Callable[[Variable, Val, Val | None], None]
 
 
-def depthwise(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
+def depthwise(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> None:
     if w.constant is not None:
         w = View.of(w.constant.astype(x.dtype, copy=False))
-    weights = dense(site, w.transpose((w.rank - 1, *range(1, w.rank - 1), 0)))
+    weights = dense(ctx, w.transpose((w.rank - 1, *range(1, w.rank - 1), 0)))
     if (constant := weights.constant) is not None:
         padded = np.pad(constant, [(0, 0)] * (w.rank - 1) + [(0, stagger(weights.type))])
         weights = View.of(padded).narrow(-1, 0, w.shape[0])
@@ -48,21 +48,21 @@ def depthwise(site: Site, op: Conv, sink: Sink, x: View, w: View) -> None:
         assert weight is not None
         total.add_product(cell, weight)
 
-    _Slide(site, "depthwise", op.window, sink, dense_rows(site, x), 0, combine, weights).generate()
+    _Slide(ctx, "depthwise", op.window, sink, dense_rows(ctx, x), 0, combine, weights).generate()
 
 
-def pool(site: Site, op: Pool, sink: Sink, x: View) -> None:
+def pool(ctx: KernelContext, op: Pool, sink: Sink, x: View) -> None:
     def combine(total: Variable, cell: Val, weight: Val | None) -> None:
         total.value = maths.maximum(cell, total.value) if op.kind == "max" else total.value + cell
 
     neutral = dtypes.limits(x.dtype)[0] if op.kind == "max" else 0
     counted = (op.counted or no_widths(op.window.rank)) if op.kind == "mean" else None
-    _Slide(site, f"{op.kind} pool", op.window, sink, dense_rows(site, x), neutral, combine, counted=counted).generate()
+    _Slide(ctx, f"{op.kind} pool", op.window, sink, dense_rows(ctx, x), neutral, combine, counted=counted).generate()
 
 
 @dataclass
 class _Slide:
-    site: Site
+    ctx: KernelContext
     name: str
     window: Window
     sink: Sink
@@ -75,28 +75,28 @@ class _Slide:
     counted: Sequence[tuple[Dim, Dim]] | None = None
 
     def generate(self) -> None:
-        site, window, sink = self.site, self.window, self.sink
+        ctx, window, sink = self.ctx, self.window, self.sink
         *outer, width, channels = sink.shape
-        taps = site.nominal(dims.product(window.kernel))
+        taps = ctx.nominal(dims.product(window.kernel))
         last_taps = window.kernel[-1]
         self.unrolled = last_taps if isinstance(last_taps, int) and last_taps <= MOST_UNROLLED_TAPS else 1
-        widest = min(PIPES * LATENCY, site.target.registers - self.unrolled - 2)
+        widest = min(PIPES * LATENCY, ctx.target.registers - self.unrolled - 2)
         pixels = math.ceil(width / math.ceil(width / widest)) if isinstance(width, int) else widest
         tiles = dims.ceildiv(width, pixels)
-        tile_cycles = pixels * site.nominal(channels) / site.target.lanes * (taps / PIPES + sink.cycles)
+        tile_cycles = pixels * ctx.nominal(channels) / ctx.target.lanes * (taps / PIPES + sink.cycles)
         # Rows are the tasks, unless there are too few.
-        is_flat = site.nominal(dims.product(outer)) < 2 * site.threads
-        each = site.chunk(tiles, tile_cycles) if is_flat else dims.maximum(tiles, 1)
+        is_flat = ctx.nominal(dims.product(outer)) < 2 * ctx.threads
+        each = ctx.chunk(tiles, tile_cycles) if is_flat else dims.maximum(tiles, 1)
 
         detail = f"{dims.show(self.x.shape[1:])} -> {dims.show(sink.shape[1:])} {window}"
         flops = sink.out.size * dims.product(window.kernel) * (2 if self.weights else 1)
-        with site.kernel(self.name, sink.describe(detail), flops) as k:
+        with ctx.kernel(self.name, sink.describe(detail), flops) as k:
             self.k, self.image = k, Image(k, window, self.x, self.neutral)
-            lanes = site.target.lanes_of(self.x.dtype)
-            lanes = min(lanes, site.target.lanes) if sink.formula.terms else lanes
+            lanes = ctx.target.lanes_of(self.x.dtype)
+            lanes = min(lanes, ctx.target.lanes) if sink.formula.terms else lanes
             self.blank = k.local(self.x.dtype, lanes)
             self.blank.store(Span.whole(0, lanes), self.image.neutral)
-            parts, part_cycles = dims.ceildiv(tiles, each), tile_cycles * site.nominal(each)
+            parts, part_cycles = dims.ceildiv(tiles, each), tile_cycles * ctx.nominal(each)
             for (batch, *row, part), first, count in self._rows(k, parts, part_cycles):
                 image, out = k.tensor(self.x)[batch], sink.open(k)[batch, *row]
                 reach = [self._taps_within(axis, index, self.image.present(axis)) for axis, index in enumerate(row)]
@@ -117,16 +117,16 @@ class _Slide:
 
     def _rows(self, k: Kernel, parts: Dim, cycles: float) -> Iterator[tuple[Sequence[Index], Index, Index]]:
         """Visit the parts of each row, with the first and the count of the channels to do there."""
-        site, (batch, *outer, width, channels) = self.site, self.sink.shape
-        is_small = site.nominal(dims.product(outer) * width) <= FEW_PIXELS
-        if (block := self._channel_block(site.threads if is_small else 1)) is None:
-            for place in site.nest(k, (batch, *outer, parts), cycles):
+        ctx, (batch, *outer, width, channels) = self.ctx, self.sink.shape
+        is_small = ctx.nominal(dims.product(outer) * width) <= FEW_PIXELS
+        if (block := self._channel_block(ctx.threads if is_small else 1)) is None:
+            for place in ctx.nest(k, (batch, *outer, parts), cycles):
                 yield place, 0, k.size(channels)
             return
-        (height,), blocks, bands = outer, dims.ceildiv(channels, block), 1 if is_small else site.threads
+        (height,), blocks, bands = outer, dims.ceildiv(channels, block), 1 if is_small else ctx.threads
         band_rows = dims.ceildiv(height, bands)
-        for item, band, number, row, part in site.nest(
-            k, (batch, bands, blocks, band_rows, parts), cycles / site.nominal(blocks)
+        for item, band, number, row, part in ctx.nest(
+            k, (batch, bands, blocks, band_rows, parts), cycles / ctx.nominal(blocks)
         ):
             y = band * k.size(band_rows) + row
             for _ in k.provided(height % bands == 0 or y < k.size(height)):
@@ -134,12 +134,12 @@ class _Slide:
 
     def _channel_block(self, multiple: int) -> int | None:
         """The channels to take down an image together, if that keeps a window's rows in the first-level cache."""
-        site, x, line = self.site, self.x, CACHE_LINE // self.x.dtype.itemsize
+        ctx, x, line = self.ctx, self.x, CACHE_LINE // self.x.dtype.itemsize
         if self.window.rank != 2 or self.sink.shape[1] == 1 or not isinstance(channels := x.shape[-1], int):
             return None
-        cells = site.nominal(x.shape[2] * (self.window.kernel[0] + 1) + dims.product(self.window.kernel))
+        cells = ctx.nominal(x.shape[2] * (self.window.kernel[0] + 1) + dims.product(self.window.kernel))
         # Single lines of each pixel would defeat the prefetcher.
-        if (lines := site.target.l1_bytes * 3 // 4 // (cells * CACHE_LINE)) < 2:
+        if (lines := ctx.target.l1_bytes * 3 // 4 // (cells * CACHE_LINE)) < 2:
             return None
         blocks = multiple * math.ceil(channels / (lines * line) / multiple)
         return line * math.ceil(channels / blocks / line) if blocks > 1 and channels >= 4 * line else None
@@ -171,7 +171,7 @@ class _Slide:
 
     def _tile(
         self,
-        image: Tensor,
+        image: Strided,
         row: Sequence[Index],
         reach: Sequence[tuple[Index, Index]],
         xs: Sequence[Index],
@@ -204,12 +204,12 @@ class _Slide:
         return [total.value for total in totals]
 
     def _cell(
-        self, line: Tensor, outer: Place, origin: Index, column: int, is_interior: bool, span: Span
+        self, line: Strided, outer: Place, origin: Index, column: int, is_interior: bool, span: Span
     ) -> Val | None:
         """One input vector, or None if it is known to be absent."""
         k, image, last = self.k, self.image, self.window.rank - 1
         if is_interior:
-            start = Tensor(line[origin - k.size(image.own(last)[0])].base, line.strides)
+            start = Strided(line[origin - k.size(image.own(last)[0])].base, line.strides)
             return image.border.load(outer, start[column], span)
         position = origin + column
         start_of_present, end_of_present = k.sizes(image.present(last))
@@ -217,10 +217,10 @@ class _Slide:
         if absent is True:
             return None
         place = image.locate(last, position)
-        cell = Tensor(line[place.indices].base + span.start, (1,))
+        cell = Strided(line[place.indices].base + span.start, (1,))
         if not self.window.border:
             return cell.base.unless(absent, self.blank).load(span.at(0))
-        cell = Tensor(cell.base.unless(absent, self.blank), (1,))
+        cell = Strided(cell.base.unless(absent, self.blank), (1,))
         return k.select(
             absent, k.splat(image.neutral, span.lanes), image.border.load(outer.then(place), cell, span.at(0))
         )

@@ -14,8 +14,8 @@ from lissom.codegen.lanes import across
 from lissom.graph.weights import without_denormals
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Writer
 from lissom.kernels.core.view import View
 from lissom.kernels.products import tile
@@ -31,7 +31,7 @@ VECTORS, MOST_PIXELS = 2, 4
 
 
 @dataclass(frozen=True)
-class Fallback:
+class DirectConv:
     """What a layer keeps for its wild tiles."""
 
     kernel: tuple[int, ...]
@@ -42,18 +42,20 @@ class Fallback:
     importance: View
 
     @classmethod
-    def pack(cls, site: Site, weights: Array) -> Fallback:
+    def pack(cls, ctx: KernelContext, weights: Array) -> DirectConv:
         outputs, *kernel, inputs = weights.shape
         by_input = weights.reshape(-1, inputs) / np.abs(weights).max()
         squares = np.einsum("ij,ij->j", by_input, by_input)
-        panels = packed_array(weights.reshape(outputs, -1).T, VECTORS * site.target.lanes)
+        panels = packed_array(weights.reshape(outputs, -1).T, VECTORS * ctx.target.lanes)
         return cls(tuple(kernel), outputs, View.of(panels), View.of(without_denormals(squares / squares.max())))
 
-    def convolve(self, k: Kernel, cells: Tensor, counts: Sequence[Index], out: Writer, corner: Sequence[Index]) -> None:
+    def convolve(
+        self, k: Kernel, cells: Strided, counts: Sequence[Index], out: Writer, corner: Sequence[Index]
+    ) -> None:
         """Write the outputs of the tile at `corner`, of which there are `counts` along the axes."""
         panels, _, columns = dims.static_shape(self.panels.shape)
         depth = Depth(k.size(self.importance.size), tuple(zip(self.kernel, cells.strides, strict=False)))
-        sums = Tensor(k.scratch(F32, MOST_PIXELS * panels * columns), (panels * columns, 1))
+        sums = Strided(k.scratch(F32, MOST_PIXELS * panels * columns), (panels * columns, 1))
         for line in k.grid(counts[:-1]):
             for first in k.loop(counts[-1], step=MOST_PIXELS):
                 count = k.minimum(counts[-1] - first, MOST_PIXELS)
@@ -72,8 +74,8 @@ class Fallback:
 class Energy:
     """The sum of a tile's squared cells, with each channel weighted by its importance."""
 
-    def __init__(self, k: Kernel, fallback: Fallback) -> None:
-        self.k, self.importance, self.channels = k, k.tensor(fallback.importance), k.size(fallback.importance.size)
+    def __init__(self, k: Kernel, direct: DirectConv) -> None:
+        self.k, self.importance, self.channels = k, k.tensor(direct.importance), k.size(direct.importance.size)
         self.total = k.variable(k.constant(0, F32, k.lanes))
         self._chains: list[Val] = []
 
@@ -86,7 +88,7 @@ class Energy:
         self.total.add_product(span.keep(reduce(operator.add, self._chains), 0), self.importance.load(span))
         self._chains.clear()
 
-    def is_wild(self, probes: Sequence[Tensor], cells: int) -> Val:
+    def is_wild(self, probes: Sequence[Strided], cells: int) -> Val:
         """Whether a tile of so many cells dwarfs any of these, or is not finite."""
         k = self.k
         sums = [k.variable(k.constant(0, F32, k.lanes)) for _ in probes]

@@ -20,8 +20,8 @@ from lissom.graph.weights import are_written, without_denormals
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, F32, I16, I32, U8, Array, DType
-from lissom.kernels.core.context import Site
-from lissom.kernels.core.kernel import Kernel, Tensor
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense
@@ -34,7 +34,7 @@ from lissom.kernels.products.tile import Depth, Prefetch
 from lissom.kernels.windows.border import Image
 from lissom.kernels.windows.conv import as_matrices, conv_rows
 from lissom.kernels.windows.toom_cook import SIZES, WHOLE_PAIRS, Transform, WholeTransform
-from lissom.kernels.windows.wild_tiles import Energy, Fallback
+from lissom.kernels.windows.wild_tiles import DirectConv, Energy
 from lissom.ops import Conv, Window
 from lissom.ops.integer import largest_sum
 
@@ -44,40 +44,40 @@ MOST_POINTS = 36
 TRANSFORM_CYCLES = 3
 
 
-def choose(site: Site, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tuple[Transform, ...] | None:
+def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tuple[Transform, ...] | None:
     """The transforms for each axis that beat direct convolution by most, if any do."""
     window, weights, zero = op.window, w.constant, zero_of(op)
     if weights is None or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
         return None
     outputs, *kernel, channels = dims.static_shape(w.shape)
-    dot, kind, sizes = (plain(F32), Transform, SIZES) if zero is None else (_dot(site), WholeTransform, WHOLE_PAIRS)
-    if (site.exact or w.dtype != F32) if zero is None else (inputs.itemsize > 1 or channels % dot.group):
+    dot, kind, sizes = (plain(F32), Transform, SIZES) if zero is None else (_dot(ctx), WholeTransform, WHOLE_PAIRS)
+    if (ctx.exact or w.dtype != F32) if zero is None else (inputs.itemsize > 1 or channels % dot.group):
         return None
-    size, lanes = [site.nominal(length) for length in sink.shape[1:-1]], site.target.lanes
+    size, lanes = [ctx.nominal(length) for length in sink.shape[1:-1]], ctx.target.lanes
 
     def transformed_cycles(transforms: Sequence[Transform]) -> float:
         points = math.prod(transform.size for transform in transforms)
-        tiles = site.nominal(sink.shape[0]) * math.prod(
+        tiles = ctx.nominal(sink.shape[0]) * math.prod(
             math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True)
         )
-        vectors = math.ceil(channels / site.target.lanes_of(dot.inputs)) + math.ceil(outputs / lanes)
-        products = dense_cycles(site, dot.sums, tiles, points * channels / dot.per_word, outputs, dot)
+        vectors = math.ceil(channels / ctx.target.lanes_of(dot.inputs)) + math.ceil(outputs / lanes)
+        products = dense_cycles(ctx, dot.sums, tiles, points * channels / dot.per_word, outputs, dot)
         return products + tiles * points * vectors * TRANSFORM_CYCLES
 
     axes = [[kind(taps, n) for n in sizes if n > taps] if taps > 1 else [kind(1, 1)] for taps in kernel]
     options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
     best = min(options, key=transformed_cycles, default=None)
     rows = conv_rows(op, sink.shape, inputs, channels)
-    images = site.nominal(sink.shape[0])
-    if not best or transformed_cycles(best) >= WORTH_IT * images * fewest_cycles(site, as_matrices(site, w, 1), rows):
+    images = ctx.nominal(sink.shape[0])
+    if not best or transformed_cycles(best) >= WORTH_IT * images * fewest_cycles(ctx, as_matrices(ctx, w, 1), rows):
         return None
     if zero is None:
         return best if np.isfinite(weights).all() and not are_written(weights, 0) else None
     return best if _stays_exact(best, weights, inputs, zero) else None
 
 
-def _dot(site: Site) -> Dot:
-    return dots(site.target)[-1]
+def _dot(ctx: KernelContext) -> Dot:
+    return dots(ctx.target)[-1]
 
 
 def _stays_exact(transforms: Sequence[Transform], weights: Array, inputs: DType, zero: int) -> bool:
@@ -97,23 +97,23 @@ def _unscaled(value: Val, scale: int) -> Val:
     return value * pow(scale >> twos, -1, 1 << 32) >> twos if scale > 1 else value
 
 
-def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tuple[Transform, ...]) -> None:
+def winograd(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View, transforms: tuple[Transform, ...]) -> None:
     inputs, outputs = dims.static_shape((w.shape[-1], w.shape[0]))
     if not x.has_dense_rows or not isinstance(x.strides[-2], int) or x.strides[-2] < inputs:
-        x = dense(site, x)
+        x = dense(ctx, x)
     zero = zero_of(op)
-    dot = plain(F32) if zero is None else _dot(site)
+    dot = plain(F32) if zero is None else _dot(ctx)
     assert w.constant is not None
-    fallback = Fallback.pack(site, w.constant) if zero is None else None
-    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot, fallback)
+    direct = DirectConv.pack(ctx, w.constant) if zero is None else None
+    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot, direct)
     count, points = dims.product(tiles.grid), tiles.points
-    shape = tile_for(site, dot.sums, count, outputs, dot)
+    shape = tile_for(ctx, dot.sums, count, outputs, dot)
     if zero is None:
         filters = _filters(w.constant, transforms, shape.columns)
         panels = Panels(View.of(without_denormals(filters)), shape, outputs)
     else:
         filters = _filters(w.constant, transforms, outputs)[:, 0].astype(I16)
-        panels = IntegerPanels.pack(site, filters, Rows(count, I16, inputs, inputs, 0), Choice(dot, shape, 0))
+        panels = IntegerPanels.pack(ctx, filters, Rows(count, I16, inputs, inputs, 0), Choice(dot, shape, 0))
 
     form = "x".join(str(transform.outputs) for transform in transforms)
     detail = sink.describe(
@@ -122,42 +122,42 @@ def winograd(site: Site, op: Conv, sink: Sink, x: View, w: View, transforms: tup
     flops = 2 * sink.out.size * dims.product(w.shape[1:])
     # A block of tiles stays in the cache from one transform to the other, but all weights pass once for each block.
     tile_bytes = points * (inputs * dot.inputs.itemsize + outputs * dot.sums.itemsize)
-    block = shape.rows * max(site.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
-    if dims.static(panels.view.buffer.nbytes) <= 2 * site.target.l2_bytes and site.nominal(count) >= 4 * shape.rows:
-        with site.kernel("winograd", detail, flops) as k:
-            _in_blocks(site, k, tiles, panels, min(block, 4 * shape.rows))
+    block = shape.rows * max(ctx.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
+    if dims.static(panels.view.buffer.nbytes) <= 2 * ctx.target.l2_bytes and ctx.nominal(count) >= 4 * shape.rows:
+        with ctx.kernel("winograd", detail, flops) as k:
+            _in_blocks(ctx, k, tiles, panels, min(block, 4 * shape.rows))
         return
 
-    before, after = _planes(site, dot.inputs, points, count, inputs), _planes(site, dot.sums, points, count, outputs)
-    are_done = site.temporary(BOOL, (count,))
-    with site.kernel("winograd in", detail) as k:
-        for (number,) in site.nest(k, (count,), points * inputs / k.lanes * TRANSFORM_CYCLES):
+    before, after = _planes(ctx, dot.inputs, points, count, inputs), _planes(ctx, dot.sums, points, count, outputs)
+    are_done = ctx.temporary(BOOL, (count,))
+    with ctx.kernel("winograd in", detail) as k:
+        for (number,) in ctx.nest(k, (count,), points * inputs / k.lanes * TRANSFORM_CYCLES):
             k.pointer(are_done)[number] = tiles.forward(k, number, k.tensor(before.move_axis(1, 0))[number])
-    multiply_packed(site, "winograd", Sink(after), before, panels, flops, varying=1)
-    with site.kernel("winograd out", detail) as k:
-        for (number,) in site.nest(k, (count,), points * outputs / k.lanes * TRANSFORM_CYCLES):
+    multiply_packed(ctx, "winograd", Sink(after), before, panels, flops, varying=1)
+    with ctx.kernel("winograd out", detail) as k:
+        for (number,) in ctx.nest(k, (count,), points * outputs / k.lanes * TRANSFORM_CYCLES):
             with k.when(~k.pointer(are_done)[number]):
                 tiles.backward(k, number, k.tensor(after.move_axis(1, 0))[number])
 
 
-def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int) -> None:
+def _in_blocks(ctx: KernelContext, k: Kernel, tiles: _Tiles, panels: Panels, block: int) -> None:
     shape, count, points = panels.shape, dims.product(tiles.grid), tiles.points
     inputs, words, outputs, panel_count = dims.static_shape(
         (tiles.x.shape[-1], panels.depth, panels.columns, panels.count)
     )
     if isinstance(count, int):
-        block = math.ceil(count / (site.threads * math.ceil(count / block / site.threads)))
+        block = math.ceil(count / (ctx.threads * math.ceil(count / block / ctx.threads)))
 
-    def planes(dtype: DType, channels: int) -> Tensor:
+    def planes(dtype: DType, channels: int) -> Strided:
         pitch = _plane_pitch(dtype, block, channels)
-        return Tensor(k.scratch(dtype, points * pitch), k.sizes((pitch, channels, 1)))
+        return Strided(k.scratch(dtype, points * pitch), k.sizes((pitch, channels, 1)))
 
     before, after = planes(tiles.dot.inputs, inputs), planes(tiles.dot.sums, outputs)
     (part,) = k.tasks(dims.ceildiv(count, block))
     first, length = k.share(part, block, count)
     are_done = k.scratch(BOOL, block)
     for number in k.loop(length):
-        are_done[number] = tiles.forward(k, first + number, Tensor(before[0, number].base, (before.strides[0], 1)))
+        are_done[number] = tiles.forward(k, first + number, Strided(before[0, number].base, (before.strides[0], 1)))
     pace = tile.prefetch_pace(k, shape.columns * panels.view.dtype.itemsize, (length + shape.rows - 1) // shape.rows)
     for point in k.loop(points):
         for number, rows in tile.row_tiles(k, length, shape.rows):
@@ -168,7 +168,7 @@ def _in_blocks(site: Site, k: Kernel, tiles: _Tiles, panels: Panels, block: int)
                 tile.store_tile(k, sums, spans, [after[point, row] for row in rows])
     for number in k.loop(length):
         with k.when(~are_done[number]):
-            tiles.backward(k, first + number, Tensor(after[0, number].base, (after.strides[0], 1)))
+            tiles.backward(k, first + number, Strided(after[0, number].base, (after.strides[0], 1)))
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ class _Tiles:
     zero: int
     dot: Dot
     # Integers need none.
-    fallback: Fallback | None
+    direct: DirectConv | None
 
     @property
     def grid(self) -> tuple[Dim, ...]:
@@ -192,7 +192,7 @@ class _Tiles:
     def points(self) -> int:
         return math.prod(transform.size for transform in self.transforms)
 
-    def forward(self, k: Kernel, number: Index, into: Tensor) -> Val:
+    def forward(self, k: Kernel, number: Index, into: Strided) -> Val:
         """Write one tile's points as [point, channel]. Say whether it was wild, and its outputs are written too."""
         x, sizes = self.x, [transform.size for transform in self.transforms]
         batch, *corner = self._corner(k, number)
@@ -207,13 +207,13 @@ class _Tiles:
         # A tile on the border is staged with the image's own pixel pitch, so that one transform serves both.
         pixel = dims.static(x.strides[-2]) or dims.static(x.shape[-1])
         pitches = [pixel * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-        staged = Tensor(k.scratch(x.dtype, pitches[0] * sizes[0]), (*pitches, 1))
+        staged = Strided(k.scratch(x.dtype, pitches[0] * sizes[0]), (*pitches, 1))
         with k.when(~is_inside):
             image.stage(source, corner, sizes, x, staged)
         outer = [k.select(is_inside, own, pitch) for own, pitch in zip(source.strides, pitches[:-1], strict=False)]
-        cells = Tensor(staged.base.unless(is_inside, source[starts].base), (*outer, pixel, 1))
+        cells = Strided(staged.base.unless(is_inside, source[starts].base), (*outer, pixel, 1))
         rows = {index: cells[index] for index in np.ndindex(*sizes[:-1])}
-        energy = Energy(k, self.fallback) if self.fallback else None
+        energy = Energy(k, self.direct) if self.direct else None
         for span in k.spans(k.size(x.shape[-1]), lanes=k.target.lanes_of(self.dot.inputs)):
 
             def load(index: tuple[int, ...]) -> Val:
@@ -231,7 +231,7 @@ class _Tiles:
             )
             if energy:
                 energy.close(span)
-        if not energy or not self.fallback:
+        if not energy or not self.direct:
             return k.constant(False, BOOL)
         counts = [
             k.minimum(k.size(length) - first, transform.outputs)
@@ -239,7 +239,7 @@ class _Tiles:
         ]
         is_wild = energy.is_wild([cells[probe] for probe in self._probes(k, image, corner, counts)], self.points)
         with k.when(is_wild):
-            self.fallback.convolve(k, cells, counts, self.sink.open(k)[batch], corner)
+            self.direct.convolve(k, cells, counts, self.sink.open(k)[batch], corner)
         return is_wild
 
     def _probes(
@@ -252,7 +252,7 @@ class _Tiles:
             axes.append([k.minimum(place, last) for place in range(t.taps - 1, t.size, t.taps)])
         return itertools.product(*axes)
 
-    def backward(self, k: Kernel, number: Index, products: Tensor) -> None:
+    def backward(self, k: Kernel, number: Index, products: Strided) -> None:
         sizes, shape = [transform.size for transform in self.transforms], self.sink.shape
         batch, *corner = self._corner(k, number)
         writer = self.sink.open(k)[batch]
@@ -304,8 +304,8 @@ def _plane_pitch(dtype: DType, rows: Dim, channels: int) -> Dim:
     return dims.ceildiv(rows * channels, 2 * line) * 2 * line + line
 
 
-def _planes(site: Site, dtype: DType, points: int, rows: Dim, channels: int) -> View:
-    planes = site.temporary(dtype, (points, _plane_pitch(dtype, rows, channels)))
+def _planes(ctx: KernelContext, dtype: DType, points: int, rows: Dim, channels: int) -> View:
+    planes = ctx.temporary(dtype, (points, _plane_pitch(dtype, rows, channels)))
     return planes.narrow(1, 0, rows * channels).split_axis(1, rows, channels)
 
 

@@ -66,7 +66,7 @@ def standard_function(schema: OpSchema, node: NodeProto, opset: int, types: Sequ
     return function
 
 
-class Library:
+class OperatorLibrary:
     def __init__(self, model: onnx.ModelProto, tensors: TensorReader) -> None:
         self.tensors = tensors
         # The results of the Fourier transforms so far.

@@ -15,7 +15,7 @@ from lissom.formats.files import Files
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.metadata import read_metadata
 from lissom.formats.onnx.order import defined_names, initializers
-from lissom.formats.onnx.read.library import Library, opsets_of
+from lissom.formats.onnx.read.library import OperatorLibrary, opsets_of
 from lissom.formats.onnx.read.scope import Scope
 from lissom.formats.onnx.tensors import TensorReader
 from lissom.formats.request import Request
@@ -51,7 +51,7 @@ def _graph(model: onnx.ModelProto, source: object, request: Request, overridable
     graph = Graph(request.stretch, request.general)
     graph.metadata = read_metadata(model)
     held = source.beside if isinstance(source, Files) else None
-    library = Library(model, TensorReader(source if isinstance(source, Path) else None, held))
+    library = OperatorLibrary(model, TensorReader(source if isinstance(source, Path) else None, held))
     scope = Scope(graph, library, opsets_of(model))
     outputs = _output_names(model.graph, request.outputs)
 
@@ -128,7 +128,7 @@ def _declare(graph: Graph, declared: onnx.ValueInfoProto, request: Request) -> V
     return request.declare(graph, name, dtype, shape)
 
 
-def _declared_output(graph: Graph, library: Library, name: str) -> TensorType | None:
+def _declared_output(graph: Graph, library: OperatorLibrary, name: str) -> TensorType | None:
     hint = library.hints.get(name)
     if hint is None or hint.tensor_type.elem_type not in onnx.helper.get_all_tensor_dtypes():
         return None

@@ -15,7 +15,7 @@ from lissom.formats.onnx.declarations import type_proto
 from lissom.formats.onnx.order import initializers, label_of, needed_nodes
 from lissom.formats.onnx.read import element_types
 from lissom.formats.onnx.read.library import (
-    Library,
+    OperatorLibrary,
     Opsets,
     domain_of,
     has_function,
@@ -36,7 +36,7 @@ class Scope:
     """A graph, a subgraph or one call of a function."""
 
     graph: Graph
-    library: Library
+    library: OperatorLibrary
     opsets: Opsets
     # None stands for an optional input that a function was not given.
     names: dict[str, Value | None] = field(default_factory=dict)

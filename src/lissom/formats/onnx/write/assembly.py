@@ -8,7 +8,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.order import every_node
-from lissom.formats.onnx.write.emitter import Document, Emitter
+from lissom.formats.onnx.write.emitter import Document, OnnxEmitter
 from lissom.graph import Graph
 from lissom.ir import dims
 from lissom.ir.dims import Dim
@@ -17,7 +17,7 @@ from lissom.ir.types import ContainerType, TensorType, UnrankedType
 
 def assemble(document: Document, graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> GraphProto:
     """The graph's nodes and outputs. Its inputs and outputs have these names, which the document has set aside."""
-    out = Emitter(document, graph, inputs)
+    out = OnnxEmitter(document, graph, inputs)
     out.export_all()
     renames: dict[str, str] = {}
     produced = {name for node in out.nodes for name in node.output}

@@ -83,7 +83,7 @@ class Document:
         return name
 
 
-class Emitter:
+class OnnxEmitter:
     def __init__(self, document: Document, graph: Graph, inputs: Iterable[str]) -> None:
         self.document, self.graph, self.opset = document, graph, document.opset
         self.nodes: list[NodeProto] = []

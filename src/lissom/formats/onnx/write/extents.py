@@ -15,11 +15,11 @@ from lissom.ir.dims import Atom, Dim, Expr, Shape
 from lissom.ir.dtypes import I64
 
 if TYPE_CHECKING:
-    from lissom.formats.onnx.write.emitter import Emitter
+    from lissom.formats.onnx.write.emitter import OnnxEmitter
 
 
 class Extents:
-    def __init__(self, out: Emitter) -> None:
+    def __init__(self, out: OnnxEmitter) -> None:
         self._out = out
         # The tensor, and its axis, that has a size as its length.
         self._sources: dict[Dim, tuple[str, int]] = {}

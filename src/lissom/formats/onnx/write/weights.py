@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from lissom.formats.onnx.opsets import element_code
 from lissom.formats.onnx.order import every_node
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.ir.dtypes import F16, F32, I64, U8, Array
 from lissom.ir.limits import ZeroAllowance
 
@@ -24,7 +24,7 @@ LEAST_WEIGHTS = 64
 _LAYERS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Gather", "LSTM", "GRU", "RNN"}
 
 
-def store(graph: GraphProto, constants: Mapping[str, Array], storage: Storage, data_path: Path) -> None:
+def store(graph: GraphProto, constants: Mapping[str, Array], storage: WriteOptions, data_path: Path) -> None:
     """Give the graph the constants that it uses. If they do not fit in a message, they go to `data_path`."""
     nodes = list(every_node(graph.node))
     defaults = {declared.name for declared in graph.input}

@@ -13,11 +13,11 @@ from lissom.formats.onnx.metadata import write_metadata
 from lissom.formats.onnx.write import weights
 from lissom.formats.onnx.write.assembly import assemble, declared
 from lissom.formats.onnx.write.emitter import Document
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.graph import Graph
 
 
-def write(graph: Graph, path: Path, storage: Storage) -> None:
+def write(graph: Graph, path: Path, storage: WriteOptions) -> None:
     """Write the model, and beside it its weights if they pass 2 GB. Images should have their channels first."""
     document, proto = _in_a_fitting_opset(graph, storage.opset)
     imports = [helper.make_opsetid(*entry) for entry in {"": document.opset, **document.domains}.items()]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lissom.errors import ModelError
 from lissom.formats.tflite.read import constants
-from lissom.formats.tflite.schema import Subgraph, Tensor
+from lissom.formats.tflite.schema import Subgraph, TensorRecord
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import OpError
 from lissom.ir.limits import FREE_ZERO_BYTES, MOST_CONJURED_BYTES, MOST_EXPANSION
@@ -32,7 +32,7 @@ class Allowance:
         self._foldable_bytes = most + MOST_CONJURED_BYTES
         self._most_operators = FREE_OPERATORS + OPERATORS_PER_OPERATOR * sum(len(s.operators) for s in subgraphs)
         self._operators = 0
-        self._contents: dict[Tensor, Array] = {}
+        self._contents: dict[TensorRecord, Array] = {}
 
     def inline(self, subgraph: Subgraph) -> None:
         self._operators += len(subgraph.operators)
@@ -45,13 +45,13 @@ class Allowance:
         if self._foldable_bytes < 0:
             raise OpError("the constants that are computed at load are far too large for a file of this size")
 
-    def contents(self, tensor: Tensor) -> Array:
+    def contents(self, tensor: TensorRecord) -> Array:
         """A constant's array. It is paid for once, so every call of its subgraph gets the same one."""
         if tensor not in self._contents:
             self._contents[tensor] = constants.contents(tensor)
         return self._contents[tensor]
 
 
-def _nbytes(tensor: Tensor) -> int:
+def _nbytes(tensor: TensorRecord) -> int:
     """A tensor of a refused type is only an error if it is used."""
     return max(math.prod(tensor.shape), 0) * (tensor.dtype.itemsize if tensor.has_dtype else 0)

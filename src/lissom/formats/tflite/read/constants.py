@@ -7,16 +7,16 @@ import math
 import numpy as np
 
 from lissom.errors import ModelError
-from lissom.formats.tflite.schema import INT4, Sparsity, Tensor
+from lissom.formats.tflite.schema import INT4, Sparsity, TensorRecord
 from lissom.ir.dtypes import BOOL, I8, I64, U8, Array
 from lissom.ir.limits import MOST_TENSOR_BYTES
 
 
-def is_constant(tensor: Tensor) -> bool:
+def is_constant(tensor: TensorRecord) -> bool:
     return len(tensor.data) > 0 or tensor.sparsity is not None or 0 in tensor.shape
 
 
-def contents(tensor: Tensor) -> Array:
+def contents(tensor: TensorRecord) -> Array:
     """A constant's array, which shares the file's memory where it can."""
     _check_shape(tensor)
     if tensor.sparsity is None:
@@ -27,20 +27,20 @@ def contents(tensor: Tensor) -> Array:
     return dense
 
 
-def zeros(tensor: Tensor) -> Array:
+def zeros(tensor: TensorRecord) -> Array:
     """An array of the tensor's type that stands for 0."""
     _check_shape(tensor)
     zero = np.array(tensor.quantization.zero_point[0] if tensor.quantization else 0)
     return np.full(tensor.shape, zero.astype(tensor.dtype))
 
 
-def _check_shape(tensor: Tensor) -> None:
+def _check_shape(tensor: TensorRecord) -> None:
     # NumPy cannot even describe an empty array whose other axes overflow.
     if min(tensor.shape, default=0) < 0 or math.prod(filter(None, tensor.shape)) > MOST_TENSOR_BYTES:
         raise ModelError(f"tensor {tensor.name!r} has {len(tensor.data)} bytes for a shape of {list(tensor.shape)}")
 
 
-def _elements(tensor: Tensor, count: int) -> Array:
+def _elements(tensor: TensorRecord, count: int) -> Array:
     in_nibbles = tensor.type == INT4
     needed = (count + 1) // 2 if in_nibbles else count * tensor.dtype.itemsize
     if len(tensor.data) < needed:
@@ -52,7 +52,7 @@ def _elements(tensor: Tensor, count: int) -> Array:
     return raw.astype(BOOL) if tensor.dtype == BOOL else np.require(raw.view(tensor.dtype), requirements="A")
 
 
-def _positions(tensor: Tensor, sparsity: Sparsity) -> Array:
+def _positions(tensor: TensorRecord, sparsity: Sparsity) -> Array:
     """Where each stored element of a sparse tensor stands in the flattened dense one."""
 
     def require(condition: object, fault: str) -> None:

@@ -22,7 +22,7 @@ from lissom.formats.tflite.schema import (
     Signature,
     Sparsity,
     Subgraph,
-    Tensor,
+    TensorRecord,
 )
 from lissom.ir.dtypes import I64, Array
 
@@ -90,7 +90,7 @@ class _Parser:
             tensors, self.picked(subgraph, "Inputs", tensors), self.picked(subgraph, "Outputs", tensors), operators
         )
 
-    def tensor(self, tensor: Table, index: int) -> Tensor:
+    def tensor(self, tensor: Table, index: int) -> TensorRecord:
         name = self.text(tensor.Name()) or f"tensor_{index}"
         shape = self.numbers(tensor, "Shape")
         signature = self.numbers(tensor, "ShapeSignature") or shape
@@ -98,7 +98,7 @@ class _Parser:
             raise ModelError(f"tensor {name!r} has the impossible shape {list(shape[: MOST_AXES + 1])}")
         if tensor._tab.Offset(_EXTERNAL_BUFFER):
             raise UnsupportedError(f"tensor {name!r} keeps its data in another file, which is not supported")
-        return Tensor(
+        return TensorRecord(
             name,
             tensor.Type(),
             shape,
@@ -136,7 +136,7 @@ class _Parser:
             raise ModelError("a sparse tensor lacks its segments or its indices")
         return Level(0, self.vector(segments, "Values").astype(I64), self.vector(indices, "Values").astype(I64))
 
-    def operator(self, operator: Table, tensors: Sequence[Tensor]) -> Operator:
+    def operator(self, operator: Table, tensors: Sequence[TensorRecord]) -> Operator:
         kind, is_custom = _pick(self.kinds, operator.OpcodeIndex(), "operator code")
         if operator.LargeCustomOptionsOffset() > 1:
             custom = self.span(operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()).tobytes()
@@ -190,7 +190,7 @@ class _Parser:
     def numbers(self, table: Table, field: str) -> tuple[Any, ...]:
         return tuple(self.vector(table, field).tolist())
 
-    def picked(self, table: Table, field: str, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    def picked(self, table: Table, field: str, tensors: Sequence[TensorRecord]) -> tuple[TensorRecord, ...]:
         return tuple(_pick(tensors, index, "tensor") for index in self.numbers(table, field))
 
     def text(self, raw: bytes | None) -> str:

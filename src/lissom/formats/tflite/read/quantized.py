@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lissom import ops
-from lissom.formats.tflite.schema import Quantization, Tensor
+from lissom.formats.tflite.schema import Quantization, TensorRecord
 from lissom.graph import Value
 from lissom.ir import dtypes
 from lissom.ir.dims import Dim
@@ -16,26 +16,26 @@ from lissom.lowerings import quantization
 from lissom.ops.quantize import integer_range
 
 
-def is_quantized(tensor: Tensor) -> bool:
+def is_quantized(tensor: TensorRecord) -> bool:
     return tensor.quantization is not None and dtypes.is_integer(tensor.dtype)
 
 
-def are_alike(*tensors: Tensor) -> bool:
+def are_alike(*tensors: TensorRecord) -> bool:
     """Whether a stored number means the same in each of these tensors."""
     given = [tensor.quantization for tensor in tensors if tensor.quantization and tensor.dtype.itemsize <= 2]
     return len({(each.scale.tobytes(), each.zero_point.tobytes()) for each in given}) <= 1
 
 
-def stored_zero(tensor: Tensor) -> int:
+def stored_zero(tensor: TensorRecord) -> int:
     """The stored number that stands for 0."""
     return int(checked_quantization(tensor).zero_point[0]) if is_quantized(tensor) else 0
 
 
-def dequantize(x: Value, tensor: Tensor) -> Value:
+def dequantize(x: Value, tensor: TensorRecord) -> Value:
     return quantization.dequantize(x, *_parameters(x, tensor))
 
 
-def quantize(x: Value, tensor: Tensor) -> Value:
+def quantize(x: Value, tensor: TensorRecord) -> Value:
     scale, zero, axis = _parameters(x, tensor)
     return quantization.quantize(x, scale, zero, "half_away", axis)
 
@@ -67,12 +67,12 @@ def real_bias(bias: Value, x: Value, weights: Value) -> Value:
     return quantization.dequantize(bias.reshape([-1]), x_scale * weight_scale)
 
 
-def _parameters(x: Value, tensor: Tensor) -> tuple[Value, Value, int]:
+def _parameters(x: Value, tensor: TensorRecord) -> tuple[Value, Value, int]:
     given = checked_quantization(tensor)
     return x.graph.constant(given.scale), x.graph.constant(given.zero_point.astype(tensor.dtype)), given.axis
 
 
-def checked_quantization(tensor: Tensor) -> Quantization:
+def checked_quantization(tensor: TensorRecord) -> Quantization:
     given, (lowest, highest) = tensor.quantization, integer_range(tensor.dtype)
     assert given
     if not (np.isfinite(given.scale).all() and given.scale.min() >= 0):

@@ -17,7 +17,7 @@ from lissom.formats.tflite.read.parse import parse
 from lissom.formats.tflite.read.registry import find_importer
 from lissom.formats.tflite.read.scope import Scope
 from lissom.formats.tflite.read.variables import Variables
-from lissom.formats.tflite.schema import File, Operator, Signature, Subgraph, Tensor
+from lissom.formats.tflite.schema import File, Operator, Signature, Subgraph, TensorRecord
 from lissom.graph import Graph, Value
 from lissom.graph.control import typed_input
 from lissom.graph.structure import Unpinned
@@ -85,9 +85,9 @@ def _describe_kind(operator: Operator) -> str:
     return f"{operator.kind!r} ({'TensorFlow' if operator.kind.startswith('Flex') else 'custom'})"
 
 
-def by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+def by_name(tensors: Sequence[TensorRecord]) -> dict[str, TensorRecord]:
     """Nothing makes a file's names unique, so a later namesake gets its position appended."""
-    named: dict[str, Tensor] = {}
+    named: dict[str, TensorRecord] = {}
     for position, tensor in enumerate(dict.fromkeys(tensors)):
         name = tensor.name
         while name in named:
@@ -96,7 +96,7 @@ def by_name(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
     return named
 
 
-def _find(named: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, Tensor]:
+def _find(named: Mapping[str, TensorRecord], names: Sequence[str]) -> dict[str, TensorRecord]:
     for name in names:
         if name not in named:
             similar = difflib.get_close_matches(name, named)
@@ -105,7 +105,7 @@ def _find(named: Mapping[str, Tensor], names: Sequence[str]) -> dict[str, Tensor
     return {name: named[name] for name in names}
 
 
-def _declare(graph: Graph, name: str, tensor: Tensor, request: Request, file: File) -> Value:
+def _declare(graph: Graph, name: str, tensor: TensorRecord, request: Request, file: File) -> Value:
     """Add an input to the graph. Unless the file states its rank, the caller may."""
     shape = tensor.signature
     if not (shape or tensor.has_rank) and (name in request.values or name in request.shapes):
@@ -115,7 +115,7 @@ def _declare(graph: Graph, name: str, tensor: Tensor, request: Request, file: Fi
     return request.declare(graph, name, tensor.dtype, shape)
 
 
-def _declared_type(graph: Graph, tensor: Tensor, file: File) -> TensorType:
+def _declared_type(graph: Graph, tensor: TensorRecord, file: File) -> TensorType:
     if file.is_unranked(tensor):
         return UnrankedType(tensor.dtype)
     return TensorType(tensor.dtype, tuple(graph.symbol() if dim is None else dim for dim in tensor.signature))

@@ -29,7 +29,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
 from lissom.errors import UnsupportedError
 from lissom.formats.tflite.options import HINTS, Activation
 from lissom.formats.tflite.read import importers
-from lissom.formats.tflite.schema import Operator, Tensor
+from lissom.formats.tflite.schema import Operator, TensorRecord
 from lissom.graph import Graph, Value
 from lissom.ir.guards import OpError
 
@@ -49,14 +49,14 @@ class Context:
     operator: Operator
     scope: Scope
 
-    def input(self, position: int) -> Tensor:
+    def input(self, position: int) -> TensorRecord:
         """An input as the file declares it."""
         tensor = self.operator.inputs[position] if position < len(self.operator.inputs) else None
         if tensor is None:
             raise OpError(f"input {position} is required")
         return tensor
 
-    def output(self, position: int = 0) -> Tensor:
+    def output(self, position: int = 0) -> TensorRecord:
         """An output as the file declares it."""
         self.require(position < len(self.operator.outputs), f"output {position} is missing")
         return self.operator.outputs[position]

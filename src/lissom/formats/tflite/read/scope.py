@@ -11,7 +11,7 @@ from lissom.formats.tflite.read.allowance import Allowance
 from lissom.formats.tflite.read.importers.convert import reinterpreted
 from lissom.formats.tflite.read.registry import Context, find_importer
 from lissom.formats.tflite.read.variables import Variables
-from lissom.formats.tflite.schema import COMPLEX64, File, Operator, Subgraph, Tensor
+from lissom.formats.tflite.schema import COMPLEX64, File, Operator, Subgraph, TensorRecord
 from lissom.graph import Graph, Value
 from lissom.ir import dtypes
 from lissom.ir.guards import OpError
@@ -28,15 +28,15 @@ class Scope:
     # Whether quantised operators must equal LiteRT's reference kernels bit for bit.
     exact: bool = False
     depth: int = 0
-    _stored: dict[Tensor, Value] = field(default_factory=dict, init=False)
-    _real: dict[tuple[Tensor, Value], Value] = field(default_factory=dict, init=False)
-    _symmetric: dict[tuple[Tensor, Value], Tensor] = field(default_factory=dict, init=False)
+    _stored: dict[TensorRecord, Value] = field(default_factory=dict, init=False)
+    _real: dict[tuple[TensorRecord, Value], Value] = field(default_factory=dict, init=False)
+    _symmetric: dict[tuple[TensorRecord, Value], TensorRecord] = field(default_factory=dict, init=False)
 
     @property
     def graph(self) -> Graph:
         return self.variables.graph
 
-    def run(self, subgraph: Subgraph, arguments: Mapping[Tensor, Value]) -> None:
+    def run(self, subgraph: Subgraph, arguments: Mapping[TensorRecord, Value]) -> None:
         self._stored.update({tensor: _checked(tensor, value) for tensor, value in arguments.items()})
         for operator in subgraph.operators:
             with self.graph.at(operator.label):
@@ -59,7 +59,7 @@ class Scope:
         inner.run(subgraph, dict(zip(subgraph.inputs, arguments, strict=True)))
         return [inner.stored(tensor) for tensor in subgraph.outputs]
 
-    def stored(self, tensor: Tensor) -> Value:
+    def stored(self, tensor: TensorRecord) -> Value:
         """A tensor as the file types it."""
         if tensor in self._stored:
             return self._stored[tensor]
@@ -71,7 +71,7 @@ class Scope:
         value.name = tensor.name
         return value
 
-    def real(self, tensor: Tensor, wide: bool = False) -> Value:
+    def real(self, tensor: TensorRecord, wide: bool = False) -> Value:
         """The numbers that a tensor stands for. Only with `wide` do scales apply to int32 and int64."""
         value = self.stored(tensor)
         if value.dtype == COMPLEX64:
@@ -82,7 +82,7 @@ class Scope:
             self._real[tensor, value] = quantized.dequantize(value, tensor)
         return self._real[tensor, value]
 
-    def assign(self, tensor: Tensor, value: Value) -> None:
+    def assign(self, tensor: TensorRecord, value: Value) -> None:
         """Give a tensor its value, which is quantised first if it must be."""
         if quantized.is_quantized(tensor) and dtypes.is_float(value.dtype):
             value = quantized.quantize(value, tensor)
@@ -109,7 +109,7 @@ class Scope:
         for tensor, value in zip(operator.outputs, results, strict=True):
             self.assign(tensor, value)
 
-    def _as_read(self, operator: Operator, position: int) -> Tensor | None:
+    def _as_read(self, operator: Operator, position: int) -> TensorRecord | None:
         """An input as the operator's kernel takes it. Other readers of the tensor go by what the file declares."""
         tensor = operator.inputs[position]
         if not (tensor and symmetric.is_misdeclared(operator, position)):
@@ -121,7 +121,7 @@ class Scope:
         return self._symmetric[tensor, value]
 
 
-def _checked(tensor: Tensor, value: Value) -> Value:
+def _checked(tensor: TensorRecord, value: Value) -> Value:
     if value.dtype != tensor.dtype:
         raise OpError(f"tensor {tensor.name!r} is declared as {tensor.dtype}, but would be {value.dtype}")
     return value

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from lissom.formats.tflite.read import quantized
-from lissom.formats.tflite.schema import INT8, Operator, Tensor
+from lissom.formats.tflite.schema import INT8, Operator, TensorRecord
 from lissom.ir.dtypes import U8, is_float
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
@@ -35,7 +35,7 @@ def is_misdeclared(operator: Operator, position: int) -> bool:
     return is_hybrid or (kind in _CONVOLUTIONS and tensor.dtype != U8)
 
 
-def as_symmetric(tensor: Tensor) -> Tensor:
+def as_symmetric(tensor: TensorRecord) -> TensorRecord:
     assert tensor.quantization
     centred = replace(tensor.quantization, zero_point=np.zeros_like(tensor.quantization.zero_point))
     return replace(tensor, type=INT8 if tensor.dtype == U8 else tensor.type, quantization=centred)

@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 from lissom.errors import UnsupportedError
 from lissom.formats.tflite.read import constants
-from lissom.formats.tflite.schema import Tensor
+from lissom.formats.tflite.schema import TensorRecord
 from lissom.graph import Graph, Value
 from lissom.ir.dtypes import Array
 
 # A state tensor, or the number of a resource variable.
-Variable: TypeAlias = Tensor | int
+Variable: TypeAlias = TensorRecord | int
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class Variables:
 
     def read(self, variable: Variable) -> Value:
         if variable not in self.current:
-            first = constants.zeros(variable) if isinstance(variable, Tensor) else self.initial.get(variable)
+            first = constants.zeros(variable) if isinstance(variable, TensorRecord) else self.initial.get(variable)
             if first is None:
                 raise UnsupportedError(f"{self.graph.checks.origin}: no CALL_ONCE gives the variable its first value")
             name = next(name for n in count(len(self._states)) if self._is_free(name := f"state:{n}"))

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from lissom.formats.tflite.write.draft import Operator, Subgraph, Tensor
+from lissom.formats.tflite.write.draft import DraftOperator, DraftSubgraph, DraftTensor
 
 _VIEWS = ("RESHAPE", "BITCAST")
 _IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX")
 
 
-def protect_shared(subgraph: Subgraph) -> None:
+def protect_shared(subgraph: DraftSubgraph) -> None:
     readers, operators = subgraph.readers(), []
     writers = {x: operator for operator in subgraph.operators for x in operator.outputs}
 
-    def is_written_by(x: Tensor, *kinds: str) -> bool:
+    def is_written_by(x: DraftTensor, *kinds: str) -> bool:
         return x in writers and writers[x].kind in kinds
 
-    def is_at_risk(x: Tensor) -> bool:
+    def is_at_risk(x: DraftTensor) -> bool:
         view = x
         while len(readers[x]) == 1 and is_written_by(x, *_VIEWS):
             x = writers[x].inputs[0]
@@ -31,6 +31,6 @@ def protect_shared(subgraph: Subgraph) -> None:
         for place, x in enumerate(operator.inputs if operator.kind in _IN_PLACE else ()):
             if is_at_risk(x):
                 operator.inputs[place] = replace(x)
-                operators.append(Operator("MAXIMUM", [x, x], [operator.inputs[place]]))
+                operators.append(DraftOperator("MAXIMUM", [x, x], [operator.inputs[place]]))
         operators.append(operator)
     subgraph.operators = operators

@@ -42,7 +42,7 @@ class Grid:
 
 
 @dataclass(eq=False)
-class Tensor:
+class DraftTensor:
     dtype: DType
     shape: Shape
     # A constant's elements; those that are stored, if it is sparse.
@@ -64,31 +64,31 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Operator:
+class DraftOperator:
     kind: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[DraftTensor]
+    outputs: list[DraftTensor]
     # Under the schema's names. A field that numbers a subgraph holds the subgraph.
     options: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def subgraphs(self) -> list[Subgraph]:
-        return [option for option in self.options.values() if isinstance(option, Subgraph)]
+    def subgraphs(self) -> list[DraftSubgraph]:
+        return [option for option in self.options.values() if isinstance(option, DraftSubgraph)]
 
 
 @dataclass(eq=False)
-class Subgraph:
-    inputs: list[Tensor] = field(default_factory=list)
-    outputs: list[Tensor] = field(default_factory=list)
-    operators: list[Operator] = field(default_factory=list)
+class DraftSubgraph:
+    inputs: list[DraftTensor] = field(default_factory=list)
+    outputs: list[DraftTensor] = field(default_factory=list)
+    operators: list[DraftOperator] = field(default_factory=list)
 
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[DraftTensor]:
         used = (x for operator in self.operators for x in (*operator.inputs, *operator.outputs))
         return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
 
-    def readers(self) -> dict[Tensor, list[Operator | None]]:
+    def readers(self) -> dict[DraftTensor, list[DraftOperator | None]]:
         """The operators that read each tensor. None stands for the caller."""
-        readers: dict[Tensor, list[Operator | None]] = defaultdict(list)
+        readers: dict[DraftTensor, list[DraftOperator | None]] = defaultdict(list)
         for operator in self.operators:
             for x in operator.inputs:
                 readers[x].append(operator)
@@ -105,7 +105,7 @@ class Subgraph:
                 kept.append(operator)
         self.operators = kept[::-1]
 
-    def with_callees(self) -> list[Subgraph]:
+    def with_callees(self) -> list[DraftSubgraph]:
         called = (subgraph for operator in self.operators for subgraph in operator.subgraphs)
         return [self, *(each for subgraph in called for each in subgraph.with_callees())]
 

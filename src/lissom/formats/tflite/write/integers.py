@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from lissom.formats.tflite.options import Padding
-from lissom.formats.tflite.write.draft import LAYERS, Grid, Operator, Subgraph, Tensor
+from lissom.formats.tflite.write.draft import LAYERS, DraftOperator, DraftSubgraph, DraftTensor, Grid
 from lissom.ir.dtypes import F32, I8, I32, U8, DType
 
 # These only pick among their data, so rounding before them is rounding after them.
@@ -33,21 +33,21 @@ _FIXED = {
 _SCALE_FREE = {"SHAPE", "ARG_MAX", "ARG_MIN"}
 
 
-def use_integers(subgraph: Subgraph) -> None:
+def use_integers(subgraph: DraftSubgraph) -> None:
     if any(x.grid for x in subgraph.tensors()):
         _Rewriter(subgraph).run()
 
 
 class _Rewriter:
-    def __init__(self, subgraph: Subgraph) -> None:
+    def __init__(self, subgraph: DraftSubgraph) -> None:
         self.subgraph, self.readers = subgraph, subgraph.readers()
-        self.operators: list[Operator] = []
+        self.operators: list[DraftOperator] = []
         # Only int8 kernels take a scale for each channel, so uint8 is kept just for models that use nothing else.
         self.dtype = I8 if any(x.grid and (x.dtype == I8 or not x.grid.is_uniform) for x in subgraph.tensors()) else U8
-        self.twins: dict[Tensor, Tensor] = {}
-        self.regridded: dict[tuple[Tensor, Grid], Tensor] = {}
+        self.twins: dict[DraftTensor, DraftTensor] = {}
+        self.regridded: dict[tuple[DraftTensor, Grid], DraftTensor] = {}
         # The grid onto which a float tensor is rounded before anything looks at its values.
-        self.wanted: dict[Tensor, Grid] = {}
+        self.wanted: dict[DraftTensor, Grid] = {}
 
     def run(self) -> None:
         for operator in reversed(self.subgraph.operators):
@@ -61,12 +61,12 @@ class _Rewriter:
         self.subgraph.prune()
         _drop_idle_quantizes(self.subgraph)
 
-    def rounds_to(self, reader: Operator | None) -> Grid | None:
+    def rounds_to(self, reader: DraftOperator | None) -> Grid | None:
         if reader and reader.kind == "QUANTIZE" and (grid := reader.outputs[0].grid) and grid.dtype in (I8, U8):
             return grid.held_in(self.dtype)
         return self.wanted.get(reader.outputs[0]) if reader and reader.kind in _PICKS else None
 
-    def rewrite(self, operator: Operator) -> None:
+    def rewrite(self, operator: DraftOperator) -> None:
         kind, inputs = operator.kind, operator.inputs
         if kind == "DEQUANTIZE" and (x := inputs[0]).dtype in (I8, U8):
             self.twins[operator.outputs[0]] = self.regridded.get((x, _grid(x).held_in(self.dtype)), x)
@@ -78,13 +78,13 @@ class _Rewriter:
             operator = replace(operator, inputs=[self.twin(x) or x for x in inputs])
         elif [x.dtype for x in operator.outputs] == [F32] and (twin := self.integer_form(operator)):
             self.twins[operator.outputs[0]] = twin
-            operator = Operator("DEQUANTIZE", [twin], operator.outputs)
+            operator = DraftOperator("DEQUANTIZE", [twin], operator.outputs)
         self.operators.append(operator)
 
-    def twin(self, x: Tensor) -> Tensor | None:
+    def twin(self, x: DraftTensor) -> DraftTensor | None:
         return self.twins[x] if x in self.twins and _grid(self.twins[x]).is_uniform else None
 
-    def integer_form(self, operator: Operator) -> Tensor | None:
+    def integer_form(self, operator: DraftOperator) -> DraftTensor | None:
         kind, wanted = operator.kind, self.wanted.get(operator.outputs[0])
         if kind in _PICKS:
             return self.pick(operator, wanted)
@@ -102,12 +102,12 @@ class _Rewriter:
         if kind == "AVERAGE_POOL_2D" and inputs[0].grid != wanted and _is_global(operator):
             # A mean rounds once, straight onto the finer grid that an average deserves.
             mean = replace(operator, kind="MEAN", options={"keep_dims": True})
-            return self.emit(mean, [inputs[0], Tensor.of([1, 2], I32)], wanted)
+            return self.emit(mean, [inputs[0], DraftTensor.of([1, 2], I32)], wanted)
         return self.emit(
             operator, inputs, (_grid(inputs[0]) if kind in _AVERAGES else _FIXED.get(kind, wanted)).held_in(dtype)
         )
 
-    def pick(self, operator: Operator, wanted: Grid | None) -> Tensor | None:
+    def pick(self, operator: DraftOperator, wanted: Grid | None) -> DraftTensor | None:
         data = [x for x in operator.inputs if x.dtype == F32]
         twins = [self.twin(x) for x in data if x.data is None]
         grids = {_grid(twin).held_in(self.dtype) for twin in twins if twin}
@@ -122,12 +122,12 @@ class _Rewriter:
         inputs = [self.on_grid(self.twins.get(x, x), grid) if x.dtype == F32 else x for x in operator.inputs]
         return self.emit(operator, inputs, grid)
 
-    def pads_a_maximum(self, operator: Operator) -> bool:
+    def pads_a_maximum(self, operator: DraftOperator) -> bool:
         """Whether the grid's least number pads as well as minus infinity."""
         pooled = all(reader and reader.kind == "MAX_POOL_2D" for reader in self.readers[operator.outputs[0]])
         return pooled and operator.kind == "PADV2" and bool(np.all(operator.inputs[2].data == -np.inf))
 
-    def layer(self, operator: Operator, wanted: Grid) -> Tensor | None:
+    def layer(self, operator: DraftOperator, wanted: Grid) -> DraftTensor | None:
         places, inputs = LAYERS[operator.kind], list(operator.inputs)
         x, weights, bias = self.twin(inputs[places[0]]), self.twins.get(inputs[places[1]]), inputs[places[2]].data
         if x is None or weights is None or bias is None:
@@ -144,45 +144,45 @@ class _Rewriter:
             return None
         steps = np.minimum(steps, np.iinfo(I32).max)
         inputs[places[0]], inputs[places[1]] = self.held_in(x, dtype), self.held_in(weights, dtype)
-        inputs[places[2]] = Tensor.of(steps, I32, Grid(I32, tuple(scales.tolist()), (0,) * len(scales)))
+        inputs[places[2]] = DraftTensor.of(steps, I32, Grid(I32, tuple(scales.tolist()), (0,) * len(scales)))
         return self.emit(operator, inputs, wanted.held_in(dtype))
 
-    def held_in(self, x: Tensor, dtype: DType) -> Tensor:
+    def held_in(self, x: DraftTensor, dtype: DType) -> DraftTensor:
         return self.on_grid(x, _grid(x).held_in(dtype))
 
-    def on_grid(self, x: Tensor, grid: Grid) -> Tensor:
+    def on_grid(self, x: DraftTensor, grid: Grid) -> DraftTensor:
         if x.grid == grid:
             return x
         if (x, grid) not in self.regridded:
             if x.data is not None and x.grid is None:
-                moved = Tensor.of(grid.nearest(x.data), grid=grid)
+                moved = DraftTensor.of(grid.nearest(x.data), grid=grid)
             elif x.data is not None and _grid(x).held_in(grid.dtype) == grid:
-                moved = Tensor.of((x.data.view(U8) ^ 128).view(grid.dtype), grid=grid)
+                moved = DraftTensor.of((x.data.view(U8) ^ 128).view(grid.dtype), grid=grid)
             else:
-                moved = self.emit(Operator("QUANTIZE", [], [x]), [x], grid)
+                moved = self.emit(DraftOperator("QUANTIZE", [], [x]), [x], grid)
             self.regridded[x, grid] = moved
         return self.regridded[x, grid]
 
-    def emit(self, operator: Operator, inputs: list[Tensor], grid: Grid) -> Tensor:
-        result = Tensor(grid.dtype, operator.outputs[0].shape, grid=grid, name=operator.outputs[0].name)
+    def emit(self, operator: DraftOperator, inputs: list[DraftTensor], grid: Grid) -> DraftTensor:
+        result = DraftTensor(grid.dtype, operator.outputs[0].shape, grid=grid, name=operator.outputs[0].name)
         self.operators.append(replace(operator, inputs=inputs, outputs=[result]))
         return result
 
 
-def _grid(x: Tensor) -> Grid:
+def _grid(x: DraftTensor) -> Grid:
     assert x.grid
     return x.grid
 
 
-def _is_global(pool: Operator) -> bool:
+def _is_global(pool: DraftOperator) -> bool:
     window = pool.options["filter_height"], pool.options["filter_width"]
     return pool.options["padding"] == Padding.VALID and window == pool.inputs[0].shape[1:3]
 
 
-def _drop_idle_quantizes(subgraph: Subgraph) -> None:
+def _drop_idle_quantizes(subgraph: DraftSubgraph) -> None:
     """Where a QUANTIZE changes nothing, the operator before it writes the result."""
     inner = {x for operator in subgraph.operators for x in operator.outputs} - set(subgraph.outputs)
-    renamed: dict[Tensor, Tensor] = {}
+    renamed: dict[DraftTensor, DraftTensor] = {}
     kept = []
     for operator in reversed(subgraph.operators):
         operator.outputs = [renamed.get(x, x) for x in operator.outputs]

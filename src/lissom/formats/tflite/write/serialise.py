@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 
 from lissom.formats.tflite.schema import RESOURCE, Level, Sparsity
-from lissom.formats.tflite.write.draft import Grid, Operator, Subgraph, Tensor
+from lissom.formats.tflite.write.draft import DraftOperator, DraftSubgraph, DraftTensor, Grid
 from lissom.formats.tflite.write.type_numbers import TYPE_NUMBERS
 from lissom.formats.tflite.write.versions import version
 from lissom.ir import dims
@@ -33,13 +33,15 @@ _TABLES = {
 }
 
 
-class Signature(NamedTuple):
+class DraftSignature(NamedTuple):
     key: str
-    inputs: Mapping[str, Tensor]
-    outputs: Mapping[str, Tensor]
+    inputs: Mapping[str, DraftTensor]
+    outputs: Mapping[str, DraftTensor]
 
 
-def serialise(main: Subgraph, signature: Signature, metadata: Mapping[str, bytes], sizes: Mapping[str, int]) -> bytes:
+def serialise(
+    main: DraftSubgraph, signature: DraftSignature, metadata: Mapping[str, bytes], sizes: Mapping[str, int]
+) -> bytes:
     """`sizes` are what the main subgraph's symbols stand at until a caller resizes the inputs."""
     subgraphs = main.with_callees()
     total = sum(x.data.nbytes for subgraph in subgraphs for x in subgraph.tensors() if x.data is not None)
@@ -53,7 +55,7 @@ def serialise(main: Subgraph, signature: Signature, metadata: Mapping[str, bytes
 
 
 class _Serialiser:
-    def __init__(self, subgraphs: Sequence[Subgraph], room: int, tail_offset: int = 0) -> None:
+    def __init__(self, subgraphs: Sequence[DraftSubgraph], room: int, tail_offset: int = 0) -> None:
         self.builder = flatbuffers.Builder(room + (1 << 20))
         self.subgraphs, self.tail_offset = subgraphs, tail_offset
         self.tail: list[bytes | memoryview] = []
@@ -61,7 +63,7 @@ class _Serialiser:
         self.buffer_numbers: dict[bytes, int] = {}
         self.codes: dict[tuple[str, int], int] = {}
 
-    def model(self, signature: Signature, metadata: Mapping[str, bytes], sizes: Mapping[str, int]) -> bytes:
+    def model(self, signature: DraftSignature, metadata: Mapping[str, bytes], sizes: Mapping[str, int]) -> bytes:
         main, *called = self.subgraphs
         subgraphs = [self.subgraph(main, sizes), *(self.subgraph(subgraph, {}) for subgraph in called)]
         entries = [
@@ -87,7 +89,7 @@ class _Serialiser:
             "OperatorCode", deprecated_builtin_code=min(number, 127), builtin_code=number, version=version
         )
 
-    def signature(self, signature: Signature, main: Subgraph) -> int:
+    def signature(self, signature: DraftSignature, main: DraftSubgraph) -> int:
         tensors = main.tensors()
         inputs, outputs = (
             [self.table("TensorMap", name=alias, tensor_index=tensors.index(x)) for alias, x in side.items()]
@@ -95,7 +97,7 @@ class _Serialiser:
         )
         return self.table("SignatureDef", inputs=inputs, outputs=outputs, signature_key=signature.key)
 
-    def subgraph(self, subgraph: Subgraph, sizes: Mapping[str, int]) -> int:
+    def subgraph(self, subgraph: DraftSubgraph, sizes: Mapping[str, int]) -> int:
         numbers = {x: number for number, x in enumerate(subgraph.tensors())}
         return self.table(
             "SubGraph",
@@ -106,7 +108,7 @@ class _Serialiser:
             operators=[self.operator(operator, numbers) for operator in subgraph.operators],
         )
 
-    def tensor(self, x: Tensor, sizes: Mapping[str, int]) -> int:
+    def tensor(self, x: DraftTensor, sizes: Mapping[str, int]) -> int:
         at_first = [dims.substitute(dim, sizes) for dim in x.shape]
         signature = np.array([dim if isinstance(dim, int) else -1 for dim in x.shape], I32)
         return self.table(
@@ -158,11 +160,13 @@ class _Serialiser:
             fields[f"{field}_type"] = getattr(tflite.SparseIndexVector, vector)
         return self.table("DimensionMetadata", format=tflite.DimensionType.SPARSE_CSR, **fields)
 
-    def operator(self, operator: Operator, numbers: Mapping[Tensor, int]) -> int:
+    def operator(self, operator: DraftOperator, numbers: Mapping[DraftTensor, int]) -> int:
         options = {}
         if operator.options:
             name = f"{_TABLES.get(operator.kind) or _camel(operator.kind)}Options"
-            fields = {k: self.subgraphs.index(v) if isinstance(v, Subgraph) else v for k, v in operator.options.items()}
+            fields = {
+                k: self.subgraphs.index(v) if isinstance(v, DraftSubgraph) else v for k, v in operator.options.items()
+            }
             options["builtin_options"] = self.table(name, **fields)
             options["builtin_options_type"] = getattr(tflite.BuiltinOptions, name)
         return self.table(
@@ -195,7 +199,7 @@ class _Serialiser:
         return value
 
 
-def _numbered(tensors: Sequence[Tensor], numbers: Mapping[Tensor, int]) -> Array:
+def _numbered(tensors: Sequence[DraftTensor], numbers: Mapping[DraftTensor, int]) -> Array:
     return np.array([numbers[x] for x in tensors], I32)
 
 

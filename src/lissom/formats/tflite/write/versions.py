@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lissom.formats.tflite.write.draft import Operator
+from lissom.formats.tflite.write.draft import DraftOperator
 from lissom.ir.dtypes import BOOL, F16, I8, I16, I32, I64, U8, DType
 
 _SINCE_INT8 = (
@@ -26,7 +26,7 @@ _BY_RANK = {"TRANSPOSE": 4, "STRIDED_SLICE": 4, "PAD": 4, "PADV2": 4, "SUB": 3, 
 _CASTS = {"uint32": 2, "int8": 3, "uint16": 4, "float64": 5, "float16": 5, "bfloat16": 7}
 
 
-def version(operator: Operator) -> int:
+def version(operator: DraftOperator) -> int:
     kind = operator.kind
     if not operator.inputs:
         return 1
@@ -35,7 +35,7 @@ def version(operator: Operator) -> int:
     return max(_BY_DTYPE.get(data.dtype, {}).get(kind, 1), by_rank, _by_feature(operator))
 
 
-def _by_feature(operator: Operator) -> int:
+def _by_feature(operator: DraftOperator) -> int:
     inputs, options = operator.inputs, operator.options
     match operator.kind:
         case "CONV_2D" if inputs[0].shape[-1] != inputs[1].shape[-1]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.formats.tflite.schema import Level, Sparsity
-from lissom.formats.tflite.write.draft import LAYERS, Operator, Subgraph, Tensor
+from lissom.formats.tflite.write.draft import LAYERS, DraftOperator, DraftSubgraph, DraftTensor
 from lissom.ir.dtypes import F16, F32, I8, I32, U8, U16, Array
 
 # The inputs that may be weights.
@@ -17,15 +17,15 @@ _WEIGHTS = {kind: (weights,) for kind, (_, weights, _) in LAYERS.items()} | {"BA
 _OVERHEAD_BYTES = 256
 
 
-def shrink_weights(subgraph: Subgraph, storage: Storage) -> None:
-    restoring: list[Operator] = []
-    restored: dict[Tensor, Tensor] = {}
+def shrink_weights(subgraph: DraftSubgraph, storage: WriteOptions) -> None:
+    restoring: list[DraftOperator] = []
+    restored: dict[DraftTensor, DraftTensor] = {}
 
-    def through(kind: str, stored: Tensor, like: Tensor) -> Tensor:
-        restoring.append(Operator(kind, [stored], [replace(like, data=None)]))
+    def through(kind: str, stored: DraftTensor, like: DraftTensor) -> DraftTensor:
+        restoring.append(DraftOperator(kind, [stored], [replace(like, data=None)]))
         return restoring[-1].outputs[0]
 
-    def shrunk(x: Tensor, is_layer: bool) -> Tensor:
+    def shrunk(x: DraftTensor, is_layer: bool) -> DraftTensor:
         if storage.halve_weights and (half := _halved(x)):
             return through("DEQUANTIZE", shrunk(half, is_layer), x)
         if storage.sparse and is_layer and (sparse := _compressed(x)):
@@ -40,13 +40,13 @@ def shrink_weights(subgraph: Subgraph, storage: Storage) -> None:
     subgraph.operators[:0] = restoring
 
 
-def _halved(x: Tensor) -> Tensor | None:
+def _halved(x: DraftTensor) -> DraftTensor | None:
     if x.data is None or x.dtype != F32 or not x.data.size or not np.abs(x.data).max() <= np.finfo(F16).max:
         return None
-    return Tensor.of(x.data.astype(F16))
+    return DraftTensor.of(x.data.astype(F16))
 
 
-def _compressed(x: Tensor) -> Tensor | None:
+def _compressed(x: DraftTensor) -> DraftTensor | None:
     """With the last axis as compressed rows, if most elements are zero and that is smaller."""
     dense = x.data
     if dense is None or x.dtype not in (F32, F16, I8) or (x.grid and any(x.grid.zeros)):

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from lissom.formats.storage import Storage
+from lissom.formats.storage import WriteOptions
 from lissom.formats.tflite import metadata
 from lissom.formats.tflite.write.aliasing import protect_shared
-from lissom.formats.tflite.write.draft import Subgraph, Tensor
-from lissom.formats.tflite.write.emitter import Emitter, Refusals
+from lissom.formats.tflite.write.draft import DraftSubgraph, DraftTensor
+from lissom.formats.tflite.write.emitter import Refusals, TfliteEmitter
 from lissom.formats.tflite.write.fusing import fuse
 from lissom.formats.tflite.write.integers import use_integers
-from lissom.formats.tflite.write.serialise import Signature, serialise
+from lissom.formats.tflite.write.serialise import DraftSignature, serialise
 from lissom.formats.tflite.write.type_numbers import TYPE_NUMBERS
 from lissom.formats.tflite.write.weights import shrink_weights
 from lissom.graph import Graph
@@ -26,7 +26,7 @@ from lissom.ir.types import TensorType
 _FIRST_SIZES = (*range(1, 65), 96, 128, 224, 256, 320, 512, 1024, 4096, 16384, 65536)
 
 
-def write(graph: Graph, storage: Storage) -> bytes:
+def write(graph: Graph, storage: WriteOptions) -> bytes:
     inputs, outputs = ([name for name in side if name not in graph.state] for side in (graph.inputs, graph.outputs))
     main = _export(graph, inputs, outputs)
     for subgraph in main.with_callees():
@@ -40,7 +40,7 @@ def write(graph: Graph, storage: Storage) -> bytes:
     _name_tensors(main, {x: name for side in (fed, given) for name, x in side.items()})
 
     key, input_names, output_names = metadata.signature(graph.metadata, inputs, outputs)
-    signature = Signature(
+    signature = DraftSignature(
         key,
         {alias: fed[name] for alias, name in input_names.items()},
         {alias: given[name] for alias, name in output_names.items()},
@@ -49,8 +49,8 @@ def write(graph: Graph, storage: Storage) -> bytes:
     return metadata.with_archive(file, graph.metadata)
 
 
-def _export(graph: Graph, inputs: list[str], outputs: list[str]) -> Subgraph:
-    emitter = Emitter(graph, Refusals())
+def _export(graph: Graph, inputs: list[str], outputs: list[str]) -> DraftSubgraph:
+    emitter = TfliteEmitter(graph, Refusals())
     for side, values in (("input", graph.inputs), ("output", graph.outputs)):
         for name, x in values.items():
             if x.dtype not in TYPE_NUMBERS:
@@ -65,17 +65,17 @@ def _export(graph: Graph, inputs: list[str], outputs: list[str]) -> Subgraph:
     return emitter.finish([emitter[graph.outputs[name]] for name in outputs])
 
 
-def _read_state(emitter: Emitter) -> dict[str, Tensor]:
+def _read_state(emitter: TfliteEmitter) -> dict[str, DraftTensor]:
     """Each state is a resource variable, which a subgraph of its own fills before the first call."""
-    graph, setup = emitter.graph, Emitter(Graph(), emitter.refusals)
+    graph, setup = emitter.graph, TfliteEmitter(Graph(), emitter.refusals)
 
-    def handle(inside: Emitter, name: str) -> Tensor:
+    def handle(inside: TfliteEmitter, name: str) -> DraftTensor:
         resource = inside.emit("VAR_HANDLE", like=TensorType(I32, ()), container="", shared_name=name)
         resource.is_resource = True
         return resource
 
     for name, first in graph.state.items():
-        setup.emit_many("ASSIGN_VARIABLE", [handle(setup, name), Tensor.of(first)], [])
+        setup.emit_many("ASSIGN_VARIABLE", [handle(setup, name), DraftTensor.of(first)], [])
     if graph.state:
         emitter.emit_many("CALL_ONCE", [], [], init_subgraph_index=setup.subgraph)
     handles = {name: handle(emitter, name) for name in graph.state}
@@ -84,7 +84,7 @@ def _read_state(emitter: Emitter) -> dict[str, Tensor]:
     return handles
 
 
-def _name_tensors(subgraph: Subgraph, fixed: Mapping[Tensor, str]) -> None:
+def _name_tensors(subgraph: DraftSubgraph, fixed: Mapping[DraftTensor, str]) -> None:
     taken = set(fixed.values())
     for number, x in enumerate(subgraph.tensors()):
         name = x.name or f"t{number}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.onnx.opsets import check_node, element_code
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter, fusion
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter, fusion
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
 from lissom.ir.dtypes import BOOL, F32, I32, I64, U64
@@ -43,12 +43,12 @@ def without_leading_ones(x: Value) -> Value:
 
 
 @exporter(*_OPERATORS)
-def namesake(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor:
+def namesake(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor:
     return out.emit(_OPERATORS[op.primitive], *broadcasting(*operands))
 
 
 @fusion(ops.Pointwise)
-def short_integers(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
+def short_integers(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
     """Few operators take them, and ONNX Runtime has kernels for fewer. Casting back wraps as they would."""
     if op.dtype.kind not in "biu" or op.dtype.itemsize > 2 or op.primitive in _FOR_ANY_WIDTH:
         return None
@@ -57,32 +57,32 @@ def short_integers(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor 
 
 
 @fusion("div")
-def integer_reciprocal(out: Emitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor | None:
+def integer_reciprocal(out: OnnxEmitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor | None:
     return out.reciprocal(b, op.dtype) if a.scalar == 1 and dtypes.is_integer(op.dtype) else None
 
 
 @exporter("neg")
-def negate(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
+def negate(out: OnnxEmitter, op: ops.Pointwise, x: Value) -> Tensor:
     return out.emit("Neg", x) if dtypes.is_signed(x.dtype) else 0 - x
 
 
 @exporter("trunc")
-def truncate(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
+def truncate(out: OnnxEmitter, op: ops.Pointwise, x: Value) -> Tensor:
     return build.where(x < 0, pointwise("ceil", x), pointwise("floor", x))
 
 
 @exporter("floor_div")
-def floor_divide(out: Emitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
+def floor_divide(out: OnnxEmitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
     return (a - pointwise("mod", a, b)) / b
 
 
 @exporter("fmod")
-def remainder(out: Emitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
+def remainder(out: OnnxEmitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
     return out.emit("Mod", *broadcasting(a, b), fmod=1)
 
 
 @exporter("mod")
-def modulo(out: Emitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
+def modulo(out: OnnxEmitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
     if dtypes.is_integer(a.dtype):
         return out.emit("Mod", *broadcasting(a, b))
     rest = pointwise("fmod", a, b)
@@ -90,7 +90,7 @@ def modulo(out: Emitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
 
 
 @exporter("atan2")
-def atan2(out: Emitter, op: ops.Pointwise, y: Value, x: Value) -> Tensor:
+def atan2(out: OnnxEmitter, op: ops.Pointwise, y: Value, x: Value) -> Tensor:
     def is_negative(value: Value) -> Value:
         """True for -0 too."""
         return (value < 0) | (1 / value < 0)
@@ -103,12 +103,12 @@ def atan2(out: Emitter, op: ops.Pointwise, y: Value, x: Value) -> Tensor:
 
 
 @exporter("not", "and", "or", "xor")
-def logic(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor:
+def logic(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor:
     return out.emit(op.name if op.dtype == BOOL else f"Bitwise{op.name}", *broadcasting(*operands))
 
 
 @exporter("shift_left", "shift_right")
-def shift(out: Emitter, op: ops.Pointwise, x: Value, bits: Value) -> Tensor:
+def shift(out: OnnxEmitter, op: ops.Pointwise, x: Value, bits: Value) -> Tensor:
     if not dtypes.is_signed(x.dtype):
         return out.emit("BitShift", *broadcasting(x, bits), direction=op.primitive.removeprefix("shift_").upper())
     # BitShift takes no sign. A negative number shifts right as its complement does.
@@ -120,7 +120,7 @@ def shift(out: Emitter, op: ops.Pointwise, x: Value, bits: Value) -> Tensor:
 
 
 @exporter("cast")
-def cast(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
+def cast(out: OnnxEmitter, op: ops.Pointwise, x: Value) -> Tensor:
     # The types that Cast gives are those that it takes.
     check_node("Cast", out.opset, (op.dtype,), ())
     overflows = op.dtype.name.startswith("float8")
@@ -128,14 +128,14 @@ def cast(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
 
 
 @exporter("bitcast")
-def bitcast(out: Emitter, op: ops.Pointwise, x: Value) -> Tensor:
+def bitcast(out: OnnxEmitter, op: ops.Pointwise, x: Value) -> Tensor:
     if x.dtype.kind in "iu" and op.dtype.kind in "iu":
         return x.cast(op.dtype)
     return out.emit("BitCast", x, to=element_code(op.dtype))
 
 
 @exporter(ops.Random)
-def random(out: Emitter, op: ops.Random, like: Value) -> Tensor:
+def random(out: OnnxEmitter, op: ops.Random, like: Value) -> Tensor:
     if op.dtype.name == "bfloat16":
         return like.graph.add(replace(op, dtype=F32), like).cast(op.dtype)
     seed = None if op.seed is None else float(op.seed)

@@ -6,7 +6,7 @@ from onnx import helper
 
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.opsets import element_code
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.graph import Value
 from lissom.ir.types import ContainerType
 from lissom.ops import containers
@@ -22,12 +22,12 @@ _OPERATORS: dict[type[containers.ContainerOp], str] = {
 
 
 @exporter(*_OPERATORS)
-def namesake(out: Emitter, op: containers.ContainerOp, *operands: Value) -> Tensor:
+def namesake(out: OnnxEmitter, op: containers.ContainerOp, *operands: Value) -> Tensor:
     return out.emit(_OPERATORS[type(op)], *operands)
 
 
 @exporter(containers.MakeSequence)
-def make_sequence(out: Emitter, op: containers.MakeSequence, *elements: Value) -> Tensor:
+def make_sequence(out: OnnxEmitter, op: containers.MakeSequence, *elements: Value) -> Tensor:
     assert isinstance(op.result, ContainerType)
     if elements:
         return out.emit("SequenceConstruct", *elements)
@@ -35,23 +35,23 @@ def make_sequence(out: Emitter, op: containers.MakeSequence, *elements: Value) -
 
 
 @exporter(containers.SplitToSequence)
-def split(out: Emitter, op: containers.SplitToSequence, x: Value, lengths: Value) -> Tensor:
+def split(out: OnnxEmitter, op: containers.SplitToSequence, x: Value, lengths: Value) -> Tensor:
     return out.emit("SplitToSequence", x, lengths if op.keep_axis else "", axis=op.axis, keepdims=int(op.keep_axis))
 
 
 @exporter(containers.ConcatSequence)
-def concat(out: Emitter, op: containers.ConcatSequence, sequence: Value) -> Tensor:
+def concat(out: OnnxEmitter, op: containers.ConcatSequence, sequence: Value) -> Tensor:
     return out.emit("ConcatFromSequence", sequence, axis=op.axis, new_axis=int(op.new_axis))
 
 
 @exporter(containers.MakeOptional)
-def make_optional(out: Emitter, op: containers.MakeOptional, *present: Value) -> Tensor:
+def make_optional(out: OnnxEmitter, op: containers.MakeOptional, *present: Value) -> Tensor:
     assert isinstance(op.result, ContainerType)
     return out.emit("Optional", *present, type=None if present else declarations.type_proto(op.result.content))
 
 
 @exporter(containers.LabelRows)
-def label_rows(out: Emitter, op: containers.LabelRows, rows: Value) -> Tensor:
+def label_rows(out: OnnxEmitter, op: containers.LabelRows, rows: Value) -> Tensor:
     result, domain = out.document.fresh("ZipMap"), "ai.onnx.ml"
     node = helper.make_node("ZipMap", [out.name(rows)], [result], domain=domain)
     kind = "strings" if isinstance(op.labels[0], str) else "int64s"

@@ -9,26 +9,26 @@ from onnx import GraphProto, NodeProto, defs
 from lissom.formats.onnx.fallback import Fallback
 from lissom.formats.onnx.opsets import NEWEST, InexpressibleError
 from lissom.formats.onnx.write.assembly import assemble, declared
-from lissom.formats.onnx.write.emitter import Emitter, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, exporter
 from lissom.graph import Graph, Value
 from lissom.graph.control import If, Loop
 
 
 @exporter(If)
-def branch(out: Emitter, op: If, condition: Value, *captured: Value) -> list[str]:
+def branch(out: OnnxEmitter, op: If, condition: Value, *captured: Value) -> list[str]:
     middle = len(op.bodies[0].inputs)
     if_true, if_false = _body(out, op.bodies[0], captured[:middle]), _body(out, op.bodies[1], captured[middle:])
     return out.emit_many("If", len(op.results), condition, then_branch=if_true, else_branch=if_false)
 
 
 @exporter(Loop)
-def loop(out: Emitter, op: Loop, *operands: Value) -> list[str]:
+def loop(out: OnnxEmitter, op: Loop, *operands: Value) -> list[str]:
     own, captured = operands[: 2 + op.carried], operands[2 + op.carried :]
     return out.emit_many("Loop", len(op.results), *own, body=_body(out, op.bodies[0], captured))
 
 
 @exporter(Fallback)
-def verbatim(out: Emitter, op: Fallback, *operands: Value) -> list[str]:
+def verbatim(out: OnnxEmitter, op: Fallback, *operands: Value) -> list[str]:
     node = NodeProto.FromString(op.node)
     if node.domain:
         out.document.domains[node.domain] = max(op.opset, out.document.domains.get(node.domain, 1))
@@ -44,7 +44,7 @@ def verbatim(out: Emitter, op: Fallback, *operands: Value) -> list[str]:
     return list(node.output)
 
 
-def _body(out: Emitter, body: Graph, captured: Sequence[Value]) -> GraphProto:
+def _body(out: OnnxEmitter, body: Graph, captured: Sequence[Value]) -> GraphProto:
     """An ONNX body reads what it captures by its outer name, so only the inputs before those are declared."""
     document = out.document
     own = {

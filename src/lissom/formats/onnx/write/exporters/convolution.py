@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from lissom import ops
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter, fusion
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter, fusion
 from lissom.formats.onnx.write.exporters.patterns import centred_bytes, either_way, parameter, varies_along, vector
 from lissom.graph import Value, build
 from lissom.ir import dims, dtypes
@@ -16,7 +16,7 @@ from lissom.ops.conv import Windowed
 
 
 @fusion(ops.Conv, ops.ConvTranspose, ops.Pool)
-def channels_first(out: Emitter, op: Windowed, *operands: Value) -> Tensor | None:
+def channels_first(out: OnnxEmitter, op: Windowed, *operands: Value) -> Tensor | None:
     if not op.channels_last:
         return None
     rank = operands[0].rank
@@ -25,7 +25,7 @@ def channels_first(out: Emitter, op: Windowed, *operands: Value) -> Tensor | Non
 
 
 @fusion("add")
-def biased(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
+def biased(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
     for product, bias in either_way(*operands):
         layer = product.op
         is_layer = isinstance(layer, ops.Conv | ops.ConvTranspose) and not layer.channels_last
@@ -37,7 +37,7 @@ def biased(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
 
 
 @exporter(ops.Conv)
-def conv(out: Emitter, op: ops.Conv, x: Value, weights: Value, bias: Tensor = "") -> Tensor:
+def conv(out: OnnxEmitter, op: ops.Conv, x: Value, weights: Value, bias: Tensor = "") -> Tensor:
     x, window = bordered(x, op.window), op.window
     if (padding := padding_attributes(x, window)) is None:
         x, padding = build.pad(x, spatial(window.pads)), {}
@@ -48,7 +48,9 @@ def conv(out: Emitter, op: ops.Conv, x: Value, weights: Value, bias: Tensor = ""
 
 
 @exporter(ops.ConvTranspose)
-def conv_transpose(out: Emitter, op: ops.ConvTranspose, x: Value, weights: Value, bias: Tensor = "") -> Tensor | None:
+def conv_transpose(
+    out: OnnxEmitter, op: ops.ConvTranspose, x: Value, weights: Value, bias: Tensor = ""
+) -> Tensor | None:
     window = op.window
     is_plain = all(
         isinstance(before, int) and isinstance(after, int) and before >= 0 and after > -stride

@@ -8,7 +8,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.onnx.opsets import InexpressibleError
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.formats.onnx.write.exporters.patterns import unshaped
 from lissom.graph import Value, build
 from lissom.ir.dtypes import BOOL, F32, I32, I64, U64, is_short_float
@@ -16,7 +16,7 @@ from lissom.ir.types import replace_at
 
 
 @exporter(ops.Gather)
-def gather(out: Emitter, op: ops.Gather, data: Value, *indices: Value) -> Tensor:
+def gather(out: OnnxEmitter, op: ops.Gather, data: Value, *indices: Value) -> Tensor:
     if len(indices) == 1:
         return out.emit("Gather", data, indices[0] if indices[0].dtype == I32 else indices[0].cast(I64), axis=op.axis)
     if op.axis:
@@ -33,7 +33,7 @@ def gather(out: Emitter, op: ops.Gather, data: Value, *indices: Value) -> Tensor
 
 
 @exporter(ops.Scatter)
-def scatter(out: Emitter, op: ops.Scatter, data: Value, updates: Value, *indices: Value) -> Tensor:
+def scatter(out: OnnxEmitter, op: ops.Scatter, data: Value, updates: Value, *indices: Value) -> Tensor:
     if op.combine in ("min", "max") and out.opset < 18:
         raise InexpressibleError(f"ScatterND with {op.combine}", 18)
     if op.combine != "replace" and (data.dtype == BOOL or is_short_float(data.dtype)):
@@ -47,12 +47,12 @@ def scatter(out: Emitter, op: ops.Scatter, data: Value, updates: Value, *indices
 
 
 @exporter(ops.NonZero)
-def non_zero(out: Emitter, op: ops.NonZero, mask: Value) -> Tensor:
+def non_zero(out: OnnxEmitter, op: ops.NonZero, mask: Value) -> Tensor:
     return out.emit("NonZero", mask)
 
 
 @exporter(ops.Unique)
-def unique(out: Emitter, op: ops.Unique, x: Value) -> list[str]:
+def unique(out: OnnxEmitter, op: ops.Unique, x: Value) -> list[str]:
     # Only indices come back, so any type that keeps the order will do.
     x = x.cast(I64) if x.dtype.kind in "biu" and x.dtype != U64 else x
     return out.emit_many("Unique", 4, x, axis=0 if x.rank > 1 else None, sorted=int(op.ascending))[1:]
@@ -60,7 +60,7 @@ def unique(out: Emitter, op: ops.Unique, x: Value) -> list[str]:
 
 @exporter(ops.NonMaxSuppression)
 def non_max_suppression(
-    out: Emitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value, most: Value, *thresholds: Value
+    out: OnnxEmitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value, most: Value, *thresholds: Value
 ) -> list[Tensor]:
     if op.sigma > 0:
         raise InexpressibleError("there is no soft non-maximum suppression")

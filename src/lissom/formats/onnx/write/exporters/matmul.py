@@ -6,7 +6,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.onnx.opsets import InexpressibleError
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter, fusion
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter, fusion
 from lissom.formats.onnx.write.exporters.patterns import (
     centred_bytes,
     either_way,
@@ -22,7 +22,7 @@ MOST_DENSIFIED_BYTES = 1 << 32
 
 
 @exporter(ops.MatMul)
-def matmul(out: Emitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
+def matmul(out: OnnxEmitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
     left, right = centred_bytes(a), centred_bytes(b)
     if left and right and left[1].type.size == 1 and varies_along(right[1], b, [1] if b.rank == 2 else []):
         return out.emit(
@@ -32,7 +32,7 @@ def matmul(out: Emitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
 
 
 @fusion("add")
-def gemm(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
+def gemm(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
     for product, bias in either_way(*operands):
         is_layer = isinstance(product.op, ops.MatMul) and product.rank == 2 and dtypes.is_float(product.dtype)
         if is_layer and varies_along(bias, product, [1]):
@@ -41,7 +41,7 @@ def gemm(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
 
 
 @exporter(ops.SparseMatMul)
-def sparse_matmul(out: Emitter, op: ops.SparseMatMul, x: Value, *compressed: Value) -> Tensor:
+def sparse_matmul(out: OnnxEmitter, op: ops.SparseMatMul, x: Value, *compressed: Value) -> Tensor:
     if op.depth * op.columns * x.dtype.itemsize > MOST_DENSIFIED_BYTES:
         raise InexpressibleError(f"a product needs its {op.depth} x {op.columns} matrix dense, which is too large")
     pointers, indices, values = (np.asarray(part.constant) for part in compressed)

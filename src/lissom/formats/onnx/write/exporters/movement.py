@@ -6,7 +6,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.onnx.opsets import element_code
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.formats.onnx.write.exporters.patterns import ints
 from lissom.graph import Value
 from lissom.ir import dims
@@ -17,7 +17,7 @@ _END = int(np.iinfo(I64).max)
 
 
 @exporter(ops.Reshape)
-def reshape(out: Emitter, op: ops.Reshape, x: Value) -> Tensor:
+def reshape(out: OnnxEmitter, op: ops.Reshape, x: Value) -> Tensor:
     if 0 in op.shape:
         return out.emit("Reshape", x, out.extents.vector(op.shape), allowzero=1)
     if not dims.is_static(op.shape):
@@ -33,12 +33,12 @@ def reshape(out: Emitter, op: ops.Reshape, x: Value) -> Tensor:
 
 
 @exporter(ops.Transpose)
-def transpose(out: Emitter, op: ops.Transpose, x: Value) -> Tensor:
+def transpose(out: OnnxEmitter, op: ops.Transpose, x: Value) -> Tensor:
     return out.emit("Transpose", x, perm=op.perm)
 
 
 @exporter(ops.Slice)
-def slice_(out: Emitter, op: ops.Slice, x: Value) -> Tensor:
+def slice_(out: OnnxEmitter, op: ops.Slice, x: Value) -> Tensor:
     cuts: list[tuple[Dim, Dim, int, int]] = []
     source: Tensor = x
     for axis, (length, start, count, step) in enumerate(zip(x.shape, op.starts, op.shape, op.steps, strict=True)):
@@ -52,18 +52,18 @@ def slice_(out: Emitter, op: ops.Slice, x: Value) -> Tensor:
 
 
 @exporter(ops.Expand)
-def expand(out: Emitter, op: ops.Expand, x: Value) -> Tensor:
+def expand(out: OnnxEmitter, op: ops.Expand, x: Value) -> Tensor:
     sizes = (1 if old == new else new for old, new in zip(x.shape, op.shape, strict=True))
     return out.emit("Expand", x, out.extents.vector(sizes))
 
 
 @exporter(ops.Concat)
-def concat(out: Emitter, op: ops.Concat, *parts: Value) -> Tensor:
+def concat(out: OnnxEmitter, op: ops.Concat, *parts: Value) -> Tensor:
     return out.emit("Concat", *parts, axis=op.axis)
 
 
 @exporter(ops.Sizes)
-def sizes(out: Emitter, op: ops.Sizes) -> Tensor:
+def sizes(out: OnnxEmitter, op: ops.Sizes) -> Tensor:
     result = out.extents.vector(op.elements)
     if len(op.shape) != 1:
         result = out.emit("Reshape", result, ints(*op.shape))
@@ -71,12 +71,12 @@ def sizes(out: Emitter, op: ops.Sizes) -> Tensor:
 
 
 @exporter(ops.Iota)
-def iota(out: Emitter, op: ops.Iota) -> Tensor:
+def iota(out: OnnxEmitter, op: ops.Iota) -> Tensor:
     return out.emit("Range", *map(out.extents.scalar, (0, op.count, 1)))
 
 
 @exporter(ops.Measure)
-def measure(out: Emitter, op: ops.Measure, x: Value) -> list[Tensor]:
+def measure(out: OnnxEmitter, op: ops.Measure, x: Value) -> list[Tensor]:
     elements = x.cast(I64).reshape([len(op.sizes)])
     for position, size in enumerate(op.sizes):
         out.extents.known[size] = out.name(elements.narrow(0, position, 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lissom import ops
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter, fusion
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter, fusion
 from lissom.formats.onnx.write.exporters.patterns import either_way, operands_of, unshaped, varies_along
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
@@ -11,7 +11,7 @@ from lissom.ir.dtypes import F16, F32
 
 
 @fusion("add")
-def shifted_norm(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
+def shifted_norm(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
     for scaled, shift in either_way(*operands):
         for normal, scale in either_way(*operands_of(scaled, "mul")):
             if isinstance(normal.op, ops.Norm):
@@ -20,7 +20,7 @@ def shifted_norm(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | 
 
 
 @fusion("mul")
-def scaled_norm(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
+def scaled_norm(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
     for normal, scale in either_way(*operands):
         if isinstance(normal.op, ops.Norm):
             return _layer(out, normal.op, normal.operands[0], scale, None)
@@ -28,7 +28,7 @@ def scaled_norm(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | N
 
 
 @exporter(ops.Norm)
-def norm(out: Emitter, op: ops.Norm, x: Value) -> Tensor:
+def norm(out: OnnxEmitter, op: ops.Norm, x: Value) -> Tensor:
     if layer := _layer(out, op, x, build.full(x.graph, [1] * x.rank, 1, x.dtype), None):
         return layer
     wide = x.cast(F32) if dtypes.is_short_float(x.dtype) else x
@@ -37,7 +37,7 @@ def norm(out: Emitter, op: ops.Norm, x: Value) -> Tensor:
     return (deviation / pointwise("sqrt", variance + op.epsilon)).cast(x.dtype)
 
 
-def _layer(out: Emitter, op: ops.Norm, x: Value, scale: Value, shift: Value | None) -> str | None:
+def _layer(out: OnnxEmitter, op: ops.Norm, x: Value, scale: Value, shift: Value | None) -> str | None:
     """The one node that normalises, scales and shifts, if there is one."""
     axes, given = sorted(op.axes), [scale, shift] if shift else [scale]
     if not axes or axes != list(range(axes[0], x.rank)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.mirroring import mirrors_once
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.formats.onnx.write.exporters.patterns import parameter
 from lissom.graph import Value, build, pointwise
 from lissom.ir.dims import Dim
@@ -26,7 +26,7 @@ _MODES = {
 
 
 @exporter(ops.Pad)
-def pad(out: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
+def pad(out: OnnxEmitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
     mode, widths = op.padding.mode, op.padding.widths
     is_too_wide = mode is PaddingMode.REFLECT and not mirrors_once(x, op.padding)
     if mode not in _MODES or out.opset < _MODES[mode][1] or is_too_wide:

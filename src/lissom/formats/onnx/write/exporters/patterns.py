@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from lissom import ops
-from lissom.formats.onnx.write.emitter import Emitter, Tensor
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor
 from lissom.graph import Value
 from lissom.ir.dtypes import I8, I32, I64, U8, Array
 
@@ -58,7 +58,7 @@ def centred_bytes(value: Value) -> tuple[Value, Value] | None:
     return None
 
 
-def unshared(out: Emitter, x: Value) -> Tensor:
+def unshared(out: OnnxEmitter, x: Value) -> Tensor:
     """ONNX Runtime's exact mode rewrites int8 weights and zero points in place, and fails on one that is shared."""
     return x if x.constant is None or x.dtype != I8 else out.document.unshared(x.constant, x.name or "constant")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lissom import ops
 from lissom.formats.onnx.opsets import InexpressibleError
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.formats.onnx.write.exporters.convolution import bordered, padding_attributes, spatial, window_attributes
 from lissom.graph import Value, build
 from lissom.ir import dims, dtypes
@@ -15,7 +15,7 @@ from lissom.ir.padding import grown, no_widths
 
 
 @exporter(ops.Pool)
-def pool(out: Emitter, op: ops.Pool, x: Value) -> Tensor:
+def pool(out: OnnxEmitter, op: ops.Pool, x: Value) -> Tensor:
     if x.dtype.kind in "iu" and x.dtype.itemsize == 2:
         return x.graph.add(op, x.cast(F32)).cast(x.dtype)
     window, nothing = op.window, no_widths(op.window.rank)

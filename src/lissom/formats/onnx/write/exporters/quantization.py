@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lissom import ops
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter, fusion
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter, fusion
 from lissom.formats.onnx.write.exporters.patterns import operands_of, parameter, unshaped, unshared
 from lissom.graph import Value, pointwise
 from lissom.ir import dims, dtypes
@@ -19,7 +19,7 @@ from lissom.ops.quantize import Affine, integer_range
 
 
 @exporter(ops.Quantize)
-def quantize(out: Emitter, op: ops.Quantize, x: Value, scale: Value, zero: Value) -> Tensor:
+def quantize(out: OnnxEmitter, op: ops.Quantize, x: Value, scale: Value, zero: Value) -> Tensor:
     if x.dtype in (F16, F32) and zero.dtype.itemsize <= 2 and (linear := _linear(op, x, scale, zero)):
         return out.emit("QuantizeLinear", x, *linear[0], **linear[1])
     steps = pointwise("round", (x / _spread(op, scale, x)).cast(F64)) + _spread(op, zero, x).cast(F64)
@@ -27,7 +27,7 @@ def quantize(out: Emitter, op: ops.Quantize, x: Value, scale: Value, zero: Value
 
 
 @exporter(ops.Dequantize)
-def dequantize(out: Emitter, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> Tensor:
+def dequantize(out: OnnxEmitter, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> Tensor:
     is_centred = zero.constant is not None and not zero.constant.astype(F32).any()
     is_integer = dtypes.is_integer(x.dtype)
     # An int32 or a narrow float cannot have a zero point.
@@ -43,13 +43,13 @@ def dequantize(out: Emitter, op: ops.Dequantize, x: Value, scale: Value, zero: V
 
 
 @fusion("where")
-def dynamic_scale(out: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
+def dynamic_scale(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
     found = _own_range(out.node.output)
     return out.emit_once("DynamicQuantizeLinear", 3, found[0])[1] if found and out.node.output.rank == 0 else None
 
 
 @fusion(ops.Quantize)
-def dynamic_quantize(out: Emitter, op: ops.Quantize, x: Value, scale: Value, zero: Value) -> Tensor | None:
+def dynamic_quantize(out: OnnxEmitter, op: ops.Quantize, x: Value, scale: Value, zero: Value) -> Tensor | None:
     if not (found := _own_range(unshaped(scale))) or zero.dtype != U8:
         return None
     source, low = found

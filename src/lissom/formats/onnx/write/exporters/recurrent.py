@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lissom import ops
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.formats.onnx.write.exporters.patterns import either_way, ints, operands_of, varies_along, vector
 from lissom.graph import Value, build, control
 from lissom.ir import dims
@@ -19,7 +19,7 @@ _PLAIN_ACTIVATIONS = ("sigmoid", "tanh", "relu")
 
 
 @exporter(ops.Recurrent)
-def recurrent(out: Emitter, op: ops.Recurrent, *operands: Value) -> Sequence[Tensor]:
+def recurrent(out: OnnxEmitter, op: ops.Recurrent, *operands: Value) -> Sequence[Tensor]:
     given = op.named(operands)
     functions = {"rnn": [op.candidate], "gru": [op.gate, op.candidate]}.get(op.cell, [op.gate, op.candidate, op.output])
     units = given["weights"].shape[0] // len(GATES[op.cell])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lissom import ops
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter, fusion
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter, fusion
 from lissom.formats.onnx.write.exporters.patterns import ints, is_private
 from lissom.graph import Value, pointwise
 from lissom.ir import dtypes
@@ -13,7 +13,7 @@ from lissom.ir.dtypes import I32, I64
 
 
 @exporter(ops.Reduce)
-def reduce(out: Emitter, op: ops.Reduce, x: Value, keep_axes: bool = True) -> Tensor:
+def reduce(out: OnnxEmitter, op: ops.Reduce, x: Value, keep_axes: bool = True) -> Tensor:
     if not op.axes:
         return x
     if _is_short_integer(x):
@@ -27,7 +27,7 @@ def reduce(out: Emitter, op: ops.Reduce, x: Value, keep_axes: bool = True) -> Te
 
 
 @fusion(ops.Reshape)
-def reduce_and_squeeze(out: Emitter, op: ops.Reshape, x: Value) -> Tensor | None:
+def reduce_and_squeeze(out: OnnxEmitter, op: ops.Reshape, x: Value) -> Tensor | None:
     if isinstance(x.op, ops.Reduce) and is_private(x) and not _is_short_integer(x):
         kept = tuple(n for axis, n in enumerate(x.shape) if axis not in x.op.axes)
         return reduce(out, x.op, x.operands[0], keep_axes=False) if op.shape == kept else None
@@ -35,17 +35,17 @@ def reduce_and_squeeze(out: Emitter, op: ops.Reshape, x: Value) -> Tensor | None
 
 
 @exporter(ops.ArgReduce)
-def arg_reduce(out: Emitter, op: ops.ArgReduce, x: Value) -> Tensor:
+def arg_reduce(out: OnnxEmitter, op: ops.ArgReduce, x: Value) -> Tensor:
     return out.emit(f"Arg{op.kind.title()}", _wide(x), axis=op.axis, select_last_index=1 if op.last else None)
 
 
 @exporter(ops.Softmax)
-def softmax(out: Emitter, op: ops.Softmax, x: Value) -> Tensor:
+def softmax(out: OnnxEmitter, op: ops.Softmax, x: Value) -> Tensor:
     return out.emit("LogSoftmax" if op.log else "Softmax", x, axis=op.axis)
 
 
 @exporter(ops.Cumulative)
-def cumulative(out: Emitter, op: ops.Cumulative, x: Value) -> Tensor:
+def cumulative(out: OnnxEmitter, op: ops.Cumulative, x: Value) -> Tensor:
     if _is_short_integer(x):
         return x.graph.add(op, x.cast(I32)).cast(x.dtype)
     attributes = {"exclusive": int(op.exclusive), "reverse": int(op.reverse)}
@@ -53,7 +53,7 @@ def cumulative(out: Emitter, op: ops.Cumulative, x: Value) -> Tensor:
 
 
 @exporter(ops.TopK)
-def top_k(out: Emitter, op: ops.TopK, x: Value) -> list[Tensor]:
+def top_k(out: OnnxEmitter, op: ops.TopK, x: Value) -> list[Tensor]:
     if _is_short_integer(x):
         values, indices = x.graph.add_many(op, x.cast(I32))
         return [values.cast(x.dtype), indices]

@@ -15,7 +15,7 @@ import numpy as np
 from lissom import ops
 from lissom.formats.onnx.opsets import InexpressibleError
 from lissom.formats.onnx.read.importers.resize import ROUNDINGS, Coordinates, Stretch, sampling_for, size_ratio
-from lissom.formats.onnx.write.emitter import Emitter, Tensor, exporter
+from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
@@ -26,7 +26,7 @@ _COORDINATES: tuple[Coordinates, ...] = ("asymmetric", "half_pixel", "align_corn
 
 
 @exporter(ops.Resize)
-def resize(out: Emitter, op: ops.Resize, x: Value) -> Tensor:
+def resize(out: OnnxEmitter, op: ops.Resize, x: Value) -> Tensor:
     if op.kind != "nearest" and dtypes.is_integer(x.dtype):
         # Engines differ in how they round.
         real = x.graph.add(op, x.cast(F32 if x.dtype.itemsize == 1 else F64))

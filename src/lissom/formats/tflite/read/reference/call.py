@@ -12,7 +12,7 @@ from lissom.formats.tflite.options import Activation
 from lissom.formats.tflite.read import quantized
 from lissom.formats.tflite.read.reference.fixed_point import Multiplier, round_away
 from lissom.formats.tflite.read.registry import Context
-from lissom.formats.tflite.schema import Quantization, Tensor
+from lissom.formats.tflite.schema import Quantization, TensorRecord
 from lissom.graph import Value, pointwise
 from lissom.ir.dtypes import I16, I32, I64, Array, is_integer
 from lissom.ir.guards import OpError
@@ -69,7 +69,7 @@ class Call(Context):
     def output_scale(self) -> np.float64:
         return self.scale_of(self.output())
 
-    def scale_of(self, tensor: Tensor) -> np.float64:
+    def scale_of(self, tensor: TensorRecord) -> np.float64:
         scales = self._quantization(tensor).scale
         if len(scales) > 1:
             self.refuse(f"a scale for each channel of {tensor.name!r}")
@@ -110,7 +110,7 @@ class Call(Context):
         low, high = np.clip(ends, *integer_range(output.dtype))
         return int(low), int(high)
 
-    def _quantization(self, tensor: Tensor) -> Quantization:
+    def _quantization(self, tensor: TensorRecord) -> Quantization:
         if not quantized.is_quantized(tensor):
             raise OpError(f"tensor {tensor.name!r} must be quantised, as the operator's others are")
         return quantized.checked_quantization(tensor)
@@ -133,7 +133,7 @@ def spelling(*operators: str, by_default: Condition = lambda _: False) -> Callab
     return register
 
 
-def holds_steps(tensor: Tensor | None) -> bool:
+def holds_steps(tensor: TensorRecord | None) -> bool:
     """Whether a tensor is quantised, and no mere bias or index."""
     return tensor is not None and quantized.is_quantized(tensor) and tensor.dtype.itemsize <= 2
 

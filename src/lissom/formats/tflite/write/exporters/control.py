@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lissom.formats.tflite.write.draft import Subgraph, Tensor
-from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.draft import DraftSubgraph, DraftTensor
+from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.formats.tflite.write.exporters.movement import empty
 from lissom.graph import Graph, Value
 from lissom.graph.control import If, Loop
@@ -17,9 +17,9 @@ _TURN, _TRUTH = TensorType(I64, ()), TensorType(BOOL, ())
 
 
 @exporter(If)
-def if_(e: Emitter, op: If, condition: Value, *operands: Value) -> Sequence[Tensor]:
-    def arm(body: Graph, first: int) -> Subgraph:
-        inner = Emitter(body, e.refusals, e)
+def if_(e: TfliteEmitter, op: If, condition: Value, *operands: Value) -> Sequence[DraftTensor]:
+    def arm(body: Graph, first: int) -> DraftSubgraph:
+        inner = TfliteEmitter(body, e.refusals, e)
         parameters = [inner.parameter(x.type) for x in operands]
         return inner.finish(_inline(inner, parameters[first : first + len(body.inputs)]))
 
@@ -30,7 +30,7 @@ def if_(e: Emitter, op: If, condition: Value, *operands: Value) -> Sequence[Tens
 
 
 @exporter(Loop)
-def loop(e: Emitter, op: Loop, limit: Value, start: Value, *operands: Value) -> Sequence[Tensor]:
+def loop(e: TfliteEmitter, op: Loop, limit: Value, start: Value, *operands: Value) -> Sequence[DraftTensor]:
     """What goes round: the limit, the turn, whether to go on, the states, the captures, and the stacks so far."""
     stacks = op.results[op.carried :]
     if any(dims.symbols(stack.shape[1:]) & dims.symbols(op.fresh) for stack in stacks):
@@ -38,11 +38,11 @@ def loop(e: Emitter, op: Loop, limit: Value, start: Value, *operands: Value) -> 
     types = [_TURN, _TURN, _TRUTH, *op.results[: op.carried], *(x.type for x in operands[op.carried :]), *stacks]
     first_stack = len(types) - len(stacks)
 
-    test = Emitter(Graph(), e.refusals, e)
+    test = TfliteEmitter(Graph(), e.refusals, e)
     most, turn, go_on, *_ = map(test.parameter, types)
     test.finish([test.emit("LOGICAL_AND", test.emit("LESS", turn, most, like=_TRUTH), go_on, like=_TRUTH)])
 
-    body = Emitter(op.bodies[0], e.refusals, e)
+    body = TfliteEmitter(op.bodies[0], e.refusals, e)
     given = [body.parameter(like) for like in types]
     results = _inline(body, given[1:first_stack])
     grown = [
@@ -50,7 +50,7 @@ def loop(e: Emitter, op: Loop, limit: Value, start: Value, *operands: Value) -> 
         for stack, x in zip(given[first_stack:], results[1 + op.carried :], strict=True)
     ]
     following = body.emit(
-        "ADD", given[1], _dynamic_one(body, given[2]) if op.defines else Tensor.of(1, I64), like=_TURN
+        "ADD", given[1], _dynamic_one(body, given[2]) if op.defines else DraftTensor.of(1, I64), like=_TURN
     )
     body.finish([given[0], following, *results[: 1 + op.carried], *given[3 + op.carried : first_stack], *grown])
     # What is only passed on needs no copy.
@@ -58,22 +58,22 @@ def loop(e: Emitter, op: Loop, limit: Value, start: Value, *operands: Value) -> 
         body.subgraph.outputs[place] = given[place]
 
     unstarted = [empty(e, stack.with_shape((0, *stack.shape[1:]))) for stack in stacks]
-    inputs = [e.cast(e[limit], I64), Tensor.of(0, I64), e[start], *(e[x] for x in operands), *unstarted]
+    inputs = [e.cast(e[limit], I64), DraftTensor.of(0, I64), e[start], *(e[x] for x in operands), *unstarted]
     finals = e.emit_many("WHILE", inputs, types, cond_subgraph_index=test.subgraph, body_subgraph_index=body.subgraph)
     return [*finals[3 : 3 + op.carried], *finals[first_stack:]]
 
 
-def _dynamic_one(body: Emitter, going_on: Tensor) -> Tensor:
+def _dynamic_one(body: TfliteEmitter, going_on: DraftTensor) -> DraftTensor:
     """The number 1, by way of a tensor whose size is data.
 
     That tells LiteRT that shapes change from turn to turn. By itself it overlooks an axis that grows from 0 to 1.
     """
     count = body.reshape(body.cast(going_on, I32), [1])
-    ones = body.emit("FILL", count, Tensor.of(1, I64), like=TensorType(I64, (body.graph.symbol(),)))
+    ones = body.emit("FILL", count, DraftTensor.of(1, I64), like=TensorType(I64, (body.graph.symbol(),)))
     return body.emit("SUM", ones, body.sizes([0]), like=_TURN, keep_dims=False)
 
 
-def _inline(inner: Emitter, arguments: Sequence[Tensor]) -> list[Tensor]:
+def _inline(inner: TfliteEmitter, arguments: Sequence[DraftTensor]) -> list[DraftTensor]:
     for value, tensor in zip(inner.graph.inputs.values(), arguments, strict=True):
         tensor.shape = value.shape
         inner.bind(value, tensor)

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 
 from lissom import ops
-from lissom.formats.tflite.write.draft import Tensor
-from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.draft import DraftTensor
+from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.formats.tflite.write.exporters.movement import MOVABLE, count_to
 from lissom.formats.tflite.write.type_numbers import TYPE_NUMBERS
 from lissom.graph import Value
@@ -20,13 +20,13 @@ _SEGMENT_KINDS = {"add": "SUM", "mul": "PROD", "min": "MIN", "max": "MAX"}
 
 
 @exporter(ops.Gather)
-def gather(e: Emitter, op: ops.Gather, data: Value, indices: Value) -> Tensor:
+def gather(e: TfliteEmitter, op: ops.Gather, data: Value, indices: Value) -> DraftTensor:
     e.require_dtype(data.dtype, *MOVABLE)
     return e.emit("GATHER", data, indices, axis=op.axis)
 
 
 @exporter(ops.Scatter)
-def scatter(e: Emitter, op: ops.Scatter, data: Value, updates: Value, indices: Value) -> Tensor:
+def scatter(e: TfliteEmitter, op: ops.Scatter, data: Value, updates: Value, indices: Value) -> DraftTensor:
     """Each row of the data is a segment, which its updates join."""
     e.require_dtype(data.dtype, F32, I32)
     count = data.shape[0] + updates.shape[0]
@@ -37,20 +37,20 @@ def scatter(e: Emitter, op: ops.Scatter, data: Value, updates: Value, indices: V
 
 
 @exporter(ops.NonZero)
-def non_zero(e: Emitter, op: ops.NonZero, mask: Value) -> Tensor:
+def non_zero(e: TfliteEmitter, op: ops.NonZero, mask: Value) -> DraftTensor:
     found = e.emit("WHERE", mask, like=TensorType(I64, (op.count, mask.rank)))
     return e.emit("TRANSPOSE", found, e.sizes([1, 0]))
 
 
 @exporter(ops.Unique)
-def unique(e: Emitter, op: ops.Unique, x: Value) -> Sequence[Tensor]:
+def unique(e: TfliteEmitter, op: ops.Unique, x: Value) -> Sequence[DraftTensor]:
     e.require_dtype(x.dtype, F32, I32, I64, I8, U8)
     if x.rank != 1 or op.ascending:
         e.refuse("Unique on slices")
     each, found = TensorType(I32, x.shape), TensorType(I32, (op.count,))
     values, groups = e.emit_many("UNIQUE", [x], [x.type.with_shape([op.count]), each], idx_out_type=TYPE_NUMBERS[I32])
     e.learn_sizes(values)
-    count, ones = e.size_tensor([op.count]), e.emit("FILL", e.sizes(x.shape), Tensor.of(1, I32), like=each)
+    count, ones = e.size_tensor([op.count]), e.emit("FILL", e.sizes(x.shape), DraftTensor.of(1, I32), like=each)
     firsts = e.emit("UNSORTED_SEGMENT_MIN", count_to(e, x.shape[0]), groups, count, like=found)
     sizes = e.emit("UNSORTED_SEGMENT_SUM", ones, groups, count, like=found)
     return [e.cast(result, I64) for result in (firsts, groups, sizes)]
@@ -58,8 +58,8 @@ def unique(e: Emitter, op: ops.Unique, x: Value) -> Sequence[Tensor]:
 
 @exporter(ops.NonMaxSuppression)
 def non_max_suppression(
-    e: Emitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value, most: Value, overlap: Value, floor: Value
-) -> Sequence[Tensor]:
+    e: TfliteEmitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value, most: Value, overlap: Value, floor: Value
+) -> Sequence[DraftTensor]:
     """The builtin serves one class in one image."""
     e.require_dtype(boxes.dtype, F32)
     images, classes = (e.static(dim, "a number of images or classes") for dim in scores.shape[:2])
@@ -70,10 +70,10 @@ def non_max_suppression(
     # The builtin drops a box whose overlap equals the threshold, so it gets a slightly higher one.
     threshold = e[overlap]
     for kind, number in (("MUL", 1 + 2**-23), ("ADD", 1e-30), ("MINIMUM", 1)):
-        threshold = e.emit(kind, threshold, Tensor.of(number, F32), like=overlap.type)
-    settings = [limit, threshold, e[floor], Tensor.of(op.sigma, F32)]
+        threshold = e.emit(kind, threshold, DraftTensor.of(number, F32), like=overlap.type)
+    settings = [limit, threshold, e[floor], DraftTensor.of(op.sigma, F32)]
 
-    def row(x: Value | Tensor, index: int) -> Tensor:
+    def row(x: Value | DraftTensor, index: int) -> DraftTensor:
         return e.emit("GATHER", x, e.size_tensor([index]), like=TensorType(F32, x.shape[1:]), axis=0)
 
     picks, kept = [], []
@@ -86,7 +86,7 @@ def non_max_suppression(
         found, best = (e.emit("SLICE", x, *bounds, like=x.type.with_shape([taken])) for x in padded)
         triples = TensorType(I32, (taken, 3))
         last = e.emit("PAD", e.reshape(found, [taken, 1]), e.size_tensor([0, 0, 2, 0], (2, 2)), like=triples)
-        picks.append(e.emit("ADD", last, Tensor.of(np.array([[image, label, 0]]), I32), like=triples))
+        picks.append(e.emit("ADD", last, DraftTensor.of(np.array([[image, label, 0]]), I32), like=triples))
         kept.append(best)
     triples = TensorType(I32, (op.count, 3))
     return (

@@ -9,8 +9,8 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.tflite.options import Activation, Padding
-from lissom.formats.tflite.write.draft import Tensor
-from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.draft import DraftTensor
+from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.formats.tflite.write.exporters.quantize import is_weights, transposed
 from lissom.graph import Value
 from lissom.ir.dtypes import F32
@@ -18,7 +18,7 @@ from lissom.ops.conv import Windowed
 
 
 @exporter(ops.Conv)
-def conv(e: Emitter, op: ops.Conv, x: Value, weights: Value) -> Tensor:
+def conv(e: TfliteEmitter, op: ops.Conv, x: Value, weights: Value) -> DraftTensor:
     options = _window(e, op, Padding.of(op.window, x.shape[1:-1])) | _dilations(op.window)
     if op.window.rank == 3:
         return e.emit("CONV_3D", x, transposed(e, weights, (1, 2, 3, 4, 0)), _no_bias(e), **options)
@@ -29,7 +29,7 @@ def conv(e: Emitter, op: ops.Conv, x: Value, weights: Value) -> Tensor:
 
 
 @exporter(ops.ConvTranspose)
-def conv_transpose(e: Emitter, op: ops.ConvTranspose, x: Value, weights: Value) -> Tensor:
+def conv_transpose(e: TfliteEmitter, op: ops.ConvTranspose, x: Value, weights: Value) -> DraftTensor:
     options, shape = _window(e, op, Padding.of(op.window, e.result.shape[1:-1])), e.sizes(e.result.shape)
     if op.window.rank == 2:
         return e.emit("TRANSPOSE_CONV", shape, weights, x, _no_bias(e), **options)
@@ -38,7 +38,7 @@ def conv_transpose(e: Emitter, op: ops.ConvTranspose, x: Value, weights: Value) 
 
 
 @exporter(ops.Pool)
-def pool(e: Emitter, op: ops.Pool, x: Value) -> Tensor:
+def pool(e: TfliteEmitter, op: ops.Pool, x: Value) -> DraftTensor:
     options = _window(e, op, Padding.of(op.window, x.shape[1:-1]))
     height, width = op.window.kernel
     kind = "MAX_POOL_2D" if op.kind == "max" else "AVERAGE_POOL_2D"
@@ -48,7 +48,7 @@ def pool(e: Emitter, op: ops.Pool, x: Value) -> Tensor:
 
 
 @exporter(ops.MatMul)
-def matmul(e: Emitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
+def matmul(e: TfliteEmitter, op: ops.MatMul, a: Value, b: Value) -> DraftTensor:
     e.require_dtype(a.dtype, F32)
     if b.rank == 2 and is_weights(b):
         options: dict[str, Any] = {"keep_num_dims": a.rank > 2, "fused_activation_function": Activation.NONE}
@@ -57,7 +57,7 @@ def matmul(e: Emitter, op: ops.MatMul, a: Value, b: Value) -> Tensor:
     return e.emit("BATCH_MATMUL", a, b.operands[0] if is_swapped else b, adj_y=is_swapped)
 
 
-def _window(e: Emitter, op: Windowed, padding: Padding | None) -> dict[str, Any]:
+def _window(e: TfliteEmitter, op: Windowed, padding: Padding | None) -> dict[str, Any]:
     e.require_dtype(e.result.dtype, F32)
     for taps in op.window.kernel:
         e.static(taps, "a window")
@@ -74,5 +74,5 @@ def _by_axis(field: str, numbers: Sequence[int]) -> dict[str, Any]:
     return {field.format(axis): number for axis, number in zip("dhw"[-len(numbers) :], numbers, strict=True)}
 
 
-def _no_bias(e: Emitter) -> Tensor:
-    return Tensor.of(np.zeros(e.static(e.result.shape[-1], "a number of channels"), F32))
+def _no_bias(e: TfliteEmitter) -> DraftTensor:
+    return DraftTensor.of(np.zeros(e.static(e.result.shape[-1], "a number of channels"), F32))

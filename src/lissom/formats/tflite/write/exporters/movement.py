@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lissom import ops
-from lissom.formats.tflite.write.draft import Tensor
-from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.draft import DraftTensor
+from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.graph import Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim
@@ -19,24 +19,24 @@ MOVABLE = (F32, I32, I64, I8, U8, BOOL)
 MIRRORS = {PaddingMode.REFLECT: 0, PaddingMode.SYMMETRIC: 1}
 
 
-def empty(e: Emitter, like: TensorType) -> Tensor:
+def empty(e: TfliteEmitter, like: TensorType) -> DraftTensor:
     """A tensor without elements, which may be there for its shape."""
-    return e.emit("FILL", e.sizes(like.shape), Tensor.of(0, like.dtype), like=like)
+    return e.emit("FILL", e.sizes(like.shape), DraftTensor.of(0, like.dtype), like=like)
 
 
 @exporter(ops.Reshape)
-def reshape(e: Emitter, op: ops.Reshape, x: Value) -> Tensor:
+def reshape(e: TfliteEmitter, op: ops.Reshape, x: Value) -> DraftTensor:
     return e.reshape(e[x], op.shape)
 
 
 @exporter(ops.Transpose)
-def transpose(e: Emitter, op: ops.Transpose, x: Value) -> Tensor:
+def transpose(e: TfliteEmitter, op: ops.Transpose, x: Value) -> DraftTensor:
     e.require_dtype(x.dtype, *MOVABLE)
     return e.emit("TRANSPOSE", x, e.sizes(op.perm))
 
 
 @exporter(ops.Slice)
-def slice_(e: Emitter, op: ops.Slice, x: Value) -> Tensor:
+def slice_(e: TfliteEmitter, op: ops.Slice, x: Value) -> DraftTensor:
     e.require_dtype(x.dtype, *MOVABLE)
     if 0 in op.shape:
         return empty(e, e.result)
@@ -63,18 +63,18 @@ def _bounds(length: Dim, start: Dim, count: Dim, step: int) -> tuple[Dim, Dim | 
 
 
 @exporter(ops.Expand)
-def expand(e: Emitter, op: ops.Expand, x: Value) -> Tensor:
+def expand(e: TfliteEmitter, op: ops.Expand, x: Value) -> DraftTensor:
     return empty(e, e.result) if 0 in op.shape else e.emit("BROADCAST_TO", x, e.sizes(op.shape))
 
 
 @exporter(ops.Concat)
-def concat(e: Emitter, op: ops.Concat, *parts: Value) -> Tensor:
+def concat(e: TfliteEmitter, op: ops.Concat, *parts: Value) -> DraftTensor:
     e.require_dtype(parts[0].dtype, *MOVABLE)
     return e.emit("CONCATENATION", *([x for x in parts if x.shape[op.axis] != 0] or parts), axis=op.axis)
 
 
 @exporter(ops.Pad)
-def pad(e: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
+def pad(e: TfliteEmitter, op: ops.Pad, x: Value, fill: Value | None = None) -> DraftTensor:
     e.require_dtype(x.dtype, F32, I32, I64)
     padding = op.padding
     widths = e.size_tensor([cells for pair in padding.widths for cells in pair], (x.rank, 2))
@@ -84,25 +84,25 @@ def pad(e: Emitter, op: ops.Pad, x: Value, fill: Value | None = None) -> Tensor:
         e.refuse(f"{padding.mode.name} padding")
     if padding.is_zero and not fill:
         return e.emit("PAD", x, widths)
-    return e.emit("PADV2", x, widths, e.reshape(e[fill], ()) if fill else Tensor.of(padding.value, x.dtype))
+    return e.emit("PADV2", x, widths, e.reshape(e[fill], ()) if fill else DraftTensor.of(padding.value, x.dtype))
 
 
 @exporter(ops.Sizes)
-def sizes(e: Emitter, op: ops.Sizes) -> Tensor:
+def sizes(e: TfliteEmitter, op: ops.Sizes) -> DraftTensor:
     return e.cast(e.size_tensor(op.elements, op.shape), op.dtype)
 
 
 @exporter(ops.Iota)
-def iota(e: Emitter, op: ops.Iota) -> Tensor:
+def iota(e: TfliteEmitter, op: ops.Iota) -> DraftTensor:
     return e.cast(count_to(e, op.count), I64)
 
 
-def count_to(e: Emitter, count: Dim) -> Tensor:
+def count_to(e: TfliteEmitter, count: Dim) -> DraftTensor:
     return e.emit("RANGE", *(e.size_tensor([n]) for n in (0, count, 1)), like=TensorType(I32, (count,)))
 
 
 @exporter(ops.Measure)
-def measure(e: Emitter, op: ops.Measure, x: Value) -> Sequence[Tensor]:
+def measure(e: TfliteEmitter, op: ops.Measure, x: Value) -> Sequence[DraftTensor]:
     vector = e.reshape(e.cast(e[x], I32), [len(op.sizes)])
     for position, symbol in enumerate(op.sizes):
         e.define(symbol, e.emit("GATHER", vector, e.sizes([position]), like=TensorType(I32, (1,)), axis=0))
@@ -110,7 +110,7 @@ def measure(e: Emitter, op: ops.Measure, x: Value) -> Sequence[Tensor]:
 
 
 @exporter(ops.Random)
-def random(e: Emitter, op: ops.Random, like: Value) -> Tensor:
+def random(e: TfliteEmitter, op: ops.Random, like: Value) -> DraftTensor:
     e.require_dtype(op.dtype, F32)
     # Only two zeros ask for a fresh seed.
     seeds: dict[str, Any] = {"seed": 0} if op.seed is None else {"seed": hash(op.seed), "seed2": 1}

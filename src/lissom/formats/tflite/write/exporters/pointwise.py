@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lissom import ops
 from lissom.formats.tflite.options import Activation
-from lissom.formats.tflite.write.draft import Tensor
-from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.draft import DraftTensor
+from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.graph import Value
 from lissom.ir.dtypes import BOOL, F32, I32, I64, U64, DType
 from lissom.ir.types import TensorType
@@ -37,7 +37,7 @@ CLIPS: dict[tuple[float | None, ...], str] = {(0, 6): "RELU6", (-1, 1): "RELU_N1
 
 
 @exporter(ops.Pointwise)
-def pointwise(e: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor:
+def pointwise(e: TfliteEmitter, op: ops.Pointwise, *operands: Value) -> DraftTensor:
     name, first, last = op.primitive, operands[0], operands[-1]
     if name in ("cast", "bitcast"):
         if name == "cast" and U64 in (first.dtype, op.dtype):
@@ -56,8 +56,8 @@ def pointwise(e: Emitter, op: ops.Pointwise, *operands: Value) -> Tensor:
             return e.emit("LEAKY_RELU", first, alpha=last.scalar)
         case "RIGHT_SHIFT":
             # The kernel leaves a count outside the width to the processor; it must shift every bit out.
-            most, like = Tensor.of(31, I32), last.type
-            is_negative = e.emit("LESS", last, Tensor.of(0, I32), like=TensorType(BOOL, like.shape))
+            most, like = DraftTensor.of(31, I32), last.type
+            is_negative = e.emit("LESS", last, DraftTensor.of(0, I32), like=TensorType(BOOL, like.shape))
             bits = e.emit("SELECT_V2", is_negative, most, e.emit("MINIMUM", last, most, like=like), like=like)
             return e.emit(kind, first, bits)
         case "GELU":

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from lissom import ops
-from lissom.formats.tflite.write.draft import Grid, Tensor
-from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.draft import DraftTensor, Grid
+from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.graph import Value
 from lissom.ir.dtypes import F32, I8, I16, U8
 from lissom.ir.types import Perm, permute
@@ -33,29 +33,29 @@ def is_weights(x: Value) -> bool:
     return x.constant is not None or (isinstance(x.op, ops.Dequantize) and x.operands[0].constant is not None)
 
 
-def transposed(e: Emitter, x: Value, perm: Perm) -> Tensor:
+def transposed(e: TfliteEmitter, x: Value, perm: Perm) -> DraftTensor:
     """Weights are transposed as they are stored."""
     like = x.type.with_shape(permute(x.shape, perm))
     if x.constant is not None:
-        return Tensor.of(x.constant.transpose(perm))
+        return DraftTensor.of(x.constant.transpose(perm))
     if is_weights(x) and (grid := grid_of(x)) and (stored := x.operands[0].constant) is not None:
         grid = grid if grid.is_uniform else Grid(grid.dtype, grid.scales, grid.zeros, perm.index(grid.axis))
-        return e.emit("DEQUANTIZE", Tensor.of(stored.transpose(perm), grid=grid), like=like)
+        return e.emit("DEQUANTIZE", DraftTensor.of(stored.transpose(perm), grid=grid), like=like)
     return e.emit("TRANSPOSE", x, e.sizes(perm), like=like)
 
 
 @exporter(ops.Quantize)
-def quantize(e: Emitter, op: ops.Quantize, x: Value, scale: Value, zero: Value) -> Tensor:
+def quantize(e: TfliteEmitter, op: ops.Quantize, x: Value, scale: Value, zero: Value) -> DraftTensor:
     stored = e.emit("QUANTIZE", x)
     stored.grid = _required_grid(e)
     return stored
 
 
 @exporter(ops.Dequantize)
-def dequantize(e: Emitter, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> Tensor:
+def dequantize(e: TfliteEmitter, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> DraftTensor:
     grid, stored = _required_grid(e), e[x]
     if stored.data is not None:
-        stored = Tensor(x.dtype, x.shape, stored.data, grid, x.name)
+        stored = DraftTensor(x.dtype, x.shape, stored.data, grid, x.name)
     elif stored.grid is None and x.producer is None:
         stored.grid = grid
     elif stored.grid != grid:
@@ -65,5 +65,5 @@ def dequantize(e: Emitter, op: ops.Dequantize, x: Value, scale: Value, zero: Val
     return e.emit("DEQUANTIZE", stored)
 
 
-def _required_grid(e: Emitter) -> Grid:
+def _required_grid(e: TfliteEmitter) -> Grid:
     return grid_of(e.node.output) or e.refuse(f"{e.node.op.name} from {e.node.inputs[0].dtype} to {e.result.dtype}")

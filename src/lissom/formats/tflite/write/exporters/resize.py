@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lissom import ops
-from lissom.formats.tflite.write.draft import Tensor
-from lissom.formats.tflite.write.emitter import Emitter, exporter
+from lissom.formats.tflite.write.draft import DraftTensor
+from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.graph import Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim
@@ -31,7 +31,7 @@ def resize_options(op: ops.Resize, x: Value) -> dict[str, Any] | None:
 
 
 @exporter(ops.Resize)
-def resize(e: Emitter, op: ops.Resize, x: Value) -> Tensor:
+def resize(e: TfliteEmitter, op: ops.Resize, x: Value) -> DraftTensor:
     if (options := resize_options(op, x)) is None:
         for sampling in op.samplings if op.antialias else ():
             e.static(sampling.step + sampling.divisor, "an antialiasing filter")
