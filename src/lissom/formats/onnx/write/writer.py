@@ -10,7 +10,7 @@ from onnx import GraphProto, helper
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.onnx import opsets
 from lissom.formats.onnx.metadata import write_metadata
-from lissom.formats.onnx.write import weights
+from lissom.formats.onnx.write import exporters, weights  # noqa: F401 (exporters register themselves)
 from lissom.formats.onnx.write.assembly import assemble, declared
 from lissom.formats.onnx.write.emitter import Document
 from lissom.formats.storage import WriteOptions

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from lissom.formats.storage import WriteOptions
 from lissom.formats.tflite import metadata
+from lissom.formats.tflite.write import exporters  # noqa: F401 (exporters register themselves)
 from lissom.formats.tflite.write.aliasing import protect_shared
 from lissom.formats.tflite.write.draft import DraftSubgraph, DraftTensor
 from lissom.formats.tflite.write.emitter import Refusals, TfliteEmitter
