@@ -11,7 +11,7 @@ from lissom.formats.onnx.write.exporters.convolution import bordered, padding_at
 from lissom.graph import Value, build
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F16, F32
-from lissom.ir.padding import grown, no_widths
+from lissom.ir.padding import Widths, grown, no_widths
 
 
 @exporter(ops.Pool)
@@ -44,12 +44,28 @@ def pool(out: OnnxEmitter, op: ops.Pool, x: Value) -> Tensor:
     unpadded = replace(op, window=replace(window, pads=nothing), counted=None)
     if op.kind == "max":
         return x.graph.add(unpadded, build.pad(x, spatial(window.pads), value=dtypes.limits(x.dtype)[0]))
+    if counted == window.pads and (pads := _pads_that_keep_empty(x, window)) != window.pads:
+        return out.emit(name, build.pad(x, spatial(pads)), **window_attributes(window))
     mean = x.graph.add(unpadded, build.pad(x, spatial(window.pads)))
     if counted == window.pads:
         return mean
     ones = build.full(x.graph, (1, 1, *grown(x.shape[2:], counted)), 1, x.dtype)
     absent = tuple((a - c, b - d) for (a, b), (c, d) in zip(window.pads, counted, strict=True))
     return mean / x.graph.add(unpadded, build.pad(ones, spatial(absent)))
+
+
+def _pads_that_keep_empty(x: Value, window: ops.Window) -> Widths:
+    """The window's pads, shortened where the result is empty.
+
+    ONNX Runtime gives one position to a window that overhangs the padded image by less than a stride.
+    """
+    pads = []
+    for length, span, stride, (before, after) in zip(
+        x.shape[2:], window.spans, window.strides, window.pads, strict=True
+    ):
+        is_empty = dims.minimum(dims.maximum(span - before - length - after, 0), 1)
+        pads.append((before, dims.maximum(after - (stride - 1) * is_empty, 0)))
+    return tuple(pads)
 
 
 def _before_rounding(x: Value, window: ops.Window) -> tuple[ops.Window, int | None] | None:
