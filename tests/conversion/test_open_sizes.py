@@ -41,6 +41,9 @@ def assert_alike(source, path, trials):
         "n = Shape(z) y = Expand(x, n)",
         "c = Less(x, z) s = Where(c, x, z) n = Shape(s) e = ConstantOfShape(n) y = Concat<axis = 1>(s, e)",
         "a = Unsqueeze(x, one) b = Unsqueeze(z, back) p = MatMul(a, b) y = Flatten<axis = 0>(p)",
+        'y = Einsum<equation = "ij,ik->jk">(x, z)',
+        'y = Einsum<equation = "ij,ij->i">(x, z)',
+        'y = Einsum<equation = "ij,ij->">(x, z)',
         "s = Add(x, z) n = Shape<end = 1>(x) y = Slice(s, zero, n)",
         """t = ReduceSum<keepdims = 0>(x) c = Less(t, t) y = If(c)<
             then_branch = a () => (u) { u = Flatten<axis = 0>(x) },
@@ -87,6 +90,18 @@ def test_a_reshape_takes_an_empty_batch(tmp_path, suffix):
     assert_alike(source, path, [[(0, 2, 3)], [(3, 2, 0)], [(3, 2, 5)]])
 
 
+@BOTH
+@pytest.mark.parametrize(
+    ("size", "least"),
+    [("Shape(z) n = Identity(m)", 0), ("Shape(z) n = Sub(m, one)", 1), ("Shape<end = 1>(x) n = Div(m, three)", 1)],
+)
+def test_a_computed_size_of_zero_copies_an_axis(tmp_path, size, least, suffix):
+    body = f"m = {size} t = Concat<axis = 0>(n, back) y = Reshape(x, t)"
+    source = model(body, "float[a, 6] x, float[b] z", **CONSTANTS)
+    lissom.write(lissom.read(source), path := tmp_path / f"model.{suffix}")
+    assert_alike(source, path, [((a, 6), (b,)) for a in (2, 6) for b in (least, 2, 3)])
+
+
 @pytest.mark.parametrize(("after", "expected"), [("Identity(p)", ["Pad"]), ("Conv(p, w)", ["Pad", "Conv"])])
 def test_a_reflection_stays_a_pad(tmp_path, after, expected):
     body = f'p = Pad<mode = "reflect">(x, pads) y = {after}'
@@ -116,6 +131,30 @@ def test_a_pools_window_may_overhang_an_open_size(tmp_path, pool, rounding, suff
     lissom.write(lissom.read(source), path := tmp_path / f"model.{suffix}")
     assert_alike(source, path, [[(1, 2, h, w)] for h, w in [(1, 1), (2, 4), (3, 3), (7, 8)]])
     assert suffix == "tflite" or "Pad" not in [node.op_type for node in onnx.load(path).graph.node]
+
+
+@BOTH
+@pytest.mark.parametrize("pool", ["LpPool<", "AveragePool<count_include_pad = 1, "])
+@pytest.mark.parametrize("rounding", ["ceil_mode = 0", "ceil_mode = 1", "pads = [1, 0, 1, 0]"])
+def test_a_pool_that_counts_its_padding_takes_a_small_image(tmp_path, pool, rounding, suffix):
+    source = model(
+        f"y = {pool}kernel_shape = [4, 2], strides = [3, 2], {rounding}>(x)", "float[1, 2, h, w] x", opset=18
+    )
+    lissom.write(lissom.read(source), path := tmp_path / f"model.{suffix}")
+    # One row gives an empty result, which LiteRT's pools cannot.
+    sizes = [(2, 1), (3, 4), (8, 5), *[(1, 2)] * (suffix == "onnx")]
+    assert_alike(source, path, [[(1, 2, h, w)] for h, w in sizes])
+
+
+@pytest.mark.parametrize("scores", ["s = Where(c, hidden, x)", "b = Where(c, hidden, none) s = Add(x, b)"])
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_wholly_masked_row_stays_as_it_is_in_tflite(tmp_path, scores, hidden, axis):
+    body = f"c = Equal(mask, none) {scores} p = Softmax<axis = {axis}>(s) n = IsNaN(p) y = Where(n, none, p)"
+    source = model(body, "float[2, 3] x, float[2, 3] mask", none=0.0, hidden=hidden)
+    lissom.write(lissom.read(source), path := tmp_path / "model.tflite")
+    feeds = {"x": noise(2, 3), "mask": np.float32([[1, 1, 0], [0, 0, 0]])}
+    np.testing.assert_allclose(first_call(path, feeds)["y"], onnx_runtime(source, **feeds)[0], atol=1e-6)
 
 
 @BOTH

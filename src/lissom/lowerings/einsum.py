@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lissom import ops
 from lissom.graph import build
 from lissom.graph.value import Value
 from lissom.ir import dims
-from lissom.ir.dims import Shape
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.guards import OpError
 
 
@@ -26,6 +26,9 @@ class Factor:
 
     def ordered(self, *labels: str) -> Value:
         return self.value.transpose(map(self.labels.index, labels))
+
+    def expanded(self, sizes: Mapping[str, Dim]) -> Factor:
+        return Factor(self.value.expand(list(map(sizes.get, self.labels, self.value.shape))), self.labels)
 
     def summed(self, kept: Collection[str]) -> Factor:
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
@@ -91,8 +94,12 @@ def _contract(a: Factor, b: Factor, needed: set[str]) -> Factor:
     inner = [label for label in a.labels if label not in needed]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
+    checks = a.value.graph.checks
+    if checks.general:
+        common = dict(zip(inner, checks.broadcast(a.sizes(inner), b.sizes(inner)), strict=True))
+        a, b = a.expanded(common), b.expanded(common)
     for one, other in zip(a.sizes(inner), b.sizes(inner), strict=True):
-        a.value.graph.checks.equal(one, other, "one label names axes of lengths {} and {}")
+        checks.equal(one, other, "one label names axes of lengths {} and {}")
 
     def matrices(term: Factor, first: list[str], second: list[str]) -> Value:
         shape = (*term.sizes(batch), dims.product(term.sizes(first)), dims.product(term.sizes(second)))

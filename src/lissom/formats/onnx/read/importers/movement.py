@@ -23,11 +23,24 @@ def identity(x: AnyValue) -> Value:
 def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
     if not structure.is_known(shape) and not structure.can_be_pinned(shape):
         return x.reshape(_measured_shape(x, shape, allowzero))
-    target = list(structure.dims_of(shape))
-    for axis, dim in enumerate(target):
-        if dim == 0 and not allowzero:
-            target[axis] = x.shape[x.axis(axis)]
-    return x.reshape(target)
+    target = structure.dims_of(shape)
+    return x.reshape(target if allowzero else [_copied_if_zero(x, axis, dim) for axis, dim in enumerate(target)])
+
+
+def _copied_if_zero(x: Value, axis: int, dim: Dim) -> Dim:
+    """The length that a target size asks for: 0 means that of the operand's own axis."""
+    if isinstance(dim, int):
+        return dim or x.shape[x.axis(axis)]
+    if not x.graph.checks.general or axis >= x.rank or _is_zero_only_if_empty(dim, x):
+        return dim
+    return dim + x.shape[axis] * (1 - dims.minimum(dim, 1))
+
+
+def _is_zero_only_if_empty(dim: Dim, x: Value) -> bool:
+    """Whether `dim` is provably positive while `x` has elements. Most sizes are, and so keep their short formulas."""
+    size = x.type.size
+    needed = [name for name in dims.symbols([dim]) if dims.substitute(size, {name: 0}) == 0]
+    return size % dim == 0 or dims.at_least(dims.substitute(dim, {name: dims.symbol(name) + 1 for name in needed}), 1)
 
 
 def _measured_shape(x: Value, shape: Value, allowzero: bool) -> Shape:
