@@ -38,7 +38,7 @@ class Draft:
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """Credit nodes, guards and mistakes to the user's line. A step that fails leaves no guard behind."""
+        """Attribute nodes, guards and errors to the user's line. A step that fails leaves no guard behind."""
         guards = self.graph.checks.guards
         before = len(guards)
         with self.graph.at(f"{name} at {_calling_line()}"):
@@ -55,7 +55,7 @@ class Draft:
         declared = [n if n is None or isinstance(n, str) else whole_number(n, "a size", 0) for n in shape]
         value = graph.input(name, dtype, declared)
         self._name_new_symbols()
-        # Callers bind each symbol of the signature once, so a name that returns is a new symbol and a guard.
+        # Callers bind each symbol of the signature once, so a repeated name becomes a new symbol and a guard.
         shared = [self._sizes[n] if isinstance(n, str) else dim for n, dim in zip(declared, value.shape, strict=True)]
         for axis, (own, first) in enumerate(zip(value.shape, shared, strict=True)):
             label = str(declared[axis]).replace("{", "{{").replace("}", "}}")

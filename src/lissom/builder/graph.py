@@ -96,7 +96,7 @@ class Graph:
         value: float = 0,
         data_format: str = "NCHW",
     ) -> GraphTensor:
-        """Weights are [outputs, inputs per group, height, width]; for NHWC, the inputs come last."""
+        """A convolution. Weights are [outputs, inputs per group, height, width]; for NHWC, the inputs come last."""
         with self._draft.step("conv2d"):
             sliding = Sliding(stride, dilation, padding, mode, value, is_channels_last(data_format))
             return self._handle(windows.convolve(sliding, groups, *self._layer(x, weights, bias)))
@@ -133,7 +133,7 @@ class Graph:
         value: float = 0,
         data_format: str = "NCHW",
     ) -> GraphTensor:
-        """The stride defaults to the kernel. Padded cells take part only if there is a `mode`."""
+        """A max pool. The stride defaults to the kernel. Padded cells take part only if there is a `mode`."""
         return self._pool("max", x, kernel, stride, padding, dilation, mode, value, data_format)
 
     def avg_pool2d(
@@ -148,7 +148,7 @@ class Graph:
         value: float = 0,
         data_format: str = "NCHW",
     ) -> GraphTensor:
-        """The stride defaults to the kernel. Padded cells count only if there is a `mode`."""
+        """An average pool. The stride defaults to the kernel. Padded cells count only if there is a `mode`."""
         return self._pool("mean", x, kernel, stride, padding, dilation, mode, value, data_format)
 
     def pad(

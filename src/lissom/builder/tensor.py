@@ -42,7 +42,7 @@ class GraphTensor:
 
     @property
     def shape(self) -> tuple[Size, ...]:
-        """A size that varies is a string, which `reshape` accepts."""
+        """The shape. A size that varies is a string, which `reshape` accepts."""
         return tuple(map(self._draft.size, self._value.shape))
 
     @property
@@ -58,7 +58,7 @@ class GraphTensor:
         return self.transpose()
 
     def reshape(self, *shape: Size | Sequence[Size]) -> GraphTensor:
-        """One size may be -1."""
+        """The same elements in another shape, in which one size may be -1."""
         with self._draft.step("reshape"):
             return self._beside(self._value.reshape(map(self._draft.dim, _unpacked(shape))))
 
@@ -180,7 +180,7 @@ class SparseConstant(GraphTensor):
 
 
 def values_of(draft: Draft, *operands: Operand) -> list[Value]:
-    """Numbers and arrays become constants with the dtype of the first tensor, or else of the first float."""
+    """The operands as values. Numbers and arrays take the dtype of the first tensor, or else of the first float."""
     dtype = next((x.dtype for x in operands if isinstance(x, GraphTensor)), None)
     if dtype is None:
         own = [draft.constant(x, None).dtype for x in operands if not isinstance(x, GraphTensor)]

@@ -68,7 +68,7 @@ def top_classes(outputs: Mapping[str, Array], lines: Sequence[str]) -> dict[str,
 
 
 def _from_json(content: Any) -> list[str]:
-    """A list, an object whose keys are the classes' numbers, or a Hugging Face config.json that has one."""
+    """The labels in a list, in an object keyed by class number, or in a Hugging Face config.json."""
     if isinstance(content, dict):
         numbered = content.get("id2label", content)
         if isinstance(numbered, dict) and numbered.keys() == set(map(str, range(len(numbered)))):
@@ -79,7 +79,7 @@ def _from_json(content: Any) -> list[str]:
 
 
 def _rows(array: Array) -> Array | None:
-    """As [batch, classes], if it is that but for axes of length 1."""
+    """The scores as [batch, classes], if they have that shape apart from axes of length 1."""
     if not array.ndim or not (dtypes.is_float(array.dtype) or dtypes.is_integer(array.dtype)):
         return None
     array = array[None] if array.ndim == 1 else array

@@ -81,7 +81,7 @@ def _echo(text: str, err: bool = False) -> None:
 
 
 def _finite(thing: object) -> object:
-    """JSON has no NaN or infinity; they become null."""
+    """The data with None for each NaN and infinity, which JSON lacks."""
     if isinstance(thing, dict):
         return {key: _finite(value) for key, value in thing.items()}
     if isinstance(thing, list | tuple):

@@ -1,4 +1,4 @@
-"""Making a model appear whole or not at all."""
+"""Writing a model's files atomically."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def staged(target: Path, is_rehearsal: bool = False) -> Iterator[Path]:
 
 
 def _publish(draft: Path, companions: list[Path], final: Path, attic: Path) -> None:
-    """The model goes last, so that it never lacks its weights. If that fails, the old weights return."""
+    """Move the files into place, the model last, so that it never lacks its weights. Roll back on failure."""
     for path in (*companions, draft):
         with path.open("rb+") as file:
             os.fsync(file.fileno())

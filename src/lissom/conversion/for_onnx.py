@@ -17,7 +17,7 @@ from lissom.passes.layout import change_format
 
 
 def to_onnx(graph: Graph, path: Path, storage: WriteOptions) -> None:
-    """Write the file for a graph, with the graph's own interface. The graph is used up."""
+    """Write the file for a graph, with the graph's own interface. This consumes the graph."""
     _lower(graph)
     write(graph, path, storage)
 
@@ -36,7 +36,7 @@ def _lower(graph: Graph) -> None:
 
 
 def _reshaped_as_stored(node: Node) -> Value | None:
-    """A quantised bias then costs nothing to permute, so no transpose comes between it and its layer."""
+    """Move a reshape before its Dequantize, so that no transpose comes between a quantised bias and its layer."""
     source = node.inputs[0] if isinstance(node.op, ops.Reshape) else None
     if not source or not isinstance(source.op, ops.Dequantize) or source.op.blocks:
         return None

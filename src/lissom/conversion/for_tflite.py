@@ -20,7 +20,7 @@ from lissom.passes.widen_halves import widen
 
 
 def to_tflite(graph: Graph, storage: WriteOptions) -> bytes:
-    """The file for a graph, with the graph's own interface. The graph is used up."""
+    """The file for a graph, with the graph's own interface. This consumes the graph."""
     _lower(graph)
     return write(graph, storage)
 
@@ -38,7 +38,7 @@ def _lower(graph: Graph) -> None:
     _spell(graph)
     tidy(graph)
     merge_duplicates(graph)
-    # Tidying undoes some spellings, so from here on there is no more of it.
+    # Tidying undoes some lowerings, so it must not run again after this.
     _spell(graph)
     windows.epilogues.apply(graph)
     ranks.rules.apply(graph)

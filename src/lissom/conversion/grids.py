@@ -37,7 +37,7 @@ class Encoding:
 
 
 def grid_after(x: Value) -> Encoding | None:
-    """The one grid on which all the users of an input take it to lie."""
+    """The scale and zero point that all the users of an input apply, if they agree."""
     kind = ops.Quantize if dtypes.is_float(x.dtype) else ops.Dequantize
 
     def users(value: Value) -> Iterator[Node]:
@@ -48,7 +48,7 @@ def grid_after(x: Value) -> Encoding | None:
 
 
 def grid_before(x: Value) -> Encoding | None:
-    """The one grid on which an output lies."""
+    """The scale and zero point of an output, if all its sources agree."""
     kind = ops.Dequantize if dtypes.is_float(x.dtype) else ops.Quantize
 
     def sources(value: Value) -> Iterator[Encoding | None]:
@@ -63,7 +63,7 @@ def grid_before(x: Value) -> Encoding | None:
 
 
 def grid_at(node: Node) -> Encoding | None:
-    """Of a Quantize or Dequantize that has one constant scale for the whole tensor."""
+    """The encoding of a Quantize or Dequantize that has one constant scale for the whole tensor."""
     _, scale, zero = node.inputs
     if scale.scalar is None or zero.scalar is None or not dtypes.is_float(scale.dtype) or zero.dtype.kind not in "iu":
         return None

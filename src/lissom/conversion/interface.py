@@ -27,7 +27,7 @@ class Recoding:
 
 
 def retype_interface(graph: Graph, io: str) -> tuple[dict[str, Recoding], dict[str, Recoding]]:
-    """Give the quantised inputs and outputs this type, and say how each that changed did."""
+    """Give the quantised inputs and outputs this type, and return how each one changed."""
     dtype = np.dtype(io)
     inputs, outputs = (
         {name: x for name, x in side.items() if name not in {*graph.state, *graph.defaults} and x.dtype != dtype}
@@ -75,7 +75,7 @@ def _retype_input(graph: Graph, name: str, change: Recoding) -> None:
 
 
 def _without_round_trip(node: Node) -> Value | None:
-    """Quantising what was just dequantised, on the same grid, gives the integers back."""
+    """Drop a Dequantize and Quantize with the same scale and zero point, which give the integers back."""
     source = node.inputs[0].producer if isinstance(node.op, ops.Quantize) else None
     if source and isinstance(source.op, ops.Dequantize) and grid_at(node) and grid_at(node) == grid_at(source):
         return source.inputs[0]

@@ -30,7 +30,7 @@ def avoid_saturation(graph: Graph) -> None:
 
 
 def _unsigned_integer_product(node: Node) -> Value | None:
-    """For MatMulInteger and ConvInteger, whose operands keep the types that they are given."""
+    """Make the int8 weights of a MatMulInteger or ConvInteger uint8, where its input is uint8 and could saturate."""
     if isinstance(node.op, ops.Conv | ops.MatMul) and node.output.dtype == I32:
         x, weights = node.inputs
         if isinstance(x.op, ops.Dequantize) and x.operands[0].dtype == U8 and _is_wide(weights):

@@ -16,7 +16,7 @@ from lissom.lowerings.quantization import along
 
 
 def trimmed_pool(node: Node) -> Value | None:
-    """The same pool without the taps that meet the image at no position."""
+    """The same pool without the taps that only ever read padding."""
     op = node.op
     if not isinstance(op, ops.Pool) or op.window.border:
         return None

@@ -67,7 +67,7 @@ def with_inputs_for(path: Path, graph: Graph) -> Graph:
 
 
 def save(graph: Graph, path: Path, storage: WriteOptions) -> None:
-    """Write a portable graph, which is used up."""
+    """Write a portable graph, consuming it."""
     refuse_assumptions(graph)
     # Each format's package takes long to import.
     if formats.format_for(path) == "ONNX":

@@ -1,4 +1,4 @@
-"""The context: the words in which an exported model keeps all that changes. The object has no writable data."""
+"""The layout of the context, which holds all of an exported model's mutable state: the object has none."""
 
 from __future__ import annotations
 

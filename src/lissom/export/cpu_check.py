@@ -35,7 +35,7 @@ def add_instructions(module: Module) -> None:
 
 
 def check(k: Function, target: Target) -> None:
-    """Leave with a status if a feature is missing."""
+    """Emit code that returns an error status if a CPU feature is missing."""
     reports = _x86_reports(k, target) if target.is_x86 else _arm_reports(k) if needs_hwcaps(target) else ()
     for feature, is_there in reports:
         if target.has(feature):

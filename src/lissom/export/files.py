@@ -37,7 +37,7 @@ def check_destination(path: Path) -> None:
 
 
 def prefix_for(path: Path, name: str | None) -> str:
-    """The start of every C name. By default, that of net.o and of libnet.so is net."""
+    """The prefix of every C name. By default it is net for both net.o and libnet.so."""
     if name is None:
         stem = path.stem.removeprefix("lib") if path.suffix in LIBRARIES else path.stem
         words = "_".join(re.findall("[A-Za-z0-9]+", stem))
@@ -50,7 +50,7 @@ def prefix_for(path: Path, name: str | None) -> str:
 
 
 def write(exported: Export, path: Path) -> None:
-    """A failure leaves earlier files as they were, and a library that some process has loaded is not changed."""
+    """Write the files atomically. A library that some process has loaded is replaced, not changed."""
     try:
         with tempfile.TemporaryDirectory(prefix=".lissom-", dir=path.absolute().parent) as folder:
             product, header = Path(folder, "model.o"), Path(folder, "model.h")

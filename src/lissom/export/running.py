@@ -15,7 +15,7 @@ from lissom.runtime.scheduler import DISMISSED, SharedState
 
 
 def add_functions(writer: FunctionWriter, layout: ContextLayout, constants: Mapping[str | int | None, int]) -> None:
-    """`constants` has offsets into the weights: of initial states by name, and of constant tensors by number."""
+    """Define the functions. `constants` has offsets into the weights: of states by name, of tensors by number."""
     with writer.function("reset", "void") as k:
         k.context[Word.TURN] = 0
         for name, array in layout.plan.state.items():
@@ -58,7 +58,7 @@ def _run(k: Function, layout: ContextLayout, constants: Mapping[str | int | None
 
     tensors = {number: inputs[name] for number, name in enumerate(plan.inputs)}
     tensors |= {number: _weights(k) + constants[number] for number in plan.constants}
-    # The program writes a result to the first output that is it. Every other output is a copy.
+    # If several outputs are one tensor, the program writes the first, and the others are copies.
     for name, number in plan.outputs.items():
         tensors.setdefault(number, outputs[name])
     if stage:
@@ -100,7 +100,7 @@ def _run_stage(k: Function, layout: ContextLayout, stage: NativeStage, tensors: 
 
 
 def _weights(k: Function) -> Pointer:
-    """Never the symbol itself: LLVM takes the weights for zeros, and would fold loads from them."""
+    """The weights' address, from the context. LLVM takes their symbol for zeros, and would fold loads from it."""
     return (k.context + Word.WEIGHTS).follow(U8)
 
 

@@ -115,7 +115,7 @@ def prepare(k: Function) -> Val:
 
 
 def _complaint(check: Check) -> str:
-    """Where `load` would compile again, there is no compiler."""
+    """The message for a failed guard, with a remedy where `load` would have compiled again."""
     remedy = {
         Relation.BROADCASTS: "; if one is 1, export the model with that size fixed",
         Relation.FITS: "; export the model with these shapes fixed",

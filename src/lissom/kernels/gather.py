@@ -50,7 +50,7 @@ def gather(ctx: KernelContext, op: Gather, sink: Sink, data: View, *indices: Vie
 
 
 def check_indices(ctx: KernelContext, lengths: Shape, indices: Sequence[View], unless: Dim = 0) -> None:
-    """All that is left of a gather or scatter that moves nothing. It is skipped in calls where `unless` is not 0."""
+    """Check the indices of a gather or scatter that moves nothing, except in calls where `unless` is not 0."""
     if dims.at_least(unless, 1) or any(index.size == 0 for index in indices):
         return
     for index, length in zip(indices, lengths, strict=False):

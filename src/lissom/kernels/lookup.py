@@ -27,7 +27,7 @@ def fits(operands: Sequence[TensorType]) -> bool:
 
 
 def lookup(ctx: KernelContext, op: Gather, sink: Sink, table: View, indices: View) -> None:
-    """A negative index counts from the end, so its bits are the index too."""
+    """Emit a table lookup. A negative index counts from the end, so its unsigned bits are the index too."""
     sink, (indices,) = sink.collapse(indices.bits())
     lanes, table = ctx.target.lanes_of(U8), dense(ctx, table)
     with ctx.kernel("lookup", sink.describe(dims.show(sink.shape))) as k:

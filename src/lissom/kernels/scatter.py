@@ -34,7 +34,7 @@ def scatter(ctx: KernelContext, op: Scatter, sink: Sink, data: View, updates: Vi
 
 
 def _write(ctx: KernelContext, op: Scatter, canvas: View, updates: View, *indices: View) -> None:
-    """One task does it all, since indices may repeat and their order counts."""
+    """Write the updates in a single task, since indices may repeat and their order counts."""
     detail = f"{dims.show(updates.shape)} -> {dims.show(canvas.shape)} {op.combine}"
     picked = updates.rank - (canvas.rank - len(indices))
     if canvas.rank == len(indices):

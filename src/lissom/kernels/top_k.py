@@ -40,7 +40,7 @@ class _Heap:
         self.words[2 * slot], self.words[2 * slot + 1] = entry
 
     def replace_root(self, entry: _Entry, size: Index) -> None:
-        """Let the entry sink until it is no better than its children."""
+        """Replace the root, and sift the entry down until it is no better than its children."""
         k = self.k
         hole, child = k.variable(0), k.variable(1)
         with k.while_(lambda: child.value < size):

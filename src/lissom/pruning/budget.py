@@ -42,7 +42,7 @@ class Increment:
 def prune_within(
     max_error: float, layers: Sequence[Layer], sweep: LayerSweep, gains: Gains, samples: Samples
 ) -> Changes:
-    """No changes, if every attempt exceeds the error."""
+    """The changes that save the most cycles within `max_error`; none, if every attempt exceeds it."""
     steps = [step for layer, harms in _harms(layers, sweep).items() for step in _steps(layer, harms, gains)]
     steps.sort(key=lambda step: step.harm / step.saved)
     predicted = [0.0, *map(math.sqrt, itertools.accumulate(step.harm for step in steps))]
@@ -99,7 +99,7 @@ def _harms(layers: Sequence[Layer], sweep: LayerSweep) -> dict[Layer, dict[float
 
 
 def _steps(layer: Layer, harms: Mapping[float, float], gains: Gains) -> Iterator[Increment]:
-    """The levels on the convex hull of harm against saving, so that each step is a worse bargain than the last."""
+    """The levels on the convex hull of error against cycles saved, so that each step pays less than the last."""
     zeros = layer.sparsity
     savings = {level: gains.saved(layer, level) for level in harms if level > zeros}
     harm, saved = 0.0, gains.saved(layer, zeros)

@@ -23,7 +23,7 @@ from lissom.ops import Conv
 from lissom.passes.nominal import nominal_sizes
 from lissom.pruning.layers import Layer
 
-# The shares of zeros among which a sparse convolution's draw with Winograd's is sought.
+# The sparsities searched for the break-even point between a sparse convolution and Winograd.
 STEPS = np.linspace(0, 0.99, 64).tolist()
 
 
@@ -37,7 +37,7 @@ class Gains:
         self._dense: dict[Layer, float] = {}
 
     def saved(self, layer: Layer, sparsity: float) -> float:
-        """The cycles that pruning saves: none, unless the lead is one that the compiler trusts."""
+        """The cycles that pruning saves, or 0 if the compiler would still pick the dense kernel."""
         if layer.weights.dtype != F32 and not is_short_float(layer.weights.dtype):
             return 0
         dense, sparse = self.dense(layer), self._cycles(layer, sparsity)
@@ -47,7 +47,7 @@ class Gains:
         if layer not in self._dense:
             cycles = dense_cycles(self._ctx, F32, self._ctx.nominal(_rows(layer)), layer.depth, layer.columns)
             if self._is_winograd(layer, 0):
-                # The compiler only says which kernel wins, so Winograd's cost is read off where they draw.
+                # The compiler only says which kernel wins, so Winograd's cost is taken at the break-even point.
                 draw = bisect.bisect_left(STEPS[:-1], True, key=lambda zeros: not self._is_winograd(layer, zeros))
                 cycles = WORTH_IT * min(cycles, self._cycles(layer, STEPS[draw]))
             self._dense[layer] = cycles

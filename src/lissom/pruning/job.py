@@ -41,7 +41,7 @@ class Account:
     zeros: float
     # The cost model's estimate of its speed over the dense layer's.
     speed: float
-    # Why the layer is as it was, if it is.
+    # Why the layer was left alone, if it was.
     left: str | None
 
 
@@ -53,7 +53,7 @@ class Outcome:
 
 
 class Job:
-    """Making one checks the arguments and all the samples. The graph becomes the job's own."""
+    """One run of pruning. Construction checks the arguments and all the samples, and takes over the graph."""
 
     def __init__(
         self,

@@ -88,7 +88,7 @@ def has_quantised_layers(graph: Graph) -> bool:
 
 
 def addends(value: Value) -> Iterator[tuple[Node, Value]]:
-    """The addition that is a value's only use, if it is, and what is added."""
+    """Yield the Add that is a value's only use, if there is one, and its other operand."""
     (user, *others) = value.uses
     if user and not others and isinstance(user.op, ops.Pointwise) and user.op.primitive == "add":
         yield from ((user, x) for x in user.inputs if x is not value)

@@ -17,7 +17,7 @@ class Pattern:
     inputs: int = 1
 
     def keep(self, scores: Array, channels: int, sparsity: float) -> Array:
-        """Mark the best of [taps * channels, columns]."""
+        """The mask of the weights to keep, from scores of shape [taps * channels, columns]."""
         if self.outputs == self.inputs == 1:
             return _best(scores, sparsity)
         depth, columns = scores.shape

@@ -25,7 +25,7 @@ ROUGH_SCHEDULE = ((0.5, 6),)
 
 
 class Problem:
-    """Inside, each input is scaled to a variance of 1."""
+    """One layer's least-squares problem, with each input scaled to a variance of 1."""
 
     def __init__(self, xx: Array, xy: Array, rows: int, matrix: Array, channels: int, pattern: Pattern) -> None:
         self._channels, self._pattern = channels, pattern

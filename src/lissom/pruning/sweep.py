@@ -62,7 +62,7 @@ class LayerSweep:
         return changes
 
     def fits(self, layers: Sequence[Layer], changes: Changes, title: str) -> Iterator[Fit]:
-        """Whatever the caller adds to `changes` on the way holds for the layers that follow."""
+        """Yield each layer's fit in turn. What the caller adds to `changes` holds for the layers that follow."""
         dense, pruned, done = Flow(self.graph, self.samples), Flow(self.graph, self.samples), 0
         self.progress(title, done, len(layers))
         for group in self._groups(layers):
@@ -79,7 +79,7 @@ class LayerSweep:
                 self.progress(title, done := done + 1, len(layers))
 
     def _groups(self, layers: Sequence[Layer]) -> Iterable[list[Layer]]:
-        """Layers that read the same rows share a covariance."""
+        """The layers, grouped by the rows that they read, since those share a covariance."""
         groups: dict[tuple[Value, ops.Op], list[Layer]] = {}
         for layer in sorted(layers, key=lambda layer: self._positions[layer.node]):
             groups.setdefault((layer.input, layer.node.op), []).append(layer)
@@ -145,7 +145,7 @@ class LayerSweep:
 
 
 def _reordered(graph: Graph) -> set[Value]:
-    """The tensors whose rows may not match the dense network's, since layers have a say in selecting them."""
+    """The tensors whose rows may not match the dense network's, since layers' outputs select them."""
     affected = {node.output for node in graph.nodes if isinstance(node.op, ops.MatMul | ops.Conv)}
     reordered: set[Value] = set()
     for node in graph.nodes:

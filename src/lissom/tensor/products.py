@@ -64,7 +64,7 @@ class Product:
         return self._run(matrices, ("batch", depth, "columns")).reshape(*batch, height, *columns)
 
     def _broadcasting(self, x: Array) -> Array:
-        """For a dense vector or stack of matrices, whose program depends on the batch axes of `x`."""
+        """The product with a dense vector or stack of matrices, whose program depends on the batch axes of `x`."""
         try:
             np.broadcast_shapes(x.shape[:-2], self._storage.shape[:-2])
         except ValueError:

@@ -20,7 +20,7 @@ _MIRRORED |= {by_column: by_row for by_row, by_column in _MIRRORED.items()}
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """The arrays may belong to the user and change at any time, so each use checks them again."""
+    """A tensor's arrays. They may belong to the user and change at any time, so each use checks them again."""
 
     layout: Layout
     shape: tuple[int, ...]
@@ -44,7 +44,7 @@ class Storage:
         return b"".join(xxh3_128_digest(array.ravel("K").data) for array in (self.values, *self.structure))
 
     def transposed(self) -> Storage:
-        """A view: the rows of one compressed layout are the columns of its mirror."""
+        """The transpose as a view: CSR's rows are CSC's columns."""
         values = self.values.mT if self.layout in BLOCKED else self.values.T
         structure = self.structure[::-1] if self.layout is Layout.SPARSE_COO else self.structure
         return Storage(_MIRRORED.get(self.layout, self.layout), self.shape[::-1], values, structure)
@@ -101,7 +101,7 @@ class Storage:
         return kind((values, *self.structure[::-1]), self.shape)
 
     def check(self) -> None:
-        """Raise unless this is a matrix whose structure leads nowhere outside it or the arrays."""
+        """Raise unless this is a matrix whose pointers and indices are all in range."""
         _require(len(self.shape) == 2, f"sparse layouts hold matrices, not the shape {list(self.shape)}")
         if self.layout is Layout.STRIDED:
             return

@@ -1,4 +1,4 @@
-"""Telling what each -i holds, and which inputs it is for."""
+"""Reading the files given with -i, and matching their contents to inputs."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _contents(path: Path, asked: str | None, names: Sequence[str]) -> Iterator[t
 
 
 def _parsed(path: Path, names: Sequence[str]) -> Any:
-    """A dict if the file names what it holds."""
+    """A file's contents: a dict if it names what it holds."""
     data, suffix = path.read_bytes(), path.suffix.lower()
     if not data:
         raise InputError("the file is empty")

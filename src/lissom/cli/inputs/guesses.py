@@ -45,7 +45,7 @@ def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> di
 
 
 def _sizes(x: TensorInfo, inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> tuple[int, ...]:
-    """An open size follows a given input with the same symbol, else a settled input of the same rank, else a guess."""
+    """An input's shape. An open size follows a given input's symbol, else a settled input of its rank, or a guess."""
     if x.shape is None:
         raise InputError(f"input {x.name!r} is not a tensor of known rank, so it cannot be made up: use --shape or -i")
     rank = len(x.shape)

@@ -20,7 +20,7 @@ LONGEST_QUOTE = 40
 
 
 def parse_json(data: bytes) -> Any:
-    """Fractions come as Decimals, so that none is rounded before its dtype is known."""
+    """Parse JSON, with fractions as Decimals so that none is rounded before its dtype is known."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
@@ -34,7 +34,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def from_json(content: Any, x: TensorInfo) -> Array:
-    """From a number, a string, or nested lists of them."""
+    """An input's array, from a number, a string, or nested lists of them."""
     assert x.dtype is not None
     cells = np.array(content, object)
     flat = cells.ravel()

@@ -32,7 +32,7 @@ Levels = tuple[float, ...] | None
 
 
 def open_picture(data: bytes) -> Picture | None:
-    """None if the data are no picture."""
+    """The decoded picture, or None if the data are no picture."""
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -64,7 +64,7 @@ def open_picture(data: bytes) -> Picture | None:
 
 
 def _rescale_colour_key(image: Image, bits: int) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for a transparent one."""
+    """Rescale a PNG's transparent colour to 8 bits, as Pillow does only for its pixels."""
     if image.mode == "RGB" and bits == 16:
         raise ValueError("Pillow cannot match a transparent colour of 16 bits; save it with an alpha channel")
     if image.mode == "L" and image.info["transparency"] < 1 << bits:
@@ -106,7 +106,7 @@ class Picture:
         return array
 
     def _size(self, width: int | None, height: int | None) -> tuple[int, int]:
-        """A side that the model leaves open keeps the picture's proportions."""
+        """The size to resize to. A side that the model leaves open keeps the picture's proportions."""
         scale = width / self.image.width if width else height / self.image.height if height else 1
         return width or max(round(self.image.width * scale), 1), height or max(round(self.image.height * scale), 1)
 
@@ -151,7 +151,7 @@ def _axes(x: TensorInfo) -> tuple[str, dict[str, int]]:
 
 
 def _encoded(pixels: Array, x: TensorInfo, mean: Levels, std: Levels, subject: Subject) -> Array:
-    """Floats are normalised. Integers are the plain pixels, unless the user says which real numbers they stand for."""
+    """Pixels in the input's dtype. Floats are normalised; integers are plain, unless the user gives their scale."""
     assert x.dtype is not None
     real: Array = (pixels - np.array(mean or 0, F32)) / np.array(std or 1, F32)
     if dtypes.is_float(x.dtype):

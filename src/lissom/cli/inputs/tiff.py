@@ -42,7 +42,7 @@ def check(tags: Tags) -> None:
 
 
 def black_and_white(tags: Tags) -> tuple[int, int]:
-    """The samples that stand for them in a grey picture."""
+    """The sample values of black and of white in a grey picture."""
     top = (1 << _bits(tags)) - 1
     return (top, 0) if tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO else (0, top)
 
@@ -63,7 +63,7 @@ def _bits(tags: Tags) -> int:
 
 
 def _planes_are_decoded(tags: Tags) -> bool:
-    """Pillow hands compressed files to libtiff, and knows fewer forms itself."""
+    """Whether Pillow decodes this planar form. It hands compressed files to libtiff, and knows fewer itself."""
     photometric = tags.get(Tag.PhotometricInterpretation)
     if tags.get(Tag.Compression, _UNCOMPRESSED) != _UNCOMPRESSED:
         return photometric in (_RGB, _INKS, _YCBCR)

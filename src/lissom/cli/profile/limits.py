@@ -21,7 +21,7 @@ ROUNDS = 5
 # Each probe runs whole, and in this many pieces: on a busy machine only a short one escapes interruption.
 PIECES = 32
 TURNS = 1 << 22
-# More than a last cache holds.
+# More than a last-level cache holds.
 STREAMED_BYTES = 256 << 20
 # Main memory serves a core faster through several streams than through one.
 STREAMS = 4
@@ -93,7 +93,7 @@ def _leave_with(k: Emitter, data: Pointer, vectors: list[Val]) -> None:
 
 
 def _best_seconds(function: int, rounds: list[Array], count: int) -> float:
-    """From the first thread's start to the last one's end, each calling the function on its own row."""
+    """The best wall time of a few rounds, in which each thread calls the function on its own row."""
     probe, together = _PROBE(function), threading.Barrier(threads := len(rounds[0]))
 
     def call(part: Array) -> tuple[float, float]:

@@ -72,7 +72,7 @@ def chart(
 
 
 def round_up(x: float) -> float:
-    """To a number whose half is round too."""
+    """Round up to a round number whose half is round too."""
     power = 10.0 ** math.floor(math.log10(x))
     return next(power * n for n in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if power * n >= x)
 

@@ -177,5 +177,5 @@ def _size(nbytes: float) -> str:
 
 
 def _in_units(x: float, units: list[str]) -> str:
-    """Each unit is a thousand of the one before."""
+    """Format x in the largest unit that fits, where each is a thousand of the one before."""
     return _in_units(x / 1000, units[1:]) if x >= 999.5 and units[1:] else f"{float(f'{x:.3g}'):g} {units[0]}"

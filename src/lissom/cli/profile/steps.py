@@ -49,7 +49,7 @@ def shares(steps: Sequence[Report], limits: Limits) -> Report:
 
 
 def by_kernel(steps: Sequence[Report]) -> dict[str, list[Report]]:
-    """The slowest first."""
+    """The steps grouped by kernel, the slowest first."""
     kernels: dict[str, list[Report]] = {}
     for step in steps:
         kernels.setdefault(step["kernel"], []).append(step)

@@ -27,7 +27,7 @@ class Dot:
     words: int = 1
     # Registers that the step needs for itself.
     temporaries: int = 0
-    # Whether products meet in 16 bits: those of each word's first half, and those of each word's second.
+    # Whether products are added in saturating 16 bits: those of each word's first half, and those of its second.
     saturates: bool = False
 
     @property
@@ -46,7 +46,7 @@ def plain(dtype: DType) -> Dot:
 
 
 def dots(target: Target) -> list[Dot]:
-    """What the target has. The last takes any inputs and weights of up to 16 bits."""
+    """The target's dot products. The last takes any inputs and weights of up to 16 bits."""
     if not target.is_x86:
         return [_SIGNED_QUADS, SINGLES] if target.has("dotprod") else [SINGLES]
     if target.has("avx512vnni") or target.has("avxvnni"):
@@ -55,7 +55,7 @@ def dots(target: Target) -> list[Dot]:
 
 
 def byte_type(target: Target) -> DType:
-    """How activations had best be stored."""
+    """The 8-bit type in which the target's dot products take activations."""
     return U8 if target.is_x86 else I8
 
 

@@ -55,13 +55,13 @@ def of_cpu(triple: str, cpu: str) -> list[str] | None:
 
 
 def of_arm_linux() -> dict[str, bool]:
-    """What this process may use. LLVM asks the system about only a few features, and not the dot product."""
+    """The features that this process may use. LLVM asks the system about only a few, and not the dot product."""
     getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
     return {name: bool(getauxval(entry) >> bit & 1) for entry, bits in HWCAPS.items() for name, bit in bits.items()}
 
 
 def _implied(triple: str, cpu: str, given: list[str], candidates: Collection[str]) -> list[str]:
-    """LLVM does not list a processor's features. But it inlines a function only where all that it needs is there."""
+    """The candidates that a processor has. LLVM lists none, but inlines a function only if its features are there."""
     from llvmlite import binding
 
     def function(name: str, features: list[str], body: str) -> str:
@@ -82,7 +82,7 @@ def _implied(triple: str, cpu: str, given: list[str], candidates: Collection[str
 
 @contextlib.contextmanager
 def _without_warnings() -> Iterator[None]:
-    """Of an unknown processor, LLVM writes to standard error that it goes on without it, which we do not."""
+    """Hide LLVM's warning that it ignores an unknown processor, which we refuse instead."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             stack.callback(os.close, saved := os.dup(2))

@@ -31,7 +31,7 @@ _TAIL_END = 12
 
 
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
-    """The coefficients start with the constant one."""
+    """Evaluate a polynomial whose coefficients start with the constant term."""
     result = x.k.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = x.k.fma(result, x, coefficient)
@@ -39,7 +39,7 @@ def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
 
 
 def at_least(x: Val, bound: Number) -> Val:
-    """One instruction; a NaN in `x` gets through, one in `bound` does not. And so for `at_most`."""
+    """max(x, bound) in one instruction. A NaN in `x` gets through, one in `bound` does not; so too in `at_most`."""
     return x.k.select(x < bound, bound, x)
 
 
@@ -48,7 +48,7 @@ def at_most(x: Val, bound: Number) -> Val:
 
 
 def maximum(a: Val, b: Val) -> Val:
-    """NaN if either is; and so for `minimum`."""
+    """The larger of a and b, or NaN if either is; so too in `minimum`."""
     return a.k.select(b.differs(b), b, at_least(a, b)) if a.is_float else at_least(a, b)
 
 

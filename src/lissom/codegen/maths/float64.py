@@ -35,7 +35,7 @@ _TAIL_END = 40
 
 
 def exp(x: Val, low: Number = 0.0) -> Val:
-    """`low` is a correction to x, below its last bit."""
+    """exp(x + low), where `low` is a correction below the last bit of x."""
     whole, head, tail = _exp_parts(at_most(at_least(x, -750), 712), low)
     one = Pair.sum(head, 1.0)
     # In two factors, so that results near the ends of the range come out.
@@ -134,7 +134,7 @@ def atan(x: Val) -> Val:
 
 
 def atan2(y: Val, x: Val, terms: int = 21) -> Val:
-    """Fold the plane into the wedge where the arctangent's series is short."""
+    """atan2(y, x), by folding the plane into the wedge where the arctangent's series is short."""
     k, rise, run = x.k, magnitude(y), magnitude(x)
     steep = rise > run
     slope = k.select(steep, run, rise) / k.select(steep, rise, run)
@@ -148,7 +148,7 @@ def atan2(y: Val, x: Val, terms: int = 21) -> Val:
 
 
 def power(base: Val, exponent: Val) -> Val:
-    """So close that a result which a float64 can hold, such as 3 ** 5, is exact."""
+    """base ** exponent, so accurate that a result which a float64 can hold, such as 3 ** 5, is exact."""
     k, size = base.k, magnitude(base)
     logarithm = _long_log(size)
     product = Pair.product(exponent, with_log_limits(size, logarithm.high))
@@ -243,13 +243,13 @@ def _log_parts(x: Val) -> tuple[Val, Val]:
 
 
 def _log1p(x: Val) -> Val:
-    """For x >= 0."""
+    """log(1 + x) for x >= 0."""
     total = x + 1.0
     return log(total) + x.k.select(x < _WHOLE, (x - (total - 1.0)) / total, 0)
 
 
 def _long_log(x: Val) -> Pair:
-    """To 65 bits or so, since a power multiplies the error of its logarithm by up to 700."""
+    """log(x) to about 65 bits, since a power multiplies the error of its logarithm by up to 700."""
     exponent, mantissa = _log_parts(x)
     above, below = mantissa - 1.0, Pair.sum(mantissa, 1.0)
     quotient = above / below.high

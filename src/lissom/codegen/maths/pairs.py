@@ -10,7 +10,7 @@ from lissom.ir.dtypes import F64, I64
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """`low` is what rounding took from `high`."""
+    """A double-double number, where `low` is the rounding error of `high`."""
 
     high: Val
     low: Val
@@ -23,7 +23,7 @@ class Pair:
 
     @classmethod
     def product(cls, a: Val, b: Val) -> Pair:
-        """By halves, since not every target has a fused multiply-add."""
+        """a * b by Dekker's splitting, since not every target has a fused multiply-add."""
         high, (a0, a1), (b0, b1) = a * b, halves(a), halves(b)
         return cls(high, a0 * b0 - high + a0 * b1 + a1 * b0 + a1 * b1)
 

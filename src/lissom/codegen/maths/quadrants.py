@@ -1,4 +1,4 @@
-"""Takes the whole quarter turns out of a float64 angle of any size."""
+"""Range reduction by pi / 2, for a float64 angle of any size."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def reduce_angle(x: Val) -> tuple[Val, Val]:
 
 
 def nearest_whole(x: Val) -> Val:
-    """Ties go to the even one. Baseline x86-64 has no instruction for this."""
+    """Round to an integer, with ties to even. Baseline x86-64 has no instruction for this."""
     return x.k.select(magnitude(x) < _WHOLE, x.k.apply("copysign", magnitude(x) + _WHOLE - _WHOLE, x), x)
 
 

@@ -163,7 +163,7 @@ def _angle(y: Val, x: Val) -> Val:
 
 
 def _exp(x: Val) -> Val:
-    """Beyond the clamp, a float32 is zero or infinite anyway."""
+    """exp(x), clamped where a float32 is zero or infinite anyway."""
     x = at_most(at_least(x, -200), 200)
     rounder = 1.5 * _WHOLE + 1023
     rounded = x.k.fma(x, math.log2(math.e), rounder)

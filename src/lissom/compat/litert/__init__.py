@@ -15,7 +15,7 @@ __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "install", "load_
 
 
 def install(**options: _typing.Any) -> None:
-    """Have LiteRT's `interpreter` module, under its new name and its old one, be this module from now on.
+    """Make this module stand in for LiteRT's `interpreter` module, under its new name and its old one.
 
     The options are those of `lissom.load` that leave a model's tensors as they are. They hold for later interpreters.
     """

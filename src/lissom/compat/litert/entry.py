@@ -15,7 +15,7 @@ from lissom.formats.tflite.read import constants
 from lissom.formats.tflite.schema import File, Subgraph, TensorRecord
 from lissom.ir.dtypes import Array
 
-# Models kept for sizes that contradict the file. The one used longest ago makes room for a new one.
+# How many models to keep for sizes that contradict the file. The least recently used is evicted.
 MOST_RESIZED = 8
 
 Shape = tuple[int, ...]
@@ -61,7 +61,7 @@ class Entry:
         self._shapes[tensor], self._model, self._arrays = shape, None, {}
 
     def allocate(self) -> None:
-        """One program serves all sizes that the file leaves open. LiteRT lets callers change the others too."""
+        """Get a model for the current sizes. One serves all that the file leaves open; LiteRT lets others vary too."""
         if self._model:
             return
         shapes = {name: self._shapes[x] for name, x in self.inputs.items()}

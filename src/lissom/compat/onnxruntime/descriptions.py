@@ -1,4 +1,4 @@
-"""What a session says about its model: the file's own words, and Lissom's inferences where those say more."""
+"""A session's description of its model: what the file declares, refined by Lissom's inferred shapes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class NodeArg:
 
     @property
     def shape(self) -> list[_Size]:
-        """A new list each time, since callers write their batch size into it."""
+        """The sizes, as a new list each time, since callers write their batch size into it."""
         return list(self._sizes)
 
     def __repr__(self) -> str:
@@ -72,7 +72,7 @@ def type_name(dtype: DType) -> str:
 def _merged(
     declared: Sequence[_Size] | None, inferred: Sequence[_Size] | None, names: Collection[_Size]
 ) -> list[_Size]:
-    """Names that Lissom made up are left out."""
+    """The declared sizes, refined by inferred ones. Symbols that Lissom made up are left out."""
     if inferred is None:
         return list(declared or ())
     if declared is None or len(declared) != len(inferred):

@@ -31,6 +31,6 @@ class _Finder(DistributionFinder):
 
 
 def announce(version: str) -> None:
-    """The finder goes last, so a real installation still answers first."""
+    """Register the distribution. The finder goes last, so a real installation still answers first."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.append(_Finder(version))

@@ -74,7 +74,7 @@ class SessionOptions(_Options):
         return self._entry(key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """The session reports this size. Its program serves any."""
+        """Make the session report this size. Its program still serves any."""
         self._sizes[name] = size
 
     def register_custom_ops_library(self, path: str) -> None:

@@ -28,7 +28,7 @@ _Names = Sequence[str] | None
 
 
 class InferenceSession:
-    """Libraries subclass this and read its private attributes, so those have ONNX Runtime's names where it has one."""
+    """A loaded model. Libraries subclass this and read its private attributes, so those keep ONNX Runtime's names."""
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy(cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
-        """It shares the memory of an array that is contiguous."""
+        """Wrap an array, sharing its memory if it is contiguous."""
         check_device(device_type)
         return cls(np.asarray(numpy_obj, order="C"))
 
@@ -97,7 +97,7 @@ def check_device(device_type: str) -> None:
 
 
 def dtype_of(element_type: Any) -> DType:
-    """From NumPy's type, or ONNX's number for it."""
+    """The dtype for a NumPy type, or for ONNX's number of one."""
     if isinstance(element_type, int):
         from onnx import helper
 

@@ -41,7 +41,7 @@ def _cosine_from(sine: Value) -> Value:
 
 
 def _exact_quotient(a: Value, b: Value) -> Value:
-    """For an int64 that b divides. TFLite divides no int64, but each estimate in float32 settles over 20 bits."""
+    """a / b for an int64 that b divides. TFLite cannot divide int64, but each float32 estimate gains 20 bits."""
 
     def estimate(rest: Value) -> Value:
         return f("round", rest.cast(F32) / b.cast(F32)).cast(I64)

@@ -66,7 +66,7 @@ def first_extreme(result: Value, x: Value) -> Value | None:
 
 @rules.on(ops.Cumulative)
 def running_product(result: Value, x: Value) -> Value | None:
-    """Each round doubles the run of factors that an element holds."""
+    """A cumulative product as a parallel scan: each round doubles the run of factors that an element holds."""
     op = result.op
     assert isinstance(op, ops.Cumulative)
     length = x.shape[op.axis]

@@ -15,7 +15,7 @@ rules = Rules()
 
 
 def from_the_front(node: Node) -> Value | None:
-    """To be applied once: it cannot tell its own results from indices that may be negative."""
+    """Wrap negative indices. Apply this once: it cannot tell its own results from indices that may be negative."""
     op = node.op
     if not isinstance(op, ops.Gather | ops.Scatter):
         return None

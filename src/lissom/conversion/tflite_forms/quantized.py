@@ -25,7 +25,7 @@ def _parameters(x: Value, grid: Grid) -> tuple[Value, Value]:
 
 
 def _moved_data(x: Value) -> tuple[Value, ...]:
-    """The operands among whose elements `x` only picks, if that is all it does."""
+    """The data operands of `x`, if it only moves their elements."""
     op = x.op
     if not isinstance(op, _MOVEMENTS) or (isinstance(op, ops.Resize) and op.kind != "nearest"):
         return ()
@@ -72,7 +72,7 @@ def rearrange_stored_weights(result: Value, x: Value) -> Value | None:
 
 @rules.on(ops.MatMul, ops.Conv)
 def integer_sums(result: Value, *operands: Value) -> Value | None:
-    """No builtin gives a product's int32 sums. In float32 they are exact up to 2 ** 24, and close beyond."""
+    """An integer product in float32, since no builtin gives int32 sums. It is exact up to 2 ** 24."""
     if result.dtype != I32 or result.op is None or not all(map(_is_centred_byte, operands)):
         return None
     return pointwise("round", result.graph.add(result.op, *map(_as_floats, operands))).cast(I32)

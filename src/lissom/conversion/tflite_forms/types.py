@@ -16,7 +16,7 @@ _ON_BOOLS = ("not", "and", "or", "xor", "equal", "where")
 
 
 def widened(node: Node) -> list[Value] | None:
-    """A cast back to a narrow integer wraps, as arithmetic in that type would have."""
+    """Compute a node in a wider type. The cast back to a narrow integer wraps, as its own arithmetic would."""
     op = node.op
     if not isinstance(op, (*_MOVEMENTS, *_ARITHMETIC, ops.Pool)):
         return None

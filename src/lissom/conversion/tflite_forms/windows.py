@@ -32,7 +32,7 @@ def _with_window(op: Windowed, **changes: object) -> Windowed:
 
 
 def _taps(x: Value, window: ops.Window, axis: int, count: Dim) -> list[Value]:
-    """What each tap along a spatial axis meets, in an image that is padded already."""
+    """For each tap along a spatial axis, the slice of the padded image that it reads."""
     starts = (tap * window.dilations[axis] for tap in range(dims.static(window.kernel[axis])))
     return [x.narrow(axis + 1, start, count, window.strides[axis]) for start in starts]
 
@@ -138,7 +138,7 @@ def _padded_pool(op: ops.Pool, x: Value) -> Value:
     window, graph = op.window, x.graph
     valid = replace(op, window=replace(window, pads=no_widths(window.rank)), counted=None)
     if op.kind == "max":
-        # Delegates take a pad with zeros more readily, and after a ReLU it does no harm.
+        # Delegates take a pad with zeros more readily, and after a ReLU zeros change no maximum.
         sees_image = set(window.dilations) == {1} and all(
             dims.at_least(taps, cells + 1)
             for taps, pair in zip(window.kernel, window.pads, strict=True)
@@ -166,7 +166,7 @@ def _is_never_negative(x: Value) -> bool:
 
 @epilogues.on("add", "relu", "clip")
 def next_to_its_layer(result: Value, x: Value, *constants: Value) -> Value | None:
-    """A bias or an activation goes before the reshape or crop that parts it from its layer, where it can be fused."""
+    """Move a bias or an activation before the reshape or crop that parts it from its layer, so that it fuses."""
     if not isinstance(x.op, ops.Reshape | ops.Slice) or not is_private(x) or not x.rank or result.op is None:
         return None
     source = x.operands[0]

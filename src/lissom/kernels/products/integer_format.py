@@ -20,7 +20,7 @@ MOST_TOGETHER = 128
 
 @dataclass(frozen=True)
 class Excess:
-    """Each entry is one more step for every vector of a panel, and each vector's step has its own place in depth."""
+    """Extra steps for the weights that ordinary steps leave. An entry has one per vector, each at its own depth."""
 
     # Where each panel's entries start, and where the last one's end.
     starts: Array
@@ -31,7 +31,7 @@ class Excess:
 
 
 def packed(matrices: Array, run: int, dot: Dot, vectors: int, lanes: int) -> tuple[Array, Excess]:
-    """[batch, depth, columns] as words [batch, panel, depth, tile columns]. Each `run` of depth gets whole steps."""
+    """Pack [batch, depth, columns] as words [batch, panel, depth, tile columns]. Each `run` gets whole steps."""
     blocks = _blocks(matrices, run, dot, vectors, lanes)
     batch, panels, steps = blocks.shape[:3]
     kept = _safe(blocks, dot)
@@ -51,7 +51,7 @@ def excess_share(matrices: Array, run: int, dot: Dot, vectors: int, lanes: int) 
 
 
 def _blocks(matrices: Array, run: int, dot: Dot, vectors: int, lanes: int) -> Array:
-    """[batch, panel, step, vector, word, neighbour, lane], padded with zeros."""
+    """The weights as [batch, panel, step, vector, word, neighbour, lane], padded with zeros."""
     batch, depth, columns = matrices.shape
     panels = -(-columns // (vectors * lanes))
     padded = np.zeros((batch, depth // run, -(-run // dot.group) * dot.group, panels * vectors * lanes), I16)
@@ -60,7 +60,7 @@ def _blocks(matrices: Array, run: int, dot: Dot, vectors: int, lanes: int) -> Ar
 
 
 def _safe(blocks: Array, dot: Dot) -> Array:
-    """As much of [..., word, neighbour, lane] as one step can take."""
+    """The part of the weights [..., word, neighbour, lane] that one step can take without overflow."""
     limits = np.iinfo(dot.weights)
     kept: Array = np.clip(blocks, limits.min, limits.max)
     for half in (0, 2) if dot.saturates else ():
@@ -73,12 +73,12 @@ def _safe(blocks: Array, dot: Dot) -> Array:
 
 
 def _words(blocks: Array, dot: Dot) -> Array:
-    """[..., neighbour, lane] as [..., lane]."""
+    """Pack [..., neighbour, lane] into words [..., lane]."""
     return blocks.swapaxes(-1, -2).astype(dot.weights, order="C").view(dot.word)[..., 0]
 
 
 def _excess(left: Array, dot: Dot) -> Excess:
-    """From what the ordinary steps leave: [panel, step, vector, word, neighbour, lane]."""
+    """The extra steps for what the ordinary ones leave, given as [panel, step, vector, word, neighbour, lane]."""
     panels, _, vectors, words, _, lanes = left.shape
     places = np.argwhere(left.any((3, 4, 5)))
     pending, found = left[*places.T], [(places[:0], np.zeros((0, words, lanes), dot.word))]

@@ -28,7 +28,7 @@ TRANSPOSE_CYCLES, FETCH_CYCLES = 3, 0.7
 
 @dataclass(frozen=True)
 class Run:
-    """The outputs that one lane has in a strip. Under a window they are neighbours, and share most of their inputs."""
+    """The outputs that one lane computes in a strip. In a convolution they are adjacent, and share most inputs."""
 
     vectors: int
     # Those of the window's last axis, if inputs are shared.
@@ -38,13 +38,13 @@ class Run:
 
     @property
     def cells(self) -> int:
-        """The inputs that they read."""
+        """How many input cells the run reads."""
         return (self.vectors - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
 
 @dataclass(frozen=True)
 class Blocking:
-    """For a matrix [lines * run.taps * channels, columns]. Inputs come in squares of `lanes` channels of one line."""
+    """The blocking of a matrix [lines * run.taps * channels, columns]. A square is `lanes` channels of one line."""
 
     target: Target
     run: Run
@@ -55,14 +55,14 @@ class Blocking:
     # The squares in a block of depth, and the columns in a chunk.
     block: int
     chunk: int
-    # The neighbours among which a column finds its partner, or 0.
+    # How many adjacent columns are searched for a column's partner, or 0 for no pairing.
     circle: int
     # The number of strips is a multiple of this.
     ways: int = 1
 
     @classmethod
     def plan(cls, ctx: KernelContext, matrix: Array, rows: Rows) -> Blocking:
-        """The best for one thread. This settles the order of each sum."""
+        """The fastest blocking for one thread. It fixes the order of each sum."""
         density, channels = np.count_nonzero(matrix) / matrix.size, dims.static(rows.channels)
         runs = [Run(vectors) for vectors in range(1, MOST_VECTORS + 1)]
         if (window := rows.window) and not ctx.sums_in_order:
@@ -89,7 +89,7 @@ class Blocking:
         return plan._in_chunks(math.ceil(columns / widest))
 
     def for_threads(self, ctx: KernelContext, rows: Rows) -> Blocking:
-        """Lower strips are less efficient, and each chunk transposes the inputs anew: take what ends soonest."""
+        """The fastest split among threads. Shorter strips are less efficient, and each chunk transposes inputs anew."""
         threads = min(ctx.ways(self.cycles(ctx, rows) * ctx.nominal(rows.pixels[0])), ctx.threads)
         options = [
             replace(self._in_chunks(parts * math.ceil(self.chunks / parts)), ways=ways)
@@ -143,12 +143,12 @@ class Blocking:
 
     @property
     def offsets(self) -> Array:
-        """Where in a block the inputs for each of its places start, and then where the zeros after it do."""
+        """The offset in a block of the inputs for each of its places, and then that of the zeros after it."""
         channel, tap = np.divmod(np.arange(self.block * self.lanes * self.run.taps + 1), self.run.taps)
         return np.asarray(channel * self.pitch + tap * self.run.dilation * self.lanes)
 
     def runs(self, rows: Rows) -> Dim:
-        """How many cover the images under a window."""
+        """How many runs cover a convolution's output images."""
         return dims.product(rows.pixels[:-1]) * dims.ceildiv(rows.pixels[-1], self.run.vectors)
 
     def strips(self, rows: Rows) -> Dim:
@@ -158,7 +158,7 @@ class Blocking:
         return dims.minimum(rounded, dims.ceildiv(rows.count, self.lanes))
 
     def cycles(self, ctx: KernelContext, rows: Rows) -> float:
-        """For `rows.count` rows."""
+        """The estimated cycles for `rows.count` rows."""
         run, strips = self.run, ctx.nominal(self.strips(rows))
         vectors = run.vectors if rows.window else math.ceil(ctx.nominal(rows.count) / self.lanes) / strips
         at_once = columns_at_once(self.target, math.ceil(vectors))
@@ -179,12 +179,12 @@ class Blocking:
 
 
 def columns_at_once(target: Target, vectors: int) -> int:
-    """A pair needs registers for its sums, two weights and an input. A whole group only serves to hide latency."""
+    """How many columns to sum at once. A pair must fit the registers; a whole group only serves to hide latency."""
     return GROUP if GROUP * vectors <= MOST_VECTORS else 2 if 2 * vectors + 3 <= target.registers else 1
 
 
 def _circle(columns: int, lanes: int) -> int:
-    """The size that fits best into the columns an even number of times, which suits threads."""
+    """How many adjacent columns to pair within: the size that best fits an even number of times, for threads."""
     if 2 * columns <= LARGEST_CIRCLE:
         return lanes * math.ceil(columns / lanes)
     return min(range(LARGEST_CIRCLE, SMALLEST_CIRCLE - 1, -lanes), key=lambda size: -columns % (2 * size))

@@ -100,7 +100,7 @@ class _Bands:
         return cls(op, depth, tuple(map(View.of, banded)), View.of((column[turns] % chunk).astype(I32)))
 
     def multiply(self, k: Kernel, x: Strided, out: Writer, top: Index, left: Index, width: Index, lanes: int) -> None:
-        """One whole panel. Each sum is taken in the same order as without bands."""
+        """Multiply one whole panel. Each sum is taken in the same order as without bands."""
         pointers, indices, values = map(k.pointer, self.matrix)
         weights, dtype, panel = _Weights(k, pointers, indices, values), x.base.dtype, ACCUMULATORS * lanes
         # Rows of `x` that lie a power of two apart would share a few sets of the cache, so each band is staged.
@@ -146,7 +146,7 @@ def _turned(view: View) -> View:
 
 
 def _multiply(ctx: KernelContext, op: SparseMatMul, sink: Sink, x: View, matrix: Sequence[View]) -> None:
-    """From [*batch, depth, rows] to [*batch, columns, rows]."""
+    """Emit the product from [*batch, depth, rows] to [*batch, columns, rows]."""
     *batch, columns, rows = sink.shape
     stored, lanes = dims.static(matrix[-1].size), min(ctx.target.lanes_of(x.dtype), ctx.target.lanes)
     panel = ACCUMULATORS * lanes

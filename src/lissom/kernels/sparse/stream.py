@@ -74,7 +74,7 @@ def stream(matrix: Array, places: Array, offsets: Array, chunk: int, circle: int
 
 
 def _in_pairs(present: Array, circle: int) -> Array:
-    """An order of each piece's columns. In every circle, the longest that is left takes the partner that suits it."""
+    """Order each piece's columns in pairs. Within each `circle`, the densest one left picks its partner, greedily."""
     pieces, chunk, block = present.shape
     masks = present.reshape(-1, circle, block).astype(F32)
     common, free, each = masks @ masks.transpose(0, 2, 1), masks.sum(-1), np.arange(len(masks))

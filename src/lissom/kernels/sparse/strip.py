@@ -1,4 +1,4 @@
-"""The heart of a product with pruned weights: a few vectors of rows on their way through a chunk of columns.
+"""The micro-kernel of a product with pruned weights: a few vectors of rows times a chunk of columns.
 
 Vectors run across rows (tokens or pixels), so that each non-zero weight multiplies whole vectors. Tensors keep their
 layout: a block of inputs is transposed on its way into the first-level cache, and the sums on their way to the sink.
@@ -42,11 +42,11 @@ class Strip:
         self.zeros = self.inputs + plan.block * k.lanes * plan.pitch
 
     def read(self, line: Index, cell: Index, lane: Index, channels: Pointer) -> None:
-        """Say where one of the strip's inputs is."""
+        """Record the address of one of the strip's inputs."""
         (self.addresses + line * self.plan.pitch + cell * self.k.lanes + lane).point_to(channels)
 
     def multiply(self, chunk: Index, outputs: Outputs, vectors: Index, choices: Collection[int]) -> None:
-        """`vectors` is one of `choices`."""
+        """Multiply the strip by a chunk of columns, and store the results. `vectors` is one of `choices`."""
         k, plan = self.k, self.plan
         for span in k.spans(plan.pitch):
             self.zeros.store(span, k.constant(0, F32))
@@ -76,7 +76,7 @@ class Strip:
                     self.inputs.store(Span.whole((square * lanes + lane) * plan.pitch + cell * lanes, lanes), vector)
 
     def _multiply_group(self, head: Pointer, entry: Index, vectors: int, block: Index) -> Index:
-        """Give the next group's first entry."""
+        """Multiply by one group of columns, and return the next group's first entry."""
         k, plan, at_once = self.k, self.plan, columns_at_once(self.k.target, vectors)
         end, spans = entry + head[STEPS].to(I64) * GROUP, [Span.whole(v * k.lanes, k.lanes) for v in range(vectors)]
         parting = entry + head[ROUNDS].to(I64) * (2 * GROUP) if plan.circle else entry
@@ -113,7 +113,7 @@ class Strip:
         k, plan, lanes, dtype = self.k, self.plan, self.k.lanes, F32 if self.rows.zero is None else I32
         first, count = k.share(chunk, plan.chunk, plan.columns)
         for turn in k.loop(vectors):
-            # Backwards, since a run may overhang its row, and what does is sent to the row's last pixel.
+            # Backwards: a run may overhang its row, and the excess is written to the row's last pixel.
             v = vectors - 1 - turn if self.rows.window else turn
             outs = [outputs(v, lane) for lane in range(lanes)]
             for span in k.spans_of_share(count, plan.columns, lanes):

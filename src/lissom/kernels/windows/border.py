@@ -72,7 +72,7 @@ class Border:
 
 
 class Image:
-    """A channels-last image [*space, channels] as a window meets it: positions count from the first neutral pad."""
+    """A channels-last image [*space, channels] with its window's padding, from whose first cell positions count."""
 
     def __init__(self, k: Kernel, window: Window, x: View, neutral: float) -> None:
         self.k, self.window = k, window
@@ -87,7 +87,7 @@ class Image:
         return start, start + self.lengths[axis] + sum(self.border.padding.widths[axis])
 
     def own(self, axis: int) -> tuple[Dim, Dim]:
-        """The range of positions that are plainly the image's own cells."""
+        """The range of positions inside the image itself."""
         start = self.window.pads[axis][0] + self.border.padding.widths[axis][0]
         return start, start + self.lengths[axis]
 
@@ -97,7 +97,7 @@ class Image:
         return (before != 0 and position < start) | (after != 0 and position >= stop)
 
     def locate(self, axis: int, position: Index) -> Place:
-        """The place of a position that is present."""
+        """The cell that a position within `present` reads."""
         return self.border.locate(axis, position - self.k.size(self.window.pads[axis][0]))
 
     def stage(

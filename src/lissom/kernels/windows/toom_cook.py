@@ -24,7 +24,7 @@ WHOLE_PAIRS = {4: (1.0,), 6: (1.0, 2.0)}
 
 @dataclass(frozen=True)
 class Transform:
-    """Gives `outputs` results of a filter of `taps` from `size` products."""
+    """Winograd's F(outputs, taps), which takes `size` products."""
 
     taps: int
     size: int
@@ -42,7 +42,7 @@ class Transform:
         return [0, *(sign * point for point in self._pairs for sign in (1, -1))]
 
     def filter_matrix(self) -> Array:
-        """[size, taps]. The filter takes all the divisions, since it is transformed once."""
+        """The filter transform, [size, taps]. It takes all the divisions, since it is applied once."""
         if self.size == 1:
             return np.ones((1, 1))
         points = self._points
@@ -76,7 +76,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class WholeTransform(Transform):
-    """In whole numbers only, which gives `scale` times the results. Bytes stay within 16 bits along two axes."""
+    """A transform with integer coefficients, whose results are `scale` times too large. Bytes fit 16 bits in 2-D."""
 
     @cached_property
     def _pairs(self) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""Refusing operands of a kind of element that the standard never allows an operator, such as strings to Conv.
+"""Refusing operand types that the standard never allows an operator, such as strings for Conv.
 
 Widths are not judged: Lissom runs many that an opset leaves out.
 """

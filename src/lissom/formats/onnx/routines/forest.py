@@ -49,7 +49,7 @@ class Forest:
         require((self.features[is_branch] >= 0).all(), "a feature's index is negative")
 
     def scores(self, x: Array, aggregate: Aggregate) -> tuple[Array, Array]:
-        """[samples, columns] twice: the votes combined, and whether there were any."""
+        """The combined votes, and whether there were any, each as [samples, columns]."""
         needed = self.features[self.modes != LEAF].max(initial=-1) + 1
         require(x.shape[1] >= needed, f"the input has {x.shape[1]} features, but the trees need {needed}")
         combine, neutral = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}.get(aggregate, (np.add, 0))

@@ -68,7 +68,7 @@ def samples(x: Array, features: int) -> Array:
 
 
 def score_type(x: TensorType, columns: int, dtype: DType = F32) -> Outline:
-    """A row for each sample. A vector is one sample."""
+    """The type of the scores: a row for each sample, where a vector is one sample."""
     is_numeric = dtypes.is_float(x.dtype) or dtypes.is_integer(x.dtype)
     require(is_numeric and x.rank in (1, 2), f"expected a row of numbers for each sample, not {x}")
     return Outline(dtype, (None, columns))

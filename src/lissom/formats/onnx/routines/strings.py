@@ -36,7 +36,7 @@ def to_text(number: float) -> str:
 
 
 def from_text(text: str, dtype: DType) -> float:
-    """An integer ends where the digits do, so "100.5" is 100."""
+    """Parse a number. An integer ends where the digits do, so "100.5" is 100."""
     if dtypes.is_float(dtype):
         return float(text)
     return int(digits[0] if (digits := re.match(r"\s*[-+]?[0-9]+", text)) else text)
@@ -101,7 +101,7 @@ class StringSplit(Routine):
 @routine("StringNormalizer")
 @dataclass(kw_only=True)
 class StringNormalizer(Routine):
-    """Cases change by Unicode's rules for single characters, whatever the locale."""
+    """Drops stop words and changes case, by Unicode's rules for single characters and whatever the locale."""
 
     case_change_action: Literal["NONE", "LOWER", "UPPER"] = "NONE"
     is_case_sensitive: bool = False
@@ -126,7 +126,7 @@ class StringNormalizer(Routine):
 
 
 def _recased(word: str, case: str) -> str:
-    """One character for each, so that the upper case of "ß" is not "SS"."""
+    """Change case one character for one, so that the upper case of "ß" is not "SS"."""
     if case == "LOWER":
         return "".join(letter.lower()[0] for letter in word)
     return (

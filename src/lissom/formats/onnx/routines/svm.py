@@ -21,7 +21,7 @@ from lissom.ir.types import Outline, TensorType
 
 @dataclass(kw_only=True)
 class Machine(Routine):
-    """Without support vectors it is a linear model, and the coefficients are its weights."""
+    """A support vector machine. Without support vectors it is a linear model whose weights are the coefficients."""
 
     coefficients: Sequence[float]
     rho: Sequence[float]
@@ -38,7 +38,7 @@ class Machine(Routine):
             require(self.weights.shape[1] == vectors, f"the coefficients do not fit {vectors} support vectors")
 
     def kernels(self, x: Array) -> Array:
-        """[samples, support vectors]"""
+        """The kernel function's values, as [samples, support vectors]."""
         gamma, offset, degree = self.kernel_params
         result: Array
         if self.kernel_type == "RBF":
@@ -70,7 +70,7 @@ class SVMRegressor(Machine):
 @routine("SVMClassifier", ML)
 @dataclass(kw_only=True)
 class SVMClassifier(Machine):
-    """One machine for each pair of classes votes. The scores are theirs, or each class's probability."""
+    """A one-vs-one classifier. The scores are each pair's margin, or each class's probability."""
 
     classlabels_ints: Sequence[int] = ()
     classlabels_strings: Sequence[str] = ()
@@ -109,7 +109,7 @@ class SVMClassifier(Machine):
         return [labels, scores.transformed(margins, transform)]
 
     def _margins(self, x: Array) -> Array:
-        """[samples, pairs of classes], positive where the first of the pair wins."""
+        """The decision values, as [samples, pairs of classes]: positive where the first of the pair wins."""
         kernels, weights = self.kernels(x), self.weights
         own = [slice(*ends) for ends in pairwise(accumulate(self.vectors_per_class, initial=0))]
         sums = [

@@ -134,7 +134,7 @@ class TreeEnsembleClassifier(NumberedTrees):
 @routine("TreeEnsemble", ML)
 @dataclass(kw_only=True)
 class TreeEnsemble(Routine):
-    """Branches and leaves have tables of their own. In the forest the leaves follow the branches."""
+    """The layout from opset 5 on, with separate tables of branches and leaves. The forest puts the leaves last."""
 
     aggregate_function: Literal[0, 1, 2, 3] = 1
     leaf_targetids: Sequence[int]

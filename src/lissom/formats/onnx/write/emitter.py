@@ -39,7 +39,7 @@ def exporter(*roots: Root) -> Callable[[E], E]:
 
 
 def fusion(*roots: Root) -> Callable[[E], E]:
-    """An exporter that is tried first and takes in earlier nodes. What it leaves unused is dropped at the end."""
+    """Register an exporter that is tried first and absorbs earlier nodes. Those left unused are dropped later."""
 
     def register(function: E) -> E:
         for root in roots:
@@ -72,7 +72,7 @@ class Document:
         return name
 
     def constant(self, array: Array, stem: str = "") -> str:
-        """Equal small arrays share a name, as do views of the same memory."""
+        """The name of a constant. Equal small arrays share one, as do views of the same memory."""
         content = array.tobytes() if array.size <= 16 else (array.ctypes.data, array.strides)
         if (key := (array.dtype, array.shape, content)) not in self._shared:
             self._shared[key] = self.unshared(array, stem or "constant")
@@ -96,7 +96,7 @@ class OnnxEmitter:
             self.extents.offer(self.names[value], graph.signature[name].shape)
 
     def export_all(self) -> None:
-        # Exporters append the nodes that they spell with.
+        # Iterate over a copy, since exporters append the core operators that they lower to.
         for node in list(self.graph.nodes):
             self._export(node)
 

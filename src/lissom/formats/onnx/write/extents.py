@@ -75,7 +75,7 @@ class Extents:
         return self._once(operator, *map(self.size, atom.args))
 
     def _quotient(self, a: Dim, b: Dim) -> str:
-        """Div rounds towards zero and fails on 0, whereas sizes round down and give 0."""
+        """Floor division that gives 0 for a divisor of 0. ONNX's Div truncates, and fails on 0."""
         top, bottom = self.size(a), self.size(b)
         if not dims.at_least(b, 1):
             is_zero = self._out.emit("Cast", self._once("Equal", bottom, self.size(0)), to=TensorProto.INT64)

@@ -66,7 +66,7 @@ def store(graph: GraphProto, constants: Mapping[str, Array], storage: WriteOptio
 
 
 def _halved(array: Array) -> Array | None:
-    """Weights beyond float16's range stay as they are."""
+    """The array as float16, or None if it would overflow."""
     if array.dtype != F32 or array.size < LEAST_WEIGHTS:
         return None
     with np.errstate(over="ignore"):
@@ -80,7 +80,7 @@ def _sparse_bytes(array: Array) -> float:
 
 
 def _sparse_constant(name: str, array: Array) -> NodeProto:
-    """Unlike a sparse initializer, a Constant's result is typed as a plain tensor, so any operator may take it."""
+    """A Constant with a sparse value. Unlike a sparse initializer it has a plain type, so any operator takes it."""
     flat = array.ravel()
     # ONNX Runtime refuses a sparse tensor without values.
     indices = np.asarray(np.flatnonzero(flat) if flat.any() else [0], I64)

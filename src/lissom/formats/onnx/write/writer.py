@@ -44,7 +44,7 @@ def _in_a_fitting_opset(graph: Graph, asked: int | None) -> tuple[Document, Grap
 
 
 def _main_graph(document: Document, graph: Graph) -> GraphProto:
-    """A state is an input with its first value as the default, and an output that is named after it."""
+    """The main graph. Each state becomes an input whose default is its first value, and an output `NAME:next`."""
     document.taken |= {*graph.inputs, *graph.outputs}
     outputs = [document.fresh(f"{name}:next") if name in graph.state else name for name in graph.outputs]
     for name, value in zip(outputs, graph.outputs.values(), strict=True):

@@ -1,4 +1,4 @@
-"""What a file may ask of the reader. Zeros, shared buffers and calls cost a file next to nothing."""
+"""Limits on the work and memory of reading a file, in which zeros, shared buffers and calls are almost free."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ FREE_OPERATORS, OPERATORS_PER_OPERATOR = 2000, 64
 
 
 class Allowance:
-    """The account of one read, which all its scopes share."""
+    """The remaining budget of one read, shared by all its scopes."""
 
     def __init__(self, subgraphs: Sequence[Subgraph], file_bytes: int) -> None:
         held = [x for subgraph in subgraphs for x in subgraph.tensors if x.is_variable or constants.is_constant(x)]
@@ -40,18 +40,18 @@ class Allowance:
             raise ModelError(f"the model has more than {self._most_operators} operators once its subgraphs are inlined")
 
     def keep(self, folded: Array) -> None:
-        """Pay for an operator's constant result, which lives as long as its scope."""
+        """Charge the budget for an operator's constant result, which lives as long as its scope."""
         self._foldable_bytes -= folded.nbytes
         if self._foldable_bytes < 0:
             raise OpError("the constants that are computed at load are far too large for a file of this size")
 
     def contents(self, tensor: TensorRecord) -> Array:
-        """A constant's array. It is paid for once, so every call of its subgraph gets the same one."""
+        """A constant's array, decoded and charged once for all calls of its subgraph."""
         if tensor not in self._contents:
             self._contents[tensor] = constants.contents(tensor)
         return self._contents[tensor]
 
 
 def _nbytes(tensor: TensorRecord) -> int:
-    """A tensor of a refused type is only an error if it is used."""
+    """A tensor's size in bytes. An unsupported type is no error here, only where the tensor is used."""
     return max(math.prod(tensor.shape), 0) * (tensor.dtype.itemsize if tensor.has_dtype else 0)

@@ -34,7 +34,7 @@ def sizes(value: Value, count: int | None = None) -> Shape:
 
 
 def bounds(value: Value, count: int | None = None) -> Shape:
-    """Numbers that mean something else when negative. If the inputs they depend on cannot be pinned, they are sizes."""
+    """Numbers that may be negative, such as slice bounds. Data that cannot be pinned is taken not to be."""
     # What a loop carries is small too, but differs from turn to turn.
     is_settled = is_known(_short_integers(value, count)) or (
         not isinstance(value.graph, BodyGraph) and can_be_pinned(value)

@@ -50,7 +50,7 @@ def transposed(weights: Value, perm: Sequence[int]) -> Value:
 
 
 def reshaped(x: Value, shape: Sequence[Dim]) -> Value:
-    """Reshape what is stored, to the same end."""
+    """Reshape what is stored, so that a Dequantize stays next to the operator that uses it."""
     if isinstance(x.op, ops.Dequantize) and all(parameter.type.size == 1 for parameter in x.operands[1:]):
         stored, *parameters = x.operands
         return x.graph.add(x.op, stored.reshape(shape), *(each.reshape([1] * len(shape)) for each in parameters))
@@ -58,7 +58,7 @@ def reshaped(x: Value, shape: Sequence[Dim]) -> Value:
 
 
 def real_bias(bias: Value, x: Value, weights: Value) -> Value:
-    """An integer bias counts in the steps of the sum that it joins, whatever scale the file gives it."""
+    """Dequantise a bias by the input's scale times the weights', whatever scale the file gives it."""
     if dtypes.is_float(bias.dtype):
         return bias
     if not (isinstance(x.op, ops.Dequantize) and isinstance(weights.op, ops.Dequantize)):

@@ -43,7 +43,7 @@ class Scope:
                 try:
                     self._import(operator)
                 except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
-                    # The last net, for an absurdity that no check foresaw.
+                    # A last resort, for invalid operands that no check foresaw.
                     raise ModelError(f"{operator.label}: invalid operands or options ({error})") from error
 
     def call(self, index: int, arguments: Sequence[Value], variables: Variables | None = None) -> list[Value]:

@@ -16,7 +16,7 @@ from lissom.ir.types import TensorType
 
 @dataclass(frozen=True)
 class Grid:
-    """The numbers that integers stand for: scale * (stored - zero), with one pair in all or one along `axis`."""
+    """Quantisation parameters: real = scale * (stored - zero), per tensor or along `axis`."""
 
     dtype: DType
     scales: tuple[float, ...]

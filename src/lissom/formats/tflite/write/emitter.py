@@ -114,7 +114,7 @@ class TfliteEmitter:
                 self.bind(value, tensor)
 
     def finish(self, outputs: Sequence[DraftTensor]) -> DraftSubgraph:
-        """Each output becomes a tensor of its own, which an operator writes."""
+        """Finish the subgraph. Each output becomes a tensor of its own, which an operator writes."""
         for x in outputs:
             is_taken = x.data is not None or x in self.subgraph.inputs or x in self.subgraph.outputs
             self.subgraph.outputs.append(self.copy(x) if is_taken else x)

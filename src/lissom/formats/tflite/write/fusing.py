@@ -1,4 +1,4 @@
-"""Taking biases and activations into the operators before them."""
+"""Fusing biases and activations into the operators before them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1")
 
 def fuse(subgraph: DraftSubgraph) -> None:
     readers, kept = subgraph.readers(), []
-    # The operators that could still take more in, by their result.
+    # The operators that can still absorb a bias or an activation, by their result.
     open_ends: dict[DraftTensor, DraftOperator] = {}
     for operator in subgraph.operators:
         hosts = (open_ends[x] for x in operator.inputs if x in open_ends and len(readers[x]) == 1)

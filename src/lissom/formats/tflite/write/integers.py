@@ -14,7 +14,7 @@ from lissom.formats.tflite.options import Padding
 from lissom.formats.tflite.write.draft import LAYERS, DraftOperator, DraftSubgraph, DraftTensor, Grid
 from lissom.ir.dtypes import F32, I8, I32, U8, DType
 
-# These only pick among their data, so rounding before them is rounding after them.
+# These only select among their elements, so they commute with quantisation.
 _PICKS = {
     *("RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "GATHER", "BROADCAST_TO", "PAD", "PADV2", "MIRROR_PAD", "CONCATENATION"),
     *("RESIZE_NEAREST_NEIGHBOR", "MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "MAXIMUM", "MINIMUM"),
@@ -123,7 +123,7 @@ class _Rewriter:
         return self.emit(operator, inputs, grid)
 
     def pads_a_maximum(self, operator: DraftOperator) -> bool:
-        """Whether the grid's least number pads as well as minus infinity."""
+        """Whether this pads a max pool with -inf, for which the least stored integer will do."""
         pooled = all(reader and reader.kind == "MAX_POOL_2D" for reader in self.readers[operator.outputs[0]])
         return pooled and operator.kind == "PADV2" and bool(np.all(operator.inputs[2].data == -np.inf))
 
@@ -180,7 +180,7 @@ def _is_global(pool: DraftOperator) -> bool:
 
 
 def _drop_idle_quantizes(subgraph: DraftSubgraph) -> None:
-    """Where a QUANTIZE changes nothing, the operator before it writes the result."""
+    """Drop each QUANTIZE that changes nothing, so that the operator before it writes the result."""
     inner = {x for operator in subgraph.operators for x in operator.outputs} - set(subgraph.outputs)
     renamed: dict[DraftTensor, DraftTensor] = {}
     kept = []

@@ -42,7 +42,7 @@ class DraftSignature(NamedTuple):
 def serialise(
     main: DraftSubgraph, signature: DraftSignature, metadata: Mapping[str, bytes], sizes: Mapping[str, int]
 ) -> bytes:
-    """`sizes` are what the main subgraph's symbols stand at until a caller resizes the inputs."""
+    """The bytes of the file. `sizes` gives the main subgraph's symbols their values until a caller resizes."""
     subgraphs = main.with_callees()
     total = sum(x.data.nbytes for subgraph in subgraphs for x in subgraph.tensors() if x.data is not None)
     if total <= MOST_INLINE_BYTES:
@@ -178,7 +178,7 @@ class _Serialiser:
         )
 
     def table(self, table: str, /, **fields: Any) -> int:
-        """Fields go by the schema's names. A list holds tables, and None leaves a field out."""
+        """Write a table, with fields by the schema's names. A list holds tables, and None leaves a field out."""
         values = {field: self.placed(value) for field, value in fields.items() if value is not None}
         getattr(tflite, f"{table}Start")(self.builder)
         for field, value in values.items():

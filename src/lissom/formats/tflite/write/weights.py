@@ -47,7 +47,7 @@ def _halved(x: DraftTensor) -> DraftTensor | None:
 
 
 def _compressed(x: DraftTensor) -> DraftTensor | None:
-    """With the last axis as compressed rows, if most elements are zero and that is smaller."""
+    """The tensor in CSR form along its last axis, if most elements are zero and that is smaller."""
     dense = x.data
     if dense is None or x.dtype not in (F32, F16, I8) or (x.grid and any(x.grid.zeros)):
         return None

@@ -67,7 +67,7 @@ def _export(graph: Graph, inputs: list[str], outputs: list[str]) -> DraftSubgrap
 
 
 def _read_state(emitter: TfliteEmitter) -> dict[str, DraftTensor]:
-    """Each state is a resource variable, which a subgraph of its own fills before the first call."""
+    """Read each state from a resource variable, which a subgraph of its own fills before the first call."""
     graph, setup = emitter.graph, TfliteEmitter(Graph(), emitter.refusals)
 
     def handle(inside: TfliteEmitter, name: str) -> DraftTensor:

@@ -72,7 +72,7 @@ def erf(x: Value) -> Value:
 
 @importer("Expm1")
 def expm1(x: Value) -> Value:
-    """Near zero, exp(x) - 1 cancels; the same number as 2t / (1 - t) with t = tanh(x / 2) does not."""
+    """exp(x) - 1. Near zero that cancels, so there it is 2t / (1 - t) with t = tanh(x / 2)."""
     wide = widened(x)
     t = pointwise("tanh", wide * 0.5)
     near_zero = build.where(pointwise("abs", wide) < 1e-18, wide, 2 * t / (1 - t))
@@ -81,7 +81,7 @@ def expm1(x: Value) -> Value:
 
 @importer("Log1p")
 def log1p(x: Value) -> Value:
-    """Near zero, 1 + x loses digits; the series of 2 atanh(t) with t = x / (2 + x) does not."""
+    """log(1 + x). Near zero the sum loses digits, so there it is the series of 2 atanh(x / (2 + x))."""
     wide = widened(x)
     t, size = wide / (2 + wide), pointwise("abs", wide)
     series = x.graph.constant(0, wide.dtype)

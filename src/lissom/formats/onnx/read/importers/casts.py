@@ -52,7 +52,7 @@ def _reinterpreted(x: Value, to: DType) -> Value:
 
 
 def _to_power_of_two(x: Value, saturate: bool, round_mode: RoundMode) -> Value:
-    """Such a number is the exponent field of a float32, so rounding is a carry out of the mantissa."""
+    """Round to float8e8m0. It is the exponent field of a float32, so rounding is a carry out of the mantissa."""
     smallest, largest, nan = 2.0**-127, 2.0**127, 255
     magnitude = pointwise("abs", x)
     bits = _reinterpreted(pointwise("min", magnitude, largest), I32)

@@ -47,7 +47,7 @@ def imputer(
 
 @importer("Normalizer", domain=ML)
 def normalizer(x: Value, *, norm: Literal["MAX", "L1", "L2"] = "MAX") -> Value:
-    """Signs are kept, as in scikit-learn and ONNX Runtime, although the specification's formulas lose them."""
+    """Scale each row by its norm. Signs stay, as in scikit-learn and ONNX Runtime but not in the specification."""
     x = x.cast(F32)
     if norm == "MAX":
         size = build.reduce("max", x, [-1])
@@ -65,7 +65,7 @@ def array_feature_extractor(x: Value, indices: Value) -> Value:
 
 @importer("FeatureVectorizer", domain=ML)
 def feature_vectorizer(*parts: Value, node: Context, inputdimensions: Sequence[USize]) -> Value:
-    """Each part is cut, or padded with zeros, to its stated width."""
+    """Concatenate the parts, each cut or padded with zeros to its stated width."""
     node.require(0 < len(parts) == len(inputdimensions), f"{len(inputdimensions)} widths for {len(parts)} inputs")
     rows = [x.with_rank(2).cast(F32) for x in parts]
     rows = [x.reshape((x.shape[0], dims.product(x.shape[1:]))) for x in rows]

@@ -24,7 +24,7 @@ def if_(condition: Value, *, node: Context, then_branch: Subgraph, else_branch: 
 
 @importer("Loop")
 def loop(limit: Value | None, start: Value | None, *states: AnyValue, node: Context, body: Subgraph) -> Sequence[Value]:
-    """The body's condition counts even without a first one: exporters write `break` so, and ONNX Runtime obeys."""
+    """A Loop. Its body's condition counts even without an initial one, as in ONNX Runtime: `break` exports so."""
     node.require(len(body.input) >= 2, "the body must take a counter and a condition")
     # Exporters declare these two as scalars or as vectors of one element.
     turn_rank, going_rank = (min(len(declared.type.tensor_type.shape.dim), 1) for declared in body.input[:2])
@@ -48,7 +48,7 @@ def scan_8(
     num_scan_inputs: USize,
     directions: Sequence[bool] = (),
 ) -> Sequence[Value]:
-    """In this opset every input and output has a batch axis."""
+    """Scan in opset 8, where every input and output has a batch axis."""
     if lengths:
         node.refuse("sequence_lens")
     node.require(0 < num_scan_inputs <= len(inputs), f"cannot scan {num_scan_inputs} of {len(inputs)} inputs")

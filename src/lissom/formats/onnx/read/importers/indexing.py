@@ -90,7 +90,7 @@ def trilu(x: Value, k: Value | None, *, upper: bool = True) -> Value:
 
 
 def _with_static_depth(indices: Value) -> Value:
-    """How many axes an index names decides the result's rank."""
+    """The indices with a static last axis, whose length decides the result's rank."""
     (depth,) = structure.ints_of(indices.graph.sizes([indices.shape[indices.axis(-1)]]))
     return indices.reshape((*indices.shape[:-1], depth))
 

@@ -38,7 +38,7 @@ def binary_1(a: Value, b: Value, *, node: Context, broadcast: bool = False, axis
 
 @importer("PRelu")
 def prelu_1(x: Value, slope: Value) -> Value:
-    """A vector has a slope for each channel."""
+    """PRelu, where a vector of slopes lies along the channel axis."""
     return activations.prelu(x, _aligned(slope, x, 1) if slope.rank == 1 < x.rank else slope)
 
 
@@ -77,7 +77,7 @@ def batch_normalization_1(
     momentum: float = 0.9,
     spatial: bool = True,
 ) -> list[Value]:
-    """A node with one output is in test mode, whatever `is_test` says."""
+    """Batch normalisation. A node with one output is in test mode, whatever `is_test` says."""
     per_channel = spatial or scale.rank == 1
     return normalization.batch_normalization(
         x, scale, bias, mean, variance, node=node, epsilon=epsilon, spatial=per_channel

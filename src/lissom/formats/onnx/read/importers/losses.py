@@ -60,7 +60,7 @@ def softmax_cross_entropy(
 
 
 def _log_softmax(scores: Value) -> Value:
-    """Precise even where one class is all but certain, so that a tiny loss is not rounded to zero."""
+    """Log-softmax that stays precise where one class is all but certain, so that a tiny loss is not rounded to 0."""
     shifted = scores - build.reduce("max", scores, [1])
     is_best = pointwise("equal", build.iota(scores, 1), scores.graph.add(ops.ArgReduce("max", 1), scores))
     rivals = build.reduce("sum", build.where(is_best, shifted, pointwise("exp", shifted)), [1])

@@ -79,7 +79,7 @@ def multi_head_attention(
         biases = build.split(bias, 0, [x.shape[-1] for x in (query, key, value)])
         query, key, value = (x + part for x, part in zip((query, key, value), biases, strict=True))
     elif bias:
-        # Keys and values that come with their heads apart were cached, bias and all.
+        # Keys and values that are already split into heads come from a cache, and include their bias.
         query = query + bias.narrow(0, 0, query.shape[-1])
     query, key, value = (x if x.rank == 4 else split_heads(x, num_heads) for x in (query, key, value))
     new_keys = key.shape[2]
@@ -103,7 +103,7 @@ def multi_head_attention(
 
 
 def _visible(node: Context, mask: Value, scores: Value) -> Value:
-    """Which keys count. A mask is a flag for each key, for each query and key, or each sequence's end and start."""
+    """The keys that are attended to. A mask has a flag per key, or per query and key, or sequence ends and starts."""
     if mask.rank in (2, 3):
         return (mask.unsqueeze(1, 2) if mask.rank == 2 else mask.unsqueeze(1)) > 0
     if mask.rank != 1:

@@ -35,7 +35,7 @@ def matmul_nbits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
-    """The accuracy level only permits rounding x, so every level gets the most accurate product."""
+    """A product with block-quantised weights. `accuracy_level` only permits rounding x, so it is ignored."""
     if bits not in (2, 4, 8) or weight_prepacked or packed.type.size == 0:
         node.refuse("a weight that is empty, packed for a GPU, or not of 2, 4 or 8 bits")
     node.require(x.rank > 0 and block_size > 0, f"cannot multiply {x.type} by blocks of {block_size}")
@@ -43,7 +43,7 @@ def matmul_nbits(
     blocks, dtype = dims.ceildiv(k, block_size), np.dtype(ml_dtypes.uint4) if bits <= 4 else U8
 
     def columns(stored: Value, rows: dims.Dim, padded: dims.Dim) -> Value:
-        """The file has a row of whole bytes for each column."""
+        """Unpack and transpose: the file has a row of whole bytes for each column."""
         stored = stored.reshape((n, dims.ceildiv(padded * bits, 8)))
         return _unpacked(node, stored, bits, rows, dtype).transpose((1, 0))
 
@@ -77,7 +77,7 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
-    """Rows are picked first, so that the table stays integers. An index out of range gives zeros."""
+    """Gather rows, then dequantise them, so that the table stays integers. An index out of range gives zeros."""
     node.require(scales.rank == table.rank, f"the scales {scales.type} do not fit {table.type}")
     axis, blocked = table.axis(gather_axis), table.axis(quantize_axis)
     if table.dtype == U8:

@@ -52,7 +52,7 @@ def qlinear_leaky_relu(
 def qlinear_softmax(
     x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value, *, opset: int, axis: int = -1
 ) -> Value:
-    """Before opset 13, all axes from `axis` on count as one."""
+    """A quantised softmax. Before opset 13, all axes from `axis` on count as one."""
     axis = x.axis(axis)
     rows = x.reshape((*x.shape[:axis], dims.product(x.shape[axis:]))) if opset < 13 else x
     y = x.graph.add(ops.Softmax(axis), dequantize(rows, x_scale, x_zero))
@@ -155,7 +155,7 @@ def qgemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Value:
-    """The bias is in the units of the sums, so alpha scales it too."""
+    """A quantised Gemm. The bias has the scale of the integer sums, so alpha scales it too."""
     node.require(a.rank == b.rank == 2, f"cannot multiply {a.type} by {b.type}")
     a, b, b_scale = a.move_axis(int(trans_a), 0), b.move_axis(int(trans_b), 0), b_scale * alpha
     y = dequantize(a, a_scale, a_zero) @ dequantize(b, b_scale, b_zero, 1)
@@ -216,7 +216,7 @@ def qembed_layer_norm(
     node: Context,
     epsilon: float = 1e-12,
 ) -> tuple[Value, Value]:
-    """The parameters are the scales of the tables, gamma and beta, and then their zero points."""
+    """EmbedLayerNormalization in 8 bits. `parameters`: the scales of tables, gamma and beta, then their zero points."""
     node.require(len(parameters) == 10, f"expected 10 scales and zero points, not {len(parameters)}")
     node.require(tokens.rank == 2, f"the tokens must be [batch, length], not {tokens.type}")
     node.require((segments is None) == (segment_table is None), "segment ids and their embedding go together")

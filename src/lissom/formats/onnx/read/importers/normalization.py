@@ -133,7 +133,7 @@ def dropout(
 
 
 def _normalized(x: Value, axes: Iterable[int], epsilon: float, centred: bool = True) -> Value:
-    """Norm sums in float32 at the least, which is all that any `stash_type` in use asks for."""
+    """A Norm node. It sums in at least float32, which is all that any `stash_type` in use asks for."""
     return x.graph.add(ops.Norm(tuple(axes), epsilon, centred), x)
 
 

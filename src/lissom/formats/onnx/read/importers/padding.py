@@ -54,7 +54,7 @@ def _filled(x: Value, widths: Widths, value: Value) -> Value:
 
 
 def _signed_sizes(pads: Value) -> Sequence[Dim]:
-    """A symbol is never negative, so a pad that is data is the difference of two."""
+    """Pads that may be negative data. A symbol is never negative, so each is the difference of two."""
 
     def signed(part: Value) -> Dim:
         if structure.is_known(part):

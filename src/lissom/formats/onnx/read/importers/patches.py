@@ -110,7 +110,7 @@ def local_response_norm(
     x: Value, *, node: Context, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     node.require(x.rank >= 2 and size > 0, f"cannot normalise {x.type} over {size} channels")
-    # To a pool, the channels are a line of pixels.
+    # Pool along the channels as if they were a row of pixels.
     wide = widened(x)
     squares = (wide * wide).reshape((*x.shape[:2], dims.product(x.shape[2:])))
     window = ops.Window((size,), (1,), (1,), (((size - 1) // 2, size // 2),))
@@ -119,7 +119,7 @@ def local_response_norm(
 
 
 def cells_met(graph: Graph, window: ops.Window, places: Shape) -> list[Value]:
-    """For each axis, the cell of the padded image that each tap meets at each place: [*kernel, *places]."""
+    """For each axis, the index into the padded image of each tap at each output position: [*kernel, *places]."""
 
     def index(axis: int, count: Dim) -> Value:
         return build.arange(graph, count).reshape(replace_at([1] * (2 * window.rank), axis, count))

@@ -155,5 +155,5 @@ def qlinear_conv(
 
 
 def _axis(x: Value, axis: int) -> int:
-    """Files leave the axis of a vector at its default of 1."""
+    """The quantisation axis. For a vector it is 0, though files leave it at the default of 1."""
     return 0 if x.rank == 1 else axis

@@ -85,7 +85,7 @@ def multinomial(
     graph, (batch, classes) = node.graph, logits.shape
     totals = graph.add(ops.Cumulative("sum", 1), graph.add(ops.Softmax(1), logits.cast(F32))).unsqueeze(1)
     draws = draw(node, "uniform", build.full(graph, (batch, sample_size, 1), 0, F32), F32, seed)
-    # The sums end near 1, not at it.
+    # Rounding leaves the last cumulative probability only near 1, so the draws are scaled by it.
     passed = totals <= draws * totals.narrow(2, classes - 1, 1)
     return build.reduce("sum", passed.cast(dtype), [2], keep_axes=False)
 

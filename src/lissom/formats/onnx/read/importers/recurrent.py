@@ -58,7 +58,7 @@ def recurrent(
     linear_before_reset: int = 0,
     output_sequence: bool = False,
 ) -> list[Value]:
-    """Before opset 7, `output_sequence` says whether the first output is wanted, which its name says too."""
+    """An RNN, GRU or LSTM. The old `output_sequence` is ignored: the first output's name says if it is wanted."""
     cell = _CELLS.get(node.operator, "lstm")
     wanted = 4 if node.operator == _QUANTIZED_LSTM else 0
     node.require(len(quantization) == wanted, f"expected {wanted} scales and zero points, not {len(quantization)}")
@@ -109,14 +109,14 @@ def _sides(x: Value, w: Value, r: Value) -> tuple[Value, Value]:
 def _quantized_sides(
     x: Value, w: Value, r: Value, w_scale: Value, w_zero: Value, r_scale: Value, r_zero: Value
 ) -> tuple[Value, Value]:
-    """These weights are stored transposed. ONNX Runtime also rounds the hidden state to 8 bits; here it stays float."""
+    """As `_sides`, for quantised weights, stored transposed. Unlike in ONNX Runtime, the hidden state stays float."""
     return dynamic_quantize_matmul(x, w, w_scale, w_zero, None), dequantize(r.transpose((1, 0)), r_scale, r_zero)
 
 
 def _activations(
     node: Context, names: Sequence[str], alphas: Iterator[float], betas: Iterator[float]
 ) -> Iterator[ops.Activation]:
-    """The alphas and betas go, in order, to those activations that take one."""
+    """The activations with their parameters. Alphas and betas go, in order, to those that take one."""
     for name in names:
         if name.lower() not in _ACTIVATIONS:
             node.refuse(f"the activation {name!r}")

@@ -76,7 +76,7 @@ def arg_reduce(
 
 @importer("Softmax", "LogSoftmax", "Hardmax")
 def softmax_1(x: Value, *, node: Context, axis: int = 1) -> Value:
-    """Before opset 13, all axes from `axis` on count as one."""
+    """Softmax before opset 13, where all axes from `axis` on count as one."""
     if all(length == 1 for length in x.shape[x.axis(axis) + 1 :]):
         return softmax(x, node=node, axis=axis)
     return softmax(flatten(x, node=node, axis=axis), node=node).reshape(x.shape)

@@ -49,7 +49,7 @@ def namesake(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor:
 
 @fusion(ops.Pointwise)
 def short_integers(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None:
-    """Few operators take them, and ONNX Runtime has kernels for fewer. Casting back wraps as they would."""
+    """Compute short integers in int32, since few kernels take them. Casting back wraps as they would."""
     if op.dtype.kind not in "biu" or op.dtype.itemsize > 2 or op.primitive in _FOR_ANY_WIDTH:
         return None
     tests = int(op.primitive == "where")
@@ -92,7 +92,7 @@ def modulo(out: OnnxEmitter, op: ops.Pointwise, a: Value, b: Value) -> Tensor:
 @exporter("atan2")
 def atan2(out: OnnxEmitter, op: ops.Pointwise, y: Value, x: Value) -> Tensor:
     def is_negative(value: Value) -> Value:
-        """True for -0 too."""
+        """Whether a float is negative, counting -0."""
         return (value < 0) | (1 / value < 0)
 
     rise, run = pointwise("abs", y), pointwise("abs", x)

@@ -33,7 +33,7 @@ def verbatim(out: OnnxEmitter, op: Fallback, *operands: Value) -> list[str]:
     if node.domain:
         out.document.domains[node.domain] = max(op.opset, out.document.domains.get(node.domain, 1))
     else:
-        # Only where the definition is the one that the node was read by.
+        # The node can only be copied into an opset that defines it as its source did.
         fitting = [n for n in range(op.opset, NEWEST + 1) if defs.get_schema(op.operator, n).since_version == op.opset]
         if out.opset not in fitting:
             raise InexpressibleError(op.operator, min(fitting, key=lambda n: abs(n - out.opset)))
@@ -45,7 +45,7 @@ def verbatim(out: OnnxEmitter, op: Fallback, *operands: Value) -> list[str]:
 
 
 def _body(out: OnnxEmitter, body: Graph, captured: Sequence[Value]) -> GraphProto:
-    """An ONNX body reads what it captures by its outer name, so only the inputs before those are declared."""
+    """A subgraph without inputs for its captures, which ONNX reads by their outer names."""
     document = out.document
     own = {
         document.fresh("parameter"): body.signature[name]

@@ -100,7 +100,7 @@ def padding_attributes(x: Value, window: ops.Window) -> dict[str, Any] | None:
 
 
 def _inputs_first(weights: Value, groups: int) -> Value:
-    """ONNX keeps a transposed convolution's weights as [inputs, outputs per group, *kernel]."""
+    """A transposed convolution's weights in ONNX's order: [inputs, outputs per group, *kernel]."""
     if groups == 1 and isinstance(weights.op, ops.Dequantize) and not weights.op.blocks:
         return weights.graph.add(weights.op, *(x.move_axis(0, 1) for x in weights.operands))
     outputs, inputs, *kernel = weights.shape

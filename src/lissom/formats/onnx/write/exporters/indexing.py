@@ -20,7 +20,7 @@ def gather(out: OnnxEmitter, op: ops.Gather, data: Value, *indices: Value) -> Te
     if len(indices) == 1:
         return out.emit("Gather", data, indices[0] if indices[0].dtype == I32 else indices[0].cast(I64), axis=op.axis)
     if op.axis:
-        # GatherND indexes the first axes, so those before the indexed ones are counted through.
+        # GatherND indexes from the first axis, so each axis before the indexed ones gets an iota as its index.
         rank = op.axis + max(index.rank for index in indices)
         leading = [
             build.arange(data.graph, length).reshape(replace_at([1] * rank, axis, length))
@@ -37,7 +37,7 @@ def scatter(out: OnnxEmitter, op: ops.Scatter, data: Value, updates: Value, *ind
     if op.combine in ("min", "max") and out.opset < 18:
         raise InexpressibleError(f"ScatterND with {op.combine}", 18)
     if op.combine != "replace" and (data.dtype == BOOL or is_short_float(data.dtype)):
-        # ONNX Runtime combines neither.
+        # ONNX Runtime's scatters have no reductions for these types.
         wide = I32 if data.dtype == BOOL else F32
         return data.graph.add(op, data.cast(wide), updates.cast(wide), *indices).cast(data.dtype)
     reduction = None if op.combine == "replace" else op.combine

@@ -84,7 +84,7 @@ def measure(out: OnnxEmitter, op: ops.Measure, x: Value) -> list[Tensor]:
 
 
 def _added_ones(short: Shape, long: Shape) -> list[int]:
-    """The axes of length 1 that make one shape of the other, or none if more than that differs."""
+    """The axes to unsqueeze to turn `short` into `long`, or none if the shapes differ in more than that."""
     rest, added = list(short), []
     for axis, dim in enumerate(long):
         if rest[:1] == [dim]:

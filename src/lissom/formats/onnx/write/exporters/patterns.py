@@ -1,4 +1,4 @@
-"""Looking back from a node at what it could take in."""
+"""Matching the producers of a node that an exporter can fuse into it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def varies_along(operand: Value, x: Value, axes: Collection[int]) -> bool:
 
 
 def vector(operand: Value) -> Value:
-    """An operand with one long axis, flattened. What is stored is flattened, so a Dequantize stays next to its user."""
+    """Flatten an operand with one long axis. That happens before its Dequantize, which so stays next to its user."""
     source = unshaped(operand)
     if isinstance(source.op, ops.Dequantize) and not source.op.blocks:
         return source.graph.add(source.op, *(x.reshape([x.type.size]) for x in source.operands))
@@ -59,7 +59,7 @@ def centred_bytes(value: Value) -> tuple[Value, Value] | None:
 
 
 def unshared(out: OnnxEmitter, x: Value) -> Tensor:
-    """ONNX Runtime's exact mode rewrites int8 weights and zero points in place, and fails on one that is shared."""
+    """A private copy of an int8 constant. ONNX Runtime's exact mode rewrites those in place, and fails if shared."""
     return x if x.constant is None or x.dtype != I8 else out.document.unshared(x.constant, x.name or "constant")
 
 

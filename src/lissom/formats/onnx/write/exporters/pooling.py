@@ -69,7 +69,7 @@ def _pads_that_keep_empty(x: Value, window: ops.Window) -> Widths:
 
 
 def _before_rounding(x: Value, window: ops.Window) -> tuple[ops.Window, int | None] | None:
-    """A window with fixed pads, and the `ceil_mode` with which ONNX Runtime makes this one of it."""
+    """The window with static pads, and the `ceil_mode`, from which ONNX Runtime's rounding gives `window`."""
     size, befores = x.shape[2:], [before for before, _ in window.pads]
     if not dims.is_static(befores) or any(map(dims.at_least, befores, window.kernel)):
         return None

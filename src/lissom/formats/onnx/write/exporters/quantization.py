@@ -68,7 +68,7 @@ def dynamic_quantize(out: OnnxEmitter, op: ops.Quantize, x: Value, scale: Value,
 
 
 def _own_range(scale: Value) -> tuple[Value, Value] | None:
-    """The tensor whose range, with 0 in it, this scale cuts into 255 steps; and the low end of that range."""
+    """The tensor that a dynamic scale was computed from, as range / 255 with 0 included, and that range's minimum."""
     if scale.dtype != F32 or not (choice := operands_of(scale, "where")) or choice[2].scalar != 1:
         return None
     ends, quotient = operands_of(choice[0], "less"), operands_of(choice[1], "div")
@@ -100,7 +100,7 @@ def _linear(op: Affine, x: Value, scale: Value, zero: Value) -> tuple[list[Value
 
 
 def _filled(given: Value, shape: Shape) -> Value:
-    """Expand takes no type narrower than a byte, so a constant is filled here, however large."""
+    """Broadcast a parameter. Expand takes no type narrower than a byte, so a constant is filled, however large."""
     if given.constant is None or not dims.is_static(shape):
         return given.expand(shape)
     return given.graph.constant(np.broadcast_to(given.constant, dims.static_shape(shape)))

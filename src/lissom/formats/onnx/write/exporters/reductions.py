@@ -18,7 +18,7 @@ def reduce(out: OnnxEmitter, op: ops.Reduce, x: Value, keep_axes: bool = True) -
         return x
     if _is_short_integer(x):
         wide = x.graph.add(op, x.cast(I32))
-        # The extreme of nothing is the type's own limit.
+        # The max or min of an empty axis must be the narrow type's own limit.
         return (pointwise("clip", wide, *dtypes.limits(x.dtype)) if op.kind in ("min", "max") else wide).cast(x.dtype)
     operator = f"Reduce{op.kind.title()}"
     if out.opset >= 18 or op.kind == "sum":
@@ -61,7 +61,7 @@ def top_k(out: OnnxEmitter, op: ops.TopK, x: Value) -> list[Tensor]:
 
 
 def _is_short_integer(x: Value) -> bool:
-    """Most reductions take neither these nor bools."""
+    """Whether `x` holds bools or integers of up to 16 bits, which most reductions do not take."""
     return x.dtype.kind in "biu" and x.dtype.itemsize <= 2
 
 

@@ -42,7 +42,7 @@ def resize(out: OnnxEmitter, op: ops.Resize, x: Value) -> Tensor:
 
 
 def _has_kernel(op: ops.Resize, x: Value) -> bool:
-    """ONNX Runtime interpolates only matrices and the spatial axes of images."""
+    """Whether ONNX Runtime can run this Resize: it interpolates only matrices and the spatial axes of images."""
     if x.dtype not in (dtypes.F16, F32, dtypes.I8, dtypes.U8, dtypes.I32):
         return False
     # Its optimiser moves a transpose through a Resize, and then cannot shrink by cubics.
@@ -56,7 +56,7 @@ def _has_kernel(op: ops.Resize, x: Value) -> bool:
 
 
 def _stretches(op: ops.Resize, x: Value) -> Iterator[tuple[list[Stretch], list[float] | None]]:
-    """How the axes would stretch by constant scales, with those scales, and how they would by sizes."""
+    """Candidate Resize arguments: the stretches for constant scales, with those scales, then those for sizes."""
     stretches, scales = [], [1.0] * x.rank
     for s in op.samplings:
         if isinstance(s.step, int) and isinstance(s.divisor, int) and s.step > 0:
@@ -94,7 +94,7 @@ def _are_alike(a: ops.Sampling, b: ops.Sampling, floored: bool) -> bool:
 
 
 def _phase(s: ops.Sampling) -> Dim:
-    """All that the floor of a position keeps of the offset."""
+    """The part of a sampling's offset that affects the floor of a position."""
     step, divisor = dims.static_shape((s.step, s.divisor))
     return s.offset // math.gcd(step, divisor)
 

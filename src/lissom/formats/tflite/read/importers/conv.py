@@ -101,7 +101,7 @@ def conv_3d_transpose(
 
 
 def _transpose_conv_struct(raw: bytes) -> dict[str, int]:
-    """MediaPipe writes a C struct, in which paddings count from 1."""
+    """Parse MediaPipe's options: a C struct in which paddings count from 1."""
     if len(raw) < 12:
         raise OpError(f"the options take 12 bytes, not {len(raw)}")
     padding, stride_w, stride_h = struct.unpack_from("<3i", raw)

@@ -50,7 +50,7 @@ def densify(x: Value) -> Value:
 
 @importer("DEQUANTIZE", "QUANTIZE", stored=True)
 def requantize(x: Value, *, node: Context) -> Value:
-    """Give the real numbers; the output's own type and scale do the rest."""
+    """QUANTIZE. It gives real numbers, which the scope quantises by the output's type and scale."""
     real = node.scope.real(node.input(0), wide=True)
     node.require(dtypes.is_float(real.dtype), f"an input of {x.dtype} needs a scale")
     return real.cast(F32)

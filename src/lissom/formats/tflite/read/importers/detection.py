@@ -71,7 +71,7 @@ def detection_postprocess(
     detections_per_class: int = 100,
     use_regular_nms: bool = False,
 ) -> list[Value]:
-    """Boxes, classes, scores and their number, for one image of a single-shot detector."""
+    """Boxes, classes, scores and their count, for one image of a single-shot detector."""
     graph = node.graph
     node.require(min(max_detections, max_classes_per_detection, num_classes) > 0, "counts must be positive")
     node.require(encodings.rank == predictions.rank == 3, "encodings and predictions must have rank 3")
@@ -112,7 +112,7 @@ def _decoded(encodings: Value, anchors: Value) -> Value:
 
 
 def _just_below(threshold: Value) -> Value:
-    """Turns the core operator's "above" into "at least"."""
+    """A slightly lower threshold, which turns the core operator's > into >=."""
     limits = np.finfo(F32)
     return threshold - (pointwise("abs", threshold) * float(limits.eps) + float(limits.tiny))
 

@@ -43,7 +43,7 @@ def gather_nd(data: Value, indices: Value) -> Value:
 
 @importer("EMBEDDING_LOOKUP", stored=True)
 def embedding_lookup(ids: Value, table: Value, *, node: Context) -> Value:
-    """Of a quantised table, only the rows that are looked up are dequantised."""
+    """Gather rows. Of a quantised table, only those rows are dequantised."""
     source = node.input(1)
     if not (quantized.is_quantized(source) and dtypes.is_float(node.output().dtype)):
         return build.gather(table, ids, 0)
@@ -69,7 +69,7 @@ def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value)
 
 @importer("DYNAMIC_UPDATE_SLICE", stored=True)
 def dynamic_update_slice(x: Value, update: Value, starts: Value, *, node: Context) -> Value:
-    """Starts are clamped so that the update fits. Trailing axes that it covers whole need no index."""
+    """Overwrite a block, whose start is clamped so that it fits. Trailing axes that it covers need no index."""
     node.require(x.rank == update.rank, f"cannot put {update.type} into {x.type}")
     partial = max((axis + 1 for axis in range(x.rank) if x.shape[axis] != update.shape[axis]), default=0)
     indices = []
@@ -108,7 +108,7 @@ def counter(like: Value, count: Dim, axis: int, rank: int) -> Value:
 
 
 def _by_segment(combine: Literal["add", "mul", "min", "max"], data: Value, ids: Value, count: Dim) -> Value:
-    """Rows with a negative id go to an extra segment in front, which is dropped."""
+    """Reduce rows by segment id. Those with a negative id go to an extra segment in front, which is dropped."""
     data.graph.checks.require(data.dtype.kind in "iuf", f"cannot combine segments of {data.dtype}")
     limits = np.finfo(data.dtype) if dtypes.is_float(data.dtype) else np.iinfo(data.dtype)
     neutral = {"add": 0, "mul": 1, "min": limits.max, "max": limits.min}[combine]

@@ -125,7 +125,7 @@ def select_v2(condition: Value, if_true: Value, if_false: Value) -> Value:
 
 @importer("SELECT", stored=True)
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
-    """A vector of conditions picks whole rows."""
+    """SELECT, where a vector of conditions picks whole rows."""
     if condition.rank == 1:
         condition = condition.unsqueeze(*range(1, if_true.rank))
     return build.where(condition, if_true, if_false)

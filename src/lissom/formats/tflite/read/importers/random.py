@@ -24,7 +24,7 @@ def random_normal(shape: Value, *, seed: int = 0, seed2: int = 0) -> Value:
 
 @importer("MULTINOMIAL")
 def multinomial(logits: Value, samples: Value, *, node: Context, seed: int = 0, seed2: int = 0) -> Value:
-    """With Gumbel noise added, each class is the largest with its own probability."""
+    """Sample classes by the Gumbel-max trick: the argmax of the logits plus Gumbel noise."""
     node.require(logits.rank == 2, f"logits must be a matrix, not {logits.type}")
     uniform = _draw(node.graph, "uniform", (logits.shape[0], operands.size(samples), logits.shape[1]), seed, seed2)
     noisy = logits.unsqueeze(1) - pointwise("log", -pointwise("log", uniform))

@@ -96,7 +96,7 @@ def bidirectional_lstm(
 def svdf(
     x: Value, features: Value, filters: Value, bias: Value | None, state: Value, *, node: Context, rank: int
 ) -> Value:
-    """Each feature of the input is filtered over its last few values, and `rank` of them add up to an output."""
+    """An SVDF layer: each feature is filtered over its last few values, and `rank` of them add up to an output."""
     node.require(x.rank == filters.rank == 2, f"an input {x.type} and filters {filters.type} must be matrices")
     batch, (count, memory) = x.shape[0], filters.shape
     older = state.reshape((batch, count, memory)).narrow(-1, 1, memory - 1)
@@ -159,7 +159,7 @@ class _Layer:
         return found + [None] * (count - len(found))
 
     def backward_input(self, x: Value, auxiliary: int) -> Value:
-        """In a stack of layers, the backward direction may have an input of its own."""
+        """The input of the backward direction, which in a stack of layers may have its own."""
         own, *weights = self.inputs(auxiliary, 9)
         if any(weights):
             self.node.refuse("an auxiliary input with weights")
@@ -170,7 +170,7 @@ class _Layer:
         return _ACTIVATIONS.get(self.activation) or self.node.refuse(f"the activation {self.activation.name}")
 
     def _state(self, x: Value, position: int) -> Value:
-        """A row for each sequence. Files only promise the right number of elements."""
+        """A state as [batch, size]. Files only promise the right number of elements."""
         batch = x.shape[x.axis(1 if self.time_major else 0)]
         return self.node.scope.real(self.node.input(position)).reshape((batch, -1))
 
@@ -183,9 +183,9 @@ class _Layer:
 
 
 def _stacked(given: Optionals, gates: int = 4) -> Value:
-    """From the file's order of gates to the core operator's.
+    """Concatenate the gates' tensors, from the file's order into the core operator's.
 
-    A missing input gate admits what the forget gate lets go, and 1 - sigmoid(z) is sigmoid(-z).
+    A missing input gate is 1 - the forget gate, and 1 - sigmoid(z) is sigmoid(-z).
     """
     admit, forget, candidate, output = given
     ordered = [admit or -_required(forget), output, forget, candidate]

@@ -34,7 +34,7 @@ def resize_bilinear(
 def resize_nearest(
     x: Value, size: Value, *, node: Context, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    """LiteRT's positions are float32, which now and then falls just short of a cell that exact arithmetic reaches."""
+    """A nearest resize with LiteRT's float32 positions, which may fall just short of the exact cell."""
     half, corners = int(half_pixel_centers), int(align_corners)
     samplings, picks, strays = [], {}, False
     for axis, length, step, divisor in scales(x, size, align_corners):

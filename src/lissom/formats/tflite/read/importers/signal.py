@@ -40,7 +40,7 @@ def imaginary_part(x: Value) -> Value:
 
 @importer("COMPLEX_ABS", stored=True)
 def complex_abs(x: Value) -> Value:
-    """Relative to the larger part, the squares neither overflow nor vanish."""
+    """The magnitude, computed relative to the larger part so that the squares neither overflow nor vanish."""
     real, imaginary = (pointwise("abs", part) for part in complex_parts(x))
     larger, smaller = pointwise("max", real, imaginary), pointwise("min", real, imaginary)
     ratio = build.where(smaller < larger, smaller / larger, 1)

@@ -32,7 +32,7 @@ def strided_slice(
     shrink_axis_mask: int = 0,
     offset: bool = False,
 ) -> Value:
-    """NumPy's indexing: bit i of each mask speaks of entry i between the brackets."""
+    """NumPy's indexing, where bit i of each mask applies to entry i between the brackets."""
     steps = operands.integers(strides)
     entries = zip(operands.bounds(begin, len(steps)), operands.bounds(end, len(steps)), steps, strict=True)
     axis = 0

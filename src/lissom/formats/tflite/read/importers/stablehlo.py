@@ -88,7 +88,7 @@ def scatter(
     index_vector_dim: int,
     update_computation_subgraph_index: int,
 ) -> Value:
-    """Updates that fall outside go to a spare element, which is dropped."""
+    """A general scatter. Updates that are out of range go to a spare element, which is dropped."""
     body = node.scope.file.subgraphs[update_computation_subgraph_index]
     replaces = len(body.inputs) == 2 and body.outputs == body.inputs[1:]
     op = ops.Scatter("replace" if replaces else _combiner(node, update_computation_subgraph_index))
@@ -132,7 +132,7 @@ def reduce_window(
 
 
 def _reduce_windows(node: Context, combiner: Combiner, x: Value, first: Value, *geometry: Ints) -> Value:
-    """One axis after the other: gather each window's elements, and reduce them."""
+    """Reduce windows one axis at a time, by gathering each window's elements."""
     _check_lengths(node, x, *geometry)
     for axis, (taps, stride, dilation) in enumerate(zip(*geometry, strict=True)):
         node.require(min(taps, stride, dilation) > 0, "window sizes, strides and dilations must be positive")

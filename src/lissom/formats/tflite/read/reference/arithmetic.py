@@ -35,7 +35,7 @@ def add(call: Call) -> Value:
 
 
 def _magnifies(call: Call) -> bool:
-    """Whether the output's steps are fine enough to show how the difference was rounded."""
+    """Whether the output's scale is fine enough to show how the difference was rounded."""
     return not if_int16(call) and bool(max(call.scale(0), call.scale(1)) ** 2 > call.output_scale)
 
 
@@ -48,7 +48,7 @@ def squared_difference(call: Call) -> Value:
 
 
 def _aligned(call: Call, bits: int) -> tuple[Value, Value, float]:
-    """Both inputs in steps of one size, `bits` finer than twice the coarser one's; and that size."""
+    """Both inputs rescaled to a common scale, which is twice the coarser one over 2 ** bits; and that scale."""
     common = 2 * max(call.scale(0), call.scale(1))
     a, b = (call.multiplier(call.scale(i) / common)(left(call.steps(i), bits)) for i in (0, 1))
     return a, b, common / (1 << bits)
@@ -75,7 +75,7 @@ def div(call: Call) -> Value:
 
 @spelling("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", by_default=always)
 def compare(call: Call) -> Value:
-    """The real numbers are rounded to 256ths first. For an order of int16, the scales are ignored."""
+    """Compare after rounding the real numbers to 256ths. Ordering comparisons of int16 ignore the scales."""
     if if_int16(call) and call.operator.kind not in ("EQUAL", "NOT_EQUAL"):
         return call.imported(*call.operands)
     return call.imported(*(call.multiplier(call.scale(i))(left(call.steps(i), 8)) for i in (0, 1)))
@@ -83,7 +83,7 @@ def compare(call: Call) -> Value:
 
 @spelling("MAXIMUM", "MINIMUM", "NEG", "FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR", "RIGHT_SHIFT", by_default=always)
 def on_stored_numbers(call: Call) -> Value:
-    """These kernels heed no scale or zero point."""
+    """Run the importer on the stored integers: these kernels ignore scales and zero points."""
     return call.imported(*call.operands)
 
 
@@ -125,4 +125,4 @@ def requantize(call: Call) -> Value | None:
 
 @spelling("TFLite_Detection_PostProcess")
 def on_real_numbers(_: Call) -> None:
-    """LiteRT dequantises the inputs too."""
+    """Leave the operator to its importer, since LiteRT dequantises the inputs too."""

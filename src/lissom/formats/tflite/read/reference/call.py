@@ -29,7 +29,7 @@ BOUNDS = {
 
 @dataclass(frozen=True)
 class Call(Context):
-    """Scales come as float64, in which most kernels combine them. The few that use float32 say so."""
+    """One quantised operator's operands and scales. Scales are float64, in which most kernels combine them."""
 
     importer: Callable[..., Any]
     operands: Sequence[Value | None]
@@ -84,13 +84,13 @@ class Call(Context):
         return result
 
     def finish(self, steps: Value, bounds: tuple[float, float] | None = None) -> Value:
-        """The output, from its distance to the zero point."""
+        """The output: `steps` plus the zero point, clamped to `bounds`."""
         zero = quantized.stored_zero(self.output())
         low, high = self.limits(bounds)
         return (pointwise("clip", steps, low - zero, high - zero).cast(I32) + zero).cast(self.output().dtype)
 
     def saturate(self, stored: Value) -> Value:
-        """The output, from numbers that include the zero point."""
+        """The output: `stored`, which includes the zero point, clamped to the activation's range."""
         limits = self.limits()
         if stored.dtype != self.output().dtype:
             stored = stored.cast(I32 if stored.dtype.itemsize <= 4 else I64)
@@ -147,5 +147,5 @@ def if_int16(call: Call) -> bool:
 
 
 def if_rescaled(call: Call) -> bool:
-    """For kernels that take the output's scale to be the input's."""
+    """Whether the input's and output's scales differ, which some kernels ignore."""
     return not quantized.are_alike(call.input(0), call.output())

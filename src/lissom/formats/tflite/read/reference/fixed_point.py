@@ -33,14 +33,14 @@ class Multiplier:
         return Multiplier(*(graph.constant(np.where(shift < -31, 0, part), I64) for part in (fraction, shift)))
 
     def __call__(self, x: Value) -> Value:
-        """Multiply and round twice: the product's upper half with ties upwards, then the shift with ties outwards."""
+        """Scale x, rounding twice: the product's upper half with ties upwards, then the shift with ties outwards."""
         down = pointwise("relu", -self.shift)
         product = x * left(self.fraction, pointwise("relu", self.shift))
         halves = left(right(left(1, down), 1), 31) + (1 << 30)
         return right(product + build.where(product < 0, halves - left(minimum(down, 1), 31), halves), down + 31)
 
     def coarse(self, x: Value) -> Value:
-        """For sums of up to 48 bits: multiply by 16 bits of the fraction, and round once."""
+        """Scale sums of up to 48 bits by 16 bits of the fraction, rounding once."""
         return right_nearest(x * minimum(right_nearest(self.fraction, 16), 0x7FFF), 15 - self.shift)
 
     def shifted(self, bits: Operand) -> Multiplier:
@@ -80,17 +80,17 @@ def minimum(a: Value, b: Operand) -> Value:
 
 
 def bit_length(x: Value) -> Value:
-    """Of numbers that are not negative, read off a float's exponent."""
+    """The bit length of integers that are not negative, read off a float's exponent."""
     return pointwise("relu", right(x.graph.add(ops.Pointwise("bitcast", I64), x.cast(F64)), 52) - 1022)
 
 
 def rounded(x: Value) -> Value:
-    """Whole floats, with ties away from zero. Adding a half would round the number just below one half up."""
+    """Round floats, with ties away from zero. Adding a half would round the number just below one half up."""
     return pointwise("trunc", x + x) - pointwise("trunc", x)
 
 
 def round_away(x: Any) -> Array:
-    """The same for an array."""
+    """`rounded` for an array."""
     return np.asarray(np.where(np.isfinite(x + x), np.trunc(x + x) - np.trunc(x), x))
 
 

@@ -21,7 +21,7 @@ from lissom.graph import Value, build, pointwise
 
 
 def exp(x: Value, whole: int, width: int = 32) -> Value:
-    """Of x <= 0: a series for the last quarter, and a factor for each higher bit."""
+    """exp(x) for x <= 0: a series for the last quarter, and a factor for each higher bit."""
     point = width - 1 - whole
     rest = (x & (1 << point - 2) - 1) - (1 << point - 2)
     y = left(rest, whole) + (1 << width - 4)
@@ -47,13 +47,13 @@ def tanh(x: Value, whole: int, width: int) -> Value:
 
 
 def reciprocal(x: Value) -> tuple[Value, Value]:
-    """Of an integer x > 0: a fraction, and how many bits to shift it right."""
+    """1 / x for an integer x > 0, as a fraction and the number of bits to shift it right."""
     bits = bit_length(x)
     return _over_one_plus(left(x, 32 - bits) - (1 << 31)), bits - 1
 
 
 def inverse_sqrt(x: Value) -> Multiplier:
-    """Of an integer, by five of Newton's steps with three whole bits. Below 2 it gives 1."""
+    """1 / sqrt(x) for an integer, by five Newton steps with three whole bits. Below 2 it gives 1."""
     pairs = right(29 - bit_length(x), 1)
     scaled = right(left(x, pointwise("relu", pairs) * 2), pointwise("relu", -pairs) * 2)
     half, root = right_away(right(scaled, 1), 1), x.graph.constant(1 << 28, x.dtype)
@@ -65,7 +65,7 @@ def inverse_sqrt(x: Value) -> Multiplier:
 
 
 def log(x: Value) -> Value:
-    """Of x >= 1 with 12 whole bits; the result has 5. A rational function serves each half of an octave."""
+    """log(x) with 5 whole bits, for x >= 1 with 12. A rational function serves each half of an octave."""
     root_half, fourth_root = _fixed(math.sqrt(0.5)), 2**0.25
     spare, spare_below = 31 - bit_length(x), 31 - bit_length(times(x, root_half))
     r = minimum(saturated(left(times(left(x, spare), root_half), 1)), saturated(left(x, spare_below)))
@@ -83,7 +83,7 @@ def _over_one_plus(x: Value, width: int = 32) -> Value:
 
 
 def _two_over_one_plus(x: Value, width: int) -> Value:
-    """By three of Newton's steps, with two whole bits."""
+    """2 / (1 + x), by three Newton steps with two whole bits."""
     half = right_away(x + _one(width), 1)
     y = times(half, _fixed(-32 / 17, 2, width), width) + _fixed(48 / 17, 2, width)
     for _ in range(3):

@@ -36,7 +36,7 @@ def batch_matmul(call: Call) -> Value:
 
 
 def _rounded(call: Call, x: Value, axes: Iterable[int], asymmetric: bool) -> tuple[Value, Value]:
-    """The centred integers, and what one step of them is worth."""
+    """Quantise x dynamically. Returns the integers less their zero point, and the scale."""
     if not asymmetric:
         reach = build.reduce("max", pointwise("abs", x), axes)
         reach = build.where(reach > 0, reach, 127)

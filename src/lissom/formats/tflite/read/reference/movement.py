@@ -17,7 +17,7 @@ from lissom.ir.dtypes import F32, I32, I64, U8
 
 @spelling("CONCATENATION", by_default=if_int16)
 def concatenation(call: Call) -> Value | None:
-    """Parts with another scale are converted in float32, but those of int16 are copied."""
+    """Concatenate. Parts with another scale are requantised in float32, but those of int16 are copied."""
     positions = range(len(call.operands))
     if quantized.are_alike(*map(call.input, positions), call.output()):
         return None

@@ -31,7 +31,7 @@ def transposed_convolution(call: Call) -> Value:
 
 @spelling("FULLY_CONNECTED")
 def fully_connected(call: Call) -> Value:
-    """This one kernel scales in float64, unless its weights are int16."""
+    """A dense layer. This one kernel scales its sums in float64, unless its weights are int16."""
     if call.input(0).dtype == F32:
         return hybrid.fully_connected(call)
     sums = _biased(call, call.imported(*_factors(call, 0, 1), None), 2)
@@ -46,7 +46,7 @@ def _gives_sums(call: Call) -> bool:
 
 @spelling("BATCH_MATMUL", by_default=_gives_sums)
 def batch_matmul(call: Call) -> Value:
-    """Into int32, it multiplies the stored numbers, and heeds no scale or zero point."""
+    """A matrix product. For an int32 output it multiplies the stored numbers, ignoring scales and zero points."""
     if _gives_sums(call):
         return call.imported(*call.operands)
     if call.input(0).dtype == F32:
@@ -78,6 +78,6 @@ def _scaled(call: Call, sums: Value, image: int, bias: int, axis: int) -> Value:
 
 
 def _ratios(call: Call, image: int, axis: int) -> Array:
-    """For each channel, a step of the sums in steps of the output."""
+    """For each channel, the scale of the sums over the scale of the output."""
     scales = call.channel_scales(1, axis).astype(F64)
     return np.asarray(call.scale(image) * scales / call.output_scale)

@@ -86,7 +86,7 @@ def lstm(call: Call) -> Value:
 
 @dataclass(frozen=True)
 class _Lstm:
-    """Gates have 16 bits: three whole ones before their activation, and none after it."""
+    """An integer LSTM. Its gates have 16 bits: three whole ones before their activation, and none after it."""
 
     call: Call
     graph: Graph
@@ -94,7 +94,7 @@ class _Lstm:
     capture: Callable[[Value], Value]
 
     def shares(self, x: Value) -> dict[int, Value]:
-        """What the input adds to each gate, at all times. A missing input gate admits what the forget gate lets go."""
+        """What the input adds to each gate, at all time steps. A missing input gate is 1 - the forget gate."""
         call, shares = self.call, {}
         for gate in range(0 if call.has(_WEIGHTS) else 1, 4):
             sums = self._product(x, call.zero(0), _WEIGHTS + gate, None if self._has_norms else _BIASES + gate)
@@ -181,7 +181,7 @@ class _Lstm:
 
 
 def _ratio(a: float, b: float) -> float:
-    """An LSTM combines its scales in float32."""
+    """a / b in float32, in which an LSTM combines its scales."""
     return float(np.float32(a) / np.float32(b))
 
 

@@ -21,7 +21,7 @@ def extreme(call: Call) -> Value:
 
 @spelling("AVERAGE_POOL_2D", by_default=if_rescaled)
 def average_pool(call: Call) -> Value:
-    """Ties go away from the stored 0. Any other mean is half a cell's share from a tie, far beyond float64's error."""
+    """The mean, with ties away from the stored 0. Any other mean is too far from a tie for float64 to misround."""
     means = call.imported(call.stored().cast(F64))
     half = 0.5 + 0.25 / (call.options["filter_height"] * call.options["filter_width"])
     return call.saturate((means + pointwise("sign", means) * half).cast(I32))

@@ -23,7 +23,7 @@ from lissom.ir.dtypes import I32, I64
 
 
 def _has_own_scale(call: Call) -> bool:
-    """The kernels spread 0 to 1 over the output's range, whatever its scale says."""
+    """Whether the output is quantised otherwise than the kernels assume: 0 to 1 over its whole range."""
     output = call.output()
     if if_int16(call) or output.dtype.itemsize > 1 or abs(call.output_scale * 256 - 1) > 1e-3:
         return True
@@ -59,7 +59,7 @@ def _gaps(call: Call) -> Value:
 
 
 def _gap_multiplier(call: Call, beta: float) -> Multiplier:
-    """To numbers with five whole bits."""
+    """The multiplier that turns gaps into fixed-point numbers with five whole bits."""
     call.require(beta >= 0, f"beta cannot be {beta}")
     return call.multiplier(min(beta * call.scale() * 2**26, 2**31 - 1))
 
@@ -77,7 +77,7 @@ def _powers(call: Call, gaps: Value, multiplier: Multiplier) -> tuple[Value, Val
 
 
 def _softmax_int16(call: Call) -> Value:
-    """One table holds exp on [-10, 0], and another 1 / (1 + x) on [0, 1]."""
+    """Softmax by two tables: exp on [-10, 0], and 1 / (1 + x) on [0, 1]."""
     multiplier = call.multiplier(call.scale() * call.options["beta"] / (10 / 65535))
     exponents, step = saturated(multiplier(-_gaps(call).cast(I64)) + 32767, 16), np.float64(1 / 65535)
     powers = interpolated(exponents, np.exp, (10 * step, 32767), 2 * step)

@@ -39,7 +39,7 @@ def every(graph: Graph, dtype: DType) -> Value:
 
 
 def interpolated(x: Value, function: Function, given: tuple[Any, int], wanted: Any) -> Value:
-    """Follow 512 chords over int16, each moved by half of its error. The scales' type is that of the arithmetic."""
+    """Interpolate linearly in 512 pieces over int16, each moved by half its error. Works in the scales' dtype."""
     real, (scale, zero) = type(wanted), given
     first, last = scale * real(-32768 - zero), scale * real(32767 - zero)
     width, per_unit = (last - first) / 512, 65536 / (wanted * 32767 + wanted * 32768)
@@ -110,7 +110,7 @@ def _logistic_chords(call: Call, bits: int, beyond: int, plain_exponents: list[i
 
 @spelling("SQRT")
 def sqrt(call: Call) -> Value:
-    """This kernel rounds down."""
+    """The square root, which this kernel rounds down."""
     real = pointwise("relu", _inputs(call)).cast(F32) * float(call.scale())
     return _looked_up(call, minimum(pointwise("sqrt", real) / float(call.output_scale), 1 << 16).cast(I64))
 
@@ -126,13 +126,13 @@ def rsqrt(call: Call) -> Value:
 
 
 def _magnifies(call: Call) -> bool:
-    """Whether the output's steps are fine enough to show errors in the 7 bits that the input gains."""
+    """Whether the output's scale is fine enough to show errors in the 7 bits that the input gains."""
     return not if_int16(call) and bool(call.scale() > 16 * call.output_scale)
 
 
 @spelling("HARD_SWISH", by_default=_magnifies)
 def hard_swish(call: Call) -> Value:
-    """All in 16 bits: the input, times a gate that rises from 0 to 1."""
+    """Hard-swish in 16 bits: the input, times a gate that rises from 0 to 1."""
     if if_int16(call):
         call.refuse("with exact=True, a HARD_SWISH of int16")
     x, step = left(_inputs(call), 7), call.scale() / 128
@@ -146,7 +146,7 @@ def hard_swish(call: Call) -> Value:
 
 
 def _sampled(call: Call, function: Function) -> Value:
-    """A table that is worked out in float32."""
+    """Look the input up in a table of `function`, worked out in float32."""
     given, wanted = np.float32(call.scale()), np.float32(call.output_scale)
     if if_int16(call):
         return _looked_up(call, interpolated(every(call.graph, I16), function, (given, call.zero()), wanted))
@@ -164,11 +164,11 @@ def _inputs(call: Call) -> Value:
 
 
 def _looked_up(call: Call, steps: Value) -> Value:
-    """A negative index counts from the end, which is where its bits put it."""
+    """Look the input up in a table of results. A negative index counts from the end, where its bits put it."""
     return build.gather(call.finish(steps), call.stored(), 0)
 
 
 def _from_c(name: str) -> Function:
-    """LiteRT fills its tables from the C library, whose last bit may differ from NumPy's."""
+    """The C library's function. LiteRT fills its tables with it, and its last bit may differ from NumPy's."""
     function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None)))
     return np.vectorize(function, otypes=[F32])

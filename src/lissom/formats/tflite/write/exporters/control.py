@@ -31,7 +31,7 @@ def if_(e: TfliteEmitter, op: If, condition: Value, *operands: Value) -> Sequenc
 
 @exporter(Loop)
 def loop(e: TfliteEmitter, op: Loop, limit: Value, start: Value, *operands: Value) -> Sequence[DraftTensor]:
-    """What goes round: the limit, the turn, whether to go on, the states, the captures, and the stacks so far."""
+    """A WHILE that carries the limit, the counter, the condition, the states, the captures and the stacks."""
     stacks = op.results[op.carried :]
     if any(dims.symbols(stack.shape[1:]) & dims.symbols(op.fresh) for stack in stacks):
         e.refuse("a loop that stacks results whose shape only the data decides")

@@ -27,7 +27,7 @@ def gather(e: TfliteEmitter, op: ops.Gather, data: Value, indices: Value) -> Dra
 
 @exporter(ops.Scatter)
 def scatter(e: TfliteEmitter, op: ops.Scatter, data: Value, updates: Value, indices: Value) -> DraftTensor:
-    """Each row of the data is a segment, which its updates join."""
+    """A scatter as a segment reduction: each row of the data is a segment, which its updates join."""
     e.require_dtype(data.dtype, F32, I32)
     count = data.shape[0] + updates.shape[0]
     rows = e.emit("CONCATENATION", data, updates, like=data.type.with_shape((count, *data.shape[1:])), axis=0)
@@ -60,7 +60,7 @@ def unique(e: TfliteEmitter, op: ops.Unique, x: Value) -> Sequence[DraftTensor]:
 def non_max_suppression(
     e: TfliteEmitter, op: ops.NonMaxSuppression, boxes: Value, scores: Value, most: Value, overlap: Value, floor: Value
 ) -> Sequence[DraftTensor]:
-    """The builtin serves one class in one image."""
+    """One builtin for each class of each image."""
     e.require_dtype(boxes.dtype, F32)
     images, classes = (e.static(dim, "a number of images or classes") for dim in scores.shape[:2])
     count, scalar = boxes.shape[1], TensorType(I32, ())

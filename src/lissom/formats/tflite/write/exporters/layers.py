@@ -42,7 +42,7 @@ def pool(e: TfliteEmitter, op: ops.Pool, x: Value) -> DraftTensor:
     options = _window(e, op, Padding.of(op.window, x.shape[1:-1]))
     height, width = op.window.kernel
     kind = "MAX_POOL_2D" if op.kind == "max" else "AVERAGE_POOL_2D"
-    # Without an activation, a pool of integers can keep its operand's grid.
+    # Without an activation, a pool of integers can keep its operand's scale and zero point.
     del options["fused_activation_function"]
     return e.emit(kind, x, filter_height=height, filter_width=width, **options)
 

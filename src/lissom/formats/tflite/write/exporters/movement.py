@@ -47,7 +47,7 @@ def slice_(e: TfliteEmitter, op: ops.Slice, x: Value) -> DraftTensor:
 
 
 def _bounds(length: Dim, start: Dim, count: Dim, step: int) -> tuple[Dim, Dim | None]:
-    """As in Python, and plain numbers where they can be."""
+    """A slice's start and stop by Python's rules, as plain numbers where possible."""
 
     def bound(index: Dim) -> Dim:
         if isinstance(index, int) and index >= 0:

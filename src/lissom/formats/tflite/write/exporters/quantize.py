@@ -34,7 +34,7 @@ def is_weights(x: Value) -> bool:
 
 
 def transposed(e: TfliteEmitter, x: Value, perm: Perm) -> DraftTensor:
-    """Weights are transposed as they are stored."""
+    """Transpose weights as they are stored, before their DEQUANTIZE."""
     like = x.type.with_shape(permute(x.shape, perm))
     if x.constant is not None:
         return DraftTensor.of(x.constant.transpose(perm))
