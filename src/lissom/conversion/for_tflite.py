@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lissom import ops
 from lissom.conversion.tflite_forms import arithmetic, axes, indexing, quantized, ranks, resampling, types, windows
-from lissom.conversion.tflite_forms.recurrent import step_by_step
 from lissom.conversion.trimming import trimmed_pool
 from lissom.formats.storage import WriteOptions
 from lissom.formats.tflite.write.writer import write
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow
+from lissom.lowerings.recurrence import step_by_step
 from lissom.passes import simplify
 from lissom.passes.common_subexpressions import merge_duplicates
 from lissom.passes.layout import channels_last
@@ -26,7 +27,8 @@ def to_tflite(graph: Graph, storage: WriteOptions) -> bytes:
 
 
 def _lower(graph: Graph) -> None:
-    graph.rewrite(step_by_step)
+    # TFLite's own recurrent layers keep their state between calls, and cannot be handed one.
+    graph.rewrite(lambda node: step_by_step(node, most_unrolled=8) if isinstance(node.op, ops.Recurrent) else None)
     graph.rewrite(trimmed_pool)
     for node in graph.nodes:
         if isinstance(node.op, ControlFlow):

@@ -1,17 +1,17 @@
-"""One step of a recurrent layer in plain operators, for formats that cannot say the layer whole."""
+"""A recurrent layer in plain operators, a step at a time, for formats that cannot express it whole."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from lissom import ops
-from lissom.graph import build
-from lissom.graph.value import Value, pointwise
+from lissom.graph import build, control
+from lissom.graph.value import Node, Value, pointwise
 from lissom.ir.dtypes import I64
 
 
-def ready(op: ops.Recurrent, given: Mapping[str, Value]) -> dict[str, Value]:
-    """With the matrices as products take them."""
+def _transposed(op: ops.Recurrent, given: Mapping[str, Value]) -> dict[str, Value]:
+    """The operands, with the weight matrices transposed for the right side of a product."""
     turned = {name: x.transpose((1, 0)) if name in ("weights", "projection") else x for name, x in given.items()}
     if op.cell == "gru":
         units = given["weights"].shape[1]
@@ -19,7 +19,7 @@ def ready(op: ops.Recurrent, given: Mapping[str, Value]) -> dict[str, Value]:
     return turned
 
 
-def one_step(op: ops.Recurrent, given: Mapping[str, Value], step: Value, states: Sequence[Value]) -> list[Value]:
+def _step(op: ops.Recurrent, given: Mapping[str, Value], step: Value, states: Sequence[Value]) -> list[Value]:
     """The next states, and the step's output. The operands are `ready`."""
     advance = {"rnn": _rnn, "gru": _gru, "lstm": _lstm}[op.cell]
     updated = advance(op, given, build.gather(given["x"], step, 0), states)
@@ -61,3 +61,32 @@ def _lstm(op: ops.Recurrent, given: Mapping[str, Value], x: Value, states: Seque
     if "projection" in given:
         hidden = op.bound_projection(pointwise, hidden @ given["projection"] + given["projection_bias"])
     return [hidden, cell]
+
+
+def step_by_step(node: Node, most_unrolled: int) -> Sequence[Value]:
+    """A recurrent layer as a loop, or unrolled if it has a fixed number of steps up to `most_unrolled`."""
+    op = node.op
+    assert isinstance(op, ops.Recurrent)
+    given = op.named(node.inputs)
+    states = [given.pop(name) for name in ("hidden", "cell") if name in given]
+    graph, steps = given["x"].graph, given["x"].shape[0]
+    if isinstance(steps, int) and 0 < steps <= most_unrolled:
+        # Shared by all steps, so that the file holds the weights once.
+        given, outputs = _transposed(op, given), []
+        for turn in range(steps):
+            *states, output = _turn(op, given, graph.constant(turn, I64), states)
+            outputs.append(output)
+        history = build.stack(outputs, 0)
+    else:
+
+        def body(inner: control.Body, parameters: Sequence[Value]) -> list[Value]:
+            captured = _transposed(op, {name: inner.capture(x) for name, x in given.items()})
+            return [parameters[1], *_turn(op, captured, parameters[0], parameters[2:])]
+
+        *states, history = control.loop(graph.sizes([steps]), graph.constant(True), states, body)
+    history = history.reshape(node.outputs[0].shape)
+    return [history.narrow(0, steps - 1, steps, -1) if op.reverse else history, *states]
+
+
+def _turn(op: ops.Recurrent, given: Mapping[str, Value], turn: Value, states: Sequence[Value]) -> list[Value]:
+    return _step(op, given, given["x"].shape[0] - 1 - turn if op.reverse else turn, states)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from lissom import ops
 from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
 from lissom.formats.onnx.write.exporters.patterns import either_way, ints, operands_of, varies_along, vector
-from lissom.graph import Value, build, control
+from lissom.graph import Value, build
 from lissom.ir import dims
 from lissom.ir.dtypes import F16, F32, I32
-from lissom.lowerings.recurrence import one_step, ready
+from lissom.lowerings.recurrence import step_by_step
 from lissom.ops.recurrent import GATES
 
 _PLAIN_ACTIVATIONS = ("sigmoid", "tanh", "relu")
@@ -30,7 +30,7 @@ def recurrent(out: OnnxEmitter, op: ops.Recurrent, *operands: Value) -> Sequence
         or given["x"].dtype not in (F16, F32)
         or not isinstance(units, int)
     ):
-        return _as_loop(op, given)
+        return step_by_step(out.node, most_unrolled=0)
 
     x, inward, bias = _unprojected(given["x"])
     width = dims.static(bias.shape[0])
@@ -69,19 +69,3 @@ def _unprojected(x: Value) -> tuple[Value, Value, Value]:
         if isinstance(product.op, ops.MatMul) and product.operands[1].rank == 2 and varies_along(bias, product, [2]):
             return product.operands[0], product.operands[1].transpose((1, 0)), vector(bias).expand([width])
     return x, x.graph.constant(np.eye(width, dtype=x.dtype)), build.full(x.graph, [width], 0, x.dtype)
-
-
-def _as_loop(op: ops.Recurrent, outer: Mapping[str, Value]) -> Sequence[Value]:
-    graph, steps = outer["x"].graph, outer["x"].shape[0]
-    limit = graph.sizes(np.array(steps, object))
-
-    def step(body: control.Body, parameters: Sequence[Value]) -> Sequence[Value]:
-        turn, go_on, *states = parameters
-        given = {name: body.capture(value) for name, value in outer.items() if name not in ("hidden", "cell")}
-        time = body.capture(limit) - 1 - turn if op.reverse else turn
-        return [go_on, *one_step(op, ready(op, given), time, states)]
-
-    firsts = [outer[name] for name in ("hidden", "cell") if name in outer]
-    *lasts, history = control.loop(limit, graph.constant(True), firsts, step)
-    turns = history.shape[0]
-    return [history.narrow(0, turns - 1, turns, -1) if op.reverse else history, *lasts]

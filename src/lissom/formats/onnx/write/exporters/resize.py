@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import reduce
 from itertools import product
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,11 @@ from lissom import ops
 from lissom.formats.onnx.opsets import InexpressibleError
 from lissom.formats.onnx.read.importers.resize import ROUNDINGS, Coordinates, Stretch, sampling_for, size_ratio
 from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
-from lissom.graph import Value, build, pointwise
+from lissom.graph import Value, pointwise
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, F64
-from lissom.ir.types import replace_at
+from lissom.ir.dtypes import F32, F64, I64
+from lissom.lowerings.gathers import resized_axis
 
 _COORDINATES: tuple[Coordinates, ...] = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel")
 
@@ -37,7 +35,9 @@ def resize(out: OnnxEmitter, op: ops.Resize, x: Value) -> Tensor:
                 sizes = out.extents.vector(out.node.output.shape) if scales is None else ""
                 return out.emit("Resize", x, "", "" if scales is None else np.array(scales, F32), sizes, **attributes)
     for sampling in op.samplings:
-        x = _gathered(op, x, sampling)
+        if op.kind != "nearest" and op.antialias and not dims.is_static((sampling.step, sampling.divisor)):
+            raise InexpressibleError("this antialiased resize needs a fixed scale")
+        x = resized_axis(op, x, sampling, I64)
     return x
 
 
@@ -97,33 +97,3 @@ def _phase(s: ops.Sampling) -> Dim:
     """The part of a sampling's offset that affects the floor of a position."""
     step, divisor = dims.static_shape((s.step, s.divisor))
     return s.offset // math.gcd(step, divisor)
-
-
-def _gathered(op: ops.Resize, x: Value, s: ops.Sampling) -> Value:
-    graph, last, divisor = x.graph, x.shape[s.axis] - 1, dims.maximum(s.divisor, 1)
-    position = build.arange(graph, s.size) * s.step + s.offset
-    floor = pointwise("floor_div", position, divisor)
-    if op.kind == "nearest":
-        return build.gather(x, pointwise("clip", floor, 0, last), s.axis)
-    if op.antialias and not dims.is_static((s.step, divisor)):
-        raise InexpressibleError("this antialiased resize needs a fixed scale")
-    stretch = max(dims.static(s.step) / dims.static(divisor), 1) if op.antialias else 1
-    reach = math.ceil((1 if op.kind == "linear" else 2) * stretch)
-    fraction = (position - floor * divisor).cast(F64 if x.dtype == F64 else F32) / divisor
-    cells, weights = [], []
-    for tap in range(1 - reach, reach + 1):
-        cell, weight = floor + tap, _filter(op, pointwise("abs", fraction - tap) / stretch)
-        cells.append(pointwise("clip", cell, 0, last))
-        weights.append(build.where((cell >= 0) & (cell <= last), weight, 0) if op.exclude_outside else weight)
-    total, shape = reduce(add, weights), replace_at([1] * x.rank, s.axis, s.size)
-    shares = ((weight / total).cast(x.dtype).reshape(shape) for weight in weights)
-    return reduce(add, (build.gather(x, cell, s.axis) * share for cell, share in zip(cells, shares, strict=True)))
-
-
-def _filter(op: ops.Resize, distance: Value) -> Value:
-    if op.kind == "linear":
-        return pointwise("max", 1 - distance, 0)
-    a = op.cubic_coefficient
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
-    return build.where(distance <= 1, near, build.where(distance < 2, far, 0))
