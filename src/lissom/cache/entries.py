@@ -17,7 +17,7 @@ from xxhash import xxh3_64
 
 from lissom.cache import codec
 from lissom.codegen.target import CACHE_LINE
-from lissom.runtime import memory
+from lissom.ir.mapping import map_file
 
 # The magic word, the lengths of body and label, and the checksum.
 _FOOTER = struct.Struct("<8sQQQ")
@@ -64,7 +64,7 @@ def read(file: BinaryIO) -> Any:
         raise DamagedError("its checksum is wrong")
     file.seek(start)
     spans, encoded = json.loads(file.read(middle - start))
-    contents = memory.map_file(file.fileno(), end)
+    contents = map_file(file.fileno(), end)
     return codec.decode(encoded, [contents[first:last] for first, last in spans])
 
 

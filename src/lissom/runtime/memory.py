@@ -5,17 +5,14 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
-import os
 import sys
-import weakref
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
 from lissom.ir.dtypes import U8, Array
+from lissom.ir.mapping import HUGE_PAGE
 
-HUGE_PAGE = 2 << 20
 _CONTIGUOUS_AND_ALIGNED = 0x101
 
 
@@ -33,32 +30,6 @@ def allocate(nbytes: int) -> Array:
     memory = np.frombuffer(block, U8)
     skipped = -address(memory) % boundary
     return memory[skipped : skipped + nbytes]
-
-
-def map_file(descriptor: int, nbytes: int) -> Array:
-    """A file's first bytes, read-only and shared between processes. Python's own mmap would hold the file open."""
-    libc = _libc()
-    start = libc.mmap(None, nbytes, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-    if start == ctypes.c_void_p(-1).value:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    if nbytes >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        libc.madvise(start, nbytes, mmap.MADV_HUGEPAGE)
-    return np.asarray(_Mapping(start, nbytes))
-
-
-class _Mapping:
-    def __init__(self, start: int, nbytes: int) -> None:
-        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (nbytes,), "data": (start, True)}
-        # At exit another thread may still be running a model.
-        weakref.finalize(self, _libc().munmap, start, nbytes).atexit = False
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    libc, span = ctypes.CDLL(None, use_errno=True), (ctypes.c_void_p, ctypes.c_size_t)
-    libc.mmap.argtypes, libc.mmap.restype = (*span, *[ctypes.c_int] * 3, ctypes.c_long), ctypes.c_void_p
-    libc.munmap.argtypes, libc.madvise.argtypes = span, (*span, ctypes.c_int)
-    return libc
 
 
 def trim() -> None:
