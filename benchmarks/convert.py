@@ -21,6 +21,7 @@ from benchmarks import zoo
 from lissom.checking.agreement import deviation
 from lissom.checking.peers import PeerError, first_call
 from lissom.formats.census import count_operators
+from lissom.loading.source import open_once
 
 MODELS = ("resnet50", "yolox_nano", "ppocr_rec")
 TO_NHWC = (0, 2, 3, 1)
@@ -72,7 +73,7 @@ def measure(name: str, tool: str, python: str) -> list[str]:
         if done.returncode or not target.exists():
             print((done.stdout + done.stderr).decode(errors="replace")[-2000:], file=sys.stderr)
             return [seconds, "", "", "fails to convert"]
-        counts = count_operators(target)
+        counts = count_operators(open_once(target))
         return [seconds, str(counts.total()), str(counts["TRANSPOSE"]), _error(source, target, key, image)]
 
 

@@ -34,21 +34,21 @@ _HOMES = {
     "Padding2D": "ir.padding",
     "PaddingMode": "ir.padding",
     "Tensor": "tensor",
-    "convert_layout": "loading.graphs",
+    "convert_layout": "api.graphs",
     "load": "model",
     "pad": "api.padding",
     "prune": "pruning",
-    "read": "loading.graphs",
+    "read": "api.graphs",
     "write": "conversion",
 }
 
 if _typing.TYPE_CHECKING:
+    from lissom.api.graphs import convert_layout, read
     from lissom.api.padding import pad
     from lissom.builder import Graph
     from lissom.conversion import write
     from lissom.ir.layout import CpuLayout
     from lissom.ir.padding import Padding2D, PaddingMode
-    from lissom.loading.graphs import convert_layout, read
     from lissom.model import load
     from lissom.pruning import prune
     from lissom.tensor import Layout, Tensor

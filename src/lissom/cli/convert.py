@@ -20,9 +20,10 @@ from lissom.conversion.files import staged
 from lissom.conversion.interface import IO_TYPES
 from lissom.conversion.plan import plan
 from lissom.conversion.writing import save, storage_for
-from lissom.formats import hub
 from lissom.formats.census import count_operators
+from lissom.formats.files import Files
 from lissom.formats.request import Request
+from lissom.loading.source import local_path, open_once
 
 
 @click.command()
@@ -53,14 +54,14 @@ def convert(
     """Write a model as ONNX or TFLite, by OUT's suffix, and check the result."""
     storage = storage_for(target, opset, weights, store)
     spare_inputs(model_files(target), source, (path for _, path in files.paths))
-    path = hub.fetch(source) if hub.is_address(source) else Path(source)
+    opened = open_once(path := local_path(source))
     with staged(target) as draft:
-        conversion = plan(path, target, Request(shapes, values), layout, io)
+        conversion = plan(opened, target, Request(shapes, values), layout, io)
         save(conversion.converted, draft, storage)
         check = self_check(conversion, path, draft, files, values, storage.halve_weights)
         report = {
-            "source": _census(path, check.source_engine),
-            "target": _census(draft, check.target_engine),
+            "source": _census(opened, check.source_engine),
+            "target": _census(open_once(draft), check.target_engine),
             "shapes": check.shapes,
             "outputs": list(map(asdict, check.verdicts)),
         }
@@ -75,8 +76,8 @@ def convert(
     terminal.notice(f"Wrote {' and '.join(str(target.with_name(file.name)) for file in written)}: {size:,} bytes")
 
 
-def _census(path: Path, engine: str) -> Report:
-    counts = count_operators(path)
+def _census(model: Files, engine: str) -> Report:
+    counts = count_operators(model)
     return {
         "engine": engine,
         "operators": dict(counts.most_common()),

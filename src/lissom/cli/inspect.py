@@ -23,6 +23,7 @@ from lissom.graph.structure import Unpinned
 from lissom.ir import dims
 from lissom.ir.types import TensorType
 from lissom.loading.graphs import graph_of
+from lissom.loading.source import Readable, open_once
 from lissom.passes.layout import change_format
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime.cores import thread_count
@@ -36,7 +37,7 @@ from lissom.runtime.plan import HostStage, Plan
 @options.as_json
 def inspect(subject: Subject, with_graph: bool, with_plan: bool, as_json: bool) -> None:
     """Describe a model: inputs, outputs, operators and weights."""
-    source, layout = subject.source, subject.layout
+    source, layout = open_once(subject.source), subject.layout
     graph, request = _read(source, replace(subject.request, exact=False), layout)
     passes.simplify(graph)
     if layout is not lissom.CpuLayout.NO_CONVERSION_ON_CPU:
@@ -58,7 +59,7 @@ def inspect(subject: Subject, with_graph: bool, with_plan: bool, as_json: bool) 
     (terminal.print_json if as_json else _show)(report)
 
 
-def _read(source: str, request: Request, layout: lissom.CpuLayout) -> tuple[Graph, Request]:
+def _read(source: Readable, request: Request, layout: lissom.CpuLayout) -> tuple[Graph, Request]:
     """The graph, and the request that gave it: where the model branches on open sizes, likely ones decide."""
     try:
         return graph_of(source, request, layout), request

@@ -12,10 +12,9 @@ import numpy as np
 
 from lissom.cli import terminal
 from lissom.errors import InputError
-from lissom.formats import hub
-from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, I8, Array
+from lissom.loading.source import data_locations, local_path, open_once
 
 # A zip file counts a name's bytes in 16 bits.
 LONGEST_MEMBER_NAME = 0xFFFF - len(".npy")
@@ -48,7 +47,7 @@ def plain(array: Array) -> Array:
 
 
 def check_target(target: Path, suffixes: tuple[str, ...], model: str, others: Iterable[str | None]) -> None:
-    """Find out before the long work whether its result has a place."""
+    """Refuse a target that cannot be written, before any long work is done."""
     if target.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {target}: its name must end in {' or '.join(suffixes)}")
     if not os.path.isdir(target.parent):
@@ -71,15 +70,12 @@ def spare_inputs(written: Iterable[Path], model: str, others: Iterable[str | Non
 
 
 def _files_read(model: str, others: Iterable[str | None]) -> Iterator[Path]:
-    yield (path := hub.fetch(model) if hub.is_address(model) else Path(model))
+    yield (path := local_path(model))
     for other in map(Path, filter(None, others)):
         # A folder holds calibration samples, or a test data set.
         yield from [*other.glob("*.npz"), *other.glob("input_*.pb")] if other.is_dir() else [other]
-    if path.is_file() and sniff(contents(path, HEAD_BYTES), model) == "onnx":
-        # Importing onnx takes a second.
-        from lissom.formats.onnx.read.external import locations
-
-        for location in locations(contents(path)):
+    if path.is_file():
+        for location in data_locations(open_once(path)):
             yield from (folder / location for folder in (path.parent, path.resolve().parent))
 
 
@@ -107,7 +103,7 @@ def _storable(name: str, array: Array) -> Array:
 
 
 def _member_name(name: str) -> str:
-    """Escaped as in a URL, so that unzipping it neither leaves the folder nor steers a terminal."""
+    """The name escaped as in a URL, so that unzipping neither leaves the folder nor steers a terminal."""
 
     def escaped(text: str) -> str:
         return "".join(f"%{byte:02X}" for byte in text.encode(errors="surrogatepass"))

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lissom.formats import hub
 from lissom.formats.request import Request
 from lissom.ir.dtypes import Array
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import OptionalType, boxed
+from lissom.loading.source import local_path
 from lissom.model import Model, interface, load
 
 
@@ -40,7 +40,7 @@ class Subject:
         return bool(self.tensors) or self.signature is not None or self.layout is not CpuLayout.NO_CONVERSION_ON_CPU
 
     def path(self) -> Path:
-        return hub.fetch(self.source) if hub.is_address(self.source) else Path(self.source)
+        return local_path(self.source)
 
     def load(self, threads: int | None) -> Model:
         return load(

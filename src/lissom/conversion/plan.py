@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from lissom import formats, passes
 from lissom.conversion.interface import Recoding, retype_interface
 from lissom.conversion.writing import with_inputs_for
-from lissom.errors import InputError, ModelError, UnsupportedError
+from lissom.errors import InputError, ModelError
 from lissom.formats.request import Request
 from lissom.graph import Graph
 from lissom.graph.structure import Unpinned
 from lissom.ir.dtypes import Array
 from lissom.ir.layout import CpuLayout
-from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
-from lissom.loading.graphs import blaming
+from lissom.ir.types import Perm, inverse
+from lissom.loading.graphs import before_transposing, find_images, portable_graph
+from lissom.loading.source import Readable
 from lissom.passes.layout import image_interface, transpose_interface
 
 
@@ -41,7 +41,7 @@ class Side:
         return self.in_old_order(name, array)
 
     def in_old_order(self, name: str, array: Array) -> Array:
-        """What has the wrong rank is left for others to refuse."""
+        """The array in the source's order of axes. One of the wrong rank is returned as it is."""
         perm = self.perms.get(name)
         return array.transpose(inverse(perm)).copy() if perm and len(perm) == np.ndim(array) else array
 
@@ -55,7 +55,7 @@ class Conversion:
     outputs: Side
 
 
-def plan(source: Path, target: Path, request: Request, layout: CpuLayout, io: str | None) -> Conversion:
+def plan(source: Readable, target: Path, request: Request, layout: CpuLayout, io: str | None) -> Conversion:
     inputs, outputs = Side(), Side()
     is_kept, last = layout is CpuLayout.NO_CONVERSION_ON_CPU, layout is CpuLayout.NCHW_TO_NHWC
     original = read_portable(source, request) if is_kept else _read_for_layout(source, request, last)
@@ -69,27 +69,14 @@ def plan(source: Path, target: Path, request: Request, layout: CpuLayout, io: st
     return Conversion(original, converted, inputs, outputs)
 
 
-def read_portable(source: str | Path, request: Request) -> Graph:
+def read_portable(source: str | Readable, request: Request) -> Graph:
     """As `lissom.read`, but complaining in the words of the command line."""
-    try:
-        with blaming(source, request):
-            graph = formats.read(source, replace(request, general=True))
-    except Unpinned as unpinned:
-        raise UnsupportedError(f"{unpinned}; give that with --shape or --value") from None
-    passes.simplify(graph)
-    return graph
+    return portable_graph(source, request, "give that with --shape or --value")
 
 
-def _read_for_layout(source: Path, request: Request, last: bool) -> Graph:
-    """An image's shape is in the new order of axes, as `load` takes it, unless only the old order fits."""
-    flip = to_channels_last if last else to_channels_first
-    images = {name for name, shape in request.shapes.items() if len(shape) >= 4}
-    while images:
-        old = {name: permute(request.shapes[name], inverse(flip(len(request.shapes[name])))) for name in images}
-        found: set[str] = set()
-        with contextlib.suppress(InputError, ModelError):
-            graph = read_portable(source, replace(request, shapes={**request.shapes, **old}))
-            if (found := images & image_interface(graph, last)[0].keys()) == images:
-                return graph
-        images = found
+def _read_for_layout(source: Readable, request: Request, last: bool) -> Graph:
+    """The graph for image shapes in the new order of axes, as `load` takes them, unless only the old order fits."""
+    if request.shapes:
+        with contextlib.suppress(InputError, ModelError, Unpinned):
+            return read_portable(source, before_transposing(request, find_images(source, request, last).inputs))
     return read_portable(source, request)

@@ -11,9 +11,9 @@ from lissom.conversion.grids import Encoding, grid_after, grid_before
 from lissom.errors import UnsupportedError
 from lissom.formats.request import Request
 from lissom.graph import Graph
-from lissom.graph.structure import Unpinned
 from lissom.ir.types import TensorType
-from lissom.loading.graphs import blaming, graph_of
+from lissom.loading.graphs import advising, blaming, graph_of
+from lissom.loading.source import open_once
 from lissom.passes.layout import CpuLayout
 from lissom.runtime.plan import Plan
 
@@ -41,11 +41,9 @@ class Port:
 
 
 def read(source: Any, request: Request, layout: CpuLayout) -> tuple[Graph, Scales]:
-    try:
-        with blaming(source, request):
-            graph = graph_of(source, request, layout)
-    except Unpinned as unpinned:
-        raise UnsupportedError(f"{unpinned}; to export it, give that with --shape or --value") from None
+    source = open_once(source)
+    with advising("to export it, give that with --shape or --value"), blaming(source, request):
+        graph = graph_of(source, request, layout)
     has_integers = any(x.dtype.kind in "iu" for x in (*graph.inputs.values(), *graph.outputs.values()))
     # An exact reading may spell quantised operators in integer arithmetic, where no scale is left to see.
     plain = graph_of(source, replace(request, exact=False), layout) if request.exact and has_integers else graph

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from pathlib import Path
 
-from lissom.formats.sniff import HEAD_BYTES, contents, sniff
+from lissom.formats.files import Files
 
 
-def count_operators(path: Path) -> Counter[str]:
-    """Those in branches and loops count too, and constants do not. The file must be one that a reader takes."""
-    if sniff(contents(path, HEAD_BYTES), str(path)) == "tflite":
+def count_operators(files: Files) -> Counter[str]:
+    """The operators of a readable model by name, with those in branches and loops, and without constants."""
+    if files.is_tflite:
         from lissom.formats.tflite.read.parse import parse
 
-        return Counter(operator.kind for subgraph in parse(contents(path)).subgraphs for operator in subgraph.operators)
+        return Counter(x.kind for subgraph in parse(files.contents()).subgraphs for x in subgraph.operators)
     import onnx
 
     from lissom.formats.onnx.order import every_node
 
-    nodes = every_node(onnx.ModelProto.FromString(contents(path)).graph.node)
+    nodes = every_node(onnx.ModelProto.FromString(files.contents()).graph.node)
     return Counter(str(node.op_type) for node in nodes if node.op_type != "Constant")

@@ -1,10 +1,12 @@
-"""A model's files, held by the caller and so beyond the reach of whoever overwrites them."""
+"""A model's files, as the readers take them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NoReturn
 
+from lissom.errors import ModelError
 from lissom.ir.dtypes import Array
 
 
@@ -15,5 +17,9 @@ class Files:
     is_tflite: bool
     # A function, so that the bytes can be freed once they are parsed.
     contents: Callable[[], bytes]
-    # ONNX's external data, by location.
-    beside: Mapping[str, Array]
+    # ONNX's external data at a location.
+    beside: Callable[[str], Array]
+
+
+def nothing_beside(location: str) -> NoReturn:
+    raise ModelError(f"the weights are in the separate file {location!r}, so load the model by its path")

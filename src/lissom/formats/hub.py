@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeGuard
 
 from lissom.errors import InputError, ModelError, UnsupportedError
-from lissom.formats.sniff import HEAD_BYTES, check_location, contents, sniff
+from lissom.formats.sniff import check_location
 
 
 def is_address(source: object) -> TypeGuard[str]:
@@ -25,7 +25,7 @@ class Download:
         self.path = self._fetch(self._file, parts[2])
 
     def beside(self, location: str) -> Path:
-        """A data file from the same commit, which names the folder that the repository's files land in."""
+        """Fetch a data file from the model's commit. huggingface_hub names the download folder after that commit."""
         check_location(location)
         return self._fetch(self._file.parent / location, self.path.parents[len(self._file.parts) - 1].name)
 
@@ -38,14 +38,3 @@ class Download:
             return Path(hf_hub_download(self._repo, str(file), revision=revision))
         except Exception as error:  # Those of its HTTP client, which changes between releases, come through too.
             raise ModelError(f"cannot fetch hf://{self._repo}/{file}: {error}") from error
-
-
-def fetch(address: str) -> Path:
-    """The model's file, with its external data beside it."""
-    download = Download(address)
-    if sniff(contents(download.path, HEAD_BYTES), address) == "onnx":
-        from lissom.formats.onnx.read.external import locations
-
-        for location in locations(contents(download.path)):
-            download.beside(location)
-    return download.path

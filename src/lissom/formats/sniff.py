@@ -26,7 +26,7 @@ def check_location(location: str) -> None:
 
 
 def data_file(model: Path, location: str) -> Path:
-    """Where a model's external data is. A link in an unpacked archive must not turn any other file into weights."""
+    """The path of a model's external data. Links out of its folder are refused: they could expose any file."""
     check_location(location)
     if not os.path.isfile(path := model.parent / location):
         raise ModelError(f"the data file {location!r} is missing: it must be in {model.parent}, with the model")
@@ -43,7 +43,7 @@ def is_lfs_pointer(head: bytes) -> bool:
 
 
 def sniff(head: bytes, what: str) -> Literal["onnx", "tflite"]:
-    """ONNX has no magic number, so it is whatever is nothing else."""
+    """The format of a file that starts with `head`. ONNX has no magic number, so it is the default."""
     if head[4:8] == b"TFL3":
         return "tflite"
     if mistake := _mistaken_for_a_model(head):

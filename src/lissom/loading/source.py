@@ -1,4 +1,4 @@
-"""What a model keeps of its source, to read it again. A user may change a file, a buffer or a graph meanwhile."""
+"""Opening a model's source: finding its files, telling their format, and keeping a snapshot to read again."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -18,12 +18,19 @@ from xxhash import xxh3_128_hexdigest
 from lissom.cache import entries
 from lissom.cache.folder import Folder
 from lissom.cache.snapshots import Snapshot, is_in_memory
+from lissom.errors import InputError
 from lissom.formats import hub
-from lissom.formats.files import Files
+from lissom.formats.files import Files, nothing_beside
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, data_file, sniff
-from lissom.ir.dtypes import U8
+from lissom.ir.dtypes import U8, Array
 from lissom.runtime import interrupts
+
+if TYPE_CHECKING:
+    from lissom.graph import Graph
+
+# An open source. It may also be an `onnx.ModelProto`, which this layer cannot name.
+Readable: TypeAlias = "Files | Graph"
 
 NAMELESS = "the model"
 
@@ -42,18 +49,21 @@ class FileSource:
         return xxh3_128_hexdigest(" ".join(parts).encode())
 
     def readable(self) -> Files:
-        beside = {location: np.frombuffer(copy.view(), U8) for location, copy in self.beside.items()}
+        @cache
+        def beside(location: str) -> Array:
+            return np.frombuffer((self.beside.get(location) or nothing_beside(location)).view(), U8)
+
         return Files(self.name, self.is_tflite, lambda: bytes(self.model.view()), beside)
 
     def portable(self) -> Callable[[Folder | None], Source]:
-        """Something to pickle, which gives this source again wherever it is called."""
+        """A picklable function that opens this source again, in any process."""
         beside = {location: bytes(copy.view()) for location, copy in self.beside.items()}
         return partial(_from_bytes, self.name, bytes(self.model.view()), beside)
 
 
 @dataclass(frozen=True)
 class GraphSource:
-    """A graph has no bytes to be known by, so it is never cached."""
+    """A private copy of a graph, or of a proto too large to serialise. It has no digest, so it is never cached."""
 
     graph: Any
     name = NAMELESS
@@ -62,9 +72,9 @@ class GraphSource:
         return self.graph
 
     def portable(self) -> Callable[[Folder | None], Source]:
-        from lissom.loading.graphs import flattened
+        from lissom.loading.pickling import dumps
 
-        return partial(_from_flattened, flattened(self.graph))
+        return partial(_from_pickle, dumps(self.graph))
 
 
 Source = FileSource | GraphSource
@@ -76,13 +86,15 @@ def is_on_disk(source: Any) -> bool:
 
 
 def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
-    if hub.is_address(source):
-        download = hub.Download(source)
-        return _from_file(source, download.path, download.beside, folder)
+    """A snapshot of a source. A model reads it again to specialise, and the user may have changed the original."""
     if isinstance(source, str | os.PathLike):
-        path = Path(source).absolute()
-        return _from_file(str(path), path, partial(data_file, path), folder)
-    if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
+        name, is_tflite, path, find = _locate(source if hub.is_address(source) else Path(source).absolute())
+        opened = FileSource(name, is_tflite, model := Snapshot.of_file(path, folder), {})
+        if not is_tflite:
+            for location in _remembered(f"{model.digest}.locations", folder, lambda: data_locations(opened.readable())):
+                opened.beside[location] = Snapshot.of_file(find(location), folder)
+        return opened
+    if _is_proto(source):
         # Protobuf cannot write more than 2 GB, and says so differently from release to release.
         try:
             source = source.SerializeToString(deterministic=True) or source
@@ -90,16 +102,64 @@ def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
             source = deepcopy(source)
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_bytes(NAMELESS, bytes(source), {}, folder)
-    from lissom.loading.graphs import retained
+    if (graph := open_once(source)) is source:
+        return GraphSource(source)
+    from lissom.loading.restrict import restricted
 
-    return GraphSource(retained(source, request))
+    # The user may go on building this graph.
+    return GraphSource(restricted(graph, Request(outputs=request.outputs, general=True)))
 
 
-def _from_file(name: str, path: Path, find: Callable[[str], Path], folder: Folder | None) -> Source:
+def open_once(source: Any) -> Any:
+    """A `Readable` for a caller that needs no snapshot. Files are read into memory; an open source passes through."""
+    if isinstance(source, str | os.PathLike):
+        name, is_tflite, path, find = _locate(source)
+        beside = cache(lambda location: np.frombuffer(contents(find(location)), U8))
+        return Files(name, is_tflite, cache(partial(contents, path)), beside)
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = bytes(source)
+        return Files(NAMELESS, sniff(data[:HEAD_BYTES], NAMELESS) == "tflite", lambda: data, nothing_beside)
+    if isinstance(source, Files) or _is_proto(source):
+        return source
+    from lissom import builder, graph
+    from lissom.builder.graph import unwrap
+
+    if not isinstance(source, builder.Graph | graph.Graph):
+        raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    return unwrap(source) if isinstance(source, builder.Graph) else source
+
+
+def local_path(source: str) -> Path:
+    """The model's file, for another engine to open. One on the Hub is fetched with its external data."""
+    if not hub.is_address(source):
+        return Path(source)
+    _, _, path, find = _locate(source)
+    for location in data_locations(open_once(path)):
+        find(location)
+    return path
+
+
+def data_locations(files: Files) -> list[str]:
+    """The files that hold a model's external data, relative to its own."""
+    if files.is_tflite:
+        return []
+    with interrupts.between_imports():
+        from lissom.formats.onnx.read.external import locations
+
+        return locations(files.contents())
+
+
+def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[str], Path]]:
+    """A model's name, whether it is TFLite, its file, and a function that finds its external data."""
+    download = hub.Download(source) if hub.is_address(source) else None
+    path = download.path if download else Path(source)
+    name = str(source if download else path)
     is_tflite = sniff(contents(path, HEAD_BYTES), name) == "tflite"
-    model = Snapshot.of_file(path, folder)
-    locations = [] if is_tflite else _locations(model, folder)
-    return FileSource(name, is_tflite, model, {place: Snapshot.of_file(find(place), folder) for place in locations})
+    return name, is_tflite, path, download.beside if download else partial(data_file, path)
+
+
+def _is_proto(source: object) -> bool:
+    return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
 
 
 def _from_bytes(name: str, model: bytes, beside: dict[str, bytes], folder: Folder | None) -> Source:
@@ -108,10 +168,10 @@ def _from_bytes(name: str, model: bytes, beside: dict[str, bytes], folder: Folde
     return FileSource(name, is_tflite, Snapshot.of_bytes(model, folder), copies)
 
 
-def _from_flattened(data: bytes, folder: Folder | None) -> Source:
-    from lissom.loading.graphs import unflattened
+def _from_pickle(data: bytes, folder: Folder | None) -> Source:
+    from lissom.loading.pickling import loads
 
-    return GraphSource(unflattened(data))
+    return GraphSource(loads(data))
 
 
 def onnx_header(model: Snapshot, folder: Folder | None) -> dict[str, Any]:
@@ -123,18 +183,8 @@ def onnx_header(model: Snapshot, folder: Folder | None) -> dict[str, Any]:
     return dict(_remembered(f"{model.digest}.header", folder, find))
 
 
-def _locations(model: Snapshot, folder: Folder | None) -> list[str]:
-    def find() -> list[str]:
-        with interrupts.between_imports():
-            from lissom.formats.onnx.read.external import locations
-
-        return locations(bytes(model.view()))
-
-    return list(_remembered(f"{model.digest}.locations", folder, find))
-
-
 def _remembered(name: str, folder: Folder | None, find: Callable[[], Any]) -> Any:
-    """Something that takes the parser to find, which a warm load is spared."""
+    """The result of `find`, kept in the cache so that a warm load need not import the parser."""
     if folder:
         with contextlib.suppress(OSError, ValueError), folder.open(name) as file:
             return entries.read(file)

@@ -9,12 +9,17 @@ from onnx import helper, numpy_helper
 
 from formats.onnx.models import evaluate, model, noise, operators
 from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
-from lissom.formats import Request, read
+from lissom.formats import Request
 from lissom.graph.structure import Unpinned
 from lissom.ir.dims import symbol_name
+from lissom.loading.graphs import graph_of
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 X, W = noise(2, 4), noise(4, 8)
+
+
+def read(source, request=None):
+    return graph_of(source, request or Request())
 
 
 def linear():

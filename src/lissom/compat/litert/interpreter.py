@@ -16,12 +16,11 @@ from lissom.compat.litert.details import Details
 from lissom.compat.litert.entry import Entry, Shape
 from lissom.compat.litert.errors import BadModelError, BadValueError, NotServedError, translated
 from lissom.errors import LissomError
-from lissom.formats.sniff import HEAD_BYTES, contents, sniff
 from lissom.formats.tflite.read.parse import parse
 from lissom.formats.tflite.read.reader import by_name
 from lissom.formats.tflite.schema import Signature
 from lissom.ir.dtypes import Array
-from lissom.loading.source import is_on_disk
+from lissom.loading.source import is_on_disk, open_once
 
 # The options of `lissom.load` that an interpreter takes, and those that `install` was last given.
 DEFAULTS: dict[str, Any] = {"threads": None, "sparse": True, "exact": False, "fallback": True, "cache": None}
@@ -96,9 +95,10 @@ class Interpreter:
         if options["cache"] is None and model_path and is_on_disk(model_path):
             options["cache"] = True
         try:
-            self._data = contents(Path(model_path)) if model_path else bytes(model_content or b"")
-            if sniff(self._data[:HEAD_BYTES], name := str(model_path or "the model")) != "tflite":
-                raise BadModelError(f"{name} is not a TFLite file")
+            files = open_once(Path(model_path) if model_path else bytes(model_content or b""))
+            if not files.is_tflite:
+                raise BadModelError(f"{files.name} is not a TFLite file")
+            self._data = files.contents()
             self._file = parse(self._data)
         except LissomError as error:
             raise translated(error) from None
@@ -152,7 +152,7 @@ class Interpreter:
         return SignatureRunner(self, signature_key)
 
     def _invoke(self, entry: Entry) -> None:
-        """Each subgraph is a model with a state of its own, so one would not see what another has written."""
+        """Run a subgraph, unless it reads a variable that another has written: each has a state of its own."""
         if entry.resources:
             if any(other is not entry and other.written & entry.resources for other in self._invoked):
                 raise NotServedError("another signature has changed a variable of this one, and they cannot share it")

@@ -39,7 +39,7 @@ def defined_names(graph: GraphProto) -> set[str]:
 
 
 def needed_nodes(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
-    """In the file's own order, as far as that is a valid one."""
+    """The nodes that `outputs` depend on, sorted topologically. A file's own order is kept where it is valid."""
     nodes = list(nodes)
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-import mmap
-import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.sniff import data_file, is_lfs_pointer
+from lissom.formats.files import nothing_beside
+from lissom.formats.sniff import is_lfs_pointer
 from lissom.ir import dims, limits
 from lissom.ir.dtypes import I64, U8, Array, DType
 from lissom.ir.guards import OpError
@@ -27,11 +25,10 @@ def dtype_of(code: int) -> DType:
 
 
 class TensorReader:
-    """Reads the tensors of one model. Its external data is `held` already, or beside its file at `path`."""
+    """Reads the tensors of one model."""
 
-    def __init__(self, path: Path | None = None, held: Mapping[str, Array] | None = None) -> None:
-        self._path = path
-        self._mapped = dict(held or {})
+    def __init__(self, beside: Callable[[str], Array] = nothing_beside) -> None:
+        self._beside = beside
         self._zeros = limits.ZeroAllowance()
 
     def dense(self, tensor: TensorProto) -> Array:
@@ -74,9 +71,7 @@ class TensorReader:
         location, span = fields.get("location", ""), (fields.get("offset", "0"), fields.get("length", str(expected)))
         if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in span):
             raise OpError(f"external data has offset {span[0]!r} and length {span[1]!r}")
-        if location not in self._mapped:
-            self._mapped[location] = self._map(location)
-        contents, (offset, length) = self._mapped[location], map(int, span)
+        contents, (offset, length) = self._beside(location), map(int, span)
         if offset + length > contents.size:
             what = "a Git LFS pointer" if is_lfs_pointer(contents[:64].tobytes()) else "cut short"
             raise ModelError(
@@ -84,16 +79,6 @@ class TensorReader:
                 f"but tensor {tensor.name!r} ends at byte {offset + length}"
             )
         return contents[offset : offset + length]
-
-    def _map(self, location: str) -> Array:
-        if self._path is None:
-            raise ModelError(f"the weights are in the separate file {location!r}, so load the model by its path")
-        try:
-            with data_file(self._path, location).open("rb") as file:
-                is_empty = os.fstat(file.fileno()).st_size == 0
-                return np.frombuffer(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), U8)
-        except OSError as error:
-            raise ModelError(f"cannot read the data file {location!r}: {error.strerror}") from None
 
 
 def _shape(tensor: TensorProto | onnx.SparseTensorProto, dtype: DType) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ _ELEMENT_NAMES = {number: name.lower() for name, number in TensorProto.DataType.
 
 
 def header(data: bytes) -> dict[str, Any]:
-    """Of a model that has been read. Each input or output is its name, its type, and its shape or None."""
+    """The declarations of a readable model. Each input or output is its name, its type, and its shape or None."""
     model = onnx.ModelProto.FromString(data)
     graph, constants = model.graph, initializers(model.graph)
     return {

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from lissom.errors import InputError, ModelError
-from lissom.formats.files import Files
+from lissom.formats.files import Files, nothing_beside
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.metadata import read_metadata
 from lissom.formats.onnx.order import defined_names, initializers
@@ -19,39 +18,37 @@ from lissom.formats.onnx.read.library import OperatorLibrary, opsets_of
 from lissom.formats.onnx.read.scope import Scope
 from lissom.formats.onnx.tensors import TensorReader
 from lissom.formats.request import Request
-from lissom.formats.sniff import contents
+from lissom.formats.retry import fixing_as_needed
 from lissom.graph import Graph, Value
 from lissom.graph.control import typed_input
 from lissom.graph.structure import Unpinned
 from lissom.ir.types import TensorType, UnrankedType
 
 
-def read(source: Path | bytes | Files | onnx.ModelProto, request: Request) -> Graph:
+def read(source: Files | onnx.ModelProto, request: Request) -> Graph:
     model = source if isinstance(source, onnx.ModelProto) else _parsed(source)
+    name, beside = (source.name, source.beside) if isinstance(source, Files) else ("the model", nothing_beside)
     if not model.HasField("graph"):
-        raise ModelError(f"{_describe(source)} holds no graph; expected an ONNX or TFLite model")
+        raise ModelError(f"{name} holds no graph; expected an ONNX or TFLite model")
     # Protobuf hands over text that is not UTF-8 as bytes.
     if not all(isinstance(declared.name, str) for declared in (*model.graph.input, *model.graph.output)):
-        raise ModelError(f"{_describe(source)} is damaged: the name of an input or output is not UTF-8")
+        raise ModelError(f"{name} is damaged: the name of an input or output is not UTF-8")
     request.refuse_signature()
     # Before IR version 4 every initializer had to be an input, and none could be overridden.
     overridable = {x.name for x in model.graph.initializer} if request.general and model.ir_version >= 4 else set()
     overridable = (overridable & {x.name for x in model.graph.input}) - {*request.values, *request.shapes}
-    while True:
-        try:
-            return _graph(model, source, request, overridable)
-        except Unpinned as unpinned:
-            # One that decides the graph's structure has to be a constant.
-            if overridable.isdisjoint(needed := unpinned.values | unpinned.shapes):
-                raise
-            overridable -= needed
+
+    def read_with(shapes: set[str], values: set[str]) -> Graph:
+        # An initializer that decides the graph's structure has to be a constant.
+        return _graph(model, TensorReader(beside), request, overridable - shapes - values)
+
+    return fixing_as_needed(read_with, overridable, overridable)
 
 
-def _graph(model: onnx.ModelProto, source: object, request: Request, overridable: Collection[str]) -> Graph:
+def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, overridable: Collection[str]) -> Graph:
     graph = Graph(request.stretch, request.general)
     graph.metadata = read_metadata(model)
-    held = source.beside if isinstance(source, Files) else None
-    library = OperatorLibrary(model, TensorReader(source if isinstance(source, Path) else None, held))
+    library = OperatorLibrary(model, tensors)
     scope = Scope(graph, library, opsets_of(model))
     outputs = _output_names(model.graph, request.outputs)
 
@@ -83,18 +80,11 @@ def _graph(model: onnx.ModelProto, source: object, request: Request, overridable
     return graph
 
 
-def _parsed(source: Path | bytes | Files) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    data = source.contents() if isinstance(source, Files) else contents(source) if isinstance(source, Path) else source
+def _parsed(files: Files) -> onnx.ModelProto:
     try:
-        model.ParseFromString(data)
+        return onnx.ModelProto.FromString(files.contents())
     except DecodeError:
-        raise ModelError(f"{_describe(source)} is damaged, cut short, or not an ONNX or TFLite model") from None
-    return model
-
-
-def _describe(source: object) -> str:
-    return source.name if isinstance(source, Files) else str(source) if isinstance(source, Path) else "the model"
+        raise ModelError(f"{files.name} is damaged, cut short, or not an ONNX or TFLite model") from None
 
 
 def _output_names(proto: onnx.GraphProto, requested: Sequence[str] | None) -> list[str]:

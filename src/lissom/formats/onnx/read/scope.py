@@ -1,4 +1,4 @@
-"""Importing nodes: the names that they can see, and the way from each node to core operators."""
+"""Importing the nodes of a graph or function: resolving their input names, and lowering them to core operators."""
 
 from __future__ import annotations
 
