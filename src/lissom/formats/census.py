@@ -12,10 +12,11 @@ def count_operators(files: Files) -> Counter[str]:
     if files.is_tflite:
         from lissom.formats.tflite.read.parse import parse
 
-        return Counter(x.kind for subgraph in parse(files.contents()).subgraphs for x in subgraph.operators)
+        return Counter(x.kind for subgraph in parse(bytes(files.model.view())).subgraphs for x in subgraph.operators)
     import onnx
 
     from lissom.formats.onnx.order import every_node
+    from lissom.formats.onnx.wire import without_weights
 
-    nodes = every_node(onnx.ModelProto.FromString(files.contents()).graph.node)
+    nodes = every_node(onnx.ModelProto.FromString(without_weights(files.model)).graph.node)
     return Counter(str(node.op_type) for node in nodes if node.op_type != "Constant")

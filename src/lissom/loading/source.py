@@ -9,10 +9,10 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from lissom.cache import entries
@@ -20,10 +20,10 @@ from lissom.cache.folder import Folder
 from lissom.cache.snapshots import Snapshot, is_in_memory
 from lissom.errors import InputError
 from lissom.formats import hub
-from lissom.formats.files import Files, nothing_beside
+from lissom.formats.files import Blob, Files, nothing_beside
+from lissom.formats.onnx.wire import without_weights
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, data_file, sniff
-from lissom.ir.dtypes import U8, Array
 from lissom.runtime import interrupts
 
 if TYPE_CHECKING:
@@ -49,16 +49,13 @@ class FileSource:
         return xxh3_128_hexdigest(" ".join(parts).encode())
 
     def readable(self) -> Files:
-        @cache
-        def beside(location: str) -> Array:
-            return np.frombuffer((self.beside.get(location) or nothing_beside(location)).view(), U8)
-
-        return Files(self.name, self.is_tflite, lambda: bytes(self.model.view()), beside)
+        beside = cache(lambda location: (self.beside.get(location) or nothing_beside(location)).blob())
+        return Files(self.name, self.is_tflite, self.model.blob(), beside)
 
     def portable(self) -> Callable[[Folder | None], Source]:
         """A picklable function that opens this source again, in any process."""
-        beside = {location: bytes(copy.view()) for location, copy in self.beside.items()}
-        return partial(_from_bytes, self.name, bytes(self.model.view()), beside)
+        beside = {location: bytes(copy.blob().view()) for location, copy in self.beside.items()}
+        return partial(_from_bytes, self.name, bytes(self.model.blob().view()), beside)
 
 
 @dataclass(frozen=True)
@@ -89,10 +86,11 @@ def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
     """A snapshot of a source. A model reads it again to specialise, and the user may have changed the original."""
     if isinstance(source, str | os.PathLike):
         name, is_tflite, path, find = _locate(source if hub.is_address(source) else Path(source).absolute())
-        opened = FileSource(name, is_tflite, model := Snapshot.of_file(path, folder), {})
+        snapshot = partial(Snapshot.of_file, folder=folder, meanwhile=partial(_import_compiler, is_tflite))
+        opened = FileSource(name, is_tflite, model := snapshot(path), {})
         if not is_tflite:
             for location in _remembered(f"{model.digest}.locations", folder, lambda: data_locations(opened.readable())):
-                opened.beside[location] = Snapshot.of_file(find(location), folder)
+                opened.beside[location] = snapshot(find(location))
         return opened
     if _is_proto(source):
         # Protobuf cannot write more than 2 GB, and says so differently from release to release.
@@ -114,11 +112,10 @@ def open_once(source: Any) -> Any:
     """A `Readable` for a caller that needs no snapshot. Files are read into memory; an open source passes through."""
     if isinstance(source, str | os.PathLike):
         name, is_tflite, path, find = _locate(source)
-        beside = cache(lambda location: np.frombuffer(contents(find(location)), U8))
-        return Files(name, is_tflite, cache(partial(contents, path)), beside)
+        return Files(name, is_tflite, Blob(contents(path)), cache(lambda location: Blob(contents(find(location)))))
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
-        return Files(NAMELESS, sniff(data[:HEAD_BYTES], NAMELESS) == "tflite", lambda: data, nothing_beside)
+        return Files(NAMELESS, sniff(data[:HEAD_BYTES], NAMELESS) == "tflite", Blob(data), nothing_beside)
     if isinstance(source, Files) or _is_proto(source):
         return source
     from lissom import builder, graph
@@ -146,7 +143,7 @@ def data_locations(files: Files) -> list[str]:
     with interrupts.between_imports():
         from lissom.formats.onnx.read.external import locations
 
-        return locations(files.contents())
+        return locations(without_weights(files.model))
 
 
 def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[str], Path]]:
@@ -156,6 +153,13 @@ def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[
     name = str(source if download else path)
     is_tflite = sniff(contents(path, HEAD_BYTES), name) == "tflite"
     return name, is_tflite, path, download.beside if download else partial(data_file, path)
+
+
+def _import_compiler(is_tflite: bool) -> None:
+    """Import what a cold load needs. A source that the cache has no copy of is about to be compiled."""
+    with interrupts.between_imports():
+        import_module(f"lissom.formats.{'tflite' if is_tflite else 'onnx'}.read.reader")
+        import_module("lissom.compiler")
 
 
 def _is_proto(source: object) -> bool:
@@ -178,7 +182,7 @@ def onnx_header(model: Snapshot, folder: Folder | None) -> dict[str, Any]:
     def find() -> dict[str, Any]:
         from lissom.formats.onnx.read.header import header
 
-        return header(bytes(model.view()))
+        return header(without_weights(model.blob()))
 
     return dict(_remembered(f"{model.digest}.header", folder, find))
 

@@ -98,7 +98,7 @@ class Interpreter:
             files = open_once(Path(model_path) if model_path else bytes(model_content or b""))
             if not files.is_tflite:
                 raise BadModelError(f"{files.name} is not a TFLite file")
-            self._data = files.contents()
+            self._data = bytes(files.model.view())
             self._file = parse(self._data)
         except LissomError as error:
             raise translated(error) from None

@@ -1,16 +1,16 @@
-"""Arrays from ONNX tensors: dense, sparse, or mapped from a file beside the model."""
+"""Arrays from ONNX tensors: dense, sparse, or mapped from the model's files."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.files import nothing_beside
+from lissom.formats.files import MAPPED_BYTES, Files, nothing_beside
+from lissom.formats.onnx.wire import reference
 from lissom.formats.sniff import is_lfs_pointer
 from lissom.ir import dims, limits
 from lissom.ir.dtypes import I64, U8, Array, DType
@@ -27,8 +27,8 @@ def dtype_of(code: int) -> DType:
 class TensorReader:
     """Reads the tensors of one model."""
 
-    def __init__(self, beside: Callable[[str], Array] = nothing_beside) -> None:
-        self._beside = beside
+    def __init__(self, files: Files | None = None) -> None:
+        self._files = files
         self._zeros = limits.ZeroAllowance()
 
     def dense(self, tensor: TensorProto) -> Array:
@@ -39,12 +39,13 @@ class TensorReader:
             return _decoded(tensor)
         bits = _bits(tensor.data_type, dtype)
         expected = (math.prod(shape) * bits + 7) // 8
-        raw = self._external(tensor, expected) if is_external else np.frombuffer(tensor.raw_data, U8)
+        raw = self._external(tensor, expected) if is_external else self._embedded(tensor.raw_data)
         if raw.size != expected or dtype.hasobject:
             raise OpError(f"{raw.size} bytes do not hold a tensor of {dtype}{dims.show(shape)}")
         if bits < 8:
             return _decoded(TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw.tobytes()))
-        return np.require(raw.view(dtype), requirements="A").reshape(shape)
+        # Protobuf aligns nothing, and copying would cost more than NumPy loses on a large unaligned array.
+        return (raw.view(dtype) if expected >= MAPPED_BYTES else np.require(raw.view(dtype), None, "A")).reshape(shape)
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.dense(tensor.values), self.dense(tensor.indices)
@@ -66,19 +67,25 @@ class TensorReader:
         dense.reshape(-1)[flat] = values
         return dense
 
+    def _embedded(self, raw_data: bytes) -> Array:
+        if self._files and (span := reference(raw_data)):
+            return self._files.model.array(*span)
+        return np.frombuffer(raw_data, U8)
+
     def _external(self, tensor: TensorProto, expected: int) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
         location, span = fields.get("location", ""), (fields.get("offset", "0"), fields.get("length", str(expected)))
         if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in span):
             raise OpError(f"external data has offset {span[0]!r} and length {span[1]!r}")
-        contents, (offset, length) = self._beside(location), map(int, span)
+        contents = self._files.beside(location) if self._files else nothing_beside(location)
+        offset, length = map(int, span)
         if offset + length > contents.size:
-            what = "a Git LFS pointer" if is_lfs_pointer(contents[:64].tobytes()) else "cut short"
+            what = "a Git LFS pointer" if is_lfs_pointer(contents.view()[:64]) else "cut short"
             raise ModelError(
                 f"the data file {location!r} is {what}: it has {contents.size} bytes, "
                 f"but tensor {tensor.name!r} ends at byte {offset + length}"
             )
-        return contents[offset : offset + length]
+        return contents.array(offset, length)
 
 
 def _shape(tensor: TensorProto | onnx.SparseTensorProto, dtype: DType) -> tuple[int, ...]:

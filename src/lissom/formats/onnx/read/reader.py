@@ -10,13 +10,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lissom.errors import InputError, ModelError
-from lissom.formats.files import Files, nothing_beside
+from lissom.formats.files import Files
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.metadata import read_metadata
 from lissom.formats.onnx.order import defined_names, initializers
 from lissom.formats.onnx.read.library import OperatorLibrary, opsets_of
 from lissom.formats.onnx.read.scope import Scope
 from lissom.formats.onnx.tensors import TensorReader
+from lissom.formats.onnx.wire import without_weights
 from lissom.formats.request import Request
 from lissom.formats.retry import fixing_as_needed
 from lissom.graph import Graph, Value
@@ -27,7 +28,7 @@ from lissom.ir.types import TensorType, UnrankedType
 
 def read(source: Files | onnx.ModelProto, request: Request) -> Graph:
     model = source if isinstance(source, onnx.ModelProto) else _parsed(source)
-    name, beside = (source.name, source.beside) if isinstance(source, Files) else ("the model", nothing_beside)
+    name, files = (source.name, source) if isinstance(source, Files) else ("the model", None)
     if not model.HasField("graph"):
         raise ModelError(f"{name} holds no graph; expected an ONNX or TFLite model")
     # Protobuf hands over text that is not UTF-8 as bytes.
@@ -40,7 +41,7 @@ def read(source: Files | onnx.ModelProto, request: Request) -> Graph:
 
     def read_with(shapes: set[str], values: set[str]) -> Graph:
         # An initializer that decides the graph's structure has to be a constant.
-        return _graph(model, TensorReader(beside), request, overridable - shapes - values)
+        return _graph(model, TensorReader(files), request, overridable - shapes - values)
 
     return fixing_as_needed(read_with, overridable, overridable)
 
@@ -82,7 +83,7 @@ def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, over
 
 def _parsed(files: Files) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(files.contents())
+        return onnx.ModelProto.FromString(without_weights(files.model))
     except DecodeError:
         raise ModelError(f"{files.name} is damaged, cut short, or not an ONNX or TFLite model") from None
 
