@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from cache.layers import python
 from formats.onnx.models import evaluate, model, noise, operators
 from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
 from lissom.formats import Request
@@ -216,3 +217,11 @@ def test_damaged_files_raise_only_our_errors():
         except LissomError:
             refused += 1
     assert refused > 500
+
+
+def test_a_usual_model_needs_neither_the_fallback_nor_a_writer(tmp_path):
+    onnx.save(linear(), tmp_path / "m.onnx")
+    script = "import sys, lissom; lissom.load(sys.argv[1], cache=False); print(*sys.modules)"
+    modules = python(script, tmp_path / "m.onnx", check=True).stdout.split()
+    unneeded = ("scipy", "onnx.reference", *(f"lissom.formats.onnx.{x}" for x in ("fallback", "routines", "write")))
+    assert [name for name in modules if name.startswith(unneeded)] == []

@@ -14,7 +14,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
@@ -28,6 +28,7 @@ from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 
 REQUIRED: Any = Parameter.empty
+_TYPE_NAMES = {number: name for name, number in AttributeProto.AttributeType.items()}
 
 
 @dataclass(frozen=True)
@@ -117,14 +118,15 @@ class Attributes:
         self._unread = dict(self._protos)
 
     def read(self, name: str, annotation: Any, default: Any = REQUIRED) -> Any:
-        kind, proto = kind_of(annotation), self._protos.get(_key(name))
+        proto = self._protos.get(_key(name))
         if proto is None:
             if default is REQUIRED:
                 raise OpError(f"attribute {name!r} is required")
             return default
         self._unread.pop(_key(name), None)
+        kind = kind_of(annotation)
         try:
-            found = AttributeProto.AttributeType.Name(proto.type)
+            found = _TYPE_NAMES[proto.type]
             if found != kind.stored_as:
                 raise OpError(f"expected {kind.stored_as}, not {found}")
             return kind.convert(onnx.helper.get_attribute_value(proto), self._tensors)
@@ -132,11 +134,12 @@ class Attributes:
             raise OpError(f"attribute {proto.name!r}: {error}") from None
 
     def check_all_read(self, label: str) -> None:
-        """An attribute that nobody read might have changed the answer."""
+        """Refuse any attribute that was not read, since it might change the answer."""
         if self._unread:
             names = ", ".join(repr(proto.name) for proto in self._unread.values())
             raise UnsupportedError(f"{label}: attribute {names} is not supported")
 
 
+@lru_cache(maxsize=1024)
 def _key(name: str) -> str:
     return str(name).replace("_", "").lower()

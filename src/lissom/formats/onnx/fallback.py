@@ -137,7 +137,7 @@ def _tried(op: Fallback, position: int, label: str) -> TypeProto:
 
 
 def _result_type(graph: Graph, claim: TypeProto) -> TensorType:
-    """Only the rank is taken on trust, and checked on every call. Sizes are read off the result."""
+    """A type with the claimed rank, which every call checks, and with open sizes, which the result defines."""
     if not claim.HasField("tensor_type"):
         return declarations.container_type(claim)
     dtype, shape = declarations.tensor_type(claim)

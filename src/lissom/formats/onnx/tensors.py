@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from lissom.ir.guards import OpError
 from lissom.ir.types import TensorType
 
 
+@cache
 def dtype_of(code: int) -> DType:
     if code not in onnx.helper.get_all_tensor_dtypes():
         raise OpError(f"{code} is not an element type")
@@ -96,6 +98,7 @@ def _shape(tensor: TensorProto | onnx.SparseTensorProto, dtype: DType) -> tuple[
     return shape
 
 
+@cache
 def _bits(code: int, dtype: DType) -> int:
     """The width of an element in a file, where the narrowest types are packed."""
     name = TensorProto.DataType.Name(code).removeprefix("U").removeprefix("INT").removeprefix("FLOAT")

@@ -11,7 +11,6 @@ from onnx import FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
 from lissom.errors import UnsupportedError
-from lissom.formats.onnx import fallback
 from lissom.formats.onnx.order import every_node, subgraphs
 from lissom.formats.onnx.read.registry import Importer, find_importer
 from lissom.formats.onnx.tensors import TensorReader
@@ -92,13 +91,15 @@ class OperatorLibrary:
 
     def count(self, nodes: Sequence[NodeProto]) -> None:
         """Note that these nodes are being imported, and refuse a model that unfolds to too many."""
-        if self._imported + sum(self._unfolded_size(node, 0) for node in nodes) > self._most_nodes:
+        size = sum(self._unfolded_size(node, 0) for node in nodes) if self._functions else len(nodes)
+        if self._imported + size > self._most_nodes:
             raise UnsupportedError(f"the model has more than {self._most_nodes} nodes once its functions are inlined")
         self._imported += len(nodes)
 
     def check_supported(self, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
-        """If one of these nodes is unknown, name every unknown operator of the model at once."""
-        if all(self._is_known(node, opsets) for node in nodes):
+        """Refuse these nodes if one is unknown, naming every unknown operator of the model at once."""
+        kinds = {(node.domain, node.op_type, node.overload): node for node in nodes}
+        if all(self._is_known(node, opsets) for node in kinds.values()):
             return
         main = opsets_of(self._model)
         unknown = self._unknown(nodes, opsets) | self._unknown(self._model.graph.node, main)
@@ -118,7 +119,12 @@ class OperatorLibrary:
         if self.importer(node, opsets) or self.local_function(node):
             return True
         schema = schema_of(node, opsets)
-        return schema is not None and (has_function(schema) or fallback.can_run(schema))
+        if schema is None or has_function(schema):
+            return schema is not None
+        # It imports SciPy, which few models need.
+        from lissom.formats.onnx import fallback
+
+        return fallback.can_run(schema)
 
     def _unknown(self, nodes: Iterable[NodeProto], opsets: Opsets) -> set[str]:
         found = set()

@@ -9,7 +9,6 @@ from types import NotImplementedType
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
 from lissom.errors import ModelError, UnsupportedError
-from lissom.formats.onnx import fallback
 from lissom.formats.onnx.attributes import Attributes
 from lissom.formats.onnx.declarations import type_proto
 from lissom.formats.onnx.order import initializers, label_of, needed_nodes
@@ -145,6 +144,8 @@ class Scope:
         if has_function(schema):
             types = [type_proto(x.type) if x else TypeProto() for x in inputs]
             return self._call(standard_function(schema, node, opset, types), node, inputs)
+        from lissom.formats.onnx import fallback
+
         return fallback.add(self.graph, schema, node, inputs, self.library.hints)
 
     def _call(self, function: FunctionProto, node: NodeProto, inputs: Sequence[Value | None]) -> list[Value | None]:
