@@ -52,6 +52,14 @@ class Request:
             if name not in names:
                 raise InputError(f"the model has no input {name!r}; its inputs are {', '.join(map(repr, names))}")
 
+    def check_outputs(self, names: Collection[str]) -> None:
+        for name in self.outputs or ():
+            if name not in names:
+                from difflib import get_close_matches
+
+                similar = ", ".join(map(repr, get_close_matches(str(name), map(str, names))))
+                raise InputError(f"the model has no tensor {name!r}{similar and f'; similar names are {similar}'}")
+
     def refuse_signature(self) -> None:
         if self.signature is not None:
             raise InputError(f"the model has no signature {self.signature!r}; only TFLite files have signatures")
@@ -65,7 +73,7 @@ class Request:
                 array = array.reshape((1,) * len(shape))
             _narrowed(name, shape, array.shape)
             constant = graph.constant(array)
-            # Wherever else a flag is used, it tells no more than the branch that it picks.
+            # A single bool reveals no more of a call than the branch that it picks, so it may be cached.
             constant.is_pinned = name in self.pinned and (dtype != dtypes.BOOL or array.size > 1)
             return constant
         if self.resize and name in self.shapes:

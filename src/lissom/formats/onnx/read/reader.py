@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import onnx
@@ -51,8 +50,11 @@ def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, over
     graph.metadata = read_metadata(model)
     library = OperatorLibrary(model, tensors)
     scope = Scope(graph, library, opsets_of(model))
-    outputs = _output_names(model.graph, request.outputs)
-
+    outputs = [declared.name for declared in model.graph.output] if request.outputs is None else request.outputs
+    if request.outputs:
+        request.check_outputs(defined_names(model.graph))
+    elif not outputs:
+        raise ModelError("the model has no outputs")
     request.check_inputs([declared.name for declared in model.graph.input])
     # An input that has an initializer is a constant, unless the caller has another value or a shape for it.
     constants = initializers(model.graph).keys() - request.values.keys() - request.shapes.keys()
@@ -86,20 +88,6 @@ def _parsed(files: Files) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(without_weights(files.model))
     except DecodeError:
         raise ModelError(f"{files.name} is damaged, cut short, or not an ONNX or TFLite model") from None
-
-
-def _output_names(proto: onnx.GraphProto, requested: Sequence[str] | None) -> list[str]:
-    if requested is None:
-        if not proto.output:
-            raise ModelError("the model has no outputs")
-        return [declared.name for declared in proto.output]
-    known = defined_names(proto)
-    for name in requested:
-        if name not in known:
-            similar = difflib.get_close_matches(str(name), map(str, known))
-            hint = f"; similar names are {', '.join(map(repr, similar))}" if similar else ""
-            raise InputError(f"the model has no tensor {name!r}{hint}")
-    return list(requested)
 
 
 def _declare(graph: Graph, declared: onnx.ValueInfoProto, request: Request) -> Value:

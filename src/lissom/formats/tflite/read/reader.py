@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,7 +35,8 @@ def read(data: bytes, request: Request) -> Graph:
     reached = file.reached_from([main])
     _check_supported(reached)
     if request.outputs is not None:
-        outputs = _find(by_name(main.tensors) | (outputs if request.signature else {}), request.outputs)
+        request.check_outputs(named := by_name(main.tensors) | (outputs if request.signature else {}))
+        outputs = {name: named[name] for name in request.outputs}
     request.check_inputs(inputs)
 
     graph = Graph(request.stretch, request.general)
@@ -86,7 +86,7 @@ def _describe_kind(operator: Operator) -> str:
 
 
 def by_name(tensors: Sequence[TensorRecord]) -> dict[str, TensorRecord]:
-    """Nothing makes a file's names unique, so a later namesake gets its position appended."""
+    """The tensors by name. A file's names may repeat, so a later namesake gets its position appended."""
     named: dict[str, TensorRecord] = {}
     for position, tensor in enumerate(dict.fromkeys(tensors)):
         name = tensor.name
@@ -94,15 +94,6 @@ def by_name(tensors: Sequence[TensorRecord]) -> dict[str, TensorRecord]:
             name += f"_{position}"
         named[name] = tensor
     return named
-
-
-def _find(named: Mapping[str, TensorRecord], names: Sequence[str]) -> dict[str, TensorRecord]:
-    for name in names:
-        if name not in named:
-            similar = difflib.get_close_matches(name, named)
-            hint = f"; similar names are {', '.join(map(repr, similar))}" if similar else ""
-            raise InputError(f"the model has no tensor {name!r}{hint}")
-    return {name: named[name] for name in names}
 
 
 def _declare(graph: Graph, name: str, tensor: TensorRecord, request: Request, file: File) -> Value:
