@@ -22,7 +22,7 @@ def read(source: Files | ModelProto, request: Request = Request()) -> Graph:  # 
     if isinstance(source, Files) and source.is_tflite:
         from lissom.formats.tflite.read.reader import read as read_tflite
 
-        return read_tflite(bytes(source.model.view()), request)
+        return read_tflite(source.model, request)
     from lissom.formats.onnx.read.reader import read as read_onnx
 
     return read_onnx(source, request)

@@ -12,7 +12,7 @@ def count_operators(files: Files) -> Counter[str]:
     if files.is_tflite:
         from lissom.formats.tflite.read.parse import parse
 
-        return Counter(x.kind for subgraph in parse(bytes(files.model.view())).subgraphs for x in subgraph.operators)
+        return Counter(x.kind for subgraph in parse(files.model).subgraphs for x in subgraph.operators)
     import onnx
 
     from lissom.formats.onnx.order import every_node

@@ -29,8 +29,11 @@ def assert_is_two_layers(result):
     np.testing.assert_allclose(result, X @ V @ W, atol=1e-2)
 
 
-@pytest.fixture(params=["embedded", "external"])
+@pytest.fixture(params=["embedded", "external", "tflite"])
 def path(request, tmp_path):
+    if request.param == "tflite":
+        lissom.write(lissom.read(two_layers()), tmp_path / "m.tflite")
+        return tmp_path / "m.tflite"
     onnx.save(two_layers(), tmp_path / "m.onnx", save_as_external_data=request.param == "external", location="data")
     return tmp_path / "m.onnx"
 
@@ -47,7 +50,7 @@ def test_each_tensor_has_a_mapping_and_no_descriptor(path):
     graph = graph_of(source.readable(), Request())
     assert len(os.listdir("/proc/self/fd")) <= descriptors
     assert_is_two_layers(evaluate(graph, x=X)[0])
-    weights = [node.inputs[1] for node in graph.nodes]
+    weights = [x for node in graph.nodes for x in node.inputs if x.constant is not None and x.constant.size == V.size]
     addresses = [x.constant.ctypes.data for x in weights]
     weights[0].constant = None
     assert list(map(is_mapped, addresses)) == [False, True]

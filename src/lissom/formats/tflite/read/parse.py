@@ -13,6 +13,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from lissom.errors import ModelError, UnsupportedError
+from lissom.formats.files import MAPPED_BYTES, Blob
 from lissom.formats.tflite.schema import (
     MOST_AXES,
     File,
@@ -33,20 +34,24 @@ Table: TypeAlias = Any
 _VERSION = 3
 # Where a table's directory holds fields that are newer than the `tflite` package.
 _EXTERNAL_BUFFER, _QUANT_SPEC = 24, 14
+_BUFFER_DATA = 4
 
 
-def parse(data: bytes) -> File:
-    if data[4:8] != b"TFL3":
+def parse(data: bytes | Blob) -> File:
+    blob = data if isinstance(data, Blob) else Blob(data)
+    if blob.view()[4:8] != b"TFL3":
         raise ModelError("not a TFLite model: the file identifier TFL3 is missing")
     try:
-        return _Parser(data).file()
+        return _Parser(blob).file()
     except (struct.error, TypeError, ValueError, IndexError, OverflowError):
         raise ModelError("the TFLite file is truncated or damaged: an offset points outside it") from None
 
 
 class _Parser:
-    def __init__(self, data: bytes) -> None:
-        self.data = memoryview(data)
+    def __init__(self, blob: Blob) -> None:
+        self.data = data = blob.array(0, blob.size).data
+        # Buffers may share their bytes, and then they share a mapping.
+        self.mapped = cache(blob.array)
         # Offsets may share a target, so a small file can describe an enormous model.
         self.budget = 16 * len(data)
         self.model = tflite.Model.GetRootAs(data)
@@ -74,7 +79,9 @@ class _Parser:
         # Large models keep their weights behind the flatbuffer. An offset of 1 is a placeholder.
         if buffer.Offset() > 1:
             return self.span(buffer.Offset(), buffer.Size())
-        return buffer.DataAsNumpy().data if buffer.DataLength() else self.data[:0]
+        if not buffer.DataLength():
+            return self.data[:0]
+        return self.span(buffer._tab.Vector(buffer._tab.Offset(_BUFFER_DATA)), buffer.DataAsNumpy().size)
 
     def kind(self, code: Table) -> tuple[str, bool]:
         # The accessor hides the wide field when it holds a small number, and some writers set no other.
@@ -200,7 +207,7 @@ class _Parser:
     def span(self, offset: int, size: int) -> memoryview:
         if offset + size > len(self.data):
             raise ModelError(f"the TFLite file is truncated: it has {len(self.data)} bytes of {offset + size} or more")
-        return self.data[offset : offset + size]
+        return self.mapped(offset, size).data if size >= MAPPED_BYTES else self.data[offset : offset + size]
 
     def spend(self, cost: int) -> None:
         self.budget -= cost

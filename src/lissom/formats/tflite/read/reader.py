@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lissom.errors import InputError, UnsupportedError
+from lissom.formats.files import Blob
 from lissom.formats.request import Request
 from lissom.formats.tflite import metadata
 from lissom.formats.tflite.read.allowance import Allowance
@@ -23,9 +24,9 @@ from lissom.graph.structure import Unpinned
 from lissom.ir.types import TensorType, UnrankedType
 
 
-def read(data: bytes, request: Request) -> Graph:
+def read(data: bytes | Blob, request: Request) -> Graph:
     """The graph of the signature asked for, under its names. By default, the main subgraph under its tensors' names."""
-    file = parse(data)
+    file = parse(blob := data if isinstance(data, Blob) else Blob(data))
     if request.signature is None:
         main, inputs, outputs = file.main, by_name(file.main.inputs), by_name(file.main.outputs)
     else:
@@ -40,10 +41,10 @@ def read(data: bytes, request: Request) -> Graph:
     request.check_inputs(inputs)
 
     graph = Graph(request.stretch, request.general)
-    graph.metadata = metadata.as_text(file.metadata, data)
+    graph.metadata = metadata.as_text(file.metadata, _archive(blob))
     if file.signatures:
         graph.metadata[metadata.SIGNATURES] = _describe_signatures(file)
-    scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), Allowance(reached, len(data)), request.exact)
+    scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), Allowance(reached, blob.size), request.exact)
     arguments = [_declare(graph, name, tensor, request, file) for name, tensor in inputs.items()]
     try:
         if unranked := [name for name, known in graph.signature.items() if isinstance(known, UnrankedType)]:
@@ -61,6 +62,12 @@ def read(data: bytes, request: Request) -> Graph:
     graph.prune()
     graph.stretch = False
     return graph
+
+
+def _archive(blob: Blob) -> bytes:
+    """The whole file if it may end in a zip archive, whose last record takes at most 22 bytes and a comment."""
+    data = blob.view()
+    return bytes(data) if b"PK\5\6" in data[-22 - (1 << 16) :] else b""
 
 
 def _signature(file: File, key: str) -> Signature:
