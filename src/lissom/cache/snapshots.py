@@ -151,9 +151,9 @@ def _copy(original: BinaryIO, file: BinaryIO, meanwhile: Callable[[], None] | No
         # After Ctrl-C, the files must not be closed under the thread.
         abandoned.set()
         thread.join()
-    if isinstance(outcome[0], BaseException):
-        raise outcome.pop()
-    return outcome[0]
+    if isinstance(result := outcome.pop(), BaseException):
+        raise result
+    return result
 
 
 def _started(thread: threading.Thread) -> bool:

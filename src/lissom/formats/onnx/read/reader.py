@@ -84,10 +84,12 @@ def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, over
 
 
 def _parsed(files: Files) -> onnx.ModelProto:
+    model = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(without_weights(files.model))
+        model.ParseFromString(without_weights(files.model))
     except DecodeError:
         raise ModelError(f"{files.name} is damaged, cut short, or not an ONNX or TFLite model") from None
+    return model
 
 
 def _declare(graph: Graph, declared: onnx.ValueInfoProto, request: Request) -> Value:
