@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lissom.api.arguments import checked_outputs, checked_shapes, checked_values
 from lissom.api.feeds import check_feeds, shapes_of_scalars, unbox_results
 from lissom.cache.folder import Folder
 from lissom.errors import InputError, ModelError
-from lissom.formats.request import Request, checked_outputs, checked_shapes, checked_values
+from lissom.formats.request import Request
 from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError

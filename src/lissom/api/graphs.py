@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lissom import builder, passes
+from lissom.api.arguments import checked_shapes, checked_values
 from lissom.builder.graph import wrap
 from lissom.errors import InputError
-from lissom.formats.request import Request, checked_shapes, checked_values
+from lissom.formats.request import Request
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.loading.graphs import graph_of, portable_graph
 from lissom.passes.layout import change_format

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from lissom.api.arguments import checked_outputs, checked_shapes, checked_values
 from lissom.errors import InputError
-from lissom.formats.request import checked_outputs, checked_shapes, checked_values
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.padding import whole_number
 from lissom.loading.loader import checked_use
