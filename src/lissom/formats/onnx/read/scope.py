@@ -8,7 +8,7 @@ from types import NotImplementedType
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
-from lissom.errors import ModelError, UnsupportedError
+from lissom.errors import UnsupportedError
 from lissom.formats.onnx.attributes import Attributes
 from lissom.formats.onnx.declarations import type_proto
 from lissom.formats.onnx.order import initializers, label_of, needed_nodes
@@ -24,6 +24,7 @@ from lissom.formats.onnx.read.library import (
     standard_function,
 )
 from lissom.formats.onnx.read.registry import Context, Results
+from lissom.formats.registry import as_model_error
 from lissom.graph import Graph, Value
 from lissom.graph.control import Body
 from lissom.ir.guards import OpError
@@ -113,11 +114,8 @@ class Scope:
     def _import(self, node: NodeProto) -> None:
         inputs = [self.find(name) if name else None for name in node.input]
         self._current = str(next(filter(None, node.output)))
-        try:
+        with as_model_error(self.graph.checks.origin, "operands or attributes"):
             returned = self._lower(node, inputs)
-        except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
-            # No importer can foresee every absurd combination of sizes; NumPy and Python notice the rest.
-            raise ModelError(f"{self.graph.checks.origin}: invalid operands or attributes ({error})") from error
         results = [returned] if isinstance(returned, Value) else returned
         for position, name in enumerate(node.output):
             if not name:

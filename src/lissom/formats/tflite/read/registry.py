@@ -1,13 +1,6 @@
 """Which function imports which TFLite operator.
 
-An importer is one function. Its positional parameters are the operator's inputs, its keyword-only parameters are
-the fields of its options table, and it returns the outputs:
-
-    @importer("BATCH_MATMUL")
-    def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Value: ...
-
-An input annotated `| None` may be left out, and an option with a default. A keyword-only parameter annotated
-`Context` is no option: it receives the operator's surroundings.
+`formats.registry` says how an importer's signature is read. The attributes are the fields of the options table.
 
 Two things happen around an importer. It works on real numbers: quantised inputs are dequantised and results are
 quantised, unless it asks for tensors as they are `stored`. And a fused activation is applied to its result, unless
@@ -17,35 +10,27 @@ it takes that option itself.
 from __future__ import annotations
 
 import enum
-import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from types import NoneType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-from lissom.errors import UnsupportedError
+from lissom.formats.registry import BaseContext, BaseImporter, F, import_modules
 from lissom.formats.tflite.options import HINTS, Activation
 from lissom.formats.tflite.read import importers
 from lissom.formats.tflite.schema import Operator, TensorRecord
-from lissom.graph import Graph, Value
+from lissom.graph import Value
 from lissom.ir.guards import OpError
 
 if TYPE_CHECKING:
     from lissom.formats.tflite.read.scope import Scope
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _FUSED = "fused_activation_function"
 
 
 @dataclass(frozen=True)
-class Context:
-    """What an importer may need besides inputs and options."""
-
-    graph: Graph
+class Context(BaseContext):
     operator: Operator
     scope: Scope
 
@@ -61,25 +46,12 @@ class Context:
         self.require(position < len(self.operator.outputs), f"output {position} is missing")
         return self.operator.outputs[position]
 
-    def require(self, condition: bool, complaint: str) -> None:
-        """Refuse an operator that breaks the format's rules."""
-        self.graph.checks.require(condition, complaint)
-
-    def refuse(self, what: str) -> NoReturn:
-        """Refuse an operator that is valid."""
-        raise UnsupportedError(f"{self.graph.checks.origin}: {what} is not supported")
-
 
 @dataclass(frozen=True)
-class Importer:
-    function: Callable[..., Any]
+class Importer(BaseImporter):
     stored: bool
     # Reads a custom operator's options from its bytes.
     custom: Callable[[bytes], Mapping[str, Any]] | None
-
-    @cached_property
-    def parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function, eval_str=True).parameters.values())
 
     def __call__(self, context: Context, inputs: Sequence[Value | None]) -> Sequence[Value]:
         arguments, keywords, activation = self.bind(context, inputs)
@@ -91,32 +63,16 @@ class Importer:
     ) -> tuple[list[Value | None], dict[str, Any], Activation]:
         """The function's checked arguments, and the activation that is left to apply."""
         unread = dict(self.custom(context.operator.custom_options) if self.custom else context.operator.options)
-        keywords = {
-            p.name: context if p.annotation is Context else _option(p, unread.pop(p.name, p.default))
-            for p in self.parameters
-            if p.kind is p.KEYWORD_ONLY
-        }
+        keywords = self.keywords(context, lambda name, kind, default: _option(name, kind, unread.pop(name, default)))
         activation = _member(Activation, _FUSED, unread.pop(_FUSED, Activation.NONE))
         for name, value in unread.items():
             if value and name not in HINTS:
                 context.refuse(f"the option {name} = {value!r}")
-        return self._arguments(inputs), keywords, activation
-
-    def _arguments(self, inputs: Sequence[Value | None]) -> list[Value | None]:
-        slots = [p for p in self.parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        slots += [p for p in self.parameters if p.kind is p.VAR_POSITIONAL] * (len(inputs) - len(slots))
-        if any(extra is not None for extra in inputs[len(slots) :]):
-            raise OpError(f"expected at most {len(slots)} inputs, not {len(inputs)}")
-        arguments = [*inputs, *[None] * len(slots)][: len(slots)]
-        for position, (slot, argument) in enumerate(zip(slots, arguments, strict=True)):
-            if argument is None and NoneType not in get_args(slot.annotation):
-                raise OpError(f"input {position} ({slot.name}) is required")
-        return arguments
+        return self.operands(inputs), keywords, activation
 
 
-def _option(parameter: inspect.Parameter, value: Any) -> Any:
-    name, kind = parameter.name, parameter.annotation
-    if value is parameter.empty:
+def _option(name: str, kind: Any, value: Any) -> Any:
+    if value is inspect.Parameter.empty:
         raise OpError(f"the option {name} is required")
     if isinstance(kind, enum.EnumType):
         return _member(kind, name, value)
@@ -152,8 +108,7 @@ def importer(
 @cache
 def all_importers() -> Mapping[str, Importer]:
     """The importer of each operator, builtin or custom."""
-    for module in pkgutil.iter_modules(importers.__path__):
-        importlib.import_module(f"{importers.__name__}.{module.name}")
+    import_modules(importers)
     return dict(sorted(_IMPORTERS.items()))
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lissom.errors import ModelError, UnsupportedError
+from lissom.errors import UnsupportedError
+from lissom.formats.registry import as_model_error
 from lissom.formats.tflite.read import constants, quantized, reference, symmetric
 from lissom.formats.tflite.read.allowance import Allowance
 from lissom.formats.tflite.read.importers.convert import reinterpreted
@@ -39,12 +40,8 @@ class Scope:
     def run(self, subgraph: Subgraph, arguments: Mapping[TensorRecord, Value]) -> None:
         self._stored.update({tensor: _checked(tensor, value) for tensor, value in arguments.items()})
         for operator in subgraph.operators:
-            with self.graph.at(operator.label):
-                try:
-                    self._import(operator)
-                except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
-                    # A last resort, for invalid operands that no check foresaw.
-                    raise ModelError(f"{operator.label}: invalid operands or options ({error})") from error
+            with self.graph.at(operator.label), as_model_error(operator.label, "operands or options"):
+                self._import(operator)
 
     def call(self, index: int, arguments: Sequence[Value], variables: Variables | None = None) -> list[Value]:
         """Import a subgraph and give its outputs. It goes into the graph that the variables belong to."""
