@@ -14,7 +14,7 @@ import lissom
 from benchmarks import chart, tables, zoo
 from benchmarks.contestant import Contestant, EngineError
 from benchmarks.results import Entry, Results, describe_hardware
-from lissom.checking.agreement import gaps, is_quantized, output_steps, worst_deviation
+from lissom.checking.agreement import is_quantized, output_steps, peer_gaps, worst_deviation
 from lissom.checking.culprit import unoptimised
 from lissom.checking.peers import PEERS, VARIANTS, Tensors, plain_for, reference_for
 from lissom.formats import Request
@@ -108,7 +108,7 @@ def _judge(
     deviation = max(map(worst_deviation, answers, expected))
     entry.deviation = deviation if math.isfinite(deviation) else None
     if steps:
-        worst = max(gaps(answers, usual, expected, steps).values(), key=lambda gap: gap.share)
+        worst = max(peer_gaps(answers, usual, expected, steps).values(), key=lambda gap: gap.share)
         if math.isfinite(worst.distance + worst.allowed):
             entry.distance, entry.allowed = worst.distance, worst.allowed
 

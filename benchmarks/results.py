@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from lissom.checking.agreement import TOLERANCE
+from lissom.checking.agreement import Gap, agrees
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Entry:
     def agrees(self) -> bool:
         if self.error or self.deviation is None:
             return False
-        return self.deviation <= TOLERANCE or (self.distance is not None and self.distance <= self.allowed)
+        return agrees(self.deviation, None if self.distance is None else Gap(self.distance, self.allowed))
 
 
 @dataclass

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from benchmarks import real_inputs, samples, zoo
 from benchmarks.race import quantized_steps
-from lissom.checking.agreement import TOLERANCE, gaps, mean_distance
+from lissom.checking.agreement import TOLERANCE, mean_distance, peer_gaps
 from lissom.checking.peers import plain_for, reference_for
 from lissom.cli import main
 
@@ -78,7 +78,7 @@ def test_a_quantised_model_stays_as_near_the_reference_as_its_own_fast_path(name
     convert(source, target, inputs[0])
     runs = (reference_for(target), target), (reference_for(source), source), (plain_for(source), source)
     ours, fast, reference = (list(map(peer.load(path, inputs[0], threads=1), inputs)) for peer, path in runs)
-    for output, gap in gaps(ours, fast, reference, quantized_steps(source, inputs[0])).items():
+    for output, gap in peer_gaps(ours, fast, reference, quantized_steps(source, inputs[0])).items():
         unrelated = mean_distance(reference[1:], reference[:-1], output)
         with capsys.disabled():
             print(f"\n{name}: {gap.distance:.3g} of {gap.allowed:.3g} allowed; another input's answer {unrelated:.3g}")

@@ -6,7 +6,7 @@ import pytest
 import lissom
 from benchmarks import real_inputs, zoo
 from benchmarks.race import quantized_steps
-from lissom.checking.agreement import gaps, mean_distance
+from lissom.checking.agreement import mean_distance, peer_gaps
 from lissom.checking.peers import plain_for, reference_for
 
 # How much farther from the float model Lissom may be than ONNX Runtime is. Chance moves the ratio by about 0.1%.
@@ -19,7 +19,7 @@ def test_is_about_as_near_the_reference_as_the_peers_fast_path(name, capsys):
     peers = (peer.load(path, inputs[0], threads=1) for peer in (reference_for(path), plain_for(path)))
     ours, fast, reference = (list(map(run, inputs)) for run in (lissom.load(path, fallback=False).run, *peers))
     steps = quantized_steps(path, inputs[0])
-    for output, gap in gaps(ours, fast, reference, steps).items():
+    for output, gap in peer_gaps(ours, fast, reference, steps).items():
         peer, unrelated = mean_distance(fast, reference, output), mean_distance(reference[1:], reference[:-1], output)
         with capsys.disabled():
             print(

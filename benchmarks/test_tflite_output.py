@@ -9,7 +9,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 import lissom
 from benchmarks import samples, zoo
 from benchmarks.race import quantized_steps
-from lissom.checking.agreement import TOLERANCE, gaps, mean_distance, worst_deviation
+from lissom.checking.agreement import TOLERANCE, mean_distance, peer_gaps, worst_deviation
 from lissom.checking.peers import plain_for, reference_for
 
 FLOAT_FILES = ["hand_landmark", "face_landmark", "selfie_segmentation", "tiny_resnet8", "tiny_anomaly"]
@@ -97,7 +97,7 @@ def test_yolox_from_onnx_runtimes_quantiser_is_wholly_integer(tmp_path, capsys):
 
     peers = (peer.load(quantized, inputs[0], threads=1) for peer in (reference_for(quantized), plain_for(quantized)))
     ours, fast, reference = (list(map(engine, inputs)) for engine in (in_integers, *peers))
-    gap = gaps(ours, fast, reference, quantized_steps(quantized, inputs[0]))["output"]
+    gap = peer_gaps(ours, fast, reference, quantized_steps(quantized, inputs[0]))["output"]
     unrelated = mean_distance(reference[1:], reference[:-1], "output")
     with capsys.disabled():
         print(

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from formats.onnx.models import model
-from lissom.checking.agreement import Gap, gaps, is_quantized, mean_distance, output_steps
+from lissom.checking.agreement import Gap, Judge, is_quantized, mean_distance, output_steps, peer_gaps
 from lissom.checking.peers import PEERS, VARIANTS, plain_for
 from lissom.formats import read
 from ops.single_node import Fixed, single_node
@@ -34,7 +34,7 @@ def test_mean_distance(actual, distance):
 
 @pytest.mark.parametrize(("peer", "step", "allowed"), [(4, 1, 6), (0.5, 1, 1), (0, 0, 0)])
 def test_the_allowance_follows_the_peer_but_is_at_least_a_step(peer, step, allowed):
-    (gap,) = gaps(samples([2]), samples([peer]), samples([0]), {"y": step}).values()
+    (gap,) = peer_gaps(samples([2]), samples([peer]), samples([0]), {"y": step}).values()
     assert gap == Gap(2, allowed)
     assert (gap.share <= 1) == (allowed >= 2)
 
@@ -44,6 +44,14 @@ def test_steps_are_found_behind_movements():
     assert is_quantized(graph)
     assert output_steps(graph) == {"q": 1, "y": 0.25, "e": 0, "i": 0}
     assert not is_quantized(read(model("y = Exp(x)", "float[2] x")))
+
+
+@pytest.mark.parametrize(("steps", "is_conversion", "verdict"), [(1, True, True), (1, False, False), (2, True, False)])
+def test_only_a_conversion_may_be_a_step_off_throughout(steps, is_conversion, verdict):
+    graph = read(model(ROUND_TRIP, "float[8, 8] x", s=0.25))
+    x = np.linspace(1, 9, 64, dtype=np.float32).reshape(8, 8)
+    expected = np.rint(x.T * 4) / 4
+    assert Judge(graph, {"x": x}, {}, is_conversion)("y", expected + steps / 4, expected).agrees == verdict
 
 
 BYTES, WEIGHTS = np.full((4, 2), 255, np.uint8), np.full((2, 16), 127, np.int8)

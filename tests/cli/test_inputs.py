@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lissom.cli.inputs.guesses import random_feeds
+from lissom.checking.guesses import random_feeds
 from lissom.errors import InputError
 from lissom.model import TensorInfo
 

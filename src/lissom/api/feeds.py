@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -115,3 +115,22 @@ def _as_array(name: str, kind: TensorType, feed: Any) -> Array:
     except NOT_AN_ARRAY as error:
         raise InputError(f"input {name!r} must be a {kind} array: {error}") from None
     return array
+
+
+def flatten(outputs: Mapping[str, object]) -> dict[str, Array]:
+    """The outputs as plain tensors. Each element of a container is named as in Python, such as y[0]."""
+
+    def leaves(name: str, output: object) -> Iterator[tuple[str, Array]]:
+        if isinstance(output, list | dict):
+            for key, element in output.items() if isinstance(output, dict) else enumerate(output):
+                yield from leaves(f"{name}[{key!r}]", element)
+        elif output is not None:
+            yield name, np.asarray(output)
+
+    tensors: dict[str, Array] = {}
+    for output in outputs.items():
+        for name, array in leaves(*output):
+            while name in tensors:
+                name += "'"
+            tensors[name] = array
+    return tensors

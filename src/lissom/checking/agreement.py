@@ -1,27 +1,111 @@
-"""How far one engine's outputs lie from another's.
+"""The rule for whether outputs agree.
 
-A quantised network amplifies a difference of one step, so no two ways of running it meet the tolerance. It is judged
-by its mean distance from a reference result, beside that of a peer.
+An output agrees if its `deviation` is within TOLERANCE, or if rounding explains the difference. A network amplifies a
+difference of one step, so no two ways of running a quantised one meet the tolerance. What rounding explains is a `Gap`:
+`peer_gaps` measures it with another engine, and a `Judge` derives it from the graph.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from lissom import ops
+from lissom.checking.noise import rms_distance, rounding_noise
 from lissom.checking.peers import Tensors
+from lissom.conversion.grids import grid_before
 from lissom.graph import Graph, Value
 from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
 from lissom.ops.movement import Movement
+from lissom.passes.rules import primitive
 
 TOLERANCE = 1e-3
 # How many times further from the reference result than the peer an engine may be.
 LEEWAY = 1.5
+# Two right ways of running a model differ by less than this many times its rounding noise.
+NOISE_FACTOR = 2
+# Engines approximate a sigmoid to this absolute error, however small its value.
+SIGMOID_ACCURACY = 1e-6
+
+
+@dataclass(frozen=True)
+class Gap:
+    """An output's distance from the expected one, and the most that rounding explains."""
+
+    distance: float
+    allowed: float
+
+    @property
+    def share(self) -> float:
+        """The distance as a share of what is allowed."""
+        return self.distance / self.allowed if 0 < self.allowed < math.inf else math.inf if self.distance else 0.0
+
+
+def agrees(error: float, gap: Gap | None = None) -> bool:
+    """Whether a deviation is within the tolerance, or else rounding explains it."""
+    return error <= TOLERANCE or (gap is not None and gap.share <= 1)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    output: str
+    # The deviation.
+    error: float
+    agrees: bool
+    rule: str
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Applies the rule to a graph's outputs for one set of feeds."""
+
+    graph: Graph
+    feeds: Tensors
+    # The results at the first sizes, which say how large each output usually is.
+    usual: Tensors
+    # A converted file runs other operators in another engine, so more of its arithmetic may round differently.
+    is_conversion: bool = False
+    halve_weights: bool = False
+
+    def __call__(self, name: str, actual: Array | None, expected: Array | None) -> Verdict:
+        if actual is None or expected is None or not self._are_alike(actual, expected):
+            return Verdict(name, math.inf, False, "missing, or of another type or shape")
+        if self.is_conversion:
+            actual, expected = _without_shared_nans(actual, expected)
+        if agrees(error := deviation(actual, expected, self.usual.get(name))):
+            return Verdict(name, error, True, f"within {TOLERANCE:g}")
+        for gap, rule in self._last_step_gaps(name, actual, expected):
+            if agrees(error, gap):
+                return Verdict(name, error, True, rule)
+        if not 0 < (noise := self._noise.get(name, 0)) < math.inf:
+            return Verdict(name, error, False, f"beyond {TOLERANCE:g}")
+        gap = Gap(rms_distance(actual, expected) / noise, _just_under(NOISE_FACTOR))
+        rule = f"{gap.distance:.2f} times the rounding noise, of {NOISE_FACTOR} allowed"
+        return Verdict(name, error, agrees(error, gap), rule)
+
+    def _are_alike(self, a: Array, b: Array) -> bool:
+        return a.shape == b.shape and (a.dtype == b.dtype or not self.is_conversion)
+
+    def _last_step_gaps(self, name: str, actual: Array, expected: Array) -> Iterator[tuple[Gap, str]]:
+        """What engines may differ by in the operator that gives an output, each with its wording."""
+        if self.is_conversion and (output := self.graph.outputs.get(name)) and actual.dtype.kind not in "OSU":
+            largest = float(np.abs(actual.astype(np.float64) - expected).max())
+            if grid := grid_before(output):
+                # Half a step more allows for the rounding of the floats themselves.
+                step = grid.scale if dtypes.is_float(actual.dtype) else 1
+                yield Gap(largest, _just_under(1.5 * step)), "within one step"
+            if _is_sigmoid(output):
+                yield Gap(largest, SIGMOID_ACCURACY), "all but zero in both; a real input (-i) would tell more"
+
+    @cached_property
+    def _noise(self) -> dict[str, float]:
+        may_round = self.is_conversion or is_quantized(self.graph)
+        return rounding_noise(self.graph, self.feeds, self.halve_weights) if may_round else {}
 
 
 def deviation(actual: Array, expected: Array, usual: Array | None = None) -> float:
@@ -48,23 +132,10 @@ def worst_deviation(actual: Tensors, expected: Tensors) -> float:
     return max((deviation(actual[n], array) if n in actual else math.inf for n, array in expected.items()), default=0.0)
 
 
-@dataclass(frozen=True)
-class Gap:
-    """One output's mean distance from the reference result, and the most that it may be."""
-
-    distance: float
-    allowed: float
-
-    @property
-    def share(self) -> float:
-        """Of the allowance; at most 1 if the output agrees."""
-        return self.distance / self.allowed if 0 < self.allowed < math.inf else math.inf if self.distance else 0.0
-
-
-def gaps(
+def peer_gaps(
     actual: Sequence[Tensors], peer: Sequence[Tensors], reference: Sequence[Tensors], steps: Mapping[str, float]
 ) -> dict[str, Gap]:
-    """Each output over the same samples. It may be LEEWAY times as far off as the peer's, or one of its steps."""
+    """Each output's mean distance from the reference. It may be LEEWAY times the peer's, or one step."""
     return {
         name: Gap(
             mean_distance(actual, reference, name),
@@ -75,7 +146,7 @@ def gaps(
 
 
 def mean_distance(actual: Sequence[Tensors], expected: Sequence[Tensors], name: str) -> float:
-    """The mean difference in one output, over several samples. Infinite for NaN, a wrong shape or none."""
+    """The mean difference in one output, over several samples. Infinite for NaN, a wrong shape or a missing output."""
     total, count = 0.0, 0
     for ours, theirs in zip(actual, expected, strict=True):
         if name not in ours or ours[name].shape != theirs[name].shape:
@@ -108,3 +179,18 @@ def _step(x: Value) -> float:
         return float(np.abs(scale).mean())
     # Wider integers are labels and indices.
     return 1.0 if dtypes.is_integer(x.dtype) and x.dtype.itemsize <= 2 else 0.0
+
+
+def _just_under(limit: float) -> float:
+    return math.nextafter(limit, 0)
+
+
+def _is_sigmoid(x: Value) -> bool:
+    return _is_sigmoid(x.operands[0]) if isinstance(x.op, ops.Reshape | ops.Transpose) else primitive(x) == "sigmoid"
+
+
+def _without_shared_nans(a: Array, b: Array) -> tuple[Array, Array]:
+    """The two arrays less the elements that are NaN in both, unless none would be left."""
+    if not dtypes.is_float(a.dtype) or (shared := np.isnan(a) & np.isnan(b)).all():
+        return a, b
+    return a[~shared], b[~shared]

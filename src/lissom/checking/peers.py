@@ -34,7 +34,7 @@ class Peer:
 
     @property
     def version(self) -> str | None:
-        """None if the peer is not installed."""
+        """The installed version of the peer, or None."""
         try:
             return metadata.version(self.package)
         except metadata.PackageNotFoundError:
@@ -71,7 +71,7 @@ def reference_for(path: Path) -> Peer:
 
 
 def first_call(path: Path, feeds: Tensors, optimise: bool = True) -> Tensors:
-    """What the format's own engine gives on a model's first call: as it comes, or without its shortcuts."""
+    """The outputs of a model's first call in its format's own engine, with or without the optimiser."""
     peer = reference_for(path)
     try:
         return (peer if optimise else plain_for(path)).adapter(path, feeds, 1)(feeds)
@@ -80,7 +80,7 @@ def first_call(path: Path, feeds: Tensors, optimise: bool = True) -> Tensors:
 
 
 def plain_for(path: Path) -> Peer:
-    """The same engine without its shortcuts. It defines the result of a quantised model."""
+    """The format's own engine with no optimiser and exact integer sums: the reference for quantised models."""
     return VARIANTS[f"{reference_for(path).name}-plain"]
 
 

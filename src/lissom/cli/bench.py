@@ -11,12 +11,13 @@ from pathlib import Path
 import click
 import numpy as np
 
-from lissom.checking.agreement import TOLERANCE, gaps, is_quantized, mean_distance, output_steps, worst_deviation
+from lissom.api.feeds import flatten
+from lissom.checking.agreement import agrees, is_quantized, mean_distance, output_steps, peer_gaps, worst_deviation
 from lissom.checking.culprit import unoptimised
 from lissom.checking.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
 from lissom.cli import options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
-from lissom.cli.outputs import check_target, flatten
+from lissom.cli.outputs import check_target
 from lissom.cli.profile.limits import Limits, measure_limits
 from lissom.cli.profile.page import write_page
 from lissom.cli.profile.steps import profile_steps, show_steps
@@ -109,7 +110,7 @@ def _load_peers(
 
 def _compare(outputs: Mapping[str, Tensors]) -> dict[str, Report]:
     deviations = {name: worst_deviation(outputs[name], outputs["lissom"]) for name in outputs if name != "lissom"}
-    return {"lissom": {}} | {name: {"deviation": x, "agrees": x <= TOLERANCE} for name, x in deviations.items()}
+    return {"lissom": {}} | {name: {"deviation": x, "agrees": agrees(x)} for name, x in deviations.items()}
 
 
 def _compare_quantized(
@@ -125,7 +126,8 @@ def _compare_quantized(
         theirs = [outputs[engine]]
         verdict["distance"] = max(mean_distance(theirs, reference, name) for name in reference[0])
         if engine != "lissom":
-            verdict["agrees"] |= all(x.share <= 1 for x in gaps([outputs["lissom"]], theirs, reference, steps).values())
+            gaps = peer_gaps([outputs["lissom"]], theirs, reference, steps)
+            verdict["agrees"] = all(agrees(verdict["deviation"], gap) for gap in gaps.values())
 
 
 def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:

@@ -9,11 +9,12 @@ from pathlib import Path
 import click
 
 import lissom
+from lissom.checking.conversion import check_conversion, in_new_order, source_inputs
+from lissom.checking.sizes import show_shapes
 from lissom.cli import options, terminal
-from lissom.cli.inputs import InputFiles
+from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.outputs import model_files, spare_inputs
-from lissom.cli.selfcheck import self_check
-from lissom.cli.sizes import show_shapes
+from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report, number
 from lissom.conversion.caveats import caveats
 from lissom.conversion.files import staged
@@ -58,7 +59,12 @@ def convert(
     with staged(target) as draft:
         conversion = plan(opened, target, Request(shapes, values), layout, io)
         save(conversion.converted, draft, storage)
-        check = self_check(conversion, path, draft, files, values, storage.halve_weights)
+        inputs, subject = source_inputs(conversion), Subject(str(path), values=values)
+        given = files.read([in_new_order(x, conversion) for x in inputs], subject)
+        given = {name: conversion.inputs.in_old_order(name, array) for name, array in given.items()}
+        constants, halve = subject.constant_feeds(), storage.halve_weights
+        with feeds_for(inputs, given) as feeds:
+            check = check_conversion(conversion, path, draft, feeds, given, constants, halve, terminal.notice)
         report = {
             "source": _census(opened, check.source_engine),
             "target": _census(open_once(draft), check.target_engine),

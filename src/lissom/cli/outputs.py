@@ -20,25 +20,6 @@ from lissom.loading.source import data_locations, local_path, open_once
 LONGEST_MEMBER_NAME = 0xFFFF - len(".npy")
 
 
-def flatten(outputs: Mapping[str, object]) -> dict[str, Array]:
-    """Name each element of a container as Python would, such as y[0]. An empty one leaves nothing."""
-
-    def leaves(name: str, output: object) -> Iterator[tuple[str, Array]]:
-        if isinstance(output, list | dict):
-            for key, element in output.items() if isinstance(output, dict) else enumerate(output):
-                yield from leaves(f"{name}[{key!r}]", element)
-        elif output is not None:
-            yield name, np.asarray(output)
-
-    tensors: dict[str, Array] = {}
-    for output in outputs.items():
-        for name, array in leaves(*output):
-            while name in tensors:
-                name += "'"
-            tensors[name] = array
-    return tensors
-
-
 def plain(array: Array) -> Array:
     """The same values in a dtype that NumPy has of its own."""
     if array.dtype.type.__module__ == "ml_dtypes":

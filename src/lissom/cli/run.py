@@ -7,10 +7,11 @@ from pathlib import Path
 import click
 import numpy as np
 
+from lissom.api.feeds import flatten
 from lissom.cli import options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.labels import read_labels, top_classes
-from lissom.cli.outputs import check_target, flatten, plain, write_npz
+from lissom.cli.outputs import check_target, plain, write_npz
 from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report, number
 from lissom.ir import dims

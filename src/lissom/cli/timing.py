@@ -12,7 +12,7 @@ MAX_NAPS = 50
 
 
 def take_turn(call: Callable[[], object], seconds: float) -> list[float]:
-    """Warm up, time calls for about `seconds`, and leave the processor quiet. Gives each call's seconds."""
+    """The latencies of calls made for about `seconds`, after a warm-up. Returns once the workers are idle."""
     _time_calls(call, seconds * WARM_UP_SHARE, at_least=1)
     latencies = _time_calls(call, seconds, at_least=MIN_CALLS)
     wait_until_idle()

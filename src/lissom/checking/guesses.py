@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lissom.cli import terminal
 from lissom.errors import InputError
-from lissom.ir import dims, dtypes
+from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
 from lissom.model import TensorInfo
 
@@ -18,21 +16,6 @@ IMAGE_SIDE = 224
 SEQUENCE_LENGTH = 128
 # Wide integers are mostly indices, and few tables are shorter than this.
 INDEX_LIMIT = 10
-
-
-@contextmanager
-def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    """Complete the feeds and say what was made up. If the model then refuses them, say how to choose others."""
-    made = random_feeds(inputs, given)
-    if made:
-        listed = ", ".join(f"{name} {array.dtype}{dims.show(array.shape)}" for name, array in made.items())
-        terminal.notice(f"Using seeded random inputs: {listed}")
-    try:
-        yield {**given, **made}
-    except InputError as error:
-        if made:
-            error.add_note("The random inputs are guesses: choose sizes with --shape, or contents with -i or --value.")
-        raise
 
 
 def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""How far a model's outputs move when its own roundings fall otherwise. No conversion can be held to less."""
+"""Rounding noise: how far a model's outputs move when each of its roundings goes up or down at random."""
 
 from __future__ import annotations
 
@@ -17,12 +17,10 @@ from lissom.ops.movement import Movement
 from lissom.ops.quantize import Affine
 
 TRIALS = 3
-# Two right ways of running a model may differ by this many times its noise.
-NOISE_FACTOR = 2
 
 
 def rounding_noise(graph: Graph, feeds: Mapping[str, Array], halve_weights: bool) -> dict[str, float]:
-    """For each output, the largest root-mean-square change over a few trials. Nothing for a plain float32 model."""
+    """Each output's largest root-mean-square change over a few trials. Empty for a plain float32 model."""
     shaken, seeds = graph.copy(), itertools.count()
     if not shaken.rewrite(lambda node: _shaken(node, seeds, halve_weights)):
         return {}
@@ -30,11 +28,11 @@ def rounding_noise(graph: Graph, feeds: Mapping[str, Array], halve_weights: bool
     plain = interpret(graph, feeds)
     trials = [interpret(shaken, feeds) for _ in range(TRIALS)]
     numeric = {name: array for name, array in plain.items() if array.dtype.kind not in "OSU"}
-    return {name: max(distance(trial[name], array) for trial in trials) for name, array in numeric.items()}
+    return {name: max(rms_distance(trial[name], array) for trial in trials) for name, array in numeric.items()}
 
 
-def distance(a: Array, b: Array) -> float:
-    """The root-mean-square difference. It is NaN, which is neither near nor far, if the shapes differ."""
+def rms_distance(a: Array, b: Array) -> float:
+    """The root-mean-square difference. NaN, which passes no comparison, if the shapes differ."""
     if a.shape != b.shape:
         return np.nan
     differing = a != b
@@ -44,6 +42,7 @@ def distance(a: Array, b: Array) -> float:
 
 
 def _shaken(node: Node, seeds: Iterator[int], halve_weights: bool) -> Value | tuple[Value, ...] | None:
+    """The node with its roundings made random, or None if it has none."""
     op, operands = node.op, list(node.inputs)
 
     def jitter(x: Value) -> Value:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lissom.cli.inputs.guesses import random_feeds
+from lissom.checking.guesses import random_feeds
 from lissom.graph import Graph
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
@@ -36,6 +36,10 @@ def at_other_sizes(graph: Graph, feeds: Mapping[str, Array], given: Collection[s
         yield {**feeds, **{name: _resized(feeds[name], shapes[name]) for name in kinds if name in given}, **made}
 
 
+def shapes_of(feeds: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(array) for name, array in feeds.items()}
+
+
 def show_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     return ", ".join(f"{name!r} {dims.show(shape)}" for name, shape in shapes.items())
 
@@ -50,7 +54,7 @@ def _other_sizes(graph: Graph, first: Sizes, axes: Mapping[str, int]) -> list[Si
         return False
 
     def moved(choices: Callable[[int, int], Iterable[int]]) -> Sizes:
-        """Equal sizes may have to stay equal, so they move together: those of one axis, or else all."""
+        """The first of the `choices` that fits, for each size. Equal sizes move together: by axis, or else all."""
         sizes = first
         for is_by_axis in True, False:
             groups = defaultdict(list)
