@@ -49,7 +49,7 @@ def test_steps_are_found_behind_movements():
 @pytest.mark.parametrize(("steps", "is_conversion", "verdict"), [(1, True, True), (1, False, False), (2, True, False)])
 def test_only_a_conversion_may_be_a_step_off_throughout(steps, is_conversion, verdict):
     graph = read(model(ROUND_TRIP, "float[8, 8] x", s=0.25))
-    x = np.linspace(1, 9, 64, dtype=np.float32).reshape(8, 8)
+    x = np.arange(64, dtype=np.float32).reshape(8, 8) / 4 + 0.02
     expected = np.rint(x.T * 4) / 4
     assert Judge(graph, {"x": x}, {}, is_conversion)("y", expected + steps / 4, expected).agrees == verdict
 

@@ -79,7 +79,7 @@ class Judge:
             actual, expected = _without_shared_nans(actual, expected)
         if agrees(error := deviation(actual, expected, self.usual.get(name))):
             return Verdict(name, error, True, f"within {TOLERANCE:g}")
-        for gap, rule in self._last_step_gaps(name, actual, expected):
+        for gap, rule in self._output_gaps(name, actual, expected):
             if agrees(error, gap):
                 return Verdict(name, error, True, rule)
         if not 0 < (noise := self._noise.get(name, 0)) < math.inf:
@@ -91,8 +91,8 @@ class Judge:
     def _are_alike(self, a: Array, b: Array) -> bool:
         return a.shape == b.shape and (a.dtype == b.dtype or not self.is_conversion)
 
-    def _last_step_gaps(self, name: str, actual: Array, expected: Array) -> Iterator[tuple[Gap, str]]:
-        """What engines may differ by in the operator that gives an output, each with its wording."""
+    def _output_gaps(self, name: str, actual: Array, expected: Array) -> Iterator[tuple[Gap, str]]:
+        """The gaps that an output's own operator explains, each with its wording."""
         if self.is_conversion and (output := self.graph.outputs.get(name)) and actual.dtype.kind not in "OSU":
             largest = float(np.abs(actual.astype(np.float64) - expected).max())
             if grid := grid_before(output):

@@ -6,10 +6,9 @@ import contextlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from lissom.api.feeds import check_feeds, flatten
-from lissom.builder.graph import wrap
+from lissom.builder.graph import Graph, wrap
 from lissom.checking import peers
 from lissom.checking.agreement import Judge, Verdict
 from lissom.checking.peers import Runner, Tensors
@@ -33,7 +32,14 @@ class ConversionCheck:
 
 
 def source_inputs(plan: Conversion) -> list[TensorInfo]:
+    """The inputs that the source must be fed."""
     return [_info(name, kind, plan.original.symbols) for name, kind in plan.original.required_inputs.items()]
+
+
+def in_new_order(x: TensorInfo, plan: Conversion) -> TensorInfo:
+    """An input with its axes in the order of the converted model."""
+    perm = plan.inputs.perms.get(x.name)
+    return replace(x, shape=permute(x.shape, perm)) if perm and x.shape else x
 
 
 def check_conversion(
@@ -139,7 +145,7 @@ def _target_engine(
     return LISSOM, run, run(feeds)
 
 
-def _in_lissom(source: Any) -> Runner:
+def _in_lissom(source: Path | Graph) -> Runner:
     model = load(source, cache=False)
 
     def first_call(feeds: Tensors) -> Tensors:
@@ -160,8 +166,3 @@ def _all_agree(verdicts: list[Verdict]) -> bool:
 def _info(name: str, kind: TensorType, symbols: Mapping[str, str | None]) -> TensorInfo:
     shape = tuple(dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
     return TensorInfo(name, kind.dtype, shape if type(kind) is TensorType else None)
-
-
-def in_new_order(x: TensorInfo, plan: Conversion) -> TensorInfo:
-    perm = plan.inputs.perms.get(x.name)
-    return replace(x, shape=permute(x.shape, perm)) if perm and x.shape else x

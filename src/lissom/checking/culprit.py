@@ -68,7 +68,7 @@ def meaning(graph: Graph, feeds: Tensors) -> dict[str, Array]:
 
 
 def locate(graph: Graph, feeds: Tensors, options: Options, agree: Agree) -> Fault | None:
-    """None if the compiled graph agrees with its meaning."""
+    """The first node that the compiler gets wrong, or None if the compiled graph agrees with NumPy."""
 
     def goes_wrong(position: int) -> bool:
         part = _cut(graph, position)

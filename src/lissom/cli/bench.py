@@ -97,7 +97,7 @@ def bench(
 def _load_peers(
     peers: Sequence[Peer], subject: Subject, feeds: Tensors, threads: int
 ) -> tuple[dict[str, Runner], dict[str, str]]:
-    """The peers that run the model, and why the others do not."""
+    """A runner for each peer that loads the model, and the reason for each that does not."""
     runners, skipped = {}, {}
     for peer in peers:
         try:
