@@ -7,8 +7,9 @@ node whose cut goes wrong while the cut before it does not; the passes are then 
 from __future__ import annotations
 
 import bisect
+import contextlib
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +18,7 @@ import numpy as np
 from lissom.compiler import Options, assemble
 from lissom.compiler.pipeline import pipeline
 from lissom.formats.request import Request
+from lissom.formats.retry import fixing_as_needed
 from lissom.graph import Graph, Value
 from lissom.graph.interpreter import interpret
 from lissom.graph.structure import Unpinned
@@ -46,20 +48,18 @@ class Fault:
 def unoptimised(source: Any, request: Request, layout: CpuLayout, feeds: Tensors) -> Graph:
     """The graph as read, specialised no further than these feeds need."""
     shapes = {**request.shapes, **{name: array.shape for name, array in feeds.items()}}
-    while True:
-        try:
-            graph = graph_of(source, request, layout)
-            sizes: dict[str, int] = {}
-            for name, declared in graph.signature.items():
-                bind_sizes(sizes, declared, (graph.state | dict(feeds))[name])
-            check_guards(graph.checks.guards, sizes)
-            return graph
-        except (Unpinned, GuardError) as error:
-            pinned = {name: feeds[name] for name in error.values} if isinstance(error, Unpinned) else {}
-            narrower = replace(request, shapes=shapes, values={**request.values, **pinned})
-            if (request.shapes, request.values.keys()) == (shapes, narrower.values.keys()):
-                raise
-            request = narrower
+
+    def read(request: Request, pinned: Iterable[str] = ()) -> Graph:
+        graph = graph_of(source, replace(request, values={**request.values, **{x: feeds[x] for x in pinned}}), layout)
+        sizes: dict[str, int] = {}
+        for name, declared in graph.signature.items():
+            bind_sizes(sizes, declared, (graph.state | dict(feeds))[name])
+        check_guards(graph.checks.guards, sizes)
+        return graph
+
+    with contextlib.suppress(Unpinned, GuardError):
+        return read(request)
+    return fixing_as_needed(lambda _, pinned: read(replace(request, shapes=shapes), pinned), (), feeds)
 
 
 def meaning(graph: Graph, feeds: Tensors) -> dict[str, Array]:
