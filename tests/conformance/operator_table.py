@@ -14,7 +14,7 @@ from conformance.node_tests import Outcome
 from lissom import LissomError
 from lissom.formats.onnx import fallback
 from lissom.formats.onnx.read import library
-from lissom.formats.onnx.read.registry import all_importers
+from lissom.formats.onnx.read.registry import REGISTRY
 from lissom.formats.tflite.read import registry as tflite
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
@@ -38,7 +38,7 @@ def lowerings():
     for schema in onnx.defs.get_all_schemas():
         way = "function" if library.has_function(schema) else "fallback" if fallback.can_run(schema) else "refused"
         found[schema.domain, schema.name] = way
-    return dict(sorted((found | dict.fromkeys(all_importers(), "importer")).items()))
+    return dict(sorted((found | {key[:2]: "importer" for key in REGISTRY.importers}).items()))
 
 
 def operator_rows(outcomes):
@@ -71,8 +71,8 @@ def main():
         shares="\n".join(f"| {claim} | {share} |" for claim, share in shares.items()),
         failures="\n".join(failure_rows()),
         operators="\n".join(operator_rows(outcomes)),
-        tflite_count=len(tflite.all_importers()),
-        tflite=textwrap.fill(", ".join(tflite.all_importers()) + ".", 120),
+        tflite_count=len(tflite.REGISTRY.importers),
+        tflite=textwrap.fill(", ".join(tflite.REGISTRY.importers) + ".", 120),
     )
     PAGE.write_text(page)
     for name, outcome in outcomes.items():

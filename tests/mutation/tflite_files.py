@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
-from lissom.formats.tflite.read.registry import all_importers
+from lissom.formats.tflite.read.registry import REGISTRY
 from lissom.formats.tflite.schema import TENSOR_TYPES
 from tests.mutation.tflite_seeds import pick, valid_model
 
@@ -18,7 +18,7 @@ INTEGERS = [0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 5, 7, -7, 64, 1000, 65536, 2**24, 2
 WIDE_INTEGERS = [*INTEGERS, 2**32, 2**40, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, -1.0, 0.5, 3.0, 1e-44, 1e-20, 1e9, 1e20, 3e38, -3e38, math.inf, -math.inf, math.nan]
 LENGTHS = [0, 0, 0, 1, 1, 1, 2, 3, 5, 17, 64, -1, -2, 4096, 2**30, 2**31 - 1]
-BUILTINS = [getattr(schema.BuiltinOperator, kind) for kind, found in all_importers().items() if not found.custom]
+BUILTINS = [getattr(schema.BuiltinOperator, kind) for kind, found in REGISTRY.importers.items() if not found.custom]
 
 
 def mutant(seed: int) -> tuple[str, bytes]:

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from lissom import ops
-from lissom.checking.noise import rms_distance, rounding_noise
+from lissom.checking.noise import differences, rms_distance, rounding_noise
 from lissom.checking.peers import Tensors
 from lissom.conversion.grids import grid_before
 from lissom.graph import Graph, Value
@@ -31,6 +31,8 @@ LEEWAY = 1.5
 NOISE_FACTOR = 2
 # Engines approximate a sigmoid to this absolute error, however small its value.
 SIGMOID_ACCURACY = 1e-6
+# Worst last.
+VERDICTS = ("agrees", "inconclusive", "differs")
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Judge:
     halve_weights: bool = False
 
     def __call__(self, name: str, actual: Array | None, expected: Array | None) -> Verdict:
-        if actual is None or expected is None or not self._are_alike(actual, expected):
+        if actual is None or expected is None or not self._is_comparable(actual, expected):
             return Verdict(name, math.inf, False, "missing, or of another type or shape")
         if self.is_conversion:
             actual, expected = _without_shared_nans(actual, expected)
@@ -84,21 +86,21 @@ class Judge:
                 return Verdict(name, error, True, rule)
         if not 0 < (noise := self._noise.get(name, 0)) < math.inf:
             return Verdict(name, error, False, f"beyond {TOLERANCE:g}")
-        gap = Gap(rms_distance(actual, expected) / noise, _just_under(NOISE_FACTOR))
+        gap = Gap(rms_distance(actual, expected) / noise, math.nextafter(NOISE_FACTOR, 0))
         rule = f"{gap.distance:.2f} times the rounding noise, of {NOISE_FACTOR} allowed"
         return Verdict(name, error, agrees(error, gap), rule)
 
-    def _are_alike(self, a: Array, b: Array) -> bool:
+    def _is_comparable(self, a: Array, b: Array) -> bool:
         return a.shape == b.shape and (a.dtype == b.dtype or not self.is_conversion)
 
     def _output_gaps(self, name: str, actual: Array, expected: Array) -> Iterator[tuple[Gap, str]]:
         """The gaps that an output's own operator explains, each with its wording."""
-        if self.is_conversion and (output := self.graph.outputs.get(name)) and actual.dtype.kind not in "OSU":
-            largest = float(np.abs(actual.astype(np.float64) - expected).max())
+        if self.is_conversion and (output := self.graph.outputs.get(name)):
+            largest = float(differences(actual, expected).max())
             if grid := grid_before(output):
                 # Half a step more allows for the rounding of the floats themselves.
                 step = grid.scale if dtypes.is_float(actual.dtype) else 1
-                yield Gap(largest, _just_under(1.5 * step)), "within one step"
+                yield Gap(largest, math.nextafter(1.5 * step, 0)), "within one step"
             if _is_sigmoid(output):
                 yield Gap(largest, SIGMOID_ACCURACY), "all but zero in both; a real input (-i) would tell more"
 
@@ -108,23 +110,56 @@ class Judge:
         return rounding_noise(self.graph, self.feeds, self.halve_weights) if may_round else {}
 
 
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    verdict: str
+    deviation: float
+    remark: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Both results for one set of inputs. A constant output proves nothing, so it is inconclusive."""
+
+    judge: Judge
+    peer_feeds: Tensors
+    actual: Tensors
+    expected: Tensors
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return [self._finding(name, array) for name, array in self.actual.items()]
+
+    @property
+    def verdict(self) -> str:
+        return max((finding.verdict for finding in self.findings), key=VERDICTS.index, default="inconclusive")
+
+    def _finding(self, name: str, actual: Array) -> Finding:
+        judged, output = self.judge(name, actual, self.expected.get(name)), self.judge.graph.outputs.get(name)
+        if not judged.agrees:
+            verdict, remark = "differs", "NaN" if has_nan(actual) else ""
+        elif not agrees(judged.error):
+            verdict, remark = "agrees", "within its rounding noise"
+        elif not actual.size:
+            verdict, remark = "agrees" if any(x.size for x in self.actual.values()) else "inconclusive", "empty"
+        elif (output and output.constant is not None) or (actual.size > 1 and np.all(actual == actual.ravel()[:1])):
+            verdict, remark = "inconclusive", "constant"
+        else:
+            verdict, remark = "agrees", ""
+        return Finding(name, verdict, judged.error, remark)
+
+
 def deviation(actual: Array, expected: Array, usual: Array | None = None) -> float:
     """The largest difference, as a share of the largest expected magnitude. Infinite for NaN or a wrong shape.
 
     The magnitudes of a `usual` result count too: at the least sizes, an output may be one sum that all but cancels.
     """
-    if actual.shape != expected.shape:
-        return math.inf
-    differing = actual != expected
-    if not differing.any():
-        return 0.0
-    if expected.dtype.kind in "OSU":
-        return math.inf
-    wide = expected.astype(np.float64)
-    gap = float(np.abs(actual[differing].astype(np.float64) - wide[differing]).max())
-    both = wide if usual is None else np.append(wide, usual.astype(np.float64))
+    if not 0 < (gap := float(differences(actual, expected).max(initial=0))) < math.inf:
+        return math.inf if gap else 0.0
+    both = np.append(expected.astype(np.float64), () if usual is None else usual.astype(np.float64))
     scale = float(np.abs(both[np.isfinite(both)]).max(initial=0))
-    return gap / scale if scale and math.isfinite(gap) else math.inf
+    return gap / scale if scale else math.inf
 
 
 def worst_deviation(actual: Tensors, expected: Tensors) -> float:
@@ -147,17 +182,13 @@ def peer_gaps(
 
 def mean_distance(actual: Sequence[Tensors], expected: Sequence[Tensors], name: str) -> float:
     """The mean difference in one output, over several samples. Infinite for NaN, a wrong shape or a missing output."""
-    total, count = 0.0, 0
-    for ours, theirs in zip(actual, expected, strict=True):
-        if name not in ours or ours[name].shape != theirs[name].shape:
-            return math.inf
-        differing = ours[name] != theirs[name]
-        if differing.any():
-            if theirs[name].dtype.kind in "OSU":
-                return math.inf
-            total += float(np.abs(ours[name][differing].astype(np.float64) - theirs[name][differing]).sum())
-        count += theirs[name].size
-    return total / max(count, 1) if math.isfinite(total) else math.inf
+    pairs = zip(actual, expected, strict=True)
+    total = sum(float(differences(a[name], b[name]).sum()) if name in a else math.inf for a, b in pairs)
+    return total / max(sum(b[name].size for b in expected), 1) if math.isfinite(total) else math.inf
+
+
+def has_nan(array: Array) -> bool:
+    return dtypes.is_float(array.dtype) and bool(np.isnan(array).any())
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -179,10 +210,6 @@ def _step(x: Value) -> float:
         return float(np.abs(scale).mean())
     # Wider integers are labels and indices.
     return 1.0 if dtypes.is_integer(x.dtype) and x.dtype.itemsize <= 2 else 0.0
-
-
-def _just_under(limit: float) -> float:
-    return math.nextafter(limit, 0)
 
 
 def _is_sigmoid(x: Value) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 from lissom.api.feeds import check_feeds, flatten
 from lissom.builder.graph import Graph, wrap
@@ -20,6 +21,9 @@ from lissom.ir.types import TensorType, permute
 from lissom.model import TensorInfo, load
 
 LISSOM = "lissom"
+Notice: TypeAlias = Callable[[str], None]
+# An engine's name, a function that runs a model in it, and its results for the first feeds.
+Engine: TypeAlias = tuple[str, Runner, Tensors]
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,12 @@ class ConversionCheck:
 
 def source_inputs(plan: Conversion) -> list[TensorInfo]:
     """The inputs that the source must be fed."""
-    return [_info(name, kind, plan.original.symbols) for name, kind in plan.original.required_inputs.items()]
+    kinds, symbols = plan.original.required_inputs, plan.original.symbols
+
+    def shape(kind: TensorType) -> tuple[int | str, ...]:
+        return tuple(dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
+
+    return [TensorInfo(n, x.dtype, shape(x) if type(x) is TensorType else None) for n, x in kinds.items()]
 
 
 def in_new_order(x: TensorInfo, plan: Conversion) -> TensorInfo:
@@ -50,7 +59,7 @@ def check_conversion(
     given: Collection[str],
     constants: Tensors,
     halve_weights: bool,
-    notice: Callable[[str], None],
+    notice: Notice,
 ) -> ConversionCheck:
     """Compare the two models at several sizes, up to the first at which they disagree.
 
@@ -72,18 +81,18 @@ def check_conversion(
             return [judge(name, actual.get(name), array) for name, array in flatten(expected).items()]
 
         verdicts = against(expected)
-        if source_engine != LISSOM and not _all_agree(verdicts):
+        if source_engine != LISSOM and not all(x.agrees for x in verdicts):
             # The fault may be that of the engine's optimiser, or of its saturating int8 kernels.
             with contextlib.suppress(peers.PeerError):
                 plain = peers.first_call(source, {**feeds, **constants}, optimise=False)
-                if _all_agree(again := against(plain)):
+                if all(x.agrees for x in against(plain)):
                     notice(f"The result agrees with the source as {source_engine} runs it unoptimised.")
-                    return again
+                    return against(plain)
         return verdicts
 
     tried, trials = [first], [compare(first, results, expected)]
     for feeds in at_other_sizes(graph, first, given):
-        if not _all_agree(trials[-1]):
+        if not all(x.agrees for x in trials[-1]):
             break
         try:
             expected = run_source(feeds)
@@ -97,13 +106,8 @@ def check_conversion(
     return ConversionCheck(source_engine, target_engine, list(map(shapes_of, tried)), list(worst.values()))
 
 
-def _source_engine(
-    plan: Conversion, source: Path, feeds: Tensors, constants: Tensors, notice: Callable[[str], None]
-) -> tuple[str, Runner, Tensors]:
-    """The engine that runs the source, a function that does so, and its results for these feeds.
-
-    The format's own engine is the better witness, since it shares no reader with the conversion.
-    """
+def _source_engine(plan: Conversion, source: Path, feeds: Tensors, constants: Tensors, notice: Notice) -> Engine:
+    """The format's own engine, which shares no reader with the conversion, or else Lissom."""
 
     def in_peer(feeds: Tensors) -> Tensors:
         try:
@@ -117,13 +121,10 @@ def _source_engine(
             return peer.name, in_peer, in_peer(feeds)
         except peers.PeerError as error:
             notice(f"The source runs in Lissom, because {error}")
-    run = _in_lissom(wrap(plan.original))
-    return LISSOM, run, run(feeds)
+    return _in_lissom(wrap(plan.original), feeds)
 
 
-def _target_engine(
-    draft: Path, feeds: Tensors, is_excused: bool, notice: Callable[[str], None]
-) -> tuple[str, Runner, Tensors]:
+def _target_engine(draft: Path, feeds: Tensors, is_excused: bool, notice: Notice) -> Engine:
     def in_peer(feeds: Tensors) -> Tensors:
         try:
             return peers.first_call(draft, feeds)
@@ -141,28 +142,18 @@ def _target_engine(
             if not is_excused:
                 raise
             notice(f"The result is checked in Lissom alone, because {peer.name} runs neither model.")
-    run = _in_lissom(draft)
-    return LISSOM, run, run(feeds)
+    return _in_lissom(draft, feeds)
 
 
-def _in_lissom(source: Path | Graph) -> Runner:
+def _in_lissom(source: Path | Graph, feeds: Tensors) -> Engine:
     model = load(source, cache=False)
 
     def first_call(feeds: Tensors) -> Tensors:
         model.reset()
         return model.run(feeds)
 
-    return first_call
+    return LISSOM, first_call, first_call(feeds)
 
 
 def _converted(plan: Conversion, feeds: Tensors) -> Tensors:
     return {name: plan.inputs.converted(name, array) for name, array in feeds.items()}
-
-
-def _all_agree(verdicts: list[Verdict]) -> bool:
-    return all(verdict.agrees for verdict in verdicts)
-
-
-def _info(name: str, kind: TensorType, symbols: Mapping[str, str | None]) -> TensorInfo:
-    shape = tuple(dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
-    return TensorInfo(name, kind.dtype, shape if type(kind) is TensorType else None)

@@ -9,12 +9,14 @@ from __future__ import annotations
 import bisect
 import contextlib
 import copy
-from collections.abc import Callable, Iterable, Mapping
+import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from pathlib import Path
+from typing import Any, Literal
 
-import numpy as np
-
+from lissom.checking.agreement import agrees, deviation, has_nan, worst_deviation
+from lissom.checking.peers import Peer, PeerError, Tensors, format_of
 from lissom.compiler import Options, assemble
 from lissom.compiler.pipeline import pipeline
 from lissom.formats.request import Request
@@ -22,17 +24,12 @@ from lissom.formats.retry import fixing_as_needed
 from lissom.graph import Graph, Value
 from lissom.graph.interpreter import interpret
 from lissom.graph.structure import Unpinned
-from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import GuardError, check_guards
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import bind_sizes
 from lissom.loading.graphs import graph_of
 from lissom.runtime.program import Program
-
-Tensors: TypeAlias = Mapping[str, Array]
-# Called with the actual tensors, and then the expected.
-Agree: TypeAlias = Callable[[Tensors, Tensors], bool]
 
 
 @dataclass(frozen=True)
@@ -67,13 +64,13 @@ def meaning(graph: Graph, feeds: Tensors) -> dict[str, Array]:
     return interpret(graph, {**graph.state, **feeds})
 
 
-def locate(graph: Graph, feeds: Tensors, options: Options, agree: Agree) -> Fault | None:
+def locate(graph: Graph, feeds: Tensors, options: Options) -> Fault | None:
     """The first node that the compiler gets wrong, or None if the compiled graph agrees with NumPy."""
 
     def goes_wrong(position: int) -> bool:
         part = _cut(graph, position)
         expected = meaning(part, feeds)
-        return not agree(_run(_compiled(part, options), {**graph.state, **feeds}), expected)
+        return not agrees(worst_deviation(_run(_compiled(part, options), {**graph.state, **feeds}), expected))
 
     last = len(graph.nodes) - 1
     if last < 0 or not goes_wrong(last):
@@ -85,7 +82,7 @@ def locate(graph: Graph, feeds: Tensors, options: Options, agree: Agree) -> Faul
         return Fault(node, "model")
     for name, transform in pipeline(options):
         transform(part)
-        if not agree(meaning(part, feeds), expected):
+        if not agrees(worst_deviation(meaning(part, feeds), expected)):
             return Fault(node, "pass", name)
     steps = _compiled(_cut(graph, position), options).steps
     # A node that became a view has no step of its own, and the last step is the one that reads the view.
@@ -93,23 +90,30 @@ def locate(graph: Graph, feeds: Tensors, options: Options, agree: Agree) -> Faul
     return Fault(node, "kernel", ", ".join(dict.fromkeys(step.kernel for step in suspects)))
 
 
-def first_disputed(graph: Graph, feeds: Tensors, theirs: Tensors, agree: Agree) -> Fault | None:
+def first_disputed(graph: Graph, feeds: Tensors, theirs: Tensors) -> Fault | None:
     """The first node whose meaning differs from the tensor of the same name in `theirs`."""
     probe = copy.copy(graph)
     probe.outputs = {name: x for name, x in named_tensors(graph).items() if name in theirs}
     for name, array in meaning(probe.copy(), feeds).items():
-        if not agree({name: array}, {name: theirs[name]}) and (node := probe.outputs[name].producer):
+        if not agrees(deviation(array, theirs[name])) and (node := probe.outputs[name].producer):
             return Fault(node.label, "meaning")
     return None
+
+
+def inner_tensors(peer: Peer, path: Path, graph: Graph, feeds: Tensors) -> Tensors:
+    """The peer's results for every node, where it can be made to show them."""
+    if format_of(path) == "ONNX":
+        from lissom.formats.onnx.expose import write_with_outputs
+
+        with tempfile.TemporaryDirectory() as folder, contextlib.suppress(PeerError):
+            write_with_outputs(path, named_tensors(graph), exposed := Path(folder, "model.onnx"))
+            return peer.load(exposed, feeds, 1)(feeds)
+    return {}
 
 
 def named_tensors(graph: Graph) -> dict[str, Value]:
     """The results that have names in the source, in the order in which they are computed."""
     return {x.name: x for node in graph.nodes for x in node.outputs if x.name and not x.dtype.hasobject}
-
-
-def has_nan(array: Array) -> bool:
-    return dtypes.is_float(array.dtype) and bool(np.isnan(array).any())
 
 
 def _cut(graph: Graph, position: int) -> Graph:

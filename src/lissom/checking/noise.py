@@ -31,14 +31,17 @@ def rounding_noise(graph: Graph, feeds: Mapping[str, Array], halve_weights: bool
     return {name: max(rms_distance(trial[name], array) for trial in trials) for name, array in numeric.items()}
 
 
-def rms_distance(a: Array, b: Array) -> float:
-    """The root-mean-square difference. NaN, which passes no comparison, if the shapes differ."""
-    if a.shape != b.shape:
-        return np.nan
-    differing = a != b
+def differences(a: Array, b: Array) -> Array:
+    """The absolute differences of the unequal elements. One NaN stands for unequal shapes or strings."""
+    if a.shape != b.shape or ((unequal := a != b).any() and b.dtype.kind in "OSU"):
+        return np.array([np.nan])
     with np.errstate(all="ignore"):
-        gaps = a[differing].astype(np.float64) - b[differing].astype(np.float64)
-        return float(np.sqrt(np.square(gaps).sum() / max(a.size, 1)))
+        return np.asarray(np.abs(a[unequal].astype(np.float64) - b[unequal].astype(np.float64)))
+
+
+def rms_distance(a: Array, b: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.sqrt(np.square(differences(a, b)).sum() / max(a.size, 1)))
 
 
 def _shaken(node: Node, seeds: Iterator[int], halve_weights: bool) -> Value | tuple[Value, ...] | None:

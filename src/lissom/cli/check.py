@@ -8,11 +8,10 @@ from dataclasses import asdict, replace
 import click
 
 from lissom.api.feeds import flatten, unbox_results
-from lissom.checking.agreement import Judge
-from lissom.checking.culprit import Fault, meaning, unoptimised
+from lissom.checking.agreement import Judge, Trial
+from lissom.checking.culprit import Fault, first_disputed, inner_tensors, locate, meaning, unoptimised
 from lissom.checking.peers import PEERS, PeerError, Tensors, first_call, reference_for
 from lissom.checking.sizes import at_other_sizes, shapes_of, show_shapes
-from lissom.checking.trial import Trial
 from lissom.cli import options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.subject import Subject, graph_feeds
@@ -75,10 +74,14 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
                 terminal.notice(f"The outputs differ at {show_shapes(shapes_of(resized))}.")
                 trial = other
                 break
-    verdict, choices = trial.verdict, Options(threads, subject.exact, sparse=not subject.dense)
-    fault = trial.fault(choices, peer, subject.path()) if verdict == "differs" else None
+    graph, feeds, verdict = trial.judge.graph, dict(trial.judge.feeds), trial.verdict
+    choices = Options(threads, subject.exact, sparse=not subject.dense)
+    fault = locate(graph, feeds, choices) if verdict == "differs" else None
+    if verdict == "differs" and peer and not fault:
+        inner = inner_tensors(peer, subject.path(), graph, trial.peer_feeds)
+        fault = first_disputed(graph, feeds, {**trial.expected, **inner})
     report = {
-        "random_inputs": [name for name in trial.judge.feeds if name not in given],
+        "random_inputs": [name for name in feeds if name not in given],
         "against": against,
         "verdict": verdict,
         "outputs": list(map(asdict, trial.findings)),

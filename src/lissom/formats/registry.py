@@ -16,18 +16,20 @@ import importlib
 import inspect
 import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType, NoneType, UnionType
-from typing import Any, NamedTuple, NoReturn, TypeVar, Union, get_args, get_origin
+from typing import Any, Generic, NoReturn, TypeVar, Union, get_args, get_origin
 
 from lissom.errors import ModelError, UnsupportedError
 from lissom.graph import Graph, Value
 from lissom.ir.guards import OpError
 
 F = TypeVar("F", bound=Callable[..., Any])
+K = TypeVar("K", str, tuple[str, str, int])
+T = TypeVar("T", bound="BaseImporter")
 
 
 @dataclass(frozen=True)
@@ -45,32 +47,23 @@ class BaseContext:
         raise UnsupportedError(f"{self.graph.checks.origin}: {what} is not supported")
 
 
-class Parameter(NamedTuple):
-    name: str
-    annotation: Any
-    default: Any
-    # The members of the annotation, if it is a union.
-    accepted: tuple[Any, ...]
-
-
 @dataclass(frozen=True)
 class BaseImporter:
     function: Callable[..., Any]
 
     @cached_property
-    def _parameters(self) -> dict[int, list[Parameter]]:
+    def _parameters(self) -> dict[int, list[inspect.Parameter]]:
         """The parameters by kind. Evaluating annotations is slow, so it waits for the importer's first use."""
-        found: dict[int, list[Parameter]] = defaultdict(list)
-        for p in inspect.signature(self.function, eval_str=True).parameters.values():
-            accepted = get_args(p.annotation) if get_origin(p.annotation) in (Union, UnionType) else (p.annotation,)
-            found[p.kind].append(Parameter(p.name, p.annotation, p.default, accepted))
+        found: dict[int, list[inspect.Parameter]] = defaultdict(list)
+        for parameter in inspect.signature(self.function, eval_str=True).parameters.values():
+            found[parameter.kind].append(parameter)
         return found
 
     def keywords(self, context: BaseContext, read: Callable[[str, Any, Any], Any]) -> dict[str, Any]:
         """The keyword arguments. `read` gives an attribute from its name, annotation and default."""
         return {
-            name: context if annotation is type(context) else read(name, annotation, default)
-            for name, annotation, default, _ in self._parameters[inspect.Parameter.KEYWORD_ONLY]
+            p.name: context if p.annotation is type(context) else read(p.name, p.annotation, p.default)
+            for p in self._parameters[inspect.Parameter.KEYWORD_ONLY]
         }
 
     def operands(self, inputs: Sequence[Value | None]) -> list[Value | None]:
@@ -81,7 +74,8 @@ class BaseImporter:
             raise OpError(f"expected at most {len(slots)} inputs, not {len(inputs)}")
         operands = [*inputs, *[None] * len(slots)][: len(slots)]
         for position, (slot, operand) in enumerate(zip(slots, operands, strict=True)):
-            if complaint := self.complaint(operand, slot.accepted):
+            is_union = get_origin(slot.annotation) in (Union, UnionType)
+            if complaint := self.complaint(operand, get_args(slot.annotation) if is_union else (slot.annotation,)):
                 raise OpError(f"input {position} ({slot.name}) {complaint}")
         return operands
 
@@ -90,10 +84,30 @@ class BaseImporter:
         return "is required" if operand is None and NoneType not in accepted else None
 
 
-def import_modules(package: ModuleType) -> None:
-    """Import every module of a package, so that its importers register."""
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+class Registry(Generic[K, T]):
+    """The importers that the modules of one package define."""
+
+    def __init__(self, package: ModuleType) -> None:
+        self._package = package
+        self._importers: dict[K, T] = {}
+
+    def register(self, keys: Iterable[K], make: Callable[..., T], *details: Any) -> Callable[[F], F]:
+        """A decorator that files `make(function, *details)` under each key."""
+
+        def decorate(function: F) -> F:
+            for key in keys:
+                assert key not in self._importers, f"{key} has two importers"
+                self._importers[key] = make(function, *details)
+            return function
+
+        return decorate
+
+    @cached_property
+    def importers(self) -> Mapping[K, T]:
+        """Every importer, in the order of the keys. The first use imports the package's modules."""
+        for module in pkgutil.iter_modules(self._package.__path__):
+            importlib.import_module(f"{self._package.__name__}.{module.name}")
+        return {key: self._importers[key] for key in sorted(self._importers)}
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from formats.tflite.compare import assert_agrees, interpreted
 from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.formats.request import Request
 from lissom.formats.tflite.read.reader import read
-from lissom.formats.tflite.read.registry import all_importers
+from lissom.formats.tflite.read.registry import REGISTRY
 from lissom.graph.interpreter import interpret
 from lissom.graph.structure import Unpinned
 
@@ -59,8 +59,8 @@ def test_every_importer_has_a_test():
     tested = {
         name for path in Path(__file__).parent.glob("test_*.py") for name in re.findall(r'"(\w+)"', path.read_text())
     }
-    assert all_importers().keys() - tested == set()
-    assert sum(not importer.custom for importer in all_importers().values()) >= 120
+    assert REGISTRY.importers.keys() - tested == set()
+    assert sum(not importer.custom for importer in REGISTRY.importers.values()) >= 120
 
 
 def test_one_graph_serves_every_size():

@@ -6,6 +6,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,13 @@ from urllib.parse import unquote
 import numpy as np
 
 from lissom.calibration.archives import DAMAGE
+from lissom.checking.guesses import random_feeds
+from lissom.cli import terminal
 from lissom.cli.inputs.numbers import from_array, from_json, parse_json
 from lissom.cli.inputs.pictures import Picture, open_picture
 from lissom.cli.subject import Subject
 from lissom.errors import InputError
+from lissom.ir import dims
 from lissom.ir.dtypes import Array
 from lissom.model import TensorInfo
 
@@ -56,6 +60,21 @@ class InputFiles:
         if (self.mean or self.std) and not has_picture:
             raise InputError("--mean and --std are for pictures, and no -i names one")
         return arrays
+
+
+@contextmanager
+def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """Complete the feeds and say what was made up. If the model then refuses them, say how to choose others."""
+    made = random_feeds(inputs, given)
+    if made:
+        listed = ", ".join(f"{name} {array.dtype}{dims.show(array.shape)}" for name, array in made.items())
+        terminal.notice(f"Using seeded random inputs: {listed}")
+    try:
+        yield {**given, **made}
+    except InputError as error:
+        if made:
+            error.add_note("The random inputs are guesses: choose sizes with --shape, or contents with -i or --value.")
+        raise
 
 
 def _contents(path: Path, asked: str | None, names: Sequence[str]) -> Iterator[tuple[str, Any]]:

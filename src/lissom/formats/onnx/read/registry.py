@@ -6,16 +6,15 @@ that returns `NotImplemented` leaves the node to the standard's function body, o
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from types import NotImplementedType
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from lissom.formats.onnx.attributes import Attributes
 from lissom.formats.onnx.read import importers
-from lissom.formats.registry import BaseContext, BaseImporter, F, import_modules
+from lissom.formats.registry import BaseContext, BaseImporter, F, Registry
 from lissom.graph import Value
 from lissom.ir.types import ContainerType
 
@@ -42,7 +41,6 @@ class Context(BaseContext):
 @dataclass(frozen=True)
 class Importer(BaseImporter):
     function: Callable[..., Results | NotImplementedType]
-    since: int
 
     def __call__(
         self, context: Context, inputs: Sequence[Value | None], attributes: Attributes
@@ -60,30 +58,15 @@ class Importer(BaseImporter):
         return super().complaint(operand, accepted)
 
 
-_IMPORTERS: dict[tuple[str, str], list[Importer]] = defaultdict(list)
+REGISTRY: Registry[tuple[str, str, int], Importer] = Registry(importers)
 
 
 def importer(*operators: str, domain: str = "", since: int = 1) -> Callable[[F], F]:
     """Register a function for some operators, from opset `since` until a later importer takes over."""
-
-    def register(function: F) -> F:
-        for operator in operators:
-            versions = _IMPORTERS[domain, operator]
-            assert all(other.since != since for other in versions), f"{operator}-{since} has two importers"
-            versions.append(Importer(function, since))
-            versions.sort(key=lambda version: version.since)
-        return function
-
-    return register
+    return REGISTRY.register([(domain, operator, since) for operator in operators], Importer)
 
 
-@cache
-def all_importers() -> Mapping[tuple[str, str], Sequence[Importer]]:
-    """The importers of each domain and operator, oldest first."""
-    import_modules(importers)
-    return dict(_IMPORTERS)
-
-
+@lru_cache(maxsize=1024)
 def find_importer(domain: str, operator: str, opset: int) -> Importer | None:
-    versions = all_importers().get((domain, operator), ())
-    return next((version for version in reversed(versions) if version.since <= opset), None)
+    versions = [x for key, x in REGISTRY.importers.items() if key[:2] == (domain, operator) and key[2] <= opset]
+    return versions[-1] if versions else None

@@ -13,10 +13,9 @@ import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from lissom.formats.registry import BaseContext, BaseImporter, F, import_modules
+from lissom.formats.registry import BaseContext, BaseImporter, F, Registry
 from lissom.formats.tflite.options import HINTS, Activation
 from lissom.formats.tflite.read import importers
 from lissom.formats.tflite.schema import Operator, TensorRecord
@@ -88,30 +87,16 @@ def _member(kind: enum.EnumType, name: str, value: object) -> Any:
         raise OpError(f"the option {name} cannot be {value!r}") from None
 
 
-_IMPORTERS: dict[str, Importer] = {}
+REGISTRY: Registry[str, Importer] = Registry(importers)
 
 
 def importer(
     *operators: str, stored: bool = False, custom: Callable[[bytes], Mapping[str, Any]] | None = None
 ) -> Callable[[F], F]:
     """Register a function for some builtin operators, or for a custom one whose options `custom` reads."""
-
-    def register(function: F) -> F:
-        for operator in operators:
-            assert operator not in _IMPORTERS, f"{operator} has two importers"
-            _IMPORTERS[operator] = Importer(function, stored, custom)
-        return function
-
-    return register
-
-
-@cache
-def all_importers() -> Mapping[str, Importer]:
-    """The importer of each operator, builtin or custom."""
-    import_modules(importers)
-    return dict(sorted(_IMPORTERS.items()))
+    return REGISTRY.register(operators, Importer, stored, custom)
 
 
 def find_importer(operator: Operator) -> Importer | None:
-    found = all_importers().get(operator.kind)
+    found = REGISTRY.importers.get(operator.kind)
     return found if found and bool(found.custom) == operator.is_custom else None
