@@ -24,7 +24,7 @@ PROFILE_RUNS = 5
 
 @dataclass(frozen=True)
 class Turn:
-    """One generation. The first token's seconds are the prompt's."""
+    """One generation. The time of the first token includes reading the prompt."""
 
     tokens: list[int]
     seconds: list[float]

@@ -21,7 +21,7 @@ class FlatCache(torch.nn.Module):
 
 
 def export(repository: str, target: Path) -> None:
-    """One graph serves the prompt, whose past is empty, and every later token."""
+    """Export one graph that serves both the prompt, whose cache is empty, and every later token."""
     model = transformers.AutoModelForCausalLM.from_pretrained(repository)
     config = model.config
     slots = [f"{layer}.{kind}" for layer in range(config.num_hidden_layers) for kind in ("key", "value")]

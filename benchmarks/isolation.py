@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def fresh_process() -> Iterator[ProcessPoolExecutor]:
-    """Every call goes to the same new interpreter, which starts with an empty cache."""
+    """Run calls in one new interpreter, which starts with an empty cache."""
     # NumPy's BLAS starts threads that spin, and no engine uses it. It reads this before any initializer could run.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with (

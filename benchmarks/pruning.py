@@ -77,7 +77,7 @@ SUBJECTS = {
 
 
 def vectors(name: str, model: Path, unseen: Sequence[Feeds]) -> np.ndarray:
-    """From ONNX Runtime, so that the quality is the file's and not Lissom's word for it."""
+    """The outputs as ONNX Runtime computes them, so that the measured quality does not depend on Lissom."""
     run = PEERS["onnxruntime"].load(model, unseen[0], 1)
     return np.stack([SUBJECTS[name].vector(*run(feeds).values()) for feeds in unseen])
 

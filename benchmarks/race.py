@@ -104,7 +104,7 @@ def _reference_results(path: Path, feeds: Tensors, samples: list[Tensors]) -> li
 def _judge(
     entry: Entry, answers: list[Tensors], usual: list[Tensors], expected: list[Tensors], steps: Mapping[str, float]
 ) -> None:
-    """`usual` comes from the fast path of the engine whose plain path gave `expected`."""
+    """Record an engine's distance from `expected`. `usual` is the reference engine's fast path."""
     deviation = max(map(worst_deviation, answers, expected))
     entry.deviation = deviation if math.isfinite(deviation) else None
     if steps:

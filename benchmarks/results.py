@@ -31,7 +31,7 @@ class Entry:
 
     @property
     def seconds(self) -> float | None:
-        """The best round: on a shared machine, noise only ever adds time."""
+        """The time of the best round: on a shared machine, noise only ever adds time."""
         return None if self.error else min(self.rounds)
 
     @property

@@ -18,7 +18,7 @@ MAGIKA_HALF, MAGIKA_PADDING = 1024, 256
 
 
 def photograph(name: str) -> Image.Image:
-    """One of those that ship with scikit-image."""
+    """A photograph that ships with scikit-image."""
     return Image.fromarray(getattr(data, name)())
 
 
@@ -65,13 +65,13 @@ def for_imagenet(picture: Image.Image) -> np.ndarray:
 
 
 def for_yolox(picture: Image.Image) -> np.ndarray:
-    """Letterboxed in grey, BGR in 0..255."""
+    """The picture letterboxed in grey, as BGR in 0..255."""
     boxed = ImageOps.pad(picture, (416, 416), color=(114, 114, 114), centering=(0, 0))
     return _nchw(nhwc(boxed, 416)[..., ::-1])
 
 
 def for_ocr(pictures: Sequence[Image.Image]) -> np.ndarray:
-    """BGR in -1..1."""
+    """The picture as BGR in -1..1."""
     return _nchw(np.stack(pictures)[..., ::-1] / 127.5 - 1)
 
 

@@ -76,7 +76,7 @@ def verdict(is_met: bool) -> str:
 
 
 def pruned(shape: tuple[int, int], percentage: int, seed: int = 0, side: int = 1) -> np.ndarray:
-    """Exactly this share of the square blocks are zero."""
+    """A matrix in which exactly this share of the square blocks are zero."""
     random, grid = np.random.default_rng(seed), (shape[0] // side, shape[1] // side)
     count = grid[0] * grid[1]
     kept = (random.permutation(count) >= count * percentage // 100).reshape(grid).repeat(side, 0).repeat(side, 1)
@@ -115,7 +115,7 @@ def report_product(ms: Mapping[str, float]) -> list[bool]:
 
 
 def feed_forward(percentage: int) -> onnx.ModelProto:
-    """Several blocks, so that the weights do not all stay in the cache."""
+    """A model of several blocks, so that the weights do not all stay in the cache."""
     block = "u{i} = MatMul(x{i}, up{i}) b{i} = Add(u{i}, bias) a{i} = Relu(b{i}) d{i} = MatMul(a{i}, down{i})"
     body = " ".join(f"{block.format(i=i)} x{i + 1} = Add(x{i}, d{i})" for i in range(BLOCKS))
     tokens = f"float[1, length, {WIDTH}]"
