@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickle
 
 import pytest
 from hypothesis import given
@@ -78,3 +79,9 @@ def test_equal_sizes_are_equal_objects(built, simple):
 def test_a_symbol_cannot_steer_python():
     with pytest.raises(TypeError, match="only known at run time"):
         bool(a)
+
+
+def test_a_pickled_size_carries_no_hash_of_this_process():
+    size = dims.symbol("n") * 3 + 1
+    assert hash(size) == hash(dims.symbol("n") * 3 + 1)
+    assert vars(pickle.loads(pickle.dumps(size))) == {"terms": size.terms}

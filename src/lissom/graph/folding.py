@@ -26,10 +26,11 @@ _TRIFLING_BYTES = 4096
 def fold(graph: Graph, op: ops.Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:
     if isinstance(op, ops.Pointwise) and (sizes := ratios.rounded(op, inputs[0])) is not None:
         return (graph.sizes(sizes, op.dtype),)
-    if not op.foldable or any(x.constant is None and not isinstance(x.op, ops.Sizes) for x in inputs):
-        return None
+    for x in inputs:
+        if x.constant is None and not isinstance(x.op, ops.Sizes):
+            return None
     arrays = [x.constant for x in inputs if x.constant is not None]
-    if op.symbols or not all(dims.is_static(result.shape) for result in types):
+    if not op.foldable or op.symbols or not all(dims.is_static(result.shape) for result in types):
         return None
     if len(arrays) < len(inputs):
         return _fold_sizes(graph, op, inputs, types[0])

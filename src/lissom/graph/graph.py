@@ -92,11 +92,11 @@ class Graph:
     def at(self, *origin: str) -> Iterator[None]:
         """Credit new nodes and guards to these source nodes, and name the first in any error."""
         outer = self._origin, self.checks.origin
-        self._origin, self.checks.origin = origin, origin[0] if origin else ""
+        self._credit(origin)
         try:
             yield
         except OpError as error:
-            raise ModelError(f"{origin[0]}: {error}" if origin else str(error)) from None
+            raise ModelError(f"{self._origin[0]}: {error}" if self._origin else str(error)) from None
         finally:
             self._origin, self.checks.origin = outer
 
@@ -129,35 +129,37 @@ class Graph:
     def rewrite(self, rule: Rule) -> bool:
         """Offer each node to `rule`, in order; say whether any was replaced. New nodes wait for the next sweep."""
         pending, self.nodes, changed = self.nodes, [], False
-        for position, node in enumerate(pending):
-            # A replaced node must not stay alive through this list: it may hold the last reference to a weight.
-            pending[position] = None  # type: ignore[call-overload]
-            if not _is_live(node):
-                self._release(node)
-                continue
-            first_new = len(self.nodes)
-            with self.at(*node.origin):
-                result = rule(node)
-            if result is None:
-                self.nodes.append(node)
-                continue
-            changed = True
-            for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
-                # Lengths may be spelled differently, but only a literal 1 broadcasts.
-                same_ones = [length == 1 for length in new.shape] == [length == 1 for length in old.shape]
-                self._replace(old, new if same_ones else new.reshape(old.shape))
-            absorbed = self._release(node)
-            for new_node in self.nodes[first_new:]:
-                new_node.origin = tuple(dict.fromkeys(name for old in reversed(absorbed) for name in old.origin))
-        self.prune()
+        untouched = 0
+        # One context for the whole sweep: entering one for each node would cost more than most rules do.
+        with self.at():
+            for position, node in enumerate(pending):
+                # A replaced node must not stay alive through this list: it may hold the last reference to a weight.
+                pending[position] = None  # type: ignore[call-overload]
+                if not _is_live(node):
+                    self._release(node)
+                    continue
+                first_new = len(self.nodes)
+                self._credit(node.origin)
+                if (result := rule(node)) is None:
+                    self.nodes.append(node)
+                    untouched += 1
+                else:
+                    changed = True
+                    self._supersede(node, [result] if isinstance(result, Value) else result, first_new)
+        # Only a sweep that dropped or added a node can have left a dead one.
+        if not untouched == len(pending) == len(self.nodes):
+            self.prune()
         return changed
 
     def prune(self) -> None:
         """Drop the nodes that nothing needs."""
+        live = []
         for node in reversed(self.nodes):
-            if not _is_live(node):
+            if _is_live(node):
+                live.append(node)
+            else:
                 self._release(node)
-        self.nodes = [node for node in self.nodes if _is_live(node)]
+        self.nodes = live[::-1]
 
     def copy(self, sizes: Mapping[str, Dim] | None = None) -> Graph:
         """A graph that shares only arrays with this one. `sizes` replaces symbols, except in signature and guards."""
@@ -223,6 +225,19 @@ class Graph:
         self.defaults.pop(name, None)
         self._replace(self.inputs.pop(name), self.constant(array))
 
+    def _credit(self, origin: tuple[str, ...]) -> None:
+        self._origin, self.checks.origin = origin, origin[0] if origin else ""
+
+    def _supersede(self, node: Node, results: Sequence[Value], first_new: int) -> None:
+        """Replace a node's results. The nodes from `first_new` on inherit the origins of all that die with it."""
+        for old, new in zip(node.outputs, results, strict=True):
+            # Lengths may be spelled differently, but only a literal 1 broadcasts.
+            same_ones = [length == 1 for length in new.shape] == [length == 1 for length in old.shape]
+            self._replace(old, new if same_ones else new.reshape(old.shape))
+        absorbed = self._release(node)
+        for new_node in self.nodes[first_new:]:
+            new_node.origin = tuple(dict.fromkeys(name for old in reversed(absorbed) for name in old.origin))
+
     def _replace(self, old: Value, new: Value) -> None:
         assert (old.dtype, old.rank) == (new.dtype, new.rank), f"{new} cannot stand for {old}"
         new.name = new.name or old.name
@@ -247,4 +262,7 @@ class Graph:
 
 
 def _is_live(node: Node) -> bool:
-    return any(value.uses for value in node.outputs) or bool(node.op.defines)
+    for value in node.outputs:  # Faster than `any`, and every sweep asks about every node.
+        if value.uses:
+            return True
+    return bool(node.op.defines)

@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
 
 Dim: TypeAlias = "int | Expr"
@@ -21,6 +21,9 @@ Interval: TypeAlias = tuple[float, float]
 # Sums multiply out into this many terms at most, or a size would grow exponentially with the rank.
 MOST_TERMS = 256
 
+# A model repeats the same few sizes at every layer. The bound keeps memory flat over many loads.
+_memoised = lru_cache(maxsize=1024, typed=True)
+
 
 @dataclass(frozen=True, order=True)
 class Atom:
@@ -29,6 +32,9 @@ class Atom:
     text: str
     kind: Literal["symbol", "product", "floordiv", "min", "max", "broadcast"] = field(compare=False)
     args: Shape = field(default=(), compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     @cached_property
     def bounds(self) -> Interval:
@@ -54,19 +60,25 @@ class Expr:
 
     terms: tuple[tuple[Monomial, int], ...]
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Expr) and self.terms == other.terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The cached hash would be wrong in another process.
+        return Expr, (self.terms,)
+
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        return _sum([*self.terms, *_terms(other)])
+        if isinstance(other, int):
+            return _add(self, other) if other else self
+        return _add(self, other) if isinstance(other, Expr) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        counts = len(self.terms), len(_terms(other))
-        if min(counts) > 1 and math.prod(counts) > MOST_TERMS:
-            first, second = sorted((self, other), key=str)
-            return _bare(Atom(f"(({first})*({second}))", "product", (first, second)))
-        return _sum((tuple(sorted(m + n)), a * b) for m, a in self.terms for n, b in _terms(other))
+        if isinstance(other, int):
+            return self if other == 1 else _multiply(self, other) if other else 0
+        return _multiply(self, other) if isinstance(other, Expr) else NotImplemented
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -117,6 +129,21 @@ class Expr:
         atoms = {atom for monomial, _ in self.terms for atom in monomial}
         return frozenset(a.text for a in atoms if a.kind == "symbol") | symbols(d for a in atoms for d in a.args)
 
+    @cached_property
+    def bounds(self) -> Interval:
+        low: float = 0
+        high: float = 0
+        for monomial, coefficient in self.terms:
+            ends: Interval = coefficient, coefficient
+            for atom in monomial:
+                ends = _times(ends, atom.bounds)
+            low, high = low + ends[0], high + ends[1]
+        return low, high
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
 
 def symbol(name: str) -> Expr:
     return _bare(Atom(name, "symbol"))
@@ -137,16 +164,14 @@ def constant_term(dim: Dim) -> int:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
+    return math.prod(dims)
 
 
 def ceildiv(a: Dim, b: Dim) -> Dim:
     return floordiv(a + b - 1, b)
 
 
+@_memoised
 def floordiv(a: Dim, b: Dim) -> Dim:
     """Floor division. Dividing by zero gives zero, since a size derived from nothing is empty."""
     if isinstance(b, Expr):
@@ -215,16 +240,10 @@ def unstretched(dim: Dim) -> Dim:
 
 def bounds(dim: Dim) -> Interval:
     """An interval that holds every value that the dimension can take."""
-    low: float = 0
-    high: float = 0
-    for monomial, coefficient in _terms(dim):
-        ends: Interval = coefficient, coefficient
-        for atom in monomial:
-            ends = _times(ends, atom.bounds)
-        low, high = low + ends[0], high + ends[1]
-    return low, high
+    return dim.bounds if isinstance(dim, Expr) else (dim, dim)
 
 
+@_memoised
 def at_least(a: Dim, b: Dim, effort: int = 3) -> bool:
     """Whether a >= b can be proved."""
     gap = a - b
@@ -303,6 +322,20 @@ def _bare(atom: Atom) -> Expr:
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     return dim.terms if isinstance(dim, Expr) else (((), dim),)
+
+
+@_memoised
+def _add(a: Expr, b: Dim) -> Dim:
+    return _sum(a.terms + _terms(b))
+
+
+@_memoised
+def _multiply(a: Expr, b: Dim) -> Dim:
+    counts = len(a.terms), len(_terms(b))
+    if min(counts) > 1 and math.prod(counts) > MOST_TERMS:
+        first, second = sorted((a, b), key=str)
+        return _bare(Atom(f"(({first})*({second}))", "product", (first, second)))
+    return _sum((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in _terms(b))
 
 
 def _sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:

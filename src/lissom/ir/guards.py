@@ -91,10 +91,11 @@ class Checks:
 
     def equal(self, left: Dim, right: Dim, complaint: str) -> Dim:
         """Require two sizes to be equal, and return the simpler."""
-        if left != right:
-            if dims.at_least(left, right + 1) or dims.at_least(right, left + 1):
-                raise OpError(complaint.format(left, right))
-            self._guard(Relation.EQUAL, left, right, complaint)
+        if left == right:
+            return left
+        if dims.at_least(left, right + 1) or dims.at_least(right, left + 1):
+            raise OpError(complaint.format(left, right))
+        self._guard(Relation.EQUAL, left, right, complaint)
         return dims.simplest(left, right)
 
     def at_least(self, left: Dim, right: Dim, complaint: str) -> None:

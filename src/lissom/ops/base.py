@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 from lissom.ir import dims
@@ -91,18 +92,20 @@ def _mapped(thing: Any, function: Callable[[Dim], Dim]) -> Any:
         return function(thing)
     if isinstance(thing, tuple):
         return tuple(_mapped(item, function) for item in thing)
-    if is_dataclass(thing) and not isinstance(thing, type) and any(True for _ in _expressions(thing)):
-        return replace(thing, **{f.name: _mapped(getattr(thing, f.name), function) for f in fields(thing)})
+    if (names := _field_names(thing.__class__)) and any(True for _ in _expressions(thing)):
+        return replace(thing, **{name: _mapped(getattr(thing, name), function) for name in names})
     return thing
 
 
 def _expressions(thing: Any) -> Iterator[Expr]:
-    if isinstance(thing, Expr):
-        yield thing
-    elif isinstance(thing, tuple):
-        for item in thing:
-            if not isinstance(item, int):
-                yield from _expressions(item)
-    elif is_dataclass(thing):
-        for attribute in fields(thing):
-            yield from _expressions(getattr(thing, attribute.name))
+    parts = thing if isinstance(thing, tuple) else [getattr(thing, name) for name in _field_names(thing.__class__)]
+    for part in parts:
+        if isinstance(part, Expr):
+            yield part
+        elif not isinstance(part, int | str):
+            yield from _expressions(part)
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else ()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from lissom.graph import Graph, Node, Value
-from lissom.ops import Op
 
 # Larger constants are the same only if they are one value.
 COMPARED_BYTES = 256
@@ -19,17 +18,12 @@ def merge_duplicates(graph: Graph) -> None:
         return value if array is None or array.nbytes > COMPARED_BYTES else (value.type, array.tobytes())
 
     def earlier(node: Node) -> tuple[Value, ...] | None:
-        if not _is_repeatable(node.op):
+        if not node.op.foldable or node.op.defines:
             return None
-        first = seen.setdefault((node.op, *map(identity, node.inputs)), node)
+        try:
+            first = seen.setdefault((node.op, *map(identity, node.inputs)), node)
+        except TypeError:  # The operator has an attribute that cannot be hashed.
+            return None
         return None if first is node else first.outputs
 
     graph.rewrite(earlier)
-
-
-def _is_repeatable(op: Op) -> bool:
-    try:
-        hash(op)
-    except TypeError:
-        return False
-    return op.foldable and not op.defines

@@ -41,9 +41,8 @@ class Rules:
         settle(graph, self.replacement)
 
     def replacement(self, node: Node) -> Value | Sequence[Value] | None:
-        roots: list[Root] = (
-            [node.op.primitive, ops.Pointwise] if isinstance(node.op, ops.Pointwise) else [type(node.op)]
-        )
+        op = node.op
+        roots: tuple[Root, ...] = (op.primitive, ops.Pointwise) if isinstance(op, ops.Pointwise) else (type(op),)
         for root in roots:
             for rule in self._by_root.get(root, ()):
                 if (value := rule(node.output, *node.inputs)) is not None:

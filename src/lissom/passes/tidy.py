@@ -26,6 +26,8 @@ def tidy(graph: Graph) -> None:
 
 @rules.on(ops.Reshape, ops.Expand, ops.Slice, ops.Transpose, ops.Pad, "cast")
 def drop_identity(result: Value, x: Value, *_: Value) -> Value | None:
+    if result.type != x.type:
+        return None
     match result.op:
         case ops.Slice(starts, _, steps):
             moves = any(start != 0 for start in starts) or any(step != 1 for step in steps)
@@ -35,7 +37,7 @@ def drop_identity(result: Value, x: Value, *_: Value) -> Value | None:
             moves = padding.widths != no_widths(x.rank)
         case _:
             moves = False
-    return x if result.type == x.type and not moves else None
+    return None if moves else x
 
 
 @rules.on(ops.Reshape)
