@@ -5,11 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from engine.harness import ROUNDING, Compiled, Free, Machine, noise, weights
+from engine.harness import ROUNDING, Compiled, Free, Machine, graph_of, noise, weights
 from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.ir.dtypes import F16, F32, I32
 from lissom.ir.padding import PaddingMode
+from lissom.passes.dead_channels import remove_dead_channels
+from lissom.passes.slice_early import slice_early
 
 
 def steps(function, *inputs, tolerance=ROUNDING, **options):
@@ -196,3 +198,44 @@ def test_the_phases_of_a_transposed_convolution_that_have_as_many_taps_go_togeth
 
     plan = steps(enlarged, (2, size(4), size(3), 3))
     assert sum(step.startswith(("conv", "winograd [")) for step in plan) == convolutions
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda x: build.reduce("sum", x, [1]),
+        lambda x: build.concat([x, relu(x)], 1),
+        lambda x: build.pad(x, ((0, 0), (1, 1), (0, 0))),
+        lambda x: build.gather(x, x.graph.constant([2, 0]), 1),
+        lambda x: x.graph.add(ops.Cumulative("sum", 1), x),
+    ],
+)
+def test_a_slice_moves_through_any_operator_that_passes_its_axis(between):
+    def first_item(x):
+        return between(x @ weights(x, 8, 8)).narrow(0, 0, 1)
+
+    graph = graph_of(first_item, (5, 3, 8))
+    slice_early(graph)
+    assert {node.output.shape[0] for node in graph.nodes} == {1}
+    steps(first_item, (5, 3, 8))
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda x: x.graph.add(ops.Pool(ops.Window.plain((2, 2)), "max", channels_last=True), x),
+        lambda x: build.reduce("mean", x, [1, 2]),
+        lambda x: build.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0))),
+        lambda x: x.reshape((1, 4, 9, 32)).narrow(1, 1, 2),
+        lambda x: build.concat([x, x.graph.constant(noise(x.shape))], 1),
+    ],
+)
+def test_dead_channels_are_removed_across_operators_that_keep_channels_apart(between):
+    def layers(x):
+        second = noise((8, 1, 1, 32)) * (np.arange(32) % 2)
+        return conv(between(relu(conv(x, noise((32, 1, 1, 8))))), second)
+
+    graph = graph_of(layers, (1, 6, 6, 8))
+    remove_dead_channels(graph)
+    assert max(node.output.shape[-1] for node in graph.nodes) == 16
+    steps(layers, (1, 6, 6, 8))

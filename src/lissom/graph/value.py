@@ -15,6 +15,7 @@ from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import OpError
 from lissom.ir.types import TensorType, is_identity, replace_at
+from lissom.ops.axis_map import AxisMap
 
 if TYPE_CHECKING:
     from lissom.graph.graph import Graph
@@ -82,6 +83,11 @@ class Value:
     def scalar(self) -> float | None:
         """The value of a constant with one element."""
         return self.constant.item() if self.constant is not None and self.constant.size == 1 else None
+
+    def axis_map(self) -> AxisMap:
+        """The axes that pass through this value's operator. Empty unless the value is a node's only result."""
+        node = self.producer
+        return node.op.axis_map(*(x.type for x in node.inputs)) if node and len(node.outputs) == 1 else {}
 
     def axis(self, axis: int, extra: int = 0) -> int:
         """Count a negative axis from the end, in a rank larger by `extra`."""

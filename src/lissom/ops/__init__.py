@@ -1,4 +1,4 @@
-"""The core operators. Each is one class: its type rule, its NumPy meaning, and how it takes a permutation."""
+"""The core operators. Each is one class: its type rule, its NumPy meaning, and what it does to axes."""
 
 from lissom.ops.base import Op
 from lissom.ops.conv import Conv, ConvTranspose, Pool, Window

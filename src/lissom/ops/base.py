@@ -8,10 +8,11 @@ from functools import cache
 from typing import Any, ClassVar, Self
 
 from lissom.ir import dims
-from lissom.ir.dims import Dim, Expr
+from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.dtypes import Array, is_float, is_integer
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
+from lissom.ops.axis_map import AxisMap, Link
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class Op:
         """How many elements `evaluate` works through, if attributes can make that far more than go in and out."""
         return 0
 
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        """The axes of the result that pass through independently, and where each comes from."""
+        return {}
+
+    def resized(self, shape: Shape) -> Op:
+        """This operator for a result of `shape`, which differs from its own only along axes that pass through."""
+        return self
+
     def permuted(self, perm: Perm) -> Op | None:
         """The operator that turns operands transposed by `perm` into the result transposed by `perm`."""
         return None
@@ -71,6 +80,18 @@ class Op:
         """The attributes that differ from their defaults."""
         shown = ((f.name, getattr(self, f.name)) for f in fields(self) if f.repr and getattr(self, f.name) != f.default)
         return " ".join(f"{name}={dims.show(value) if isinstance(value, tuple) else value}" for name, value in shown)
+
+
+class AlongAxis(Op):
+    """An operator that works along its `axis`, on each line of its operands alone."""
+
+    axis: int
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return {axis: Link((axis,) * len(operands)) for axis in range(operands[0].rank) if axis != self.axis}
+
+    def permuted(self, perm: Perm) -> Op:
+        return replace(self, axis=perm.index(self.axis))  # type: ignore[call-arg]
 
 
 def check_axes(checks: Checks, axes: Sequence[int], rank: int) -> None:

@@ -21,6 +21,7 @@ from lissom.ir.guards import WINDOW_TOO_LARGE, Checks
 from lissom.ir.limits import MOST_WINDOW_CELLS
 from lissom.ir.padding import Padding, Widths, grown, no_widths, show_widths
 from lissom.ir.types import Perm, TensorType, replace_at, to_channels_first, to_channels_last
+from lissom.ops.axis_map import AxisMap, Link
 from lissom.ops.base import Op, check_numbers, check_same_dtype
 
 
@@ -151,6 +152,9 @@ class Convolution(Windowed):
             checks.equal(given, declared, "the weights have a kernel size of {}, the window of {}")
         return outputs
 
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return {0: Link((0, None))}
+
     def mix(self, pixels: Array, weights: Array) -> Array:
         """Pixels [..., inputs] times one tap's weights [outputs, inputs per group]."""
         outputs, inputs = weights.shape
@@ -230,6 +234,10 @@ class Pool(Windowed):
             total = reduce(np.add, (cells.astype(np.float64) for _, cells in self.window.taps(image, 0)))
             pooled = total / np.maximum(self._divisors(image.shape[1:-1]), 1)
         return self.from_last(pooled).astype(x.dtype, copy=False)
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        rank = operands[0].rank
+        return {axis: Link((axis,)) for axis in (0, rank - 1 if self.channels_last else 1)}
 
     def _divisors(self, size: Shape) -> Array:
         window, counted = self.window, self.counted or no_widths(self.window.rank)

@@ -11,6 +11,7 @@ import numpy as np
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
+from lissom.ops.axis_map import AxisMap, Link, broadcasting
 from lissom.ops.base import Op
 from lissom.ops.matmul import MatMul
 from lissom.ops.pointwise import Pointwise
@@ -75,6 +76,12 @@ class Fused(Op):
             arguments.insert(0, self.head.evaluate(*operands[: self.head_operands]))
         return self.formula.evaluate(arguments)
 
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        own, others = operands[: self.head_operands], operands[self.head_operands :]
+        if self.head is None:
+            return broadcasting(*(x.shape for x in others))
+        return _beside(self.head.axis_map(*own), self.head.infer(Checks(), *own), others)
+
     def describe(self) -> str:
         return f"{self.head.describe()} then {self.formula}".lstrip() if self.head else str(self.formula)
 
@@ -100,5 +107,17 @@ class Attention(Op):
         weights = Softmax(scores.ndim - 1).evaluate(scores)
         return MatMul().evaluate(self.after.evaluate([weights, *operands[self.before_operands :]]), values)
 
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        queries, keys, values, *others = operands
+        links = broadcasting(*(x.shape[:-2] for x in (queries, keys, values)))
+        links[len(links)] = Link((queries.rank - 2, None, None))
+        return _beside(links, self.infer(Checks(), *operands), others)
+
     def describe(self) -> str:
         return " ".join(filter(None, [str(self.before), "softmax", str(self.after)]))
+
+
+def _beside(links: AxisMap, result: Any, others: Sequence[TensorType]) -> AxisMap:
+    """Extend the map of a `result` to further operands, which broadcast against it and never stretch it."""
+    beside = broadcasting(result.shape, *(x.shape for x in others))
+    return {axis: Link(link.sources + beside[axis].sources[1:], link.regrouped) for axis, link in links.items()}

@@ -12,6 +12,7 @@ from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I64, Array, is_integer
 from lissom.ir.guards import Checks, OpError
 from lissom.ir.types import TensorType
+from lissom.ops.axis_map import AxisMap, all_but, broadcasting
 from lissom.ops.base import Op, check_axes, check_same_dtype
 
 
@@ -28,6 +29,12 @@ class Gather(Op):
     def evaluate(self, data: Array, *indices: Array) -> Array:
         key: Any = (*[slice(None)] * self.axis, *_checked(indices, data.shape[self.axis :]), Ellipsis)
         return np.asarray(data[key], data.dtype)
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        data, *indices = operands
+        picked = broadcasting((), *(index.shape for index in indices)).values()
+        kept = [*all_but((), data.rank, len(indices)).values()]
+        return dict(enumerate([*kept[: self.axis], *picked, *kept[self.axis + len(indices) :]]))
 
     def evaluate_sizes(self, *arrays: Array) -> Array | None:
         data, *indices = arrays

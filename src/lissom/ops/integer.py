@@ -9,6 +9,7 @@ import numpy as np
 from lissom.ir.dtypes import F32, F64, I32, I64, Array, DType
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
+from lissom.ops.axis_map import AxisMap, all_but
 from lissom.ops.base import Op
 from lissom.ops.conv import Conv
 from lissom.ops.matmul import MatMul
@@ -55,6 +56,9 @@ class DequantizingMatMul(Op):
 
     def evaluate(self, x: Array, *weights: Array) -> Array:
         return MatMul().evaluate(x, Dequantize(blocks=Blocks(0, self.block)).evaluate(*weights))
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return all_but([operands[0].rank - 1], operands[0].rank, len(operands) - 1)
 
 
 def largest_sum(inputs: DType, zero: int | None, weights: Array, depth_axes: int | tuple[int, ...]) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lissom.ir.dtypes import Array, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
+from lissom.ops.axis_map import AxisMap, Link, broadcasting
 from lissom.ops.base import Op, check_numbers, check_same_dtype
 
 
@@ -24,3 +25,8 @@ class MatMul(Op):
     def evaluate(self, a: Array, b: Array) -> Array:
         product: Array = widened(a) @ widened(b)
         return product.astype(a.dtype, copy=False)
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        a, b = operands
+        links = broadcasting(a.shape[:-2], b.shape[:-2])
+        return links | {len(links): Link((a.rank - 2, None)), len(links) + 1: Link((None, b.rank - 1))}

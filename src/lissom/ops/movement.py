@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lissom.ir import dims
-from lissom.ir.dims import Shape
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import Checks
 from lissom.ir.padding import Padding
 from lissom.ir.types import Perm, TensorType, permute, replace_at
-from lissom.ops.base import Op, check_axes, check_same_dtype
+from lissom.ops.axis_map import AxisMap, Link, all_but, broadcasting, reshaping
+from lissom.ops.base import AlongAxis, Op, check_axes, check_same_dtype
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Reshape(Movement):
     def evaluate(self, x: Array) -> Array:
         return x.reshape(dims.static_shape(self.shape))
 
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return reshaping(operands[0].shape, self.shape)
+
+    def resized(self, shape: Shape) -> Op:
+        return Reshape(shape)
+
 
 @dataclass(frozen=True)
 class Transpose(Movement):
@@ -47,6 +54,9 @@ class Transpose(Movement):
 
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.perm)
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return {axis: Link((source,)) for axis, source in enumerate(self.perm)}
 
 
 @dataclass(frozen=True)
@@ -60,9 +70,8 @@ class Slice(Movement):
     def infer(self, checks: Checks, x: TensorType) -> TensorType:
         checks.require(len(self.starts) == len(self.shape) == len(self.steps) == x.rank, "one slice per axis is needed")
         checks.require(0 not in self.steps, "a slice's step cannot be 0")
-        for length, start, count, step in zip(x.shape, self.starts, self.shape, self.steps, strict=True):
-            if (start, count, step) == (0, length, 1):
-                continue
+        for axis, (start, count, step) in self.cuts(x).items():
+            length = x.shape[axis]
             checks.at_least(count, 0, "a slice of {} elements is below {}")
             low, high = (start, start + (count - 1) * step)[:: 1 if step > 0 else -1]
             # An empty slice reads nothing, wherever it starts.
@@ -79,6 +88,17 @@ class Slice(Movement):
             before = (slice(None),) * axis
             x = x[(*before, slice(start, None, step))][(*before, slice(count))]
         return x
+
+    def cuts(self, x: TensorType) -> dict[int, tuple[Dim, Dim, int]]:
+        """The start, count and step for each axis that is not kept whole."""
+        every = enumerate(zip(self.starts, self.shape, self.steps, strict=True))
+        return {axis: cut for axis, cut in every if cut != (0, x.shape[axis], 1)}
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return all_but(self.cuts(*operands), len(self.shape))
+
+    def resized(self, shape: Shape) -> Op:
+        return replace(self, shape=shape)
 
     def permuted(self, perm: Perm) -> Op:
         return Slice(permute(self.starts, perm), permute(self.shape, perm), permute(self.steps, perm))
@@ -103,12 +123,18 @@ class Expand(Movement):
     def evaluate(self, x: Array) -> Array:
         return np.broadcast_to(x, dims.static_shape(self.shape))
 
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return broadcasting(operands[0].shape)
+
+    def resized(self, shape: Shape) -> Op:
+        return Expand(shape)
+
     def permuted(self, perm: Perm) -> Op:
         return Expand(permute(self.shape, perm))
 
 
 @dataclass(frozen=True)
-class Concat(Movement):
+class Concat(Movement, AlongAxis):
     axis: int
 
     def infer(self, checks: Checks, *parts: TensorType) -> TensorType:
@@ -126,9 +152,6 @@ class Concat(Movement):
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
-    def permuted(self, perm: Perm) -> Op:
-        return Concat(perm.index(self.axis))
-
 
 @dataclass(frozen=True)
 class Pad(Op):
@@ -143,6 +166,10 @@ class Pad(Op):
     def evaluate(self, x: Array, fill: Array | None = None) -> Array:
         padding = self.padding if fill is None else replace(self.padding, value=fill.item())
         return padding.apply(x, range(x.ndim))
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        padded = [axis for axis, pair in enumerate(self.padding.widths) if pair != (0, 0)]
+        return all_but(padded, operands[0].rank, len(operands) - 1)
 
     def permuted(self, perm: Perm) -> Op:
         return Pad(replace(self.padding, widths=permute(self.padding.widths, perm)))

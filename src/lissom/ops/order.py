@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -11,12 +11,12 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, F64, I64, Array, DType, widened
 from lissom.ir.guards import Checks
-from lissom.ir.types import Perm, TensorType, replace_at
-from lissom.ops.base import Op, check_axes
+from lissom.ir.types import TensorType, replace_at
+from lissom.ops.base import AlongAxis, check_axes
 
 
 @dataclass(frozen=True)
-class Cumulative(Op):
+class Cumulative(AlongAxis):
     """Running sums or products, from the far end if `reverse`. If `exclusive`, an element is not in its own."""
 
     kind: Literal["sum", "prod"]
@@ -42,12 +42,9 @@ class Cumulative(Op):
             totals = np.concatenate([np.full_like(totals[:1], combine.identity), totals[:-1]])
         return np.moveaxis(totals[::direction], 0, self.axis).astype(x.dtype, copy=False)
 
-    def permuted(self, perm: Perm) -> Op:
-        return replace(self, axis=perm.index(self.axis))
-
 
 @dataclass(frozen=True)
-class TopK(Op):
+class TopK(AlongAxis):
     """The `count` largest or smallest elements, best first, and their indices.
 
     Of equal elements the earlier comes first. NaN is larger than any number.
@@ -72,6 +69,3 @@ class TopK(Op):
             order = np.argsort(rows, kind="stable")
         indices = np.moveaxis(order[..., : dims.static(self.count)], -1, self.axis).astype(I64)
         return np.take_along_axis(x, indices, self.axis), indices
-
-    def permuted(self, perm: Perm) -> Op:
-        return replace(self, axis=perm.index(self.axis))

@@ -10,6 +10,7 @@ from lissom.ir import dtypes
 from lissom.ir.dtypes import BOOL, Array, DType, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
+from lissom.ops.axis_map import AxisMap, broadcasting
 from lissom.ops.base import Op, check_same_dtype
 from lissom.ops.primitives import ALL_PRIMITIVES
 
@@ -60,6 +61,9 @@ class Pointwise(Op):
             return None
         result = np.asarray(np.frompyfunc(meaning, len(arrays), 1)(*arrays), object)
         return None if any(element is None for element in result.flat) else result
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return broadcasting(*(x.shape for x in operands))
 
     def permuted(self, perm: Perm) -> Op:
         return self

@@ -15,6 +15,7 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F64, I32, I64, Array, DType, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
+from lissom.ops.axis_map import AxisMap, broadcasting
 from lissom.ops.base import Op, check_axes, check_same_dtype
 
 # Where a tie goes. ONNX rounds to even, TFLite away from zero.
@@ -47,6 +48,10 @@ class Affine(Op):
         if self.blocks is None or parameter.shape[axis := self.blocks.axis] == 1:
             return parameter
         return parameter.take(np.arange(x.shape[axis]) // self.blocks.size, axis)
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        links = broadcasting(*(x.shape for x in operands))
+        return {axis: link for axis, link in links.items() if not self.blocks or axis != self.blocks.axis}
 
     def permuted(self, perm: Perm) -> Op:
         return replace(self, blocks=Blocks(perm.index(self.blocks.axis), self.blocks.size)) if self.blocks else self

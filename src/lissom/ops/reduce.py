@@ -12,13 +12,26 @@ from lissom.ir import dtypes
 from lissom.ir.dtypes import I64, Array, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType, replace_at
-from lissom.ops.base import Op, check_axes
+from lissom.ops.axis_map import AxisMap, all_but
+from lissom.ops.base import AlongAxis, Op, check_axes
 
 Reduction: TypeAlias = Literal["sum", "mean", "prod", "min", "max"]
 
 
+class AlongAxes(Op):
+    """An operator that works across all its `axes` at once."""
+
+    axes: tuple[int, ...]
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return all_but(self.axes, operands[0].rank)
+
+    def permuted(self, perm: Perm) -> Op:
+        return replace(self, axes=tuple(sorted(map(perm.index, self.axes))))  # type: ignore[call-arg]
+
+
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(AlongAxes):
     kind: Reduction
     axes: tuple[int, ...]
 
@@ -42,12 +55,9 @@ class Reduce(Op):
             return None
         return np.asarray((np.sum if self.kind == "sum" else np.prod)(arrays[0], self.axes, keepdims=True), object)
 
-    def permuted(self, perm: Perm) -> Op:
-        return replace(self, axes=_moved(self.axes, perm))
-
 
 @dataclass(frozen=True)
-class ArgReduce(Op):
+class ArgReduce(AlongAxis):
     """The index of the first extreme element along an axis, or of the `last`."""
 
     kind: Literal["min", "max"]
@@ -64,12 +74,9 @@ class ArgReduce(Op):
         found: Array = find(np.flip(x, self.axis) if self.last else x, self.axis, keepdims=True).astype(I64)
         return x.shape[self.axis] - 1 - found if self.last else found
 
-    def permuted(self, perm: Perm) -> Op:
-        return replace(self, axis=perm.index(self.axis))
-
 
 @dataclass(frozen=True)
-class Softmax(Op):
+class Softmax(AlongAxis):
     axis: int
     log: bool = False
 
@@ -86,12 +93,9 @@ class Softmax(Op):
         result: Array = shifted - np.log1p(rest) if self.log else np.exp(shifted) / (1 + rest)
         return result.astype(x.dtype, copy=False)
 
-    def permuted(self, perm: Perm) -> Op:
-        return replace(self, axis=perm.index(self.axis))
-
 
 @dataclass(frozen=True)
-class Norm(Op):
+class Norm(AlongAxes):
     """(x - mean) / sqrt(variance + epsilon) over `axes`; the mean is taken as 0 unless `centred`.
 
     Scale and shift are separate pointwise operators, which the compiler fuses back in.
@@ -114,9 +118,6 @@ class Norm(Op):
         spread = np.sqrt(mean(deviation * deviation) + self.epsilon) if self.scaled else 1
         return np.asarray(deviation / spread).astype(x.dtype, copy=False)
 
-    def permuted(self, perm: Perm) -> Op:
-        return replace(self, axes=_moved(self.axes, perm))
-
     def is_channels_last(self, rank: int) -> bool | None:
         return spatial_format(self.axes, rank)
 
@@ -125,7 +126,3 @@ def spatial_format(axes: tuple[int, ...], rank: int) -> bool | None:
     """Whether an operator on exactly these spatial axes implies channels last, channels first or nothing."""
     formats = {tuple(range(1, rank - 1)): True, tuple(range(2, rank)): False}
     return formats.get(tuple(sorted(axes))) if rank >= 4 else None
-
-
-def _moved(axes: tuple[int, ...], perm: Perm) -> tuple[int, ...]:
-    return tuple(sorted(perm.index(axis) for axis in axes))

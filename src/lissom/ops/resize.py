@@ -12,6 +12,7 @@ from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
+from lissom.ops.axis_map import AxisMap, all_but
 from lissom.ops.base import Op, check_axes
 from lissom.ops.reduce import spatial_format
 
@@ -70,6 +71,9 @@ class Resize(Op):
         sizes = {sampling.axis: sampling.size for sampling in self.samplings}
         longest = (dims.maximum(length, sizes.get(axis, 1)) for axis, length in enumerate(operands[0].shape))
         return dims.static(dims.product(longest))
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return all_but([sampling.axis for sampling in self.samplings], operands[0].rank)
 
     def permuted(self, perm: Perm) -> Op:
         moved = (replace(sampling, axis=perm.index(sampling.axis)) for sampling in self.samplings)

@@ -9,6 +9,7 @@ import numpy as np
 from lissom.ir.dtypes import Array, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType, replace_at
+from lissom.ops.axis_map import AxisMap, all_but
 from lissom.ops.base import Op, check_same_dtype
 
 
@@ -42,3 +43,6 @@ class SparseMatMul(Op):
         for row in np.ndindex(x.shape[:-1]):
             product[row][filled] = np.add.reduceat(x[row][indices] * weights, pointers[filled])
         return product.mT if self.transposed else product
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return all_but([operands[0].rank - 1 - self.transposed], operands[0].rank, len(operands) - 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.graph import Graph, Value, folding
+from lissom.ir import dims
 from lissom.ir.dtypes import F32, F64, Array
 from lissom.ir.padding import no_widths
 from lissom.ops.integer import IntegerConv, IntegerMatMul, IntegerProduct
@@ -54,8 +55,13 @@ def _mixes(value: Value) -> bool:
     return is_layer and (value.dtype == F32 or isinstance(op, IntegerProduct)) and _has_weights(value)
 
 
-def _is_elementwise(value: Value) -> bool:
-    return isinstance(op := value.op, ops.Pointwise) or (isinstance(op, Affine) and not op.blocks)
+def _channel_axes(value: Value) -> tuple[int | None, ...] | None:
+    """Each operand's axis that the channels come from, if they pass through and are last in all but constants."""
+    link = value.axis_map().get(value.rank - 1)
+    if link is None or link.regrouped:
+        return None
+    pairs = zip(value.operands, link.sources, strict=True)
+    return link.sources if all(x.constant is not None or source == x.rank - 1 for x, source in pairs) else None
 
 
 def _is_depthwise(value: Value) -> bool:
@@ -86,7 +92,7 @@ def _chain(x: Value, consumer: Value) -> list[Value] | None:
         if value in chain:
             return True
         if not _mixes(value):
-            keeps_apart = _is_elementwise(value) or _is_depthwise(value)
+            keeps_apart = _channel_axes(value) or _is_depthwise(value)
             if not keeps_apart or depth > LONGEST_CHAIN or value.shape[-1] != x.shape[-1]:
                 return False
             # There are none if the value was too large to fold.
@@ -108,12 +114,14 @@ def _levels(chain: list[Value]) -> Array:
     fixed: dict[Value, Array] = {}
     levels: dict[Value, Array] = {}
     for value in chain:
-        if (op := value.op) and _is_elementwise(value):
+        if isinstance(op := value.op, ops.Pointwise) or (isinstance(op, Affine) and not op.blocks):
             constants = {x: x.constant for x in value.operands if x.constant is not None}
             is_per_channel = all(array.size == array.shape[-1] for array in constants.values())
             fixed[value] = np.all([fixed[x] for x in value.operands if x not in constants], 0) & is_per_channel
             rows = {x: array.reshape(-1, array.shape[-1])[0] for x, array in constants.items()}
             (levels[value],) = folding.evaluate(op, [rows[x] if x in rows else levels[x] for x in value.operands])
+        elif not (_mixes(value) or _is_depthwise(value)):
+            fixed[value], levels[value] = (np.zeros(dims.static(value.shape[-1]), t) for t in (bool, value.dtype))
         else:
             fixed[value] = np.count_nonzero(_as_filters(value), (1, 2)) == 0
             levels[value] = np.zeros(len(fixed[value]), value.dtype)
@@ -127,16 +135,17 @@ def _rebuilt(chain: list[Value], kept: Array) -> Value:
     for value in chain:
         op, operands = value.op, value.operands
         assert op is not None and value.producer is not None
-        if _is_elementwise(value):
-            inputs = [narrow[x] if x in narrow else x if x.shape[-1] == 1 else _take(x, kept, -1) for x in operands]
-        elif _mixes(value):
+        if _mixes(value):
             inputs = [operands[0], _take(operands[1], kept, 0 if isinstance(op, ops.Conv) else 1)]
+        elif axes := _channel_axes(value):
+            op = op.resized((*value.shape[:-1], len(kept)))
+            inputs = [narrow.get(x) or _take(x, kept, axis) for x, axis in zip(operands, axes, strict=True)]
         else:
             op, inputs = replace(op, groups=len(kept)), [narrow[operands[0]], _take(operands[1], kept, 0)]  # type: ignore[call-arg]
         narrow[value] = value.graph.add(op, *inputs)
     return narrow[chain[-1]]
 
 
-def _take(constant: Value, kept: Array, axis: int) -> Value:
+def _take(constant: Value, kept: Array, axis: int | None) -> Value:
     assert constant.constant is not None
-    return constant.graph.constant(constant.constant.take(kept, axis))
+    return constant if axis is None else constant.graph.constant(constant.constant.take(kept, axis))

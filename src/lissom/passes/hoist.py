@@ -8,8 +8,8 @@ from lissom import ops
 from lissom.graph import Graph, Value, build
 from lissom.ir import dims, dtypes
 from lissom.ir.types import inverse
+from lissom.ops.axis_map import reshaped_runs
 from lissom.passes.fold_affine import layer_of
-from lissom.passes.reshapes import matching_axes
 from lissom.passes.rules import Rules, is_private, is_stretched, primitive, settle
 from lissom.passes.tidy import tidy
 
@@ -48,7 +48,7 @@ def _unmoved(constant: Value, moved: Value, source: Value) -> Value | None:
     """A constant that broadcasts against `source` as this one does against `moved`."""
     if isinstance(moved.op, ops.Transpose):
         return constant.transpose(inverse(moved.op.perm))
-    groups = [] if constant.scalar is not None else matching_axes(source.shape, moved.shape)
+    groups = [] if constant.scalar is not None else reshaped_runs(source.shape, moved.shape)
     if groups is None:
         return None
     varying = [(old, new) for old, new in groups if any(constant.shape[axis] != 1 for axis in new)]

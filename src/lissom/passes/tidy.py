@@ -9,7 +9,7 @@ from lissom.graph import Graph, Node, Value, folding
 from lissom.ir import dtypes
 from lissom.ir.padding import no_widths
 from lissom.ir.types import Perm, is_identity, permute
-from lissom.passes.reshapes import matching_axes
+from lissom.ops.axis_map import reshaped_runs
 from lissom.passes.rules import Rules, is_private, settle
 from lissom.passes.square_roots import half_power, is_variance
 
@@ -58,7 +58,7 @@ def reshape_before_transposing(result: Value, x: Value) -> Value | None:
     if not isinstance(x.op, ops.Transpose):
         return None
     source, perm = x.operands[0], x.op.perm
-    groups = matching_axes(x.shape, result.shape)
+    groups = reshaped_runs(x.shape, result.shape)
     if groups is None:
         return None
     # A group of axes must be a run in the source too, bar those of length 1.
