@@ -17,7 +17,7 @@ from lissom.ir.dtypes import F64, Array
 def output_errors(
     samples: Iterable[Feeds], actual: Iterable[Mapping[str, Any]], expected: Iterable[Mapping[str, Any]]
 ) -> dict[str, float]:
-    """For floats, the norm of the difference over that of the original. For others, the share that differ."""
+    """Each output's error: for floats, the relative norm of the difference; for others, the share that differ."""
     sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))
     are_floats: dict[str, bool] = defaultdict(bool)
     for feeds, ours, theirs in zip(samples, actual, expected, strict=True):
@@ -33,7 +33,7 @@ def output_errors(
 
 
 def _compare(actual: Array, expected: Array) -> tuple[float, float]:
-    """What is wrong, and what there is. A tensor of another shape is wholly wrong."""
+    """The numerator and denominator of an error. A tensor of another shape is wholly wrong."""
     is_alike = actual.shape == expected.shape
     if not dtypes.is_float(expected.dtype):
         return int(np.count_nonzero(actual != expected)) if is_alike else max(actual.size, expected.size), expected.size

@@ -19,7 +19,7 @@ from lissom.runtime.program import Program
 
 
 def compiled(graph: Graph) -> Run:
-    """Each call's state is what the last one left. The graph is spent."""
+    """Compile the graph, consuming it, into a function that carries the state from call to call."""
     options, defaults = Options(thread_count(None)), graph.defaults
     program = Program(compile_graph(graph, options), options.threads)
     plan, state = program.plan, dict(program.plan.state)
@@ -62,7 +62,7 @@ def with_inputs(graph: Graph, values: Sequence[Value]) -> tuple[Graph, list[str]
 
 
 class Flow:
-    """However many steps it takes, a node runs once for each sample."""
+    """Runs a graph over all samples in stages, keeping results so that each node runs once for each sample."""
 
     def __init__(self, graph: Graph, samples: Spool[Feeds]) -> None:
         self._graph, self._samples = graph, samples
@@ -101,7 +101,7 @@ class Flow:
         return nodes[::-1]
 
     def _can_keep(self, node: Node) -> bool:
-        """What is no plain tensor, or has a size that is data, cannot be an input, and is computed anew each time."""
+        """Whether a node's results can be a later stage's inputs. Containers and data-dependent sizes cannot."""
         is_plain = all(not x.dtype.hasobject and dims.symbols(x.shape) <= self._symbols for x in node.outputs)
         return is_plain and not node.op.defines
 

@@ -57,7 +57,7 @@ class Samples:
             yield next(held_out if is_held_out else fitting), is_held_out
 
     def held_out_results(self, run: Run) -> Iterator[Feeds]:
-        """A stateful model, which must be in its initial state, meets all the samples as successive calls."""
+        """The results for the held-out samples. A stateful model, which must be fresh, runs all samples in turn."""
         if not self._graph.state:
             return map(run, self.held_out)
         calls = ((run(feeds), is_held_out) for feeds, is_held_out in self.in_order())
@@ -107,7 +107,7 @@ class Samples:
                 self.fitting.append(self._trimmed(feeds))
 
     def _trimmed(self, feeds: Feeds) -> Feeds:
-        """Without the padding at the end, where the model allows that: it is often most of the work."""
+        """The sample without its trailing padding, which is often most of the work, if the model allows that."""
         mask = _token_mask(feeds)
         if mask is not None and not self._graph.state and all(x.shape[:2] == mask.shape for x in feeds.values()):
             length = np.flatnonzero(mask.any(0))[-1] + 1
@@ -164,7 +164,7 @@ def without_padding(array: Array, feeds: Feeds) -> Array:
 
 
 def _is_held_out(number: int) -> bool:
-    """The one held out moves along, lest it fall in step with some order in the data."""
+    """Whether a sample is held out. The place varies, so that it cannot follow a period in the data."""
     lap, place = divmod(number, HELD_OUT)
     return place == lap % HELD_OUT
 

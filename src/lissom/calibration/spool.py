@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 
 
 class Spool(Generic[Item]):
-    """The file has no name, and goes when the spool does."""
+    """A list on disk, in an unnamed file that is deleted with the spool."""
 
     def __init__(self, items: Iterable[Item] = ()) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -32,7 +32,7 @@ Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 
 @dataclass(frozen=True)
 class ControlFlow(ops.Op, ABC):
-    """Each body is a closed graph: what it needs from outside comes last among its inputs, and the operator's."""
+    """An operator with bodies. Each is a closed graph, whose captures come last among its inputs and operands."""
 
     foldable: ClassVar[bool] = False
 
@@ -59,7 +59,7 @@ class ControlFlow(ops.Op, ABC):
 
 @dataclass(frozen=True)
 class If(ControlFlow):
-    """Operands: a condition, the inputs of the body for true, and those of the body for false."""
+    """A branch. Operands: a condition, the inputs of the body for true, and those of the body for false."""
 
     def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]:
         middle = 1 + len(self.bodies[0].inputs)
@@ -68,7 +68,7 @@ class If(ControlFlow):
 
 @dataclass(frozen=True)
 class Loop(ControlFlow):
-    """Operands: the most turns, whether to start, the `carried` states, and what the body captures.
+    """A loop. Operands: the trip limit, whether to start, the `carried` states, and what the body captures.
 
     The body takes the turn's number, whether to go on, the states and the captures. It gives whether to go on, the
     next states, and further tensors. The results are the last states, and each further tensor stacked over the turns.
@@ -207,7 +207,7 @@ def loop(
 
 
 def _like(value: Value, other: TensorType) -> Value:
-    """A plain value may stand where an optional one is expected."""
+    """The value, wrapped in an optional where one is expected."""
     if isinstance(other, OptionalType) and not isinstance(value.type, OptionalType):
         return value.graph.add(MakeOptional(OptionalType(content=content_of(value.type)), (value.type,)), value)
     return value

@@ -206,7 +206,7 @@ class Graph:
             value.graph = self
 
     def adapt_input(self, name: str, kind: Callable[[TensorType], TensorType], back: Callable[[Value], Value]) -> None:
-        """Have callers feed an input of another `kind`, from which `back` makes the old one."""
+        """Change an input's type by `kind`. `back` computes the old input from the new one."""
         old, later = self.inputs[name], self.nodes
         self.signature[name] = kind(self.signature[name])
         self.inputs[name], self.nodes, old.name = Value(self, kind(old.type), name=name), [], ""

@@ -51,7 +51,7 @@ class BodyGraph(Graph):
 
 @dataclass
 class Lineage:
-    """All that an operand follows from."""
+    """The nodes, input values and input shapes that an operand depends on."""
 
     operand: Value
     # The outermost graph, and the bodies within it that lead to the operand's own.
@@ -109,7 +109,7 @@ def constant_of(value: Value) -> Array:
 
 
 def pin(*values: Value) -> None:
-    """Ask for all the settings among these at once, which saves reading the model again for each."""
+    """Ask for all the small inputs among these to be fixed at once, so that the model is read again only once."""
     if names := {x.name for x in values if is_input(x)}:
         raise Unpinned(values[0], names, set())
 
@@ -172,7 +172,7 @@ def elements_of(vector: Value) -> list[Value]:
 
 
 def shape_from(value: Value) -> Shape:
-    """The sizes in an operand. If it is an input they are specialised on, since a 1 among them may broadcast."""
+    """The sizes in an operand. If it is an input, its values are fixed, since a 1 among them may broadcast."""
     return dims_of(value) if is_input(value) else measure(value)
 
 
@@ -195,7 +195,7 @@ def measure(value: Value) -> Shape:
 
 
 def _lineage(value: Value, through_bodies: bool = False) -> Lineage | None:
-    """None unless the value follows from the model's shapes and small inputs, the same way in every call."""
+    """The value's lineage, or None unless it depends only on shapes and small inputs, alike in every call."""
     model, bodies = _nesting(value.graph)
     lineage = Lineage(value, model, bodies)
     pending, seen, symbols = [value], {value}, set[tuple[Graph, str]]()

@@ -42,7 +42,7 @@ def _are_fixed_point(magnitudes: Array) -> bool:
 
 
 def _have_few_levels(magnitudes: Array) -> bool:
-    """A short filter always has few, so they must also repeat, or be small multiples of the least."""
+    """Whether the weights take few levels. A short filter's must also repeat, or be small multiples of the least."""
     levels = np.count_nonzero(np.diff(np.sort(magnitudes), prepend=0), axis=1)
     if levels.max() > FEW_LEVELS:
         return False

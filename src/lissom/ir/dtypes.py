@@ -21,7 +21,7 @@ def is_float(dtype: DType) -> bool:
 
 
 def is_short_float(dtype: DType) -> bool:
-    """float16 or bfloat16."""
+    """Whether this is float16 or bfloat16."""
     return dtype.itemsize == 2 and is_float(dtype)
 
 
@@ -39,7 +39,7 @@ def widened(array: Array) -> Array:
 
 
 def limits(dtype: DType) -> tuple[float, float]:
-    """The values that no other is below, and above."""
+    """The lowest and the highest value of a dtype."""
     if dtype == BOOL:
         return False, True
     if is_float(dtype):

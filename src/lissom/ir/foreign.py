@@ -25,7 +25,7 @@ def as_array(data: Any) -> Array:
 
 
 def is_plain(data: Any) -> bool:
-    """Python's numbers and lists have no dtype of their own."""
+    """Whether this is a Python number or list, which has no dtype of its own."""
     return isinstance(data, bool | int | float | list | tuple | range) and not isinstance(data, np.generic)
 
 

@@ -75,7 +75,7 @@ def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> list[Guar
 
 
 class Checks:
-    """What type rules and importers state their conditions to."""
+    """Collects the conditions that type rules and importers state: each is proved, refused or kept as a guard."""
 
     def __init__(self, general: bool = False) -> None:
         # A general graph assumes nothing about open sizes, as suits a file, which cannot be compiled anew for a call.

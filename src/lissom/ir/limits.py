@@ -1,4 +1,4 @@
-"""What no model may exceed. Each limit is far above real models, and keeps a small file from asking for the earth."""
+"""Resource limits. Each is far above real models, and keeps a small file from exhausting time or memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The types of tensors and of their containers, and permutations of its axes."""
+"""The types of tensors and of their containers, and permutations of axes."""
 
 from __future__ import annotations
 

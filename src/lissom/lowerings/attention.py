@@ -28,7 +28,7 @@ def share_heads(x: Value, heads: Dim) -> Value:
 
 
 def similarities(query: Value, key: Value, scale: float | None) -> Value:
-    """[batch, heads, queries, keys]. The default scale is 1 / sqrt(size)."""
+    """The scores [batch, heads, queries, keys]. The default scale is 1 / sqrt(size)."""
     graph, key = query.graph, share_heads(key, query.shape[1]).move_axis(3, 2)
     factor = 1 / pointwise("sqrt", graph.sizes([query.shape[3]], F32)) if scale is None else graph.constant(scale, F32)
     if query.dtype.itemsize < 4 and (scale or 0) >= 0:

@@ -65,7 +65,7 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[Factor], tupl
 
 
 def _labels(subscript: str, unnamed: int) -> tuple[str, ...]:
-    """The axes of an ellipsis are numbered from its end, as they broadcast."""
+    """A label for each axis. Those of an ellipsis are numbered from its end, as they broadcast."""
     before, ellipsis, after = subscript.partition("...")
     return (*before, *map(str, range(unnamed if ellipsis else 0, 0, -1)), *after)
 

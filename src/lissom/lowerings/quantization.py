@@ -13,13 +13,13 @@ from lissom.ops.quantize import Rounding
 
 
 def quantize(x: Value, scale: Value, zero: Value, rounding: Rounding, axis: int = 0, block: int = 0) -> Value:
-    """The result has the zero point's dtype."""
+    """Quantise to the zero point's dtype."""
     op = ops.Quantize(rounding, blocks=_blocks(x, axis, block))
     return x.graph.add(op, x, along(scale, x, axis), along(zero, x, axis))
 
 
 def dequantize(x: Value, scale: Value, zero: Value | None = None, axis: int = 0, block: int = 0) -> Value:
-    """The result has the scale's dtype."""
+    """Dequantise to the scale's dtype."""
     zero = zero or x.graph.constant(np.zeros((), x.dtype))
     return x.graph.add(ops.Dequantize(blocks=_blocks(x, axis, block)), x, along(scale, x, axis), along(zero, x, axis))
 

@@ -17,7 +17,7 @@ from lissom.ops.base import Op
 
 @dataclass(frozen=True)
 class ContainerOp(Op):
-    """Its result's type is settled by whoever adds it. Every symbol there is read off the result."""
+    """An operator on containers. Its builder gives the result's type, whose symbols are read off the result."""
 
     foldable: ClassVar[bool] = False
 

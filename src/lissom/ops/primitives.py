@@ -54,7 +54,7 @@ def _sigmoid(x: Array) -> Any:
 
 
 def _divide(a: Array, b: Array) -> Any:
-    """Integers round towards zero, and give 0 when divided by 0."""
+    """Divide. Integers round towards zero, and give 0 when divided by 0."""
     return a / b if dtypes.is_float(a.dtype) else (a - np.fmod(a, b)) // b
 
 
@@ -73,12 +73,12 @@ def _equal(a: Dim, b: Dim) -> Dim | None:
 
 
 def _if_natural(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
-    """For a division that rounds towards zero: it is the floor if nothing is negative."""
+    """The quotient of sizes, rounded towards zero. That is the floor if nothing is negative."""
     return lambda a, b: function(a, b) if dims.at_least(a, 0) and dims.at_least(b, 0) else None
 
 
 def _remainder(a: Dim, b: Dim) -> Dim:
-    """0 when divided by 0, as in a tensor."""
+    """The remainder of sizes: 0 when divided by 0, as in a tensor."""
     return (a - dims.floordiv(a, b) * b) * dims.minimum(b, 1)
 
 

@@ -42,7 +42,7 @@ PORTABLE: list[Pass] = [
 
 
 def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
-    """These suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
+    """The passes that suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
     shortcuts: list[Pass] = [("reorder linear", reorder_linear), ("dead channels", remove_dead_channels)]
     return [
         ("roots", take_roots),

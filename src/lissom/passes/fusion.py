@@ -24,7 +24,7 @@ class _Group:
 
 
 def fuse(graph: Graph, can_inline: Callable[[Node], bool], can_lead: Callable[[Node], bool]) -> None:
-    """Afterwards every node that `can_inline` is part of a Fused."""
+    """Merge every node that `can_inline` into a Fused, behind a head that `can_lead` where there is one."""
     groups: dict[Node | None, _Group] = {}
     for node in reversed(graph.nodes):
         consumers = {groups.get(user) for x in node.outputs for user in x.uses}

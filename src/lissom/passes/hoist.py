@@ -25,7 +25,7 @@ def hoist(graph: Graph) -> None:
 
 @rules.on(ops.Pointwise)
 def compute_before_moving(result: Value, *operands: Value) -> Value | None:
-    """Only constants may move with it, so that nothing is ever pulled back and forth."""
+    """Move pointwise work ahead of a Reshape or Transpose. Its other operands must be constants, or it may cycle."""
     variables = {x for x in operands if x.constant is None}
     moved = variables.pop() if len(variables) == 1 else None
     if (
@@ -62,7 +62,7 @@ def _unmoved(constant: Value, moved: Value, source: Value) -> Value | None:
 
 @rules.on(ops.Pointwise)
 def join_layer_across_reshape(result: Value, *operands: Value) -> Value | None:
-    """A residual can take a layer's shape for nothing, and then be added in its epilogue."""
+    """Reshape a residual to a layer's shape, which is free, so that it is added in the layer's epilogue."""
     if not result.op or any(layer_of(x) for x in operands):
         return None
     for moved in operands:
@@ -94,7 +94,7 @@ def one_hot_product_is_lookup(result: Value, selector: Value, table: Value) -> V
 
 @rules.on(ops.Pointwise)
 def compute_on_table(result: Value, *operands: Value) -> Value | None:
-    """Where a constant table has fewer rows than are picked from it."""
+    """Apply pointwise work to a constant table, if that has fewer rows than are gathered from it."""
     variables = {x for x in operands if x.constant is None}
     picked = variables.pop() if len(variables) == 1 else None
     if not picked or picked.op != ops.Gather(0) or len(picked.operands) != 2 or not result.op:

@@ -68,7 +68,7 @@ def _is_flexible(node: Node) -> bool:
 
 
 def _images(image_nodes: Iterable[Node]) -> set[Value]:
-    """What these nodes take and give as images, and whatever shares its order of axes with that."""
+    """The images that these nodes take and give, and the values that share their order of axes."""
     pending = [x for node in image_nodes for x in (node.inputs[0], *node.outputs) if x.rank >= 4]
     images = set(pending)
     for value in pending:

@@ -38,7 +38,7 @@ def recognise(graph: Graph) -> None:
 
 @rules.on("mul", "div", "add")
 def gated_activation(result: Value, *_: Value) -> Value | None:
-    """Compared as polynomials, so the order and grouping of the factors do not matter."""
+    """Recognise an activation. Products are compared as polynomials, so order and grouping do not matter."""
     nearby = _nearby(result) if dtypes.is_float(result.dtype) else []
     for gate in nearby:
         for name, bounds, inner, outer in _GATED.get(primitive(gate) or "", ()):
@@ -52,7 +52,7 @@ def gated_activation(result: Value, *_: Value) -> Value | None:
 
 @rules.on("mul", "div")
 def normalisation(result: Value, a: Value, b: Value) -> Value | None:
-    """x / sqrt(mean(x * x) + epsilon), where x may be y - mean(y)."""
+    """Recognise x / sqrt(mean(x * x) + epsilon), where x may be y - mean(y)."""
     if primitive(result) == "div":
         return _normalised(a, b)
     for x, inverse in ((a, b), (b, a)):
@@ -64,7 +64,7 @@ def normalisation(result: Value, a: Value, b: Value) -> Value | None:
 
 @rules.on("sub")
 def log_softmax(result: Value, shifted: Value, log_total: Value) -> Value | None:
-    """s - log(sum(exp(s))), where s is x - max(x)."""
+    """Recognise s - log(sum(exp(s))), where s is x - max(x)."""
     if primitive(shifted) != "sub" or primitive(log_total) != "log":
         return None
     (x, peak), (total,) = shifted.operands, log_total.operands

@@ -28,7 +28,7 @@ def reorder_linear(graph: Graph) -> None:
 
 @rules.on(ops.Conv)
 def mix_before_enlarging(result: Value, enlarged: Value, weights: Value) -> Value | None:
-    """Each leaves the other's axes alone."""
+    """Move a 1x1 convolution ahead of an enlarging Resize. They commute, as each leaves the other's axes alone."""
     if not isinstance(resize := enlarged.op, ops.Resize) or not is_private(enlarged) or not _only_mixes(result):
         return None
     small = enlarged.operands[0]
@@ -42,7 +42,7 @@ def mix_before_enlarging(result: Value, enlarged: Value, weights: Value) -> Valu
 
 @rules.on(ops.Conv)
 def merge_layers(result: Value, middle: Value, weights: Value) -> Value | None:
-    """Two 1x1 convolutions with no activation between them, unless they are a bottleneck."""
+    """Merge two 1x1 convolutions with no activation between them, unless they are a bottleneck."""
     layer = layer_of(middle)
     if not layer or not _only_mixes(result) or not _only_mixes(layer[0]) or not is_learned(result):
         return None
@@ -60,7 +60,7 @@ def merge_layers(result: Value, middle: Value, weights: Value) -> Value | None:
 
 @rules.on(ops.MatMul)
 def scale_after_multiplying(result: Value, a: Value, b: Value) -> Value | None:
-    """There a scale is part of the epilogue, and not a pass over all the keys of a cache."""
+    """Move operands' scales into the product's epilogue, which saves a pass over all the keys of a cache."""
     if a.constant is not None or b.constant is not None or not dtypes.is_float(result.dtype):
         return None
     (a, first), (b, second) = _unscaled(a), _unscaled(b)
@@ -103,7 +103,7 @@ def all_phases_at_once(result: Value, x: Value, weights: Value) -> Value | None:
         size.append(dims.maximum(dims.ceildiv(before + result.shape[axis], stride), x.shape[axis]) - skipped[-1])
 
     def phases(filters: Value, axis: int) -> Value:
-        """[batch, *size, *phases, channels]. The axes of the filters before `axis` are split into lag and phase."""
+        """Each phase's result [batch, *size, *phases, channels]. Filter axes before `axis` are already split."""
         if axis == rank:
             return _phases(x, filters, skipped, size)
         at, stride = 2 * axis + 1, window.strides[axis]

@@ -54,7 +54,7 @@ def merge_transposes(result: Value, x: Value) -> Value | None:
 
 @rules.on(ops.Reshape)
 def reshape_before_transposing(result: Value, x: Value) -> Value | None:
-    """Transposes drift towards the outputs, where they meet others."""
+    """Swap a Transpose with the Reshape after it, so that it drifts towards the outputs and may meet another."""
     if not isinstance(x.op, ops.Transpose):
         return None
     source, perm = x.operands[0], x.op.perm
@@ -74,7 +74,7 @@ def reshape_before_transposing(result: Value, x: Value) -> Value | None:
 
 @rules.on(ops.Reshape)
 def multiply_without_reshaping(result: Value, product: Value) -> Value | None:
-    """Exporters fold the batch axes around a product, which hides it from the operators on either side."""
+    """Undo an exporter's merging of batch axes around a product, which hides it from its neighbours."""
     if not isinstance(product.op, ops.MatMul) or not is_private(product) or result.rank < 2:
         return None
     a, b = product.operands

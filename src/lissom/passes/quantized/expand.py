@@ -17,7 +17,7 @@ FAR = 1 << 18
 
 
 def expand_quantization(graph: Graph, exact: bool) -> None:
-    """Unless `exact`, the scales between one integer tensor and the next are multiplied out at load."""
+    """Spell Quantize and Dequantize as arithmetic. Unless `exact`, consecutive scales are multiplied at load."""
     if graph.rewrite(_Expansion(exact).replacement):
         tidy(graph)
 

@@ -66,7 +66,7 @@ def _is_depthwise(node: Node) -> bool:
 
 
 def _dequantize_late(node: Node) -> Value | None:
-    """Exporters put a Transpose or a Reshape between a Dequantize and its product."""
+    """Move a Transpose or Reshape ahead of a Dequantize. Exporters put them between it and its product."""
     if not isinstance(node.op, ops.Transpose | ops.Reshape) or not isinstance(op := node.inputs[0].op, ops.Dequantize):
         return None
     stored, *parameters = node.inputs[0].operands
@@ -104,7 +104,7 @@ def _product(node: Node) -> Value | None:
 
 
 def _sums(node: Node, x: _Quantized, w: _Quantized, w_depth: list[int]) -> Value:
-    """Exact, on the fastest kernel that can be. Only real results of operands that both vary are summed as floats."""
+    """The product on the fastest exact kernel. Only real results of two variable operands are summed as floats."""
     op, graph, dtype = node.op, node.output.graph, node.output.dtype
     assert isinstance(op, ops.Conv | ops.MatMul)
     if w.stored.constant is None or w.zero.constant is None:
@@ -144,12 +144,12 @@ def _narrowest(stored: Array, zero: Array) -> Array:
 
 
 def _by_output(op: ops.Op, parameter: Value) -> Value:
-    """What belongs to the weights of each output, shaped to broadcast against the result."""
+    """A per-output parameter of the weights, shaped to broadcast against the result."""
     return parameter.move_axis(0, -1 if op.channels_last else 1) if isinstance(op, ops.Conv) else parameter
 
 
 def _without_pad(op: ops.Conv, x: _Quantized) -> tuple[ops.Conv, _Quantized]:
-    """Integers that were padded with their zero point are as good as padded by the window."""
+    """Fold a Pad with the zero point into the window's own padding."""
     padding = absorbable(op, x.stored)
     if not padding or (padding.mode, padding.value) != (PaddingMode.CONSTANT, x.zero.scalar):
         return op, x
@@ -157,7 +157,7 @@ def _without_pad(op: ops.Conv, x: _Quantized) -> tuple[ops.Conv, _Quantized]:
 
 
 def _with_pad(op: ops.Conv, x: _Quantized) -> tuple[ops.Conv, _Quantized]:
-    """A window can only pad with a zero point that is known at load."""
+    """Pad explicitly, since a window can only pad with a zero point that is known at load."""
     window, stored = op.window, x.stored
 
     def padded(padding: Padding, *fill: Value) -> Value:

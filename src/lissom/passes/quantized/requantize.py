@@ -79,7 +79,7 @@ class Requantizer:
         self._dequantized[real] = linear
 
     def scaled(self, real: Value, scale: Value, zero: Value) -> Scaled | None:
-        """None unless `real` is a linear function of integers, perhaps clipped."""
+        """The requantisation of `real`, or None unless that is a linear function of integers, perhaps clipped."""
         real, least, greatest = _unclipped(real) if scale.scalar else (real, -math.inf, math.inf)
         if scale.constant is None or not (scale.constant > 0).all() or not (linear := self._linear(real, 0)):
             return None
