@@ -128,3 +128,12 @@ def test_a_reshape_links_the_outermost_axes_of_what_it_merges_or_splits():
     assert reshaping((n, m), (n, m // 2, 2))[0] == Link((0,))
     assert reshaped_runs((n, m), (n, m // 2, 2)) is None
     assert reshaping((2, 0, 3), (2, 3, 0)) == {}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_operator_that_only_picks_commutes_with_an_increasing_function(seed):
+    for op, *operands in cases(np.random.default_rng(seed)):
+        if picked := op.picks_from(tuple(operands)):
+            # Zero stays, since it is what a Pad adds.
+            (result,) = evaluate(op, [*map(np.expm1, picked), *operands[len(picked) :]])
+            np.testing.assert_allclose(result, np.expm1(*evaluate(op, operands)), 1e-6, err_msg=str(op))

@@ -14,9 +14,6 @@ from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, Array, DType
 from lissom.ops.quantize import integer_range
 
-# These pass numbers on unchanged.
-_CARRIERS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)
-
 
 @dataclass(frozen=True)
 class Encoding:
@@ -73,10 +70,10 @@ def grid_at(node: Node) -> Encoding | None:
 def _carried(node: Node) -> tuple[Value, ...]:
     """The operands whose numbers mean the same in the result."""
     op = node.op
-    if isinstance(op, _CARRIERS):
+    if isinstance(op, ops.Movement):
         return node.inputs
-    picks = isinstance(op, ops.Gather | ops.Pad) or getattr(op, "kind", None) in ("max", "min", "nearest")
-    return node.inputs[:1] if picks and not isinstance(op, ops.ArgReduce) and node.inputs[0].dtype.kind in "iu" else ()
+    picks = op.picks_from(node.inputs) or (isinstance(op, ops.Pool) and op.kind == "max")
+    return node.inputs[:1] if picks and node.inputs[0].dtype.kind in "iu" else ()
 
 
 def _only(grids: set[Encoding | None]) -> Encoding | None:

@@ -9,11 +9,10 @@ from lissom import ops
 from lissom.conversion.grids import grid_at
 from lissom.graph import Graph, Node, Value
 from lissom.ir.dtypes import I8, I32, U8
-from lissom.passes.quantized.activation_signs import moved, store_as
+from lissom.passes.quantized.activation_signs import store_as
 
 # Those kernels add two products in 16 bits, and 2 * 255 * 64 still fits.
 MOST_SAFE_WEIGHT = 64
-_MOVERS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat, ops.Pad, ops.Gather)
 
 
 def avoid_saturation(graph: Graph) -> None:
@@ -80,7 +79,7 @@ def _unsigned(dequantized: Value) -> Value:
 
 
 def _before_moving(x: Value) -> Value:
-    while isinstance(x.op, _MOVERS):
+    while x.picked_from:
         x = x.operands[0]
     return x
 
@@ -89,8 +88,8 @@ def _is_quantized_here(x: Value) -> bool:
     """Whether these integers only come from Quantize nodes, which can give either sign."""
     if isinstance(x.op, ops.Quantize):
         return x.operands[2].constant is not None
-    return bool(sources := moved(x)) and all(map(_is_quantized_here, sources))
+    return bool(x.picked_from) and all(map(_is_quantized_here, x.picked_from))
 
 
 def _leaves(x: Value) -> bool:
-    return any(user is None or (x in moved(user.outputs[0]) and _leaves(user.output)) for user in x.uses)
+    return any(user is None or (x in user.outputs[0].picked_from and _leaves(user.output)) for user in x.uses)

@@ -16,7 +16,6 @@ from lissom.graph.value import Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, F64, Array
-from lissom.ops.movement import Movement
 
 # Tensors of dimensions are shapes, pads and the like, so they are short.
 MOST_SIZES = 64
@@ -81,14 +80,14 @@ def _traced(x: Value, effort: int) -> Array | None:
         table = _traced(x.operands[0], effort - 1)
         return None if table is None else op.evaluate(table, indices)
     is_arithmetic = isinstance(op, ops.Pointwise) and op.primitive in (*_ARITHMETIC, "cast")
-    if not (is_arithmetic or (isinstance(op, Movement) and not op.symbols)):
+    if not (is_arithmetic or (isinstance(op, ops.Movement) and not op.symbols)):
         return None
     operands = []
     for operand in x.operands:
         if (traced := _traced(operand, effort - 1)) is None:
             return None
         operands.append(traced)
-    if isinstance(op, Movement):
+    if isinstance(op, ops.Movement):
         return op.evaluate_sizes(*operands)
     assert isinstance(op, ops.Pointwise)
     if op.primitive == "cast":

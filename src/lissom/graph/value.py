@@ -80,6 +80,11 @@ class Value:
         return self.producer.inputs if self.producer else ()
 
     @property
+    def picked_from(self) -> tuple[Value, ...]:
+        """The operands whose elements make up this value, if its operator only moves or picks them."""
+        return self.producer.op.picks_from(self.producer.inputs) if self.producer else ()
+
+    @property
     def scalar(self) -> float | None:
         """The value of a constant with one element."""
         return self.constant.item() if self.constant is not None and self.constant.size == 1 else None

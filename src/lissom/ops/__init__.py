@@ -4,7 +4,7 @@ from lissom.ops.base import Op
 from lissom.ops.conv import Conv, ConvTranspose, Pool, Window
 from lissom.ops.indexing import Gather, Scatter
 from lissom.ops.matmul import MatMul
-from lissom.ops.movement import Concat, Expand, Pad, Reshape, Slice, Transpose
+from lissom.ops.movement import Concat, Expand, Movement, Pad, Reshape, Slice, Transpose
 from lissom.ops.order import Cumulative, TopK
 from lissom.ops.pointwise import Pointwise
 from lissom.ops.quantize import Blocks, Dequantize, Quantize
@@ -30,6 +30,7 @@ __all__ = [
     "Iota",
     "MatMul",
     "Measure",
+    "Movement",
     "NonMaxSuppression",
     "NonZero",
     "Norm",

@@ -11,7 +11,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.dtypes import Array, is_float, is_integer
 from lissom.ir.guards import Checks
-from lissom.ir.types import Perm, TensorType
+from lissom.ir.types import Perm, T, TensorType
 from lissom.ops.axis_map import AxisMap, Link
 
 
@@ -46,6 +46,14 @@ class Op:
     def effort(self, *operands: TensorType) -> int:
         """How many elements `evaluate` works through, if attributes can make that far more than go in and out."""
         return 0
+
+    def picks_from(self, operands: tuple[T, ...]) -> tuple[T, ...]:
+        """The operands whose elements make up the result, with any constant of a Pad. Empty if there is arithmetic.
+
+        Such an operator commutes with an increasing function of the elements, such as a change of scale or of dtype.
+        They are always the leading operands.
+        """
+        return ()
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         """The axes of the result that pass through independently, and where each comes from."""

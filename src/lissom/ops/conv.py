@@ -20,7 +20,7 @@ from lissom.ir.dtypes import Array, DType, widened
 from lissom.ir.guards import WINDOW_TOO_LARGE, Checks
 from lissom.ir.limits import MOST_WINDOW_CELLS
 from lissom.ir.padding import Padding, Widths, grown, no_widths, show_widths
-from lissom.ir.types import Perm, TensorType, replace_at, to_channels_first, to_channels_last
+from lissom.ir.types import Perm, T, TensorType, replace_at, to_channels_first, to_channels_last
 from lissom.ops.axis_map import AxisMap, Link
 from lissom.ops.base import Op, check_numbers, check_same_dtype
 
@@ -238,6 +238,9 @@ class Pool(Windowed):
     def axis_map(self, *operands: TensorType) -> AxisMap:
         rank = operands[0].rank
         return {axis: Link((axis,)) for axis in (0, rank - 1 if self.channels_last else 1)}
+
+    def picks_from(self, operands: tuple[T, ...]) -> tuple[T, ...]:
+        return operands if self.kind == "max" and not self.window.border else ()
 
     def _divisors(self, size: Shape) -> Array:
         window, counted = self.window, self.counted or no_widths(self.window.rank)

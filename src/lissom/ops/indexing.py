@@ -11,7 +11,7 @@ import numpy as np
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I64, Array, is_integer
 from lissom.ir.guards import Checks, OpError
-from lissom.ir.types import TensorType
+from lissom.ir.types import T, TensorType
 from lissom.ops.axis_map import AxisMap, all_but, broadcasting
 from lissom.ops.base import Op, check_axes, check_same_dtype
 
@@ -29,6 +29,9 @@ class Gather(Op):
     def evaluate(self, data: Array, *indices: Array) -> Array:
         key: Any = (*[slice(None)] * self.axis, *_checked(indices, data.shape[self.axis :]), Ellipsis)
         return np.asarray(data[key], data.dtype)
+
+    def picks_from(self, operands: tuple[T, ...]) -> tuple[T, ...]:
+        return operands[:1]
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         data, *indices = operands

@@ -10,14 +10,19 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import Checks
-from lissom.ir.padding import Padding
-from lissom.ir.types import Perm, TensorType, permute, replace_at
+from lissom.ir.padding import Padding, PaddingMode
+from lissom.ir.types import Perm, T, TensorType, permute, replace_at
 from lissom.ops.axis_map import AxisMap, Link, all_but, broadcasting, reshaping
 from lissom.ops.base import AlongAxis, Op, check_axes, check_same_dtype
 
 
 @dataclass(frozen=True)
 class Movement(Op):
+    """An operator that only rearranges elements, in a way that shapes alone decide. It can be a view."""
+
+    def picks_from(self, operands: tuple[T, ...]) -> tuple[T, ...]:
+        return operands
+
     def evaluate_sizes(self, *arrays: Array) -> Array | None:
         return np.asarray(self.evaluate(*arrays), object)
 
@@ -166,6 +171,9 @@ class Pad(Op):
     def evaluate(self, x: Array, fill: Array | None = None) -> Array:
         padding = self.padding if fill is None else replace(self.padding, value=fill.item())
         return padding.apply(x, range(x.ndim))
+
+    def picks_from(self, operands: tuple[T, ...]) -> tuple[T, ...]:
+        return () if self.padding.mode is PaddingMode.ANTI_PERIODIC else operands
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         padded = [axis for axis, pair in enumerate(self.padding.widths) if pair != (0, 0)]

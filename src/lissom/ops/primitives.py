@@ -73,7 +73,7 @@ def _equal(a: Dim, b: Dim) -> Dim | None:
 
 
 def _if_natural(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
-    """The quotient of sizes, rounded towards zero. That is the floor if nothing is negative."""
+    """Restrict a function of sizes to operands that are not negative, where truncation equals the floor."""
     return lambda a, b: function(a, b) if dims.at_least(a, 0) and dims.at_least(b, 0) else None
 
 

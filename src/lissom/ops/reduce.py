@@ -11,7 +11,7 @@ import numpy as np
 from lissom.ir import dtypes
 from lissom.ir.dtypes import I64, Array, widened
 from lissom.ir.guards import Checks
-from lissom.ir.types import Perm, TensorType, replace_at
+from lissom.ir.types import Perm, T, TensorType, replace_at
 from lissom.ops.axis_map import AxisMap, all_but
 from lissom.ops.base import AlongAxis, Op, check_axes
 
@@ -49,6 +49,9 @@ class Reduce(AlongAxes):
         if self.kind == "mean":
             total = total / math.prod(x.shape[axis] for axis in self.axes)
         return np.asarray(total).astype(x.dtype)
+
+    def picks_from(self, operands: tuple[T, ...]) -> tuple[T, ...]:
+        return operands if self.kind in ("min", "max") else ()
 
     def evaluate_sizes(self, *arrays: Array) -> Array | None:
         if self.kind not in ("sum", "prod"):

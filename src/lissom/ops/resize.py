@@ -11,7 +11,7 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import Checks
-from lissom.ir.types import Perm, TensorType
+from lissom.ir.types import Perm, T, TensorType
 from lissom.ops.axis_map import AxisMap, all_but
 from lissom.ops.base import Op, check_axes
 from lissom.ops.reduce import spatial_format
@@ -71,6 +71,9 @@ class Resize(Op):
         sizes = {sampling.axis: sampling.size for sampling in self.samplings}
         longest = (dims.maximum(length, sizes.get(axis, 1)) for axis, length in enumerate(operands[0].shape))
         return dims.static(dims.product(longest))
+
+    def picks_from(self, operands: tuple[T, ...]) -> tuple[T, ...]:
+        return operands if self.kind == "nearest" else ()
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         return all_but([sampling.axis for sampling in self.samplings], operands[0].rank)

@@ -8,7 +8,6 @@ from lissom import ops
 from lissom.graph import Graph, Node, Value
 from lissom.ir.dtypes import F32, is_short_float
 from lissom.ops.conv import Windowed
-from lissom.ops.movement import Movement
 
 _ARITHMETIC = (
     ops.Pointwise,
@@ -21,8 +20,8 @@ _ARITHMETIC = (
     ops.Resize,
     ops.Pad,
 )
-# The primitives and the kinds of reduction, pool and resize whose results may be their operands' own elements.
-_SELECTING = {"min", "max", "clip", "where", "relu", "prelu", "abs", "neg", "nearest"}
+# The primitives and pools that do arithmetic, but whose results may still be their operands' own elements.
+_SELECTING = {"min", "max", "clip", "where", "relu", "prelu", "abs", "neg"}
 
 
 def widen(graph: Graph, exact: bool) -> None:
@@ -31,7 +30,7 @@ def widen(graph: Graph, exact: bool) -> None:
 
     def widened(node: Node) -> Value | None:
         op, short = node.op, [x for x in node.inputs if is_short_float(x.dtype)]
-        follows = isinstance(op, Movement) and any(x in unrounded for x in short)
+        follows = isinstance(op, ops.Movement) and any(x in unrounded for x in short)
         if not short or not (follows or _is_arithmetic(op)):
             return None
         if isinstance(op, ops.Pointwise):
@@ -50,8 +49,9 @@ def _needed_rounded(graph: Graph) -> set[Value]:
     rounded = {x for x in graph.outputs.values() if is_short_float(x.dtype)}
     for node in reversed(graph.nodes):
         op = node.op
-        selects = isinstance(op, Movement | ops.Pad) or getattr(op, "primitive", getattr(op, "kind", "")) in _SELECTING
-        if not (isinstance(op, Movement) or _is_arithmetic(op)) or (selects and node.output in rounded):
+        kind = getattr(op, "primitive", getattr(op, "kind", ""))
+        selects = op.picks_from(node.inputs) or isinstance(op, ops.Pad) or kind in _SELECTING
+        if not (isinstance(op, ops.Movement) or _is_arithmetic(op)) or (selects and node.output in rounded):
             rounded.update(x for x in node.inputs if is_short_float(x.dtype))
     return rounded
 

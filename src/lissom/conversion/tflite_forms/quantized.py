@@ -10,7 +10,6 @@ from lissom.formats.tflite.write.exporters.quantize import grid_of, is_weights
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, I8, I32, I64, is_integer, is_short_float
-from lissom.ir.padding import PaddingMode
 from lissom.lowerings.quantization import dequantize, quantize, spread
 from lissom.ops.quantize import Affine, integer_range
 from lissom.passes.rules import Rules
@@ -26,14 +25,7 @@ def _parameters(x: Value, grid: Grid) -> tuple[Value, Value]:
 
 def _moved_data(x: Value) -> tuple[Value, ...]:
     """The data operands of `x`, if it only moves their elements."""
-    op = x.op
-    if not isinstance(op, _MOVEMENTS) or (isinstance(op, ops.Resize) and op.kind != "nearest"):
-        return ()
-    if isinstance(op, ops.Pad) and op.padding.mode is PaddingMode.ANTI_PERIODIC:
-        return ()
-    if isinstance(op, ops.Pool) and (op.kind != "max" or op.window.border):
-        return ()
-    return x.operands[:1] if isinstance(op, ops.Gather) else x.operands
+    return x.picked_from if isinstance(x.op, _MOVEMENTS) else ()
 
 
 def _moved_as_reals(x: Value, grid: Grid) -> Value:

@@ -20,7 +20,7 @@ def store_as(graph: Graph, dtype: DType, wanted: Iterable[Value]) -> None:
     for value in pending:
         if value not in flipping:
             flipping.add(value)
-            pending += moved(value)
+            pending += value.picked_from
     twins: dict[Value, Value] = {}
 
     def twin(value: Value) -> Value:
@@ -29,7 +29,7 @@ def store_as(graph: Graph, dtype: DType, wanted: Iterable[Value]) -> None:
         return twins[value]
 
     def flipped(value: Value) -> Value:
-        op, operands, parts = value.op, value.operands, moved(value)
+        op, operands, parts = value.op, value.operands, value.picked_from
         if isinstance(op, ops.Quantize):
             return graph.add(op, *operands[:2], twin(operands[2]))
         if op is None or not parts:
@@ -45,17 +45,3 @@ def store_as(graph: Graph, dtype: DType, wanted: Iterable[Value]) -> None:
         return None
 
     graph.rewrite(read_twin)
-
-
-def moved(value: Value) -> tuple[Value, ...]:
-    """The operands whose elements make up the value, if it does no arithmetic."""
-    match value.op:
-        case ops.Concat():
-            return value.operands
-        case ops.Pad(padding) if padding.mode is not PaddingMode.ANTI_PERIODIC:
-            return value.operands
-        case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Resize(kind="nearest"):
-            return value.operands
-        case ops.Pool(kind="max", window=ops.Window(border=None)):
-            return value.operands
-    return ()

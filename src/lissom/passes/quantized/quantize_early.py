@@ -32,29 +32,26 @@ def cancel(result: Value, real: Value, scale: Value, zero: Value) -> Value | Non
 def before_moving(result: Value, moved: Value, scale: Value, zero: Value) -> Value | None:
     quantize, op, graph = result.op, moved.op, result.graph
     assert isinstance(quantize, ops.Quantize)
-    if not op or not is_private(moved) or not _is_ordinary(scale) or zero.scalar is None or zero.dtype.kind not in "iu":
+    if not op or not moved.picked_from or not is_private(moved):
+        return None
+    if not _is_ordinary(scale) or zero.scalar is None or zero.dtype.kind not in "iu":
         return None
 
     def stored(real: Value) -> Value:
         ones = [1] * real.rank
         return graph.add(replace(quantize, blocks=None), real, scale.reshape(ones), zero.reshape(ones))
 
-    source, *others = moved.operands or [moved]
+    source, *others = moved.operands
     if isinstance(op, ops.Reshape | ops.Transpose | ops.Concat):
         return graph.add(op, *map(stored, moved.operands))
     # These may drop most of their operand, and NaN does not keep its rank among integers.
     if not isinstance(source.op, ops.Dequantize) or cancel(result, source, scale, zero) is None:
         return None
-    match op:
-        case ops.Slice() | ops.Expand() | ops.Gather() | ops.Resize(kind="nearest") | ops.Reduce(kind="max" | "min"):
-            return graph.add(op, stored(source), *others)
-        case ops.Pool(kind="max", window=ops.Window(border=None)):
-            return graph.add(op, stored(source))
-        case ops.Pad(padding) if not others and padding.mode is not PaddingMode.ANTI_PERIODIC:
-            fill = stored(graph.constant(padding.value, moved.dtype)).scalar or 0
-            is_filled = padding.mode is PaddingMode.CONSTANT
-            return graph.add(ops.Pad(replace(padding, value=fill) if is_filled else padding), stored(source))
-    return None
+    if isinstance(op, ops.Pad) and others:
+        return None
+    if isinstance(op, ops.Pad) and op.padding.mode is PaddingMode.CONSTANT:
+        op = ops.Pad(replace(op.padding, value=stored(graph.constant(op.padding.value, moved.dtype)).scalar or 0))
+    return graph.add(op, stored(source), *others)
 
 
 def _is_ordinary(scale: Value) -> bool:

@@ -11,7 +11,6 @@ from collections.abc import Container
 
 from lissom import ops
 from lissom.graph import Value, pointwise
-from lissom.ops.movement import Movement
 
 
 def intended_phase(is_left: Value, turned: Value, angle: Value, spectra: Container[Value]) -> Value | None:
@@ -47,7 +46,7 @@ def _is_part_of(value: Value, spectra: Container[Value]) -> bool:
     while value not in spectra:
         variables = [x for x in value.operands if x.constant is None]
         is_scaled = len(variables) == 1 and any(_operands(value, name) for name in ("cast", "mul", "div"))
-        if not variables or not (is_scaled or isinstance(value.op, Movement | ops.Gather)):
+        if not variables or not (is_scaled or value.picked_from):
             return False
         value = variables[0]
     return True
