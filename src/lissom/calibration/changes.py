@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from lissom.graph import Graph, Value
@@ -14,11 +15,18 @@ Changes: TypeAlias = Mapping[Value, Array]
 
 def changed(graph: Graph, changes: Changes) -> Graph:
     """A copy of the graph with other contents in some constants."""
+    with applied(changes):
+        return graph.copy()
+
+
+@contextmanager
+def applied(changes: Changes) -> Iterator[None]:
+    """Give the constants their new contents for the length of a `with` block."""
     originals = {value: value.constant for value in changes}
     try:
         for value, array in changes.items():
             value.constant = array
-        return graph.copy()
+        yield
     finally:
         for value, original in originals.items():
             value.constant = original

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from lissom.calibration.changes import Changes, changed
+from lissom.calibration.changes import Changes, applied
 from lissom.calibration.samples import Feeds, Run, Samples
 from lissom.calibration.spool import Spool
 from lissom.compiler import Options, compile_graph
@@ -38,7 +37,7 @@ def compiled(graph: Graph) -> Run:
 
 def with_states(graph: Graph, samples: Samples) -> Iterator[Feeds]:
     """The samples to fit on, each with the state that the samples before it have left in the dense model."""
-    run, state = compiled(with_inputs(graph, [])[0].copy()), graph.state
+    run, state = compiled(with_inputs(graph, [], graph.outputs)[0]), graph.state
     for feeds, is_held_out in samples.in_order():
         results = run(feeds := {**feeds, **state})
         state = {name: results[name] for name in state}
@@ -46,19 +45,12 @@ def with_states(graph: Graph, samples: Samples) -> Iterator[Feeds]:
             yield feeds
 
 
-def with_inputs(graph: Graph, values: Sequence[Value]) -> tuple[Graph, list[str]]:
-    """A view of the graph, fit only to be copied, in which these values are inputs too; and their names.
-
-    Its state is plain inputs and outputs.
-    """
-    view = copy.copy(graph)
-    view.state = {}
-    view.inputs, view.signature, view.symbols = dict(graph.inputs), dict(graph.signature), dict(graph.symbols)
-    names = [f"given tensor {number}" for number in range(len(values))]
-    for name, value in zip(names, values, strict=True):
-        view.input(name, value.dtype, [n if isinstance(n, int) else None for n in value.shape])
-        view.inputs[name] = value
-    return view, names
+def with_inputs(graph: Graph, values: Sequence[Value], outputs: Mapping[str, Value]) -> tuple[Graph, list[str]]:
+    """A copy of the graph in which these values, and its state, are plain inputs; and the values' names there."""
+    inputs = {f"given tensor {number}": value for number, value in enumerate(values)}
+    part = graph.extract(inputs, outputs)
+    part.state = {}
+    return part, list(inputs)
 
 
 class Flow:
@@ -80,10 +72,10 @@ class Flow:
         given = {x: spool for x, spool in self._kept.items() if x in read}
         self._kept = {x: spool for x, spool in self._kept.items() if self._has_uses_left(x)} | fresh
 
-        part, names = with_inputs(self._graph, list(given))
         outputs = {f"wanted tensor {number}": x for number, x in enumerate(dict.fromkeys([*wanted, *fresh]))}
-        part.nodes, part.outputs = nodes, outputs
-        run = compiled(changed(part, changes))
+        with applied(changes):
+            part, names = with_inputs(self._graph, list(given), outputs)
+        run = compiled(part)
         for feeds, *arrays in zip(self._samples, *given.values(), strict=True):
             named = run({**feeds, **dict(zip(names, arrays, strict=True))})
             tensors = {x: named[name] for name, x in outputs.items()}

@@ -169,11 +169,38 @@ class Graph:
 
     def rebuilt(self, checks: Checks, respell: Callable[[Dim], Dim] | None) -> Graph:
         """A copy whose types are inferred anew under `checks`, with `respell` applied to each symbolic size."""
+        return self._copy_part({}, self.nodes, self.outputs, checks, respell)
+
+    def extract(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Graph:
+        """A copy of the nodes that compute `outputs`. The values in `inputs` become inputs, after the graph's own."""
+        given, needed, nodes = set(inputs.values()), set(outputs.values()), list[Node]()
+        lost: set[str] = set()
+        for node in reversed(self.nodes):
+            # A later node may read a size that this one defines, without reading its results.
+            if (needed.intersection(node.outputs) - given) or (nodes and node.op.defines):
+                nodes.append(node)
+                needed.update(node.inputs)
+            else:
+                lost |= dims.symbols(node.op.defines)
+        checks = Checks(self.checks.general)
+        checks.guards = {guard: None for guard in self.checks.guards if lost.isdisjoint(guard.symbols)}
+        return self._copy_part(inputs, nodes[::-1], outputs, checks, None)
+
+    def _copy_part(
+        self,
+        inputs: Mapping[str, Value],
+        nodes: Iterable[Node],
+        outputs: Mapping[str, Value],
+        checks: Checks,
+        respell: Callable[[Dim], Dim] | None,
+    ) -> Graph:
         copy = Graph()
         copy.signature, copy.symbols, copy.metadata = dict(self.signature), dict(self.symbols), dict(self.metadata)
         copy.checks, copy.state, copy.defaults = checks, dict(self.state), dict(self.defaults)
+        for name, x in inputs.items():
+            copy.signature[name] = x.type.with_shape([n if isinstance(n, int) else copy.symbol() for n in x.shape])
         twins: dict[Value, Value] = {}
-        for name, value in self.inputs.items():
+        for name, value in {**self.inputs, **inputs}.items():
             shape = [respell(dim) if respell else dim for dim in value.shape]
             copy.inputs[name] = twins[value] = Value(copy, value.type.with_shape(shape), name=name)
 
@@ -183,12 +210,12 @@ class Graph:
                 twins[value].root_bytes = value.root_bytes
             return twins[value]
 
-        for node in self.nodes:
+        for node in nodes:
             with copy.at(*node.origin):
                 results = copy.add_many(node.op.map_sizes(respell) if respell else node.op, *map(twin, node.inputs))
             for old, new in zip(node.outputs, results, strict=True):
-                twins[old], new.name = new, old.name
-        for name, value in self.outputs.items():
+                twins[old], new.name = twins.get(old, new), old.name
+        for name, value in outputs.items():
             copy.output(name, twin(value))
         copy.prune()
         return copy

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from lissom.errors import InputError, ModelError
 from lissom.formats.request import Request
 from lissom.graph import Graph, Value
 from lissom.ir import dims
-from lissom.ir.guards import Guard
+from lissom.ir.guards import Checks, Guard
 from lissom.passes.unify_sizes import assume_equal_sizes
 
 
@@ -27,13 +26,13 @@ def restricted(graph: Graph, request: Request) -> Graph:
         for dim, length in zip(graph.signature[name].shape, x.shape, strict=True)
         if (symbol := dims.symbol_name(dim)) and isinstance(length, int)
     }
-    view = copy.copy(graph)
-    view.outputs = graph.outputs if request.outputs is None else _named(graph, request.outputs)
-    if not view.outputs:
+    if request.outputs is not None:
+        graph = graph.extract({}, _named(graph, request.outputs))
+    if not graph.outputs:
         raise ModelError("the graph has no output; declare one with Graph.output")
-    view.checks = copy.copy(graph.checks)
-    view.checks.guards = dict.fromkeys(_open_guards(graph.checks.guards, sizes))
-    result = view.copy(sizes)
+    checks = Checks(graph.checks.general)
+    checks.guards = dict.fromkeys(_open_guards(graph.checks.guards, sizes))
+    result = graph.rebuilt(checks, (lambda dim: dims.substitute(dim, sizes)) if sizes else None)
     for name, x in asked.items():
         declared = result.signature[name]
         result.signature[name] = declared.with_shape([dims.substitute(dim, sizes) for dim in declared.shape])

@@ -75,8 +75,8 @@ def _harms(layers: Sequence[Layer], sweep: LayerSweep) -> dict[Layer, dict[float
     """The squared output error from pruning each layer alone: measured at one level, and scaled to the others."""
     constants = {x: x.constant for layer in layers for x in (layer.weights, layer.bias) if x}
     # With the weights as inputs, one program serves for all layers.
-    view, names = with_inputs(sweep.graph, list(constants))
-    run, name_of = compiled(view.copy()), dict(zip(constants, names, strict=True))
+    graph, names = with_inputs(sweep.graph, list(constants), sweep.graph.outputs)
+    run, name_of = compiled(graph), dict(zip(constants, names, strict=True))
     weights = {name_of[x]: array.copy() for x, array in constants.items() if array is not None}
     probes = list(itertools.islice(sweep.samples, 0, None, max(len(sweep.samples) // PROBE_SAMPLES, 1)))
     expected = [run({**feeds, **weights}) for feeds in probes]
