@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import copy
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -92,10 +91,9 @@ def locate(graph: Graph, feeds: Tensors, options: Options) -> Fault | None:
 
 def first_disputed(graph: Graph, feeds: Tensors, theirs: Tensors) -> Fault | None:
     """The first node whose meaning differs from the tensor of the same name in `theirs`."""
-    probe = copy.copy(graph)
-    probe.outputs = {name: x for name, x in named_tensors(graph).items() if name in theirs}
-    for name, array in meaning(probe.copy(), feeds).items():
-        if not agrees(deviation(array, theirs[name])) and (node := probe.outputs[name].producer):
+    shared = {name: x for name, x in named_tensors(graph).items() if name in theirs}
+    for name, array in meaning(graph.extract({}, shared), feeds).items():
+        if not agrees(deviation(array, theirs[name])) and (node := shared[name].producer):
             return Fault(node.label, "meaning")
     return None
 
@@ -118,12 +116,10 @@ def named_tensors(graph: Graph) -> dict[str, Value]:
 
 def _cut(graph: Graph, position: int) -> Graph:
     """A copy of the graph up to and including a node."""
-    part = copy.copy(graph)
-    part.nodes = graph.nodes[: position + 1]
-    inside = set(part.nodes)
-    needed = (x for node in part.nodes for x in node.outputs if x.uses.keys() - inside and not x.dtype.hasobject)
-    part.outputs = {f"cut {number}": x for number, x in enumerate(needed)}
-    return part.copy()
+    nodes = graph.nodes[: position + 1]
+    inside = set(nodes)
+    needed = (x for node in nodes for x in node.outputs if x.uses.keys() - inside and not x.dtype.hasobject)
+    return graph.extract({}, {f"cut {number}": x for number, x in enumerate(needed)})
 
 
 def _compiled(graph: Graph, options: Options) -> Program:
