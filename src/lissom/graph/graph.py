@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -126,8 +126,11 @@ class Graph:
         self.nodes.append(node)
         return node.outputs
 
-    def rewrite(self, rule: Rule) -> bool:
-        """Offer each node to `rule`, in order; say whether any was replaced. New nodes wait for the next sweep."""
+    def rewrite(self, rule: Rule, only: Container[type[ops.Op]] | None = None) -> bool:
+        """Offer each node to `rule`, in order; say whether any was replaced. New nodes wait for the next sweep.
+
+        Nodes whose operator's class is not among `only` are passed over, which is faster than a rule that declines.
+        """
         pending, self.nodes, changed = self.nodes, [], False
         untouched = 0
         # One context for the whole sweep: entering one for each node would cost more than most rules do.
@@ -138,9 +141,11 @@ class Graph:
                 if not _is_live(node):
                     self._release(node)
                     continue
-                first_new = len(self.nodes)
-                self._credit(node.origin)
-                if (result := rule(node)) is None:
+                first_new, result = len(self.nodes), None
+                if only is None or type(node.op) in only:
+                    self._credit(node.origin)
+                    result = rule(node)
+                if result is None:
                     self.nodes.append(node)
                     untouched += 1
                 else:

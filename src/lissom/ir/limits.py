@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from lissom.ir import dims
 from lissom.ir.dims import Dim
@@ -39,6 +40,7 @@ MOST_FOLDING_EFFORT = 1 << 24
 MOST_TABLE_CELLS = 1 << 22
 
 
+@lru_cache(maxsize=256)
 def check_type(kind: TensorType) -> None:
     """Refuse a tensor that is too large whatever its open sizes are. An empty one counts too: strides overflow."""
     if kind.rank > MOST_AXES:

@@ -23,7 +23,7 @@ LONGEST_CHAIN = 32
 
 
 def remove_dead_channels(graph: Graph) -> None:
-    graph.rewrite(rules.replacement)
+    graph.rewrite(rules.replacement, rules.operators)
 
 
 @rules.on(ops.Conv, ops.MatMul, IntegerConv, IntegerMatMul)

@@ -10,7 +10,7 @@ from lissom.ir import dims, dtypes
 from lissom.ir.types import inverse
 from lissom.ops.axis_map import reshaped_runs
 from lissom.passes.fold_affine import layer_of
-from lissom.passes.rules import Rules, is_private, is_stretched, primitive, settle
+from lissom.passes.rules import Rules, is_private, is_stretched, primitive
 from lissom.passes.tidy import tidy
 
 rules = Rules()
@@ -20,7 +20,7 @@ MOST_REPEATED = 4096
 
 
 def hoist(graph: Graph) -> None:
-    settle(graph, rules.replacement, tidy)
+    rules.apply(graph, tidy)
 
 
 @rules.on(ops.Pointwise)

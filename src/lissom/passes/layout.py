@@ -35,7 +35,7 @@ def change_format(graph: Graph, last: bool, keep_interface: bool) -> None:
         transpose_interface(graph, *image_interface(graph, last))
     _permute_nodes(graph, {node: flip(node.inputs[0].rank) for node in to_flip})
     _reorder_regions(graph)
-    graph.rewrite(_reshape_for_trivial_transpose)
+    graph.rewrite(_reshape_for_trivial_transpose, {ops.Transpose})
     tidy(graph)
 
 

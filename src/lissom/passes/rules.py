@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TypeVar
 
 from lissom import ops
@@ -27,39 +27,48 @@ class UnsettledWarning(RuntimeWarning):
 class Rules:
     def __init__(self) -> None:
         self._by_root: dict[Root, list[Rule]] = defaultdict(list)
+        # The classes of operators that some rule starts from.
+        self.operators: set[type[ops.Op]] = set()
 
     def on(self, *roots: Root) -> Callable[[R], R]:
         def register(rule: R) -> R:
             for root in roots:
                 self._by_root[root].append(rule)
+                self.operators.add(ops.Pointwise if isinstance(root, str) else root)
             return rule
 
         return register
 
-    def apply(self, graph: Graph) -> None:
+    def apply(self, graph: Graph, after_sweep: Callable[[Graph], None] | None = None) -> None:
         """Rewrite until no rule fits."""
-        settle(graph, self.replacement)
+        settle(graph, self.replacement, after_sweep, self.operators)
 
     def replacement(self, node: Node) -> Value | Sequence[Value] | None:
         op = node.op
         roots: tuple[Root, ...] = (op.primitive, ops.Pointwise) if isinstance(op, ops.Pointwise) else (type(op),)
         for root in roots:
             for rule in self._by_root.get(root, ()):
-                if (value := rule(node.output, *node.inputs)) is not None:
+                if (value := rule(node.outputs[0], *node.inputs)) is not None:
                     return value
         return None
 
 
-def settle(graph: Graph, rule: NodeRule, after_sweep: Callable[[Graph], None] = lambda _: None) -> None:
+def settle(
+    graph: Graph,
+    rule: NodeRule,
+    after_sweep: Callable[[Graph], None] | None = None,
+    only: Container[type[ops.Op]] | None = None,
+) -> None:
     """Sweep a rule over the graph until it changes nothing.
 
     Each rule removes a node, or moves one past its neighbour in a fixed direction, so the sweeps are bounded by the
     graph's length. Enforcing that bound is safe, since every sweep keeps the meaning.
     """
     for _ in range(SWEEPS_PER_NODE * (len(graph.nodes) + 1)):
-        if not graph.rewrite(rule):
+        if not graph.rewrite(rule, only):
             return
-        after_sweep(graph)
+        if after_sweep:
+            after_sweep(graph)
     warnings.warn("a pass did not settle, so the model may run slower than it could", UnsettledWarning, stacklevel=2)
 
 

@@ -9,7 +9,7 @@ from lissom.graph import Graph, Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.passes.common_subexpressions import merge_duplicates
-from lissom.passes.rules import Rules, is_private, settle
+from lissom.passes.rules import Rules, is_private
 
 rules = Rules()
 
@@ -19,7 +19,7 @@ Cuts = Mapping[int | None, tuple[Dim, Dim, int]]
 
 def slice_early(graph: Graph) -> None:
     # Where branches meet again, their slices must become one before that can go further.
-    settle(graph, rules.replacement, merge_duplicates)
+    rules.apply(graph, merge_duplicates)
 
 
 @rules.on(ops.Slice)
