@@ -64,29 +64,29 @@ def load(
     takes either, `cache=False` neither reads nor writes, and `cache="require"` raises on a miss.
     """
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
-    choices = LoadOptions(cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache))
-    return _load(partial(open_source, source, request), request, choices, threads, is_on_disk(source))
+    options = LoadOptions(cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache))
+    return _load(partial(open_source, source, request), request, options, threads, is_on_disk(source))
 
 
-def load_resized(data: bytes, shapes: Shapes, signature: str | None, options: Mapping[str, Any]) -> Model:
-    """As `load` with these options, which must all be given, but the shapes replace the file's."""
-    request = Request(checked_shapes(shapes), signature=signature, exact=options["exact"], resize=bool(shapes))
-    choices = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, options["fallback"], options["sparse"], options["cache"])
-    return _load(partial(open_source, data, request), request, choices, options["threads"])
+def load_resized(data: bytes, shapes: Shapes, signature: str | None, given: Mapping[str, Any]) -> Model:
+    """As `load` with the given options, which must all be given, but the shapes replace the file's."""
+    request = Request(checked_shapes(shapes), signature=signature, exact=given["exact"], resize=bool(shapes))
+    options = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, given["fallback"], given["sparse"], given["cache"])
+    return _load(partial(open_source, data, request), request, options, given["threads"])
 
 
 def _load(
-    held: Callable[[Folder | None], Source],
+    open_in: Callable[[Folder | None], Source],
     request: Request,
-    choices: LoadOptions,
+    options: LoadOptions,
     threads: int | None,
     is_on_disk: bool = False,
 ) -> Model:
-    count, folder = thread_count(threads), folder_for(choices.cache, is_on_disk)
+    count, folder = thread_count(threads), folder_for(options.cache, is_on_disk)
     with forks.delayed():
-        source = held(folder if isinstance(folder, Folder) else None)
+        source = open_in(folder if isinstance(folder, Folder) else None)
     try:
-        return Model(Loader(source, choices, count, folder), request, threads)
+        return Model(Loader(source, options, count, folder), request, threads)
     except ModelError:
         from lissom.loading.graphs import blaming
 
@@ -150,7 +150,7 @@ class Model:
         loader = self._programs.loader
         with self._lock:
             state = {"_state": dict(self._state)}
-        return _load, (loader.source.portable(), self._request, loader.choices, self._asked_threads), state
+        return _load, (loader.source.portable(), self._request, loader.options, self._asked_threads), state
 
     def _variant_for(self, feeds: Mapping[str, Any]) -> Model | None:
         """The model for feeds that ONNX Runtime allows too: initializers, and one-element arrays for scalars."""
@@ -197,7 +197,7 @@ class Model:
 
 def programs(model: Model) -> list[Program]:
     """What has been compiled for a model."""
-    return model._programs.compiled()
+    return model._programs.programs()
 
 
 def metadata(model: Model) -> dict[str, str]:

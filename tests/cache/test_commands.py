@@ -23,8 +23,8 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become ano
 # The interpreter itself may be out of another user's reach, so a first run as root imports what the second needs.
 AS_NOBODY = f"""
 import os, sys, tempfile, lissom, platformdirs
-from lissom.cache import store
-store._code_digest()
+from lissom.cache import programs
+programs._code_digest()
 lissom.load(sys.argv[1], cache=False)
 os.setgroups([]), os.setgid(54321), os.setuid(54321)
 tempfile.tempdir = "/nonexistent"
@@ -66,7 +66,7 @@ def test_list_and_clear(path):
     assert [(x["model"], x["cpu"], x["threads"], x["state"]) for x in listed()] == [(str(path), host().cpu, 3, "local")]
     assert str(path) in cli("list")
     (stranger := folder() / "notes.txt").touch()
-    assert "Removed 9." in cli("clear")
+    assert "Removed 7." in cli("clear")
     assert list(folder().iterdir()) == [stranger]
     assert_right(loaded, rows=1)
 
@@ -112,10 +112,11 @@ def test_warm_specialises_for_sample_inputs(tmp_path):
     np.testing.assert_array_equal(lissom.load(path, cache="require")([[1, 2], [3, 4]], [1]), [[3], [7]])
 
 
+@on_x86
 def test_warm_fails_where_it_cannot_deliver(path, monkeypatch):
     assert "not a known CPU" in cli("warm", path, "--cpu", "x86-64-v9", status=1)
-    monkeypatch.setenv("LISSOM_CACHE_MB", "6")
-    assert "do not all fit" in cli("warm", path, "--threads", 2, "--threads", 4, status=1)
+    monkeypatch.setenv("LISSOM_CACHE_MB", "3")
+    assert "do not all fit" in cli("warm", path, "--cpu", "x86-64,x86-64-v3", status=1)
     monkeypatch.setenv("LISSOM_CACHE_MB", "1")
     assert "cannot write to the cache" in cli("warm", path, status=1)
     folder().chmod(0o777)

@@ -39,14 +39,8 @@ def test_eight_processes_race_for_one_model(path):
 def test_a_kill_in_mid_write_leaves_no_entry(path, caplog):
     script = f"""
 import os
-from lissom.cache import entries
-class Fatal:
-    def update(self, data):
-        if len(data) > 1 << 20:
-            os.kill(os.getpid(), {signal.SIGKILL})
-    def intdigest(self):
-        return 0
-entries.xxh3_64 = Fatal
+from lissom.cache import weights
+weights._FileWriter.seal = lambda _: os.kill(os.getpid(), {signal.SIGKILL})
 {ANSWER}"""
     assert python(script, path).returncode == -signal.SIGKILL
     (partial,) = kept("partial")
@@ -71,7 +65,7 @@ entries.xxh3_64 = Fatal
         flipped(-1),
         flipped(-16),
     ],
-    ids=["empty", "half", "last byte", "first page", "plan", "label", "weight", "checksum", "length"],
+    ids=["empty", "half", "last byte", "first page", "plan", "label", "code", "checksum", "length"],
 )
 def test_a_damaged_entry_is_compiled_again(path, caplog, change):
     lissom.load(path)

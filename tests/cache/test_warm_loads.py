@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lissom
-from cache.layers import ANSWER, WIDTH, X, assert_right, folder, kept, miss, python, save
+from cache.layers import ANSWER, WIDTH, X, assert_right, folder, miss, python, save
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from lissom.cache import programs as stored
 from lissom.model import metadata, programs
@@ -38,7 +38,7 @@ def test_a_warm_process_imports_no_parser_and_compiles_nothing(tmp_path, externa
     lissom.load(path, threads=2)
     script = f"""
 from lissom.codegen.module import Module
-del Module.object_code
+del Module.object_code, Module.objects
 {ANSWER}
 import threading
 print(threading.active_count(), *sys.modules)"""
@@ -51,19 +51,6 @@ print(threading.active_count(), *sys.modules)"""
 def test_importing_lissom_imports_nothing_more():
     script = "import sys, numpy; before = set(sys.modules); import lissom; print(*sorted(set(sys.modules) - before))"
     assert python(script, check=True).stdout.split() == ["lissom", "lissom.errors"]
-
-
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs /proc")
-def test_weights_are_a_shared_mapping_that_goes_with_the_model(path):
-    def mappings():
-        return [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if str(kept()[0]) in line]
-
-    lissom.load(path)
-    warm = lissom.load(path)
-    ((span, permissions, *_),) = mappings()
-    assert (int(span.split("-")[0], 16), permissions) == (programs(warm)[0].plan.weights.ctypes.data, "r--s")
-    del warm
-    assert mappings() == []
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def evaluate(function, x, target):
         data.store(span, function(data.load(span)))
     k.leave()
     module.export("apply", "void", "ptr %data, i64 %count", k)
-    library, result = Library(module.object_code(), ["apply"]), np.array(x, F32)
+    library, result = Library(module.objects(), ["apply"]), np.array(x, F32)
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("apply"))(result.ctypes.data, result.size)
     return result
 

@@ -81,7 +81,9 @@ class Native:
 
     def run(self, arrays, fence):
         with fence.around_runtime():
-            program = Program(replace(self.plan, weights=fence.copy(self.plan.weights)), self.threads)
+            for pack in {weight.pack for weight in self.plan.weights}:
+                pack.data = fence.copy(pack.data)
+            program = Program(self.plan, self.threads)
             return program.run([fence.copy(array) for array in arrays])
 
 

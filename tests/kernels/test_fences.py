@@ -39,5 +39,5 @@ def test_all_of_a_programs_memory_is_fenced():
         layers.run(noise((2, 3)))
     for fence in Fence:
         shapes = [call.args[1] for call in empty.call_args_list if call.args[0] is fence]
-        assert {(2, 3), (2, 1000), layers.plan.weights.shape} <= set(shapes)
+        assert {(2, 3), (2, 1000), layers.plan.weights[0].pack.data.shape} <= set(shapes)
         assert any(isinstance(arena, int) and arena >= 2 * 1000 * 4 for arena in shapes)

@@ -184,4 +184,4 @@ def test_four_bit_weights_take_half_a_byte():
     plan = Compiled(
         lambda x: x @ dequantize(x.graph.constant(w), x.graph.constant(noise((16, 256))), None, 0, 32), (1, 512)
     ).plan
-    assert plan.weights.nbytes < 0.66 * w.size
+    assert plan.weight_bytes < 0.66 * w.size

@@ -77,7 +77,7 @@ def test_only_weights_that_are_not_zero_meet_an_infinity():
 def test_the_plan_gives_the_choice_and_its_reason(zeros, exact, verdict):
     plan = Compiled(layer(256, zeros), (128, 256), machine=Machine(exact=exact)).plan
     assert verdict in plan.steps[0].detail
-    assert (plan.weights.nbytes < 256 * 256) == ("sparse;" in verdict)
+    assert (plan.weight_bytes < 256 * 256) == ("sparse;" in verdict)
 
 
 @pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 1, 2), (2, 3, 1), (1, 2, 1)])

@@ -10,6 +10,7 @@ from lissom import ops
 from lissom.codegen import Emitter, Val
 from lissom.codegen.module import Module
 from lissom.codegen.target import describe
+from lissom.compiler.assemble import assemble_graph
 from lissom.graph import build, pointwise
 from lissom.ir.dtypes import F32, F64, I8, I64, U64
 from lissom.runtime.scheduler import worker_module
@@ -69,7 +70,7 @@ def test_a_library_call_would_be_noticed():
 @pytest.mark.parametrize("target", PROCESSORS.values(), ids=PROCESSORS)
 def test_objects_need_no_library(target):
     graphs = graph_of(network, (None, 3, 12, None)), graph_of(awkward_arithmetic, (None,))
-    objects = [Machine(target, threads=2).compile(graph).object_code for graph in graphs]
+    objects = [Machine(target, threads=2).compile(graph, assemble_graph).module.object_code() for graph in graphs]
     for elf in (*objects, worker_module(target).object_code()):
         assert undefined_symbols(elf) == []
 

@@ -56,6 +56,18 @@ def test_symbolic_images_with_any_border(mode):
         compiled.check((1, *size, 3), peer=mode is None)
 
 
+def test_layers_that_gain_little_share_an_allowance(monkeypatch):
+    def kernels(size):
+        twice = Compiled(lambda x: layer((3, 3), 64)(layer((3, 3), 64)(x)), (1, size, size, 64))
+        return [step.kernel for step in twice.plan.steps if step.kernel in ("conv", "winograd")]
+
+    assert kernels(12) == ["winograd"] * 2
+    monkeypatch.setattr(winograd, "ALLOWANCE_BYTES", 36 * 64 * 64 * 4)
+    monkeypatch.setattr(winograd, "CYCLES_PER_BYTE", 1)
+    assert kernels(12) == ["winograd", "conv"]
+    assert kernels(56) == ["winograd"] * 2
+
+
 def test_it_is_chosen_for_wide_layers_unless_results_must_be_exact():
     def kernels(channels, exact=False):
         plan = Compiled(layer((3, 3), channels), (1, 28, 28, channels), machine=Machine(exact=exact)).plan

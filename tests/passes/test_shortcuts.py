@@ -156,7 +156,7 @@ def test_denormal_weights_do_not_reach_the_kernels(taps, groups):
 
     compiled = Compiled(function, (1, 26, 26, 32))
     compiled.check((1, 26, 26, 32))
-    magnitudes = np.abs(compiled.plan.weights.view(F32))
+    magnitudes = np.abs(np.concatenate([x.data for x in compiled.plan.weights]).view(F32))
     assert magnitudes[magnitudes > 0].min() >= np.finfo(F32).tiny
 
 

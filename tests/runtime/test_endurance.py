@@ -36,9 +36,9 @@ def test_an_engine_lives_just_as_long_as_its_libraries(monkeypatch):
     engines, engine = weakref.WeakValueDictionary(), llvm._engine
     monkeypatch.setattr(llvm, "_engine", lambda generation: engines.setdefault(generation, engine(generation)))
     code = worker_code(host())
-    survivor = llvm.Library(code, ["work"])
+    survivor = llvm.Library([code], ["work"])
     for _ in range(4 * llvm.LIBRARIES_PER_ENGINE):
-        llvm.Library(code, ["work"])
+        llvm.Library([code], ["work"])
     first, last = engines
     assert last == first + 4 and survivor.address("work")
 

@@ -3,15 +3,16 @@
 import os
 import signal
 import threading
+from subprocess import Popen
 
 import numpy as np
 import pytest
 
 import lissom
-from cache.layers import PATIENCE, assert_right, kept, python, save
+from cache.layers import assert_right, kept, python, save
 from formats.onnx.models import model, noise
 from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
-from lissom.codegen import llvm
+from lissom.codegen import workers
 from lissom.runtime.pool import pool
 from lissom.runtime.scheduler import SharedState
 
@@ -54,24 +55,22 @@ def test_an_endless_while(interrupt):
 
 
 def test_nobody_waits_for_llvm(tmp_path, monkeypatch):
-    path, entries, machine = save(tmp_path / "model.onnx", weight=11), kept(), llvm._machine
-    gave_up, went_on = threading.Event(), threading.Event()
+    path, entries, started = save(tmp_path / "model.onnx", weight=11), kept(), []
 
-    def slowly(target):
-        if not gave_up.is_set():
-            os.kill(os.getpid(), signal.SIGINT)
-            if gave_up.wait(PATIENCE):
-                went_on.set()
-        return machine(target)
+    def stalled(*arguments, **options):
+        started.append(process := Popen(*arguments, **options))
+        process.send_signal(signal.SIGSTOP)
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return process
 
-    monkeypatch.setattr(llvm, "LONG_TEXT", 0)
-    monkeypatch.setattr(llvm, "_machine", slowly)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        lissom.load(path)
-    gave_up.set()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(workers, "UNIT_CHARACTERS", 0)
+        patch.setattr(workers.subprocess, "Popen", stalled)
+        lissom.load(path, threads=1)
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
-    assert went_on.wait(PATIENCE) and kept() == entries and not kept("partial")
+    assert [process.returncode for process in started] == [-signal.SIGKILL]
+    assert kept() == entries and not kept("partial")
     assert_right(lissom.load(path), weight=11)
     assert_right(lissom.load(path, cache="require"), weight=11)
 

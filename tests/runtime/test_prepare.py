@@ -25,7 +25,7 @@ def native(wanted, guards=()):
     layout, module = FrameLayout(), Module(host())
     slots = list(map(layout.slot_of, wanted))
     layout.add_prepare(module, "prepare", guards)
-    library = Library(module.object_code(), ["prepare"])
+    library = Library(module.objects(), ["prepare"])
 
     def prepare(**sizes):
         frame = (ctypes.c_int64 * layout.words)()

@@ -20,8 +20,8 @@ DIFFERENCE = onnx.parser.parse_model("""
 
 @pytest.fixture
 def compilations(monkeypatch):
-    modules, object_code = [], Module.object_code
-    monkeypatch.setattr(Module, "object_code", lambda module: modules.append(module) or object_code(module))
+    modules, objects = [], Module.objects
+    monkeypatch.setattr(Module, "objects", lambda module: modules.append(module) or objects(module))
     return modules
 
 

@@ -143,7 +143,7 @@ def flushing():
     processor.set_float_mode(k, mode ^ ~processor.with_denormals(k.lift(-1)))
     k.leave()
     module.export("toggle", "void", "", k)
-    library = Library(module.object_code(), ["toggle"])
+    library = Library(module.objects(), ["toggle"])
     (toggle := ctypes.CFUNCTYPE(None)(library.address("toggle")))()
     try:
         yield

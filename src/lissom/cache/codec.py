@@ -7,17 +7,18 @@ import enum
 import importlib
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from lissom.ir.dtypes import U8, Array, DType
+from lissom.runtime.weights import Pack
 
 # The modules whose dataclasses and enums are data.
 _HOMES = re.compile(
-    r"lissom\.(ir\.\w+|ops\.\w+|graph\.control|runtime\.plan|formats\.onnx\.fallback|codegen\.target"
+    r"lissom\.(ir\.\w+|ops\.\w+|graph\.control|runtime\.(plan|weights)|formats\.onnx\.fallback|codegen\.target"
     r"|loading\.(compiled|assumptions))"
 )
 _COLLECTIONS = {"tuple": tuple, "list": list, "frozenset": frozenset}
@@ -34,9 +35,13 @@ def encode(thing: object) -> tuple[Any, list[Array]]:
     return {"objects": encoder.objects, "root": root}, encoder.blocks
 
 
-def decode(encoded: Any, blocks: Sequence[Array]) -> Any:
-    """The arrays are views of the blocks."""
-    decoder = _Decoder(blocks)
+def no_packs(name: str) -> Pack:
+    raise NotDataError("it names weights, and should have none")
+
+
+def decode(encoded: Any, blocks: Sequence[Array], packs: Callable[[str], Pack] = no_packs) -> Any:
+    """The value that was encoded. Its arrays are views of the blocks."""
+    decoder = _Decoder(blocks, packs)
     for module, name, *values in encoded["objects"]:
         decoder.add(_class(module, name), values)
     return decoder.decode(encoded["root"])
@@ -73,13 +78,10 @@ class _Encoder:
                 return ["range", thing.start, thing.stop, thing.step]
             case dict():
                 return ["dict", *(self.encode(part) for item in thing.items() for part in item)]
+            case Pack() if thing.file:
+                return ["pack", thing.file]
             case _ if dataclasses.is_dataclass(kind):
                 return ["object", self._number(thing)]
-        from lissom.graph import Graph
-
-        if isinstance(thing, Graph):
-            # The body of a branch or loop. Its plan does the work, and its operator only counts its inputs.
-            return ["body", *thing.inputs]
         raise NotDataError(f"a {kind.__name__} is not plain data")
 
     def _number(self, thing: Any) -> int:
@@ -96,8 +98,8 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, blocks: Sequence[Array]) -> None:
-        self._blocks = blocks
+    def __init__(self, blocks: Sequence[Array], packs: Callable[[str], Pack]) -> None:
+        self._blocks, self._packs = blocks, packs
         self._objects: list[object] = []
 
     def add(self, kind: type, values: Sequence[Any]) -> None:
@@ -131,13 +133,8 @@ class _Decoder:
                 return self._blocks[number].tobytes()
             case ["range", *bounds]:
                 return range(*bounds)
-            case ["body", *inputs]:
-                from lissom.graph import Graph
-
-                body = Graph()
-                for name in inputs:
-                    body.input(name, U8, ())
-                return body
+            case ["pack", name]:
+                return self._packs(name)
         raise NotDataError(f"{encoded[:1]} stands for nothing")
 
 

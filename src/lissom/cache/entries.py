@@ -1,16 +1,12 @@
-"""An entry's file: raw blocks, a JSON body, a JSON label, and a footer with the checksum of them all.
-
-The largest block, the weights, comes first, so it starts on a page of any size.
-"""
+"""An entry's file: raw blocks, a JSON body, a JSON label, and a footer with the checksum of them all."""
 
 from __future__ import annotations
 
 import json
-import mmap
 import os
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from xxhash import xxh3_64
@@ -18,12 +14,15 @@ from xxhash import xxh3_64
 from lissom.cache import codec
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir.mapping import map_file
+from lissom.runtime.weights import Pack
 
 # The magic word, the lengths of body and label, and the checksum.
 _FOOTER = struct.Struct("<8sQQQ")
 _MAGIC = b"lissom\0\2"
 # Small enough to stay in the processor's cache between reading and summing.
 _CHUNK_BYTES = 1 << 18
+# What reading a file can raise, if it is damaged in just the right way.
+UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
 class DamagedError(ValueError):
@@ -32,15 +31,15 @@ class DamagedError(ValueError):
 
 def write(file: BinaryIO, label: dict[str, Any], thing: object) -> None:
     encoded, blocks = codec.encode(thing)
-    spans, checksum = [(0, 0)] * len(blocks), xxh3_64()
+    spans, checksum = [], xxh3_64()
 
     def put(data: bytes | memoryview) -> None:
         file.write(data)
         checksum.update(data)
 
-    for number, block in sorted(enumerate(blocks), key=lambda item: -item[1].size):
-        put(bytes(-file.tell() % (mmap.PAGESIZE if block.size >= mmap.PAGESIZE else CACHE_LINE)))
-        spans[number] = file.tell(), file.tell() + block.size
+    for block in blocks:
+        put(bytes(-file.tell() % CACHE_LINE))
+        spans.append((file.tell(), file.tell() + block.size))
         put(block.data)
     texts = [json.dumps(part, separators=(",", ":")).encode() for part in ([spans, encoded], label)]
     put(b"".join(texts))
@@ -48,14 +47,14 @@ def write(file: BinaryIO, label: dict[str, Any], thing: object) -> None:
 
 
 def label_of(file: BinaryIO) -> Any:
-    """Quick, and so not vouched for by the checksum until `read`."""
+    """The label alone. The checksum vouches for it only in `read`."""
     _, start, end, _ = _footer(file)
     file.seek(start)
     return json.loads(file.read(end - start))
 
 
-def read(file: BinaryIO) -> Any:
-    """What was written. Its arrays are mapped, and outlive the file."""
+def read(file: BinaryIO, packs: Callable[[str], Pack] = codec.no_packs) -> Any:
+    """What was written. Its arrays are mapped, and outlive the file. `packs` opens a pack by its file's name."""
     start, middle, end, expected = _footer(file)
     checksum = xxh3_64()
     for chunk in chunks(file, end):
@@ -65,7 +64,7 @@ def read(file: BinaryIO) -> Any:
     file.seek(start)
     spans, encoded = json.loads(file.read(middle - start))
     contents = map_file(file.fileno(), end)
-    return codec.decode(encoded, [contents[first:last] for first, last in spans])
+    return codec.decode(encoded, [contents[first:last] for first, last in spans], packs)
 
 
 def chunks(file: BinaryIO, size: int = sys.maxsize) -> Iterator[memoryview]:

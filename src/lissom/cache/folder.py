@@ -11,7 +11,7 @@ import stat
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,7 +23,7 @@ DEFAULT_MEGABYTES = 10_000
 # A file that nobody has written to for this long was left by a process that died.
 ABANDONED_SECONDS = 3600
 # The user may name any folder, so nothing else in it is ever touched.
-_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|source|locations|header|partial)")
+_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|weights|source|locations|header|partial)")
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Folder:
     # Whether nothing may be added to it.
     is_read_only: bool = False
 
-    def files(self) -> dict[str, os.stat_result]:
-        """The least recently used come first."""
+    def files(self, prefix: str = "") -> dict[str, os.stat_result]:
+        """The status of each file by its name, the least recently used first."""
         found = {}
-        for name in self.names():
+        for name in (name for name in self.names() if name.startswith(prefix)):
             with contextlib.suppress(OSError):
                 found[name] = (self.path / name).lstat()
         return dict(sorted(found.items(), key=lambda item: item[1].st_mtime_ns))
@@ -67,22 +67,42 @@ class Folder:
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
         """A file that appears whole or not at all, and never changes afterwards."""
+        with self.draft() as file:
+            yield file
+            self.publish(file, name)
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[BinaryIO]:
+        """A new file, which is removed unless it is published."""
         if self.is_read_only:
             raise PermissionError(errno.EROFS, "this model must stay off the disk")
         self._create()
-        partial = self.path / f"{os.urandom(16).hex()}.partial"
+        name, file = f"{os.urandom(16).hex()}.partial", None
         try:
-            descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o400)
-            with open(descriptor, "w+b") as file:
-                if self.is_public:
-                    os.fchmod(descriptor, 0o444)
-                yield file
-                if file.tell() > self.most_bytes:
-                    raise OSError(errno.EFBIG, "it would exceed LISSOM_CACHE_MB")
-            partial.replace(self.path / name)
+            file = open(self.path / name, "x+b", opener=partial(os.open, mode=0o400))  # noqa: SIM115
+            if self.is_public:
+                os.fchmod(file.fileno(), 0o444)
+            yield file
         finally:
-            self.remove(partial.name)
+            self.remove(name)
+            # Closing would try once more to write what a full disk has refused.
+            with contextlib.suppress(OSError):
+                if file:
+                    file.close()
+
+    def check_size(self, draft: BinaryIO) -> None:
+        if draft.tell() > self.most_bytes:
+            raise OSError(errno.EFBIG, "it would exceed LISSOM_CACHE_MB")
+
+    def publish(self, draft: BinaryIO, name: str) -> None:
+        self.check_size(draft)
+        draft.flush()
+        os.replace(draft.name, self.path / name)
         self._evict(keep=name)
+
+    def touch(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            self.open(name).close()
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):

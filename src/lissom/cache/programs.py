@@ -1,4 +1,4 @@
-"""Finding and keeping builds. An entry's name is its key: model, code, request, processor and threads."""
+"""Finding and keeping compiled programs. An entry's name is its key: model, code, request, processor and threads."""
 
 from __future__ import annotations
 
@@ -16,9 +16,12 @@ import numpy as np
 from xxhash import xxh3_128
 
 from lissom.cache import codec, entries
+from lissom.cache.entries import UNREADABLE
 from lissom.cache.folder import Folder
+from lissom.cache.weights import WeightStore
 from lissom.codegen.target import Target, host
 from lissom.formats.request import Request
+from lissom.runtime.weights import Weight
 
 SUFFIX = ".program"
 # Why there is no entry, by how many parts of its key some entry shares.
@@ -27,8 +30,6 @@ _MISSES = (
     "the model was compiled by another version of Lissom or LLVM",
     "the model was compiled with other options, shapes or values",
 )
-# What reading an entry can raise, if it is damaged in just the right way.
-UNREADABLE = (OSError, ValueError, LookupError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,17 @@ def file_name(key: str, target: Target, threads: int) -> str:
     return f"{key}-{_digest(repr(target).encode())[:16]}-{threads}{SUFFIX}"
 
 
-def save(folder: Folder, label: Label, build: object) -> None:
+def save(folder: Folder, label: Label, compiled: object, weights: list[Weight]) -> None:
     with folder.writing(label.file) as file:
-        entries.write(file, dataclasses.asdict(label), build)
+        entries.write(file, dataclasses.asdict(label), (compiled, weights))
+        # A pack must count as used no earlier than its programs, or it would be evicted before them.
+        file.flush()
+        for name in {weight.pack.file for weight in weights} - {""}:
+            folder.touch(name)
 
 
-def find(folder: Folder, key: str, threads: int, settles: bool) -> Any:
-    """The best build for this machine, or why there is none. Whoever `settles` takes any that gives right answers."""
+def find(folder: Folder, store: WeightStore, key: str, threads: int, any_tuning: bool) -> Any:
+    """The best entry's contents, or why there is none. With `any_tuning`, one tuned for another machine will do."""
     names = [name for name in folder.names() if name.endswith(SUFFIX)]
     if not (matching := [name for name in names if name.startswith(key)]):
         if folder.path.exists() and not os.access(folder.path, os.R_OK | os.X_OK):
@@ -85,7 +90,7 @@ def find(folder: Folder, key: str, threads: int, settles: bool) -> Any:
             label = Label.of(folder, name)
             if not label.target.runs_on(host()):
                 reasons.add(f"an entry for {label.target.cpu} needs features that this processor lacks")
-            elif settles or label.is_portable or name == file_name(key, host(), threads):
+            elif any_tuning or label.is_portable or name == file_name(key, host(), threads):
                 usable.append((_shortfall(label, threads), name))
             else:
                 reasons.add(f"an entry is tuned for {label.target.cpu} with threads={label.threads}")
@@ -94,7 +99,9 @@ def find(folder: Folder, key: str, threads: int, settles: bool) -> Any:
     for _, name in sorted(usable):
         try:
             with folder.open(name) as file:
-                return entries.read(file)
+                compiled, weights = entries.read(file, store.pack)
+            store.adopt(weights)
+            return compiled
         except UNREADABLE as error:
             reasons.add(_unreadable(folder, name, error))
     return "; ".join(sorted(reasons))
@@ -106,7 +113,7 @@ def is_current(name: str) -> bool:
 
 
 def _shortfall(label: Label, threads: int) -> tuple[float, ...]:
-    """Code for one thread is not split into tasks at all, which would cost more than narrower vectors do."""
+    """A sort key that puts the best entry first. Code for one thread has no tasks, which costs the most."""
     target = label.target
     distance = abs(math.log(label.threads / threads))
     return label.threads == 1 < threads, -target.vector_bytes, -len(target.needs), distance, target != host()
@@ -120,7 +127,7 @@ def _unreadable(folder: Folder, name: str, error: Exception) -> str:
 
 
 def _in_order(thing: Any) -> Any:
-    """Requests that mean the same, spelt the same."""
+    """A field of a request in a canonical form."""
     if not isinstance(thing, Mapping):
         return thing
     plain = {name: [*map(_plain, x)] if isinstance(x, tuple | list) else x for name, x in thing.items()}
@@ -133,7 +140,7 @@ def _plain(number: Any) -> Any:
 
 @cache
 def _code_digest() -> str:
-    """By content, since neither a version number nor a file's time says whether the code was edited."""
+    """A digest of Lissom's source and LLVM's version. Neither a version number nor a file's time shows an edit."""
     from llvmlite import __version__, binding
 
     package, parts = Path(__file__).parent.parent, [repr((__version__, binding.llvm_version_info)).encode()]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import click
 
-from lissom.cache import folder, programs
+from lissom.cache import folder, programs, weights
+from lissom.cache.entries import UNREADABLE
 from lissom.cache.folder import Folder
 from lissom.cli import options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
@@ -39,7 +40,14 @@ def list_entries(as_json: bool) -> None:
             used = time.strftime("%Y-%m-%d %H:%M", time.localtime(status.st_mtime))
             listed.append({**_described(place, name), "bytes": status.st_size, "last_used": used})
     total = sum(status.st_size for status in files.values())
-    report = {"folder": str(place.path), "bytes": total, "most_bytes": place.most_bytes, "programs": listed}
+    weight_bytes = sum(status.st_size for name, status in files.items() if name.endswith(weights.SUFFIX))
+    report = {
+        "folder": str(place.path),
+        "bytes": total,
+        "weight_bytes": weight_bytes,
+        "most_bytes": place.most_bytes,
+        "programs": listed,
+    }
     (terminal.print_json if as_json else _show)(report)
 
 
@@ -76,21 +84,21 @@ def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: Inp
     targets = [host()] if cpus is None else [named(cpu.strip()) for cpu in cpus.split(",")]
     place, request = replace(_folder(), is_public=True), subject.request
     held = open_source(subject.source, request, place)
-    choices = LoadOptions(subject.layout, not no_fallback, not subject.dense, cache=False)
+    load_options = LoadOptions(subject.layout, not no_fallback, not subject.dense, cache=False)
     requests = [request]
     if files.paths or files.mean or files.std:
-        model = Model(trial := _Trial(held, choices, thread_count(None), "this is a trial"), request)
+        model = Model(trial := _Trial(held, load_options, thread_count(None), "this is a trial"), request)
         with feeds_for(model.inputs, files.read(model.inputs, subject)) as feeds:
             model.run(feeds)
         requests = trial.requests
     made = []
     for target, threads in itertools.product(targets, counts or [max(thread_count(None), 2)]):
         for each in requests:
-            name, build = Loader(held, choices, threads, place).warm(each, target)
-            made.append(name)
+            name, compiled = Loader(held, load_options, threads, place).warm(each, target)
+            made += [name, *filter(None, (weight.pack.file for weight in compiled.weights))]
         terminal.line(f"Compiled for {target.cpu} with threads={threads}, into {place.path}")
-    if isinstance(build.result, NeedsInputs):
-        raise CacheError(f"{build.result.complaint}; give a sample with -i, or fix it with --value or --shape")
+    if isinstance(compiled.result, NeedsInputs):
+        raise CacheError(f"{compiled.result.complaint}; give a sample with -i, or fix it with --value or --shape")
     if not set(made) <= set(place.names()):
         raise CacheError("the entries do not all fit in the cache; raise LISSOM_CACHE_MB")
 
@@ -102,9 +110,9 @@ class _Trial(Loader):
     requests: list[Request] = field(default_factory=list)
 
     def compile(self, request: Request) -> Compiled:
-        build = super().compile(request)
+        compiled = super().compile(request)
         self.requests.append(request)
-        return build
+        return compiled
 
 
 def _folder() -> Folder:
@@ -116,7 +124,7 @@ def _folder() -> Folder:
 def _described(place: Folder, name: str) -> Report:
     try:
         label = programs.Label.of(place, name)
-    except programs.UNREADABLE:
+    except UNREADABLE:
         return {"model": None, "cpu": None, "threads": None, "state": "unreadable"}
     state = "outdated" if not programs.is_current(name) else "portable" if label.is_portable else "local"
     return {"model": label.model, "cpu": label.target.cpu, "threads": label.threads, "state": state}
@@ -129,4 +137,5 @@ def _show(report: Report) -> None:
     ]
     if rows:
         terminal.table(["Model", "CPU", ">Threads", "State", ">MB", "Last used"], rows)
+        terminal.line(f"They share {report['weight_bytes'] / 1e6:,.1f} MB of packed weights.")
     terminal.line(f"{report['bytes'] / 1e6:,.1f} of {report['most_bytes'] / 1e6:,.0f} MB used in {report['folder']}")

@@ -12,8 +12,8 @@ from typing import overload
 
 from lissom.codegen.memory import Pointer, Span
 from lissom.codegen.target import Target
-from lissom.codegen.values import Flag, Index, Number, Val, literal, llvm_type
-from lissom.ir.dtypes import BOOL, I64, DType
+from lissom.codegen.values import Flag, Index, Number, Val, intrinsic_suffix, literal, llvm_type
+from lissom.ir.dtypes import I64, DType
 
 
 class Variable:
@@ -59,14 +59,14 @@ class Emitter:
 
     def instruction(self, text: str) -> str:
         self._count += 1
-        self._lines.append(f"%v{self._count} = {text}")
-        return f"%v{self._count}"
+        self._lines.append(f"{(ref := f'%v{self._count}')} = {text}")
+        return ref
 
     def pure(self, text: str) -> str:
         """An instruction without effects, which is emitted once for each block."""
-        if text not in self._known:
-            self._known[text] = self.instruction(text)
-        return self._known[text]
+        if (ref := self._known.get(text)) is None:
+            ref = self._known[text] = self.instruction(text)
+        return ref
 
     def call(self, callee: str, returns: str, *arguments: object) -> str:
         text = f"call {returns} {callee}({', '.join(map(str, arguments))})"
@@ -89,8 +89,7 @@ class Emitter:
         return Val(self, first.dtype, first.lanes, result)
 
     def suffix(self, value: Val) -> str:
-        bits = 1 if value.dtype == BOOL else 8 * value.dtype.itemsize
-        return f"{f'v{value.lanes}' if value.lanes else ''}{'f' if value.is_float else 'i'}{bits}"
+        return intrinsic_suffix(value.dtype, value.lanes)
 
     # Values
 
@@ -123,11 +122,16 @@ class Emitter:
 
     def unify(self, *operands: Number) -> list[Val]:
         """The operands in one type."""
-        values = [x for x in operands if isinstance(x, Val)]
-        dtype = values[0].dtype if values else I64
-        assert all(x.dtype == dtype for x in values), f"mixed dtypes {[str(x.dtype) for x in values]}"
-        lanes = next((x.lanes for x in values if x.lanes), None)
-        return [self.splat(x, lanes) if isinstance(x, Val) else self.constant(x, dtype, lanes) for x in operands]
+        dtype, lanes, values = None, None, []
+        for x in operands:
+            if isinstance(x, Val):
+                assert dtype is None or x.dtype is dtype or x.dtype == dtype, f"{x.dtype} beside {dtype}"
+                dtype, lanes = x.dtype, lanes or x.lanes
+        for x in operands:
+            if not isinstance(x, Val):
+                x = self.constant(x, I64 if dtype is None else dtype, lanes)
+            values.append(x if x.lanes == lanes else self.splat(x, lanes))
+        return values
 
     def variable(self, initial: Number) -> Variable:
         return Variable(self, self.lift(initial))
@@ -170,6 +174,16 @@ class Emitter:
         index.value = index.value.binary("add nsw", step)
         self._branch(index.value < stop, body, done)
         self._begin(done)
+
+    def strided_loop(self, stop: Index, start: Index, step: int, strides: Sequence[Index]) -> Iterator[list[Index]]:
+        """As `loop`, but give the index times each stride, by adding. LLVM's own strength reduction is too slow."""
+        is_once = isinstance(start, int) and isinstance(stop, int) and stop - start <= step
+        moving = [n for n, stride in enumerate(strides) if not is_once and (isinstance(stride, Val) or stride > 1)]
+        products, increments = {n: self.variable(start * strides[n]) for n in moving}, [step * x for x in strides]
+        for index in self.loop(stop, start, step):
+            yield [products[n].value if n in products else index * stride for n, stride in enumerate(strides)]
+            for n, product in products.items():
+                product.value += increments[n]
 
     def grid(self, lengths: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
         """Nested loops."""

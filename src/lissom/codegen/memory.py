@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lissom.codegen.values import Flag, Index, Number, Val, llvm_type
-from lissom.ir.dtypes import BOOL, I32, U8, DType
+from lissom.ir.dtypes import I32, U8, DType
 
 if TYPE_CHECKING:
     from lissom.codegen.emitter import Emitter
@@ -39,7 +39,8 @@ class Span:
         return vector if self.is_whole else vector.k.select(self.mask(vector.k), vector, fill)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+# Not frozen, which would make each one several times slower to create.
+@dataclass(eq=False, slots=True)
 class Pointer:
     k: Emitter
     dtype: DType
@@ -134,21 +135,19 @@ class Pointer:
 
     @property
     def _stored(self) -> DType:
-        return U8 if self.dtype == BOOL else self.dtype
+        return U8 if self.dtype.kind == "b" else self.dtype
 
     @property
     def _aligned(self) -> str:
         return f"ptr align {self.dtype.itemsize} {self.ref}"
 
     def _offset(self, elements: object) -> str:
-        return self.k.pure(f"getelementptr {self._type(None)}, {self}, {elements}")
-
-    def _type(self, lanes: int | None) -> str:
-        return llvm_type(self._stored, lanes)
+        return self.k.pure(f"getelementptr {llvm_type(self._stored, None)}, ptr {self.ref}, {elements}")
 
     def _read(self, lanes: int | None) -> Val:
-        loaded = self.k.instruction(f"load {self._type(lanes)}, {self}, align {self.dtype.itemsize}")
-        return Val(self.k, self._stored, lanes, loaded).to(self.dtype)
+        dtype = self._stored
+        loaded = self.k.instruction(f"load {llvm_type(dtype, lanes)}, ptr {self.ref}, align {dtype.itemsize}")
+        return Val(self.k, dtype, lanes, loaded).to(self.dtype)
 
     def _write(self, value: Val) -> None:
         assert value.dtype == self.dtype, f"cannot store {value.dtype} as {self.dtype}"

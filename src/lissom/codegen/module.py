@@ -1,21 +1,34 @@
-"""The functions and tables that become one object."""
+"""The functions and tables of one program, as LLVM's text."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from lissom.codegen import llvm
 from lissom.codegen.emitter import Emitter
 from lissom.codegen.target import Target
 
+if TYPE_CHECKING:
+    from lissom.codegen.workers import Unit, Workers
+
+
+# LLVM takes about a tenth of a second for this much text, and so does a worker to start.
+UNIT_CHARACTERS = 100_000
+
 
 class Module:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    """With `workers`, it hands them its kernels in units as it grows, and becomes several objects."""
+
+    def __init__(self, target: Target, workers: Workers | None = None) -> None:
+        self.target, self._workers = target, workers
         self._definitions: list[str] = []
         self._declarations: dict[str, str] = {}
-        self._private: dict[str, str] = {}
+        self._symbols: dict[str, str] = {}
+        self._units: list[Unit] = []
+        # Where the definitions start that are in no unit yet.
+        self._pending = 0
 
     def export(self, name: str, returns: str, parameters: str, k: Emitter) -> None:
         """Define a function. If its emitter has a lesser target than the module, it keeps to that one's features."""
@@ -26,20 +39,22 @@ class Module:
         self._definitions.append(f"define {returns} @{name}({parameters}) #0 {own}{k.body()}")
 
     def hide(self) -> None:
-        """Make the functions exported so far private to the object."""
+        """Make the functions defined so far private to the object."""
         self._definitions = [re.sub("^define (?!internal)", "define internal ", text) for text in self._definitions]
 
     def define(self, text: str) -> None:
         self._definitions.append(text)
 
-    def private(self, stem: str, returns: str, parameters: str, k: Emitter) -> str:
-        """Define a function, unless an equal one is there already, and give its symbol."""
+    def kernel(self, stem: str, parameters: str, k: Emitter) -> str:
+        """Define a function without a result, unless an equal one is there already, and give its symbol."""
         text = f"({parameters}) #0 {k.body()}"
-        if text not in self._private:
-            self._private[text] = f"@{stem}.{len(self._private)}"
+        if text not in self._symbols:
+            self._symbols[text] = symbol = f"@{stem}.{len(self._symbols)}"
             self._declarations.update(k.declarations)
-            self._definitions.append(f"define internal {returns} {self._private[text]}{text}")
-        return self._private[text]
+            self._definitions.append(f"define void {symbol}{text}")
+            if self._workers and sum(map(len, self._definitions[self._pending :])) >= UNIT_CHARACTERS:
+                self._submit(self._workers)
+        return self._symbols[text]
 
     def table(self, name: str, kind: str, elements: Sequence[object]) -> str:
         items = ", ".join(f"{kind} {element}" for element in elements)
@@ -47,13 +62,31 @@ class Module:
         return f"@{name}"
 
     def __str__(self) -> str:
-        bits = 8 * self.target.vector_bytes
-        attributes = f'nounwind "no-builtins" "no-stack-arg-probe" "prefer-vector-width"="{bits}"'
-        header = f'target triple = "{self.target.triple}"\nattributes #0 = {{ {attributes} }}'
-        return "\n".join([header, *self._declarations.values(), *self._definitions, ""])
+        return self._text(self._definitions)
+
+    def objects(self) -> tuple[bytes, ...]:
+        if not self._workers:
+            return (self.object_code(),)
+        self._submit(self._workers)
+        return self._workers.collect(self._units)
 
     def object_code(self) -> bytes:
+        """The whole module as one object, compiled in this process."""
         return llvm.object_code(str(self), self.target)
 
     def assembly(self) -> str:
         return llvm.assembly(str(self), self.target)
+
+    def _submit(self, workers: Workers) -> None:
+        earlier, own = self._definitions[: self._pending], self._definitions[self._pending :]
+        declared = (
+            f"declare{text[len('define') : text.index(' #0')]}" for text in earlier if text.startswith("define")
+        )
+        self._units.append(workers.submit(self._text([*declared, *own])))
+        self._pending = len(self._definitions)
+
+    def _text(self, definitions: Sequence[str]) -> str:
+        bits = 8 * self.target.vector_bytes
+        attributes = f'nounwind "no-builtins" "no-stack-arg-probe" "prefer-vector-width"="{bits}"'
+        header = f'target triple = "{self.target.triple}"\nattributes #0 = {{ {attributes} }}'
+        return "\n".join([header, *self._declarations.values(), *definitions, ""])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import struct
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from lissom.ir.dtypes import BOOL, I64, DType
+from lissom.ir.dtypes import BOOL, DType
 
 if TYPE_CHECKING:
     from lissom.codegen.emitter import Emitter
@@ -24,15 +26,28 @@ def scalar_type(dtype: DType) -> str:
     return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int | None) -> str:
     return scalar_type(dtype) if lanes is None else f"<{lanes} x {scalar_type(dtype)}>"
 
 
+@cache
+def intrinsic_suffix(dtype: DType, lanes: int | None) -> str:
+    bits = 1 if dtype == BOOL else 8 * dtype.itemsize
+    return f"{f'v{lanes}' if lanes else ''}{'f' if dtype.kind == 'f' else 'i'}{bits}"
+
+
 def literal(value: float, dtype: DType) -> str:
     if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return "0x" + struct.pack(">d", dtype.type(value)).hex().upper()
-    return str(bool(value)).lower() if dtype == BOOL else str(int(value))
+        return _float_literal(value, math.copysign(1, value), dtype)
+    return str(bool(value)).lower() if dtype.kind == "b" else str(int(value))
+
+
+@lru_cache(1024, typed=True)
+def _float_literal(value: float, sign: float, dtype: DType) -> str:
+    """The sign only keeps the two zeros apart in the cache."""
+    with np.errstate(over="ignore"):
+        return "0x" + struct.pack(">d", dtype.type(value)).hex().upper()
 
 
 class Val:
@@ -41,24 +56,22 @@ class Val:
     `//` and `%` are for indices: neither operand may be negative.
     """
 
-    __slots__ = ("dtype", "k", "lanes", "ref", "shifted")
+    __slots__ = ("dtype", "k", "lanes", "ref", "shifted", "type")
     __array_ufunc__ = None
 
     def __init__(self, k: Emitter, dtype: DType, lanes: int | None, ref: str) -> None:
-        self.k, self.dtype, self.lanes, self.ref = k, dtype, lanes, ref
+        self.k, self.dtype, self.lanes, self.ref, self.type = k, dtype, lanes, ref, llvm_type(dtype, lanes)
         # An index that is another plus a number remembers both, so that neighbouring addresses can share a register.
         self.shifted: tuple[Val, int] | None = None
-
-    @property
-    def type(self) -> str:
-        return llvm_type(self.dtype, self.lanes)
 
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 
-    def __str__(self) -> str:
+    def __format__(self, spec: str = "") -> str:
         return f"{self.type} {self.ref}"
+
+    __str__ = __format__
 
     def __bool__(self) -> bool:
         raise TypeError("a run-time value cannot steer the generator; use Emitter.when or Emitter.select")
@@ -68,6 +81,9 @@ class Val:
         return Val(self.k, self.dtype if dtype is None else dtype, self.lanes, self.k.pure(instruction))
 
     def binary(self, opcode: str, other: Number, swap: bool = False) -> Val:
+        if type(other) is int and self.type == "i64" and not swap:
+            # Most of a kernel's instructions are of this kind.
+            return self.like(f"{opcode} i64 {self.ref}, {other}")
         a, b = self.k.unify(other, self) if swap else self.k.unify(self, other)
         return a.like(f"{opcode} {a}, {b.ref}")
 
@@ -90,7 +106,7 @@ class Val:
 
     def to(self, dtype: DType) -> Val:
         """Convert as C does. A float outside an integer's range gives some integer."""
-        if dtype == self.dtype:
+        if dtype is self.dtype or dtype == self.dtype:
             return self
         if dtype == BOOL:
             return self.differs(0)
@@ -200,10 +216,9 @@ class Val:
     __ror__ = __or__
 
     def _is_index(self, other: Number) -> bool:
-        is_small = (
-            (other.lanes is None) if isinstance(other, Val) else (isinstance(other, int) and abs(other) < 1 << 31)
-        )
-        return self.lanes is None and self.dtype == I64 and is_small
+        if self.type != "i64" or self.dtype.kind != "i":
+            return False
+        return other.lanes is None if isinstance(other, Val) else isinstance(other, int) and abs(other) < 1 << 31
 
     def _divided(self, opcode: str, other: Index, swap: bool = False) -> Val:
         result = self.binary(opcode, other, swap)

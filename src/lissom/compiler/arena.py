@@ -1,4 +1,4 @@
-"""Laying out memory: the arena that intermediate tensors take turns in, and the block of weights."""
+"""Laying out the arena, in which intermediate tensors take turns."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import Array
 from lissom.kernels.core.context import Launch
 from lissom.kernels.core.view import Buffer
-from lissom.runtime import memory
 
 # Between slots, so that tensors of round sizes do not compete for the same sets of the cache.
 STAGGER = 9 * CACHE_LINE
@@ -63,38 +61,13 @@ def live_bytes(launches: Sequence[Launch], threads: int) -> Iterator[Dim]:
         alive -= sum(buffer.nbytes for buffer in buffers if last_use[buffer] == step)
 
 
-class Weights:
-    """The constants that kernels read, in the order of first use, so that prefetching runs on from one to the next."""
-
-    def __init__(self) -> None:
-        self._offsets: dict[Buffer, int] = {}
-        self._size = 0
-
-    def offset(self, buffer: Buffer) -> int:
-        if buffer not in self._offsets:
-            self._offsets[buffer] = self._size
-            self._size += dims.static(_whole_lines(buffer.nbytes))
-        return self._offsets[buffer]
-
-    def gather(self) -> Array:
-        """Move the constants into one block, freeing each as it goes."""
-        memory.trim()
-        block = memory.allocate(self._size)
-        for buffer, offset in self._offsets.items():
-            data, buffer.data = buffer.data, None
-            assert data is not None
-            block[offset : offset + data.nbytes].view(data.dtype).reshape(data.shape)[...] = data
-        memory.trim()
-        return block
-
-
 def _last_uses(launches: Sequence[Launch]) -> dict[Buffer, int]:
     return {buffer: step for step, launch in enumerate(launches) for buffer in _temporaries(launch)}
 
 
 def _temporaries(launch: Launch) -> Iterable[Buffer]:
     buffers = dict.fromkeys(argument.buffer for argument in launch.arguments)
-    return [buffer for buffer in buffers if buffer and buffer.data is None and not buffer.external]
+    return [buffer for buffer in buffers if buffer and not buffer.is_constant and not buffer.external]
 
 
 def _half(nbytes: Dim) -> Dim:

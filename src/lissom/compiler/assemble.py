@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from lissom.codegen.module import Module
+from lissom.codegen.workers import Workers
 from lissom.compiler import lower
-from lissom.compiler.arena import Weights, live_bytes, plan_arena
+from lissom.compiler.arena import live_bytes, plan_arena
 from lissom.compiler.batching import batched_inputs
 from lissom.compiler.pipeline import Options, pipeline
 from lissom.compiler.prepare import FrameLayout
@@ -25,13 +26,31 @@ from lissom.ir.types import TensorType
 from lissom.kernels.core.context import KernelContext, Launch
 from lissom.kernels.core.view import Buffer, View
 from lissom.passes.nominal import nominal_sizes
-from lissom.runtime import scheduler
+from lissom.runtime import memory, scheduler
+from lissom.runtime.cores import usable_cores
 from lissom.runtime.plan import Check, HostStage, NativeStage, Plan, Result, Slot, Step
+from lissom.runtime.weights import Pack, PackWriter, Weight
+
+# A smaller operand of a host step stays with its program.
+STORED_BYTES = 1 << 12
+# A graph of this size is sure to need workers, so they start while its passes run.
+MANY_NODES = 100
 
 
-def compile_graph(graph: Graph, options: Options) -> Plan:
-    """Compile a graph, which is spent afterwards: its weights are freed as they are packed."""
-    return _Assembler(_optimised(graph, options), options).assemble(with_code=True)
+def compile_graph(graph: Graph, options: Options, weights: PackWriter | None = None) -> Plan:
+    """Compile a graph, which is spent afterwards: its constants are freed as they are packed into `weights`."""
+    weights = weights or PackWriter()
+    with workers_for(options) as workers:
+        if len(graph.nodes) >= MANY_NODES and options.threads > 1:
+            workers.start()
+        plan = _Assembler(graph, options, weights, workers).assemble()
+    weights.seal()
+    memory.trim()
+    return plan
+
+
+def workers_for(options: Options) -> Workers:
+    return Workers(options.target, min(options.threads, usable_cores()))
 
 
 @dataclass(frozen=True)
@@ -40,36 +59,37 @@ class Assembly:
 
     plan: Plan
     module: Module
+    pack: Pack
     outputs: dict[str, TensorType]
     # What the tensors and all threads' scratch need, for each native stage.
     arena_bytes: tuple[Dim, ...]
 
 
 def assemble_graph(graph: Graph, options: Options) -> Assembly:
-    """As `compile_graph`, but for the last step."""
-    assembler = _Assembler(_optimised(graph, options), options)
-    plan = assembler.assemble(with_code=False)
+    """As `compile_graph`, but LLVM is not run."""
+    assembler = _Assembler(graph, options, weights := PackWriter(), None)
+    plan = assembler.assemble()
+    weights.seal()
     outputs = {name: value.type for name, value in graph.outputs.items()}
-    return Assembly(plan, assembler.module, outputs, tuple(assembler.arena_bytes))
-
-
-def _optimised(graph: Graph, options: Options) -> Graph:
-    for _, transform in pipeline(options):
-        transform(graph)
-    _dump("graph", lambda: show_graph(graph))
-    return graph
+    return Assembly(plan, assembler.module, weights.pack, outputs, tuple(assembler.arena_bytes))
 
 
 class _Assembler:
-    def __init__(self, graph: Graph, options: Options) -> None:
-        self.graph, self.options = graph, options
-        self.module, self.weights = Module(options.target), Weights()
-        self.nominal_sizes = nominal_sizes(graph)
+    def __init__(self, graph: Graph, options: Options, writer: PackWriter, workers: Workers | None) -> None:
+        for _, transform in pipeline(options):
+            transform(graph)
+        _dump("graph", lambda: show_graph(graph))
+        self.graph, self.options, self.writer, self.workers = graph, options, writer, workers
+        self.module = Module(options.target, workers)
+        self.weights: dict[Weight, None] = {}
         read = {x for node in graph.nodes for x in node.inputs}
-        self.weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
+        weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
+        threads, exact, sparse = options.threads, options.exact, options.sparse and not options.exact
+        self.context = KernelContext(self.module, writer, threads, exact, nominal_sizes(graph), sparse, weight_bytes)
         self.batched = batched_inputs(graph)
         self.tensors = {value: number for number, value in enumerate(graph.inputs.values())}
         self.constants: dict[int, Array] = {}
+        self.stored_constants: dict[int, tuple[Weight, TensorType]] = {}
         self.known_symbols = set(dims.symbols(dim for kind in graph.signature.values() for dim in kind.shape))
         self.waiting_guards = list(graph.checks.guards)
         self.stages: list[NativeStage | HostStage] = []
@@ -80,7 +100,7 @@ class _Assembler:
         self.step_words: list[int] = []
         self.argument_words: list[int] = []
 
-    def assemble(self, with_code: bool) -> Plan:
+    def assemble(self) -> Plan:
         graph, module = self.graph, self.module
         for native, nodes in itertools.groupby(graph.nodes, lambda node: lower.is_native(node, module.target)):
             if native:
@@ -101,17 +121,18 @@ class _Assembler:
         _dump("plan", lambda: "\n".join(printable(f"{step.kernel}: {step.detail}") for step in self.steps))
         _dump("llvm", module.__str__)
         _dump("asm", module.assembly)
-        code = module.object_code() if with_code and self.arena_bytes else b""
+        objects = module.objects() if self.workers and self.arena_bytes else ()
         return Plan(
-            object_code=code,
-            weights=self.weights.gather(),
+            objects=objects,
+            weights=tuple(self.weights),
             inputs=graph.signature,
             outputs=outputs,
             state=graph.state,
             constants=self.constants,
+            stored_constants=self.stored_constants,
             stages=tuple(self.stages),
             steps=tuple(self.steps),
-            batched=self.batched if code and len(self.stages) == 1 else (),
+            batched=self.batched if objects and len(self.stages) == 1 else (),
         )
 
     def _tensor(self, value: Value) -> int:
@@ -120,14 +141,25 @@ class _Assembler:
             self.constants[number] = value.constant
         return number
 
+    def _host_operand(self, value: Value) -> int:
+        if (array := value.constant) is None or array.nbytes < STORED_BYTES or array.dtype.hasobject:
+            return self._tensor(value)
+        number, weight = self.tensors.setdefault(value, len(self.tensors)), self.writer.add([array])
+        self.weights[weight], self.stored_constants[number] = None, (weight, value.type)
+        return number
+
     def _add_host(self, node: Node) -> None:
         if getattr(node.op, "is_fallback", False) and not self.options.fallback:
             raise UnsupportedError(f"{node.label} needs the fallback, which fallback=False rules out")
-        operands = tuple(map(self._tensor, node.inputs))
+        operands = tuple(map(self._host_operand, node.inputs))
         results = {self._tensor(value): value.type for value in node.outputs}
-        bodies = node.op.bodies if isinstance(node.op, ControlFlow) else ()
-        plans = tuple(compile_graph(body.copy(), self.options) for body in bodies)
-        self.stages.append(HostStage(node.op, len(self.steps), operands, results, plans))
+        op, plans = node.op, []
+        if isinstance(op, ControlFlow):
+            plans = [_Assembler(body.copy(), self.options, self.writer, self.workers).assemble() for body in op.bodies]
+            self.weights |= dict.fromkeys(weight for plan in plans for weight in plan.weights)
+            # The plans do their work now, and the graphs would keep a second copy of the weights.
+            op = replace(op, bodies=())
+        self.stages.append(HostStage(op, len(self.steps), operands, results, tuple(plans)))
         self._add_step(Step(f"host {node.op.name}", node.op.describe(), node.origin, native=False), "null", [], (0, 0))
         self.known_symbols |= dims.symbols(node.op.defines)
 
@@ -140,8 +172,7 @@ class _Assembler:
         outside = (x for node in nodes for x in node.inputs if x.constant is None and x.producer not in inside)
         operands = {x: View.new(x.type, external=True) for x in outside}
         results = {x: View.new(x.type, external=True) for node in nodes for x in node.outputs if x.uses.keys() - inside}
-        threads, exact, sparse = self.options.threads, self.options.exact, self.options.sparse
-        ctx = KernelContext(self.module, threads, exact, self.nominal_sizes, sparse and not exact, self.weight_bytes)
+        ctx, threads = replace(self.context, launches=[], dense_copies={}), self.options.threads
         lower.lower(ctx, nodes, operands, results)
 
         layout, first_step = FrameLayout(), len(self.steps)
@@ -152,8 +183,11 @@ class _Assembler:
         self.arena_bytes.append(arena_bytes + threads * scratch_bytes)
         layout.compute(Slot.FLOPS, sum(launch.flops for launch in ctx.launches) if self.batched else 0)
         slots = {view.buffer: layout.new_slot() for view in (*operands.values(), *results.values())}
+        weights = [x.buffer.weight for launch in ctx.launches for x in launch.arguments if x.buffer and x.buffer.weight]
+        self.weights |= dict.fromkeys(weights)
+        pack_slots = {pack: layout.new_slot() for pack in dict.fromkeys(weight.pack for weight in weights)}
         for launch, live in zip(ctx.launches, live_bytes(ctx.launches, threads), strict=True):
-            self._add_launch(launch, live, layout, slots, offsets)
+            self._add_launch(launch, live, layout, slots | pack_slots, offsets)
         described = []
         for x, view in results.items():
             layout.slot_of(view.buffer.nbytes)
@@ -166,13 +200,19 @@ class _Assembler:
             frame_words=layout.words,
             symbol_slots=layout.symbols,
             operand_slots={self._tensor(x): slots[view.buffer] for x, view in operands.items()},
+            pack_slots=pack_slots,
             results=tuple(described),
             checks=tuple(Check(guard.relation, guard.origin, guard.complaint) for guard in guards),
         )
         self.stages.append(stage)
 
     def _add_launch(
-        self, launch: Launch, live: Dim, layout: FrameLayout, slots: dict[Buffer, int], offsets: dict[Buffer, Dim]
+        self,
+        launch: Launch,
+        live: Dim,
+        layout: FrameLayout,
+        slots: dict[Buffer | Pack, int],
+        offsets: dict[Buffer, Dim],
     ) -> None:
         words: list[int] = []
         for argument in launch.arguments:
@@ -180,10 +220,10 @@ class _Assembler:
             start: Dim = 0
             if buffer is None or buffer.external:
                 base = slots[buffer] if buffer else Slot.ZERO
-            elif buffer.data is None:
-                base, start = Slot.ARENA, offsets[buffer]
+            elif buffer.weight:
+                base, start = slots[buffer.weight.pack], buffer.weight.offset
             else:
-                base, start = Slot.WEIGHTS, self.weights.offset(buffer)
+                base, start = Slot.ARENA, offsets[buffer]
             words += (base, *layout.split(start + argument.offset))
         step = Step(launch.kernel, launch.detail, launch.nodes, True, launch.flops, launch.nbytes, launch.complaint)
         step = replace(step, weights=launch.weights, zeros=launch.zeros, live_bytes=live)

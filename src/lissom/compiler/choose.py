@@ -21,7 +21,7 @@ from lissom.kernels.core.view import View
 from lissom.kernels.products import attention, dequantizing, matmul, recurrent
 from lissom.kernels.sparse import csr
 from lissom.kernels.windows import border, conv, conv_transpose, sliding, winograd
-from lissom.ops.fused import Attention
+from lissom.ops.fused import Attention, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv
 
 # Called as generator(ctx, op, sink, *operands), with a tuple of sinks if there are several results.
@@ -32,7 +32,7 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
     dtype = operands[0].dtype if operands else None
     is_number = dtype is not None and is_native(dtype) and dtype != BOOL
     match op:
-        case ops.MatMul() if is_number:
+        case ops.MatMul() | WideningMatMul() if is_number:
             return matmul.matmul
         case DequantizingMatMul():
             return dequantizing.matmul

@@ -21,12 +21,10 @@ from lissom.kernels.core.view import View
 from lissom.kernels.windows.row_fusion import FusedLayer, fuse_rows
 from lissom.ops.fused import Formula, Fused
 
-_REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Concat)
-
 
 def is_native(node: Node, target: Target) -> bool:
     operands = [x.type for x in node.inputs]
-    if isinstance(node.op, _REARRANGING):
+    if isinstance(node.op, ops.Movement):
         return is_movable(operands[0].dtype)
     return isinstance(node.op, Fused) or is_inline(node.op, operands, target) or choose(node.op, operands) is not None
 

@@ -7,6 +7,8 @@ import numpy as np
 from lissom import ops
 from lissom.compiler.row_fusion import head_of
 from lissom.graph import Node
+from lissom.ir.slabs import count_zeros
+from lissom.ops.fused import WideningMatMul
 from lissom.ops.integer import DequantizingMatMul
 
 
@@ -21,9 +23,9 @@ def count_weights(node: Node) -> tuple[int, int]:
             return op.depth * op.columns, op.depth * op.columns - int(np.count_nonzero(values))
         case ops.MatMul():
             factors = constants[:2]
-        case ops.Conv() | ops.ConvTranspose() | ops.Recurrent():
+        case ops.Conv() | ops.ConvTranspose() | ops.Recurrent() | WideningMatMul():
             factors = constants[1:2]
         case _:
             factors = []
     arrays = [array for array in factors if array is not None]
-    return sum(array.size for array in arrays), sum(int(np.count_nonzero(array == 0)) for array in arrays)
+    return sum(array.size for array in arrays), sum(map(count_zeros, arrays))

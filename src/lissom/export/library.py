@@ -12,7 +12,7 @@ import numpy as np
 from lissom.codegen.module import Module
 from lissom.codegen.target import CACHE_LINE
 from lissom.compiler import Options
-from lissom.compiler.assemble import assemble_graph
+from lissom.compiler.assemble import assemble_graph, workers_for
 from lissom.errors import UnsupportedError
 from lissom.export import cpu_check, running, setting_up
 from lissom.export.context import ContextLayout, packed
@@ -58,7 +58,7 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
     plan, module = assembly.plan, assembly.module
     refuse_host_steps(plan)
     context, writer = ContextLayout(assembly, options.threads), FunctionWriter(module, prefix)
-    arrays: dict[str | int | None, Array] = {None: plan.weights}
+    arrays: dict[str | int | None, Array] = {None: assembly.pack.data}
     arrays.update((*plan.state.items(), *plan.constants.items()))
     offsets, weight_bytes = packed(arrays)
     if weight_bytes > MOST_WEIGHT_BYTES:
@@ -73,18 +73,19 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
     running.add_functions(writer, context, offsets)
     writer.add_texts()
     weight_bytes = max(weight_bytes, CACHE_LINE)
-    before, after = _around_weights(module, weight_bytes)
+    before, after = _around_weights(module, weight_bytes, options)
     constants = {offsets[key]: array for key, array in arrays.items() if array.size}
     text = header(context, prefix, options.target, scales, graph.symbols)
     return Export(text, context, before, constants, weight_bytes, after)
 
 
-def _around_weights(module: Module, nbytes: int) -> tuple[bytes, bytes]:
+def _around_weights(module: Module, nbytes: int, options: Options) -> tuple[bytes, bytes]:
     """Weights would be slow to pass to LLVM as text, so it only leaves room: zeros, behind a mark to find them by."""
     mark = hashlib.sha256(str(module).encode()).digest()
     marked, zeros = f"[{len(mark)} x i8]", f"[{nbytes - len(mark)} x i8]"
     contents = f"{marked} [{', '.join(f'i8 {byte}' for byte in mark)}], {zeros} zeroinitializer"
     module.define(f"@weights = internal constant <{{{marked}, {zeros}}}> <{{{contents}}}>, align {CACHE_LINE}")
-    code = module.object_code()
+    with workers_for(options) as workers:
+        (code,) = workers.collect([workers.submit(str(module))])
     start = code.index(mark)
     return code[:start], code[start + nbytes :]

@@ -72,7 +72,8 @@ def _run(k: Function, layout: ContextLayout, constants: Mapping[str | int | None
 def _run_stage(k: Function, layout: ContextLayout, stage: NativeStage, tensors: Mapping[int, Pointer]) -> None:
     frame, arena = k.context + layout.frame, (k.context + Word.ARENA).follow(U8)
     (frame + Slot.ARENA).point_to(arena + (-k.number_of(arena) & CACHE_LINE - 1))
-    (frame + Slot.WEIGHTS).point_to(_weights(k))
+    for slot in stage.pack_slots.values():
+        (frame + slot).point_to(_weights(k))
     for number, slot in (*stage.operand_slots.items(), *((x.tensor, x.slot) for x in stage.results)):
         (frame + slot).point_to(tensors[number])
     frame[Slot.FIRST_STEP], frame[Slot.END_STEP] = stage.steps.start, stage.steps.stop

@@ -61,8 +61,11 @@ class ControlFlow(ops.Op, ABC):
 class If(ControlFlow):
     """A branch. Operands: a condition, the inputs of the body for true, and those of the body for false."""
 
+    # How many inputs the body for true has.
+    split: int = field(repr=False)
+
     def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]:
-        middle = 1 + len(self.bodies[0].inputs)
+        middle = 1 + self.split
         return tuple(bodies[0](arrays[1:middle]) if arrays[0] else bodies[1](arrays[middle:]))
 
 
@@ -166,7 +169,7 @@ def branch(condition: Value, *arms: Callable[[Body], Sequence[Value]]) -> Sequen
         shapes = ([body.outer_dim(dim) for dim in x.shape] for body, x in zip(bodies, (a, b), strict=True))
         types.append(_either(graph, a.type, b.type, *shapes, fresh=fresh))
     graphs = tuple(body.finish([pair[arm] for pair in pairs]) for arm, body in enumerate(bodies))
-    op = If(graphs, tuple(types), tuple(fresh))
+    op = If(graphs, tuple(types), tuple(fresh), len(graphs[0].inputs))
     return graph.add_many(op, condition.reshape(()), *(x for body in bodies for x in body.captured))
 
 

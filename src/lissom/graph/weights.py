@@ -6,9 +6,11 @@ feed a comparison or a cast, which shows the last bit, so they are computed as t
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
-from lissom.ir.dtypes import F64, Array
+from lissom.ir.dtypes import F16, F32, F64, U32, Array, DType
+from lissom.ir.slabs import scan
 
 FEW_LEVELS = 16
 # Fixed-point weights span no more bits than this. Learned weights stored in 16 bits span far more.
@@ -30,9 +32,22 @@ def are_written(weights: Array, outputs_axis: int) -> bool:
 
 def without_denormals(weights: Array) -> Array:
     """The weights with zeros for their denormals, which some processors take a hundred times longer to multiply."""
-    tiny = np.finfo(weights.dtype).tiny
-    is_small = (-tiny < weights) & (weights < tiny)
-    return np.where(is_small, 0, weights) if weights.any(where=is_small) else weights
+    bits, tiny = weights.view(f"u{weights.itemsize}"), 1 << ml_dtypes.finfo(weights.dtype).nmant  # type: ignore[no-untyped-call]
+    # Doubling drops the sign, and zero wraps round to the largest number.
+    if not any((slab + slab - 1).min(initial=2 * tiny) < 2 * tiny - 1 for slab in scan(np.atleast_1d(bits))):
+        return weights
+    return np.where(bits + bits < 2 * tiny, 0, bits).view(weights.dtype)
+
+
+def narrowest_float(weights: Array) -> DType:
+    """A 16-bit float that holds these float32 weights exactly, or else float32."""
+    if not any((slab.view(U32) & 0xFFFF).any() for slab in scan(weights)):
+        return np.dtype(ml_dtypes.bfloat16)
+    # Converting is slow, and most weights show in their last bits that they do not fit.
+    if any((slab.view(U32) & 0x1FFF).any() for slab in scan(weights)):
+        return F32
+    with np.errstate(all="ignore"):
+        return F16 if all(np.array_equal(slab.astype(F16), slab) for slab in scan(weights)) else F32
 
 
 def _are_fixed_point(magnitudes: Array) -> bool:

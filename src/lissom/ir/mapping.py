@@ -35,6 +35,13 @@ def map_file(descriptor: int, nbytes: int, offset: int = 0) -> Array:
     return np.asarray(_Mapping(start, length))[skipped:]
 
 
+def release(mapped: Array) -> None:
+    """Stop counting a mapping's pages as this process's, until they are next read."""
+    if hasattr(mmap, "MADV_DONTNEED"):
+        skipped = mapped.ctypes.data % mmap.PAGESIZE
+        _libc().madvise(mapped.ctypes.data - skipped, skipped + mapped.nbytes, mmap.MADV_DONTNEED)
+
+
 class _Mapping:
     def __init__(self, start: int, nbytes: int) -> None:
         self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (nbytes,), "data": (start, True)}

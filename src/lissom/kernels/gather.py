@@ -8,8 +8,9 @@ from dataclasses import replace
 from lissom.codegen import Index, Val
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
-from lissom.ir.dtypes import I64, U64
+from lissom.ir.dtypes import F32, I64, U64
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.halves import narrowest, widened
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
@@ -28,6 +29,8 @@ def checked_index(k: Kernel, index: Val, length: Index) -> Val:
 def gather(ctx: KernelContext, op: Gather, sink: Sink, data: View, *indices: View) -> None:
     detail = sink.describe(f"{dims.show(data.shape)} -> {dims.show(sink.shape)}")
     indexed = op.axis + len(indices)
+    if data.dtype == F32 and data.is_dense and (table := data.constant) is not None:
+        data = View.of(table.astype(narrowest(table, ctx.target), copy=False))
     # The loops below reach no index if an axis before the indexed ones is empty.
     check_indices(ctx, data.shape[op.axis :], indices, unless=dims.product(data.shape[: op.axis]))
     picked = sink.out.rank - (data.rank - indexed)
@@ -46,7 +49,7 @@ def gather(ctx: KernelContext, op: Gather, sink: Sink, data: View, *indices: Vie
             ]
             block = Strided(source[*position[: op.axis], *cell].base, k.sizes(rest.strides[picked:]))
             for span in k.spans(k.size(sink.shape[-1]), lanes=lanes):
-                out[position].store(span, block[position[picked:]].load(span))
+                out[position].store(span, widened(block[position[picked:]].load(span)))
 
 
 def check_indices(ctx: KernelContext, lengths: Shape, indices: Sequence[View], unless: Dim = 0) -> None:

@@ -10,6 +10,7 @@ from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
 from lissom.kernels.core.arithmetic import is_long
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View, collapse
 from lissom.ops import Iota, Sizes
@@ -23,12 +24,15 @@ def pointwise(ctx: KernelContext, sink: Sink) -> None:
     packs = sink.out.dtype in (I8, U8) and not is_long(sink.formula)
     lanes = (4 * ctx.target.lanes if packs else min(lanes, ctx.target.lanes)) if sink.formula.terms else lanes
     name, flops = ("pointwise" if sink.formula.terms else "copy"), sink.out.size * len(sink.formula.terms)
-    with ctx.kernel(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops) as k:
-        out = sink.open(k)
-        for indices, spans in ctx.rows(k, sink.shape, sink.cycles, lanes):
-            row = out[indices]
-            for span in spans:
-                row.store(span)
+    ctx.launch(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops, _in_rows, sink, lanes)
+
+
+def _in_rows(ctx: KernelContext, k: Kernel, sink: Sink, lanes: int) -> None:
+    out = sink.open(k)
+    for indices, spans in ctx.rows(k, sink.shape, sink.cycles, lanes):
+        row = out[indices]
+        for span in spans:
+            row.store(span)
 
 
 def copy(ctx: KernelContext, source: View, destination: View) -> None:
@@ -37,7 +41,8 @@ def copy(ctx: KernelContext, source: View, destination: View) -> None:
     destination, source = collapse([destination.bits(), source.expand(destination.shape).bits()])
     if source.strides[-1] not in (0, 1) and 1 in source.strides and destination.has_dense_rows:
         axis = source.strides.index(1)
-        _transpose(ctx, source.move_axis(axis, -2), destination.move_axis(axis, -2))
+        source, destination = source.move_axis(axis, -2), destination.move_axis(axis, -2)
+        ctx.launch("transpose", dims.show(destination.shape), 0, _transpose, source, destination)
     else:
         pointwise(ctx, Sink(destination, (source,)))
 
@@ -76,20 +81,19 @@ def sizes(ctx: KernelContext, op: Sizes, sink: Sink) -> None:
             out[indices].store(Span.whole(0, 1), k.lift(k.size(element)).to(op.dtype))
 
 
-def _transpose(ctx: KernelContext, source: View, destination: View) -> None:
+def _transpose(ctx: KernelContext, k: Kernel, source: View, destination: View) -> None:
     """Copy in squares, from a source whose last axis but one is its contiguous one."""
     *outer, height, width = destination.shape
     side = min(ctx.target.lanes_of(source.dtype), ctx.target.lanes)
     # Strips of a cache line or more across the source, so that each line is fetched once.
     strip = 4 * side
-    with ctx.kernel("transpose", dims.show(destination.shape)) as k:
-        columns, rows = k.tensor(source.move_axis(-1, -2)), k.tensor(destination)
-        for *indices, part in ctx.nest(k, (*outer, dims.ceildiv(height, strip)), ctx.nominal(width) * strip / 3):
-            top, count = k.share(part, strip, height)
-            for across in k.spans(k.size(width), lanes=side):
-                for down in k.spans(count, lanes=side):
-                    picked = (across.start + k.minimum(lane, across.count - 1) for lane in range(side))
-                    square = transposed([columns[*indices, x].load(down.at(top + down.start)) for x in picked])
-                    for lane, vector in enumerate(square):
-                        for _ in k.provided(lane < down.count):
-                            rows[*indices, top + down.start + lane].store(across, vector)
+    columns, rows = k.tensor(source.move_axis(-1, -2)), k.tensor(destination)
+    for *indices, part in ctx.nest(k, (*outer, dims.ceildiv(height, strip)), ctx.nominal(width) * strip / 3):
+        top, count = k.share(part, strip, height)
+        for across in k.spans(k.size(width), lanes=side):
+            for down in k.spans(count, lanes=side):
+                picked = (across.start + k.minimum(lane, across.count - 1) for lane in range(side))
+                square = transposed([columns[*indices, x].load(down.at(top + down.start)) for x in picked])
+                for lane, vector in enumerate(square):
+                    for _ in k.provided(lane < down.count):
+                        rows[*indices, top + down.start + lane].store(across, vector)

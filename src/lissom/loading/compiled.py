@@ -1,4 +1,4 @@
-"""What comes of reading and compiling a model for one request."""
+"""The result of reading and compiling a model for one request."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from lissom.ir.dims import Dim
 from lissom.ir.types import TensorType
 from lissom.loading.assumptions import Assumptions
 from lissom.runtime.plan import Plan
+from lissom.runtime.weights import Weight
 
 
 @dataclass(frozen=True)
 class Interface:
-    """A model as its callers see it, and so without its state."""
+    """A model's inputs and outputs as its callers see them, which leaves out its state."""
 
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType | None]
@@ -38,9 +39,14 @@ class NeedsInputs:
 class Compiled:
     interface: Interface
     result: Plan | NeedsInputs
-    # For a request with examples: the calls that branch as they do.
-    outcome: Assumptions | None = None
+    # Whether it owes so little to the call that it was compiled for that the cache may keep it.
+    is_storable: bool
+    # For a request with examples: which calls branch as they do.
+    assumptions: Assumptions | None = None
     # The object code of the pool's threads, so that a warm load need not compile even that.
-    worker: bytes = b""
-    # Whether the program computes with a call's input as a constant.
-    reads_pinned: bool = False
+    pool_code: bytes = b""
+
+    @property
+    def weights(self) -> list[Weight]:
+        plans = self.result.probes.values() if isinstance(self.result, NeedsInputs) else [self.result]
+        return [weight for plan in plans for weight in plan.weights]

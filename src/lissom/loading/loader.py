@@ -5,11 +5,13 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from lissom.cache import folder, programs
 from lissom.cache.codec import NotDataError
 from lissom.cache.folder import Folder, warn_once
+from lissom.cache.weights import UnwritableError, WeightStore
 from lissom.codegen.target import Target, host
 from lissom.errors import InputError, LissomError
 from lissom.formats.request import Request
@@ -17,6 +19,9 @@ from lissom.ir.layout import CpuLayout
 from lissom.loading.compiled import Compiled
 from lissom.loading.source import FileSource, Source
 from lissom.runtime import forks, interrupts
+
+if TYPE_CHECKING:
+    from lissom.loading.compiling import Writers
 
 log = logging.getLogger("lissom")
 
@@ -41,35 +46,47 @@ class LoadOptions:
 @dataclass(frozen=True)
 class Loader:
     source: Source
-    choices: LoadOptions
+    options: LoadOptions
     threads: int
     # Or why there is none.
     folder: Folder | str
 
+    @cached_property
+    def weights(self) -> WeightStore:
+        if isinstance(self.folder, Folder) and isinstance(self.source, FileSource):
+            return WeightStore(self.folder, self.source.digest)
+        return WeightStore(None, "")
+
     def find(self, request: Request) -> Compiled | None:
-        """The cache's build for a request, if it has one."""
+        """The cache's entry for a request, if it has one."""
         with forks.delayed():
             found = self._look_up(request)
         if isinstance(found, Compiled):
             log.debug("cache hit for %r", self.source.name)
             return found
-        if self.choices.cache == "require":
+        if self.options.cache == "require":
             raise CacheError(f"cache='require', but there is no entry for {self.source.name}: {found}")
-        if self.choices.cache is not False:
+        if self.options.cache is not False:
             log.info("cache miss for %r: %s", self.source.name, found)
         return None
 
     def compile(self, request: Request) -> Compiled:
         with forks.delayed():
-            return self._compile(request, host())
+            try:
+                return self._compile(request, host(), self.weights.writer)
+            except UnwritableError:
+                self.weights.is_full = True
+            return self._compile(request, host(), self.weights.writer)
 
-    def save(self, request: Request, build: Compiled) -> None:
-        """Put a build into the cache, where that is allowed and possible."""
+    def save(self, request: Request, compiled: Compiled) -> None:
+        """Put an entry into the cache, where that is allowed and possible."""
         if isinstance(self.folder, str) or self.folder.is_read_only:
             return
         try:
             with forks.delayed():
-                programs.save(self.folder, self._label(self._key(request), host(), is_portable=False), build)
+                programs.save(
+                    self.folder, self._label(self._key(request), host(), is_portable=False), compiled, compiled.weights
+                )
         except NotDataError as error:
             log.info("cannot cache %r: %s", self.source.name, error)
         except OSError as error:
@@ -80,10 +97,11 @@ class Loader:
         assert isinstance(self.folder, Folder)
         try:
             label = self._label(self._key(request), target, is_portable=True)
-            programs.save(self.folder, label, build := self._compile(request, target))
-        except (NotDataError, OSError) as error:
+            compiled = self._compile(request, target, lambda _: self.weights.writer(may_store=True))
+            programs.save(self.folder, label, compiled, compiled.weights)
+        except (NotDataError, OSError, UnwritableError) as error:
             raise CacheError(f"cannot write to the cache in {self.folder.path}: {error}") from None
-        return label.file, build
+        return label.file, compiled
 
     def _look_up(self, request: Request) -> Compiled | str:
         if isinstance(self.folder, str):
@@ -93,31 +111,30 @@ class Loader:
         except NotDataError as error:
             return str(error)
         # Where nothing better could be kept, a program tuned for another machine beats compiling at every start.
-        settles = self.choices.cache == "require" or not os.access(self.folder.path, os.W_OK)
-        found: Compiled | str = programs.find(self.folder, key, self.threads, settles)
+        any_tuning = self.options.cache == "require" or not os.access(self.folder.path, os.W_OK)
+        found: Compiled | str = programs.find(self.folder, self.weights, key, self.threads, any_tuning)
         return found
 
     def _key(self, request: Request) -> str:
         if not isinstance(self.source, FileSource):
             raise NotDataError("only files, bytes and protos are cached")
         return programs.key(
-            self.source.digest, request, self.choices.layout, self.choices.fallback, self.choices.sparse
+            self.source.digest, request, self.options.layout, self.options.fallback, self.options.sparse
         )
 
     def _label(self, key: str, target: Target, is_portable: bool) -> programs.Label:
         name = programs.file_name(key, target, self.threads)
         return programs.Label(name, self.source.name, target, self.threads, is_portable)
 
-    def _compile(self, request: Request, target: Target) -> Compiled:
+    def _compile(self, request: Request, target: Target, writers: Writers) -> Compiled:
         from lissom.loading import progress
 
         with interrupts.between_imports(), progress.showing(self.source.name):
             from lissom.compiler import Options
-            from lissom.loading.compiling import compiled
+            from lissom.loading.compiling import compile_request
 
-            choices = self.choices
-            options = Options(self.threads, request.exact, choices.fallback, choices.sparse, target=target)
-            return compiled(self.source.readable(), request, choices.layout, options)
+            options = Options(self.threads, request.exact, self.options.fallback, self.options.sparse, target)
+            return compile_request(self.source.readable(), request, self.options.layout, options, writers)
 
 
 def checked_use(use: object) -> Use:

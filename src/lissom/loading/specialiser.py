@@ -7,12 +7,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
 from lissom.formats.request import Request
 from lissom.ir import dims
-from lissom.ir.dtypes import BOOL, Array
+from lissom.ir.dtypes import Array
 from lissom.ir.guards import GuardError, OpError
 from lissom.loading.assumptions import Assumptions
 from lissom.loading.compiled import Compiled, NeedsInputs
@@ -25,9 +23,6 @@ from lissom.runtime.workspaces import Outliers
 
 # Programs kept for particular values or sizes. The one used longest ago makes room for a new one.
 MOST_SPECIALISATIONS = 32
-# The most that the cache may learn of one call: the numbers in its settings, and the outcomes of its branches.
-MOST_STORED_NUMBERS = 16
-MOST_STORED_OUTCOMES = 4
 
 Shapes = Mapping[str, Sequence[int | None]]
 Arrays = Mapping[str, Array]
@@ -48,12 +43,12 @@ class Specialiser:
         self._probes: dict[Hashable, dict[str, Program]] = {}
         # The inputs from which probes work out their answers.
         self.probed: frozenset[str] = frozenset()
-        # Builds on the way to a program. Whether they may be stored is only known at its end.
+        # What was compiled on the way to a program. Whether it may be stored is only known at the end.
         self._unsaved: list[tuple[Request, Compiled]] = []
-        build = self._obtain(request)
+        compiled = self._obtain(request)
         self._save()
-        self.interface = build.interface
-        self._general = self._loaded(build, ((), ()))
+        self.interface = compiled.interface
+        self._general = self._loaded(compiled, ((), ()))
 
     def dispatch(self, call: Call, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
         """Make a call with the program that fits its checked inputs."""
@@ -79,7 +74,7 @@ class Specialiser:
             return self.dispatch(call, arrays, profile)
         raise InputError(f"{failure} (inputs: {_show_shapes(arrays)})") from None
 
-    def compiled(self) -> list[Program]:
+    def programs(self) -> list[Program]:
         return [*filter(None, [self._general]), *dict.fromkeys(self._specialised.values())]
 
     def _program_for(self, arrays: Arrays, shapes: Shapes) -> Program:
@@ -95,7 +90,7 @@ class Specialiser:
             return program
 
     def _next_attempt(self, arrays: Arrays, shapes: Shapes) -> Program | None:
-        """The program for a call. If its build needs more to be fixed, record that and return None."""
+        """The program for a call. If compiling it needs more of the call fixed, record that and return None."""
         values = {name: arrays[name] for name in sorted(self._pinned_values)}
         fixed = {**shapes, **{name: arrays[name].shape for name in sorted(self._pinned_shapes)}}
         values_key, shapes_key = _key(values), tuple((name, tuple(shape)) for name, shape in fixed.items())
@@ -110,8 +105,8 @@ class Specialiser:
             if len(self._probes.get((values_key, ()), ())) > known:
                 return None
         if not program:
-            build = self._build(values, answers | further, fixed, {})
-            program = self._loaded(build, (values_key, shapes_key), arrays)
+            compiled = self._specialise(values, answers | further, fixed, {})
+            program = self._loaded(compiled, (values_key, shapes_key), arrays)
         if program:
             _remember(self._specialised, key, program)
         return program
@@ -133,21 +128,21 @@ class Specialiser:
         ones = {name: _ones(arrays[name]) for name in sorted(self._pinned_shapes)}
         shared = self._shared.get(key := (key, *ones.items()), {})
         _remember(self._shared, key, shared)
-        for program, outcome in shared.items():
-            if outcome.admits(arrays):
+        for program, assumptions in shared.items():
+            if assumptions.admits(arrays):
                 return program
         # The structure may hang on the shapes in other ways too. If so, or if they are wrong, fixing them will tell.
         with contextlib.suppress(LissomError):
             if len(shared) < MOST_SPECIALISATIONS:
-                build = self._build(values, answers, ones, {name: arrays[name].shape for name in ones})
-                if isinstance(build.result, NeedsInputs):
-                    self._add_probes(build.result, (_key(values), ()))
-                elif build.outcome and build.outcome.admits(arrays):
-                    shared[new := self._program(build.result, build.worker)] = build.outcome
+                compiled = self._specialise(values, answers, ones, {name: arrays[name].shape for name in ones})
+                if isinstance(compiled.result, NeedsInputs):
+                    self._add_probes(compiled.result, (_key(values), ()))
+                elif compiled.assumptions and compiled.assumptions.admits(arrays):
+                    shared[new := self._program(compiled.result, compiled.pool_code)] = compiled.assumptions
                     return new
         return None
 
-    def _build(
+    def _specialise(
         self, values: Arrays, answers: Arrays, shapes: Shapes, examples: Mapping[str, Sequence[int]]
     ) -> Compiled:
         asked = self.request
@@ -162,20 +157,20 @@ class Specialiser:
         )
 
     def _obtain(self, request: Request) -> Compiled:
-        if (build := self.loader.find(request)) is None:
-            self._unsaved.append((request, build := self.loader.compile(request)))
-        return build
+        if (compiled := self.loader.find(request)) is None:
+            self._unsaved.append((request, compiled := self.loader.compile(request)))
+        return compiled
 
     def _save(self) -> None:
         unsaved, self._unsaved = self._unsaved, []
-        if all(_holds_only_structure(request, build) for request, build in unsaved):
-            for request, build in unsaved:
-                self.loader.save(request, build)
+        if all(compiled.is_storable for _, compiled in unsaved):
+            for request, compiled in unsaved:
+                self.loader.save(request, compiled)
 
-    def _loaded(self, build: Compiled, context: Hashable, arrays: Arrays | None = None) -> Program | None:
-        """Load the program. If the build needs more of a call to be fixed, record that and return None."""
-        if not isinstance(needs := build.result, NeedsInputs):
-            return self._program(needs, build.worker)
+    def _loaded(self, compiled: Compiled, context: Hashable, arrays: Arrays | None = None) -> Program | None:
+        """Load the program. If it needs more of the call fixed, record that and return None."""
+        if not isinstance(needs := compiled.result, NeedsInputs):
+            return self._program(needs, compiled.pool_code)
         is_new = self._add_probes(needs, context)
         if not is_new and needs.values <= self._pinned_values and needs.shapes <= self._pinned_shapes:
             # A probe that is asked for again has failed on this call, so its error is the call's.
@@ -187,30 +182,18 @@ class Specialiser:
         return None
 
     def _add_probes(self, needs: NeedsInputs, context: Hashable) -> bool:
-        """Load the probes that a build asks for, and say whether any is new."""
+        """Load the probes that are asked for, and say whether any is new."""
         known = self._probes.get(context, {})
         if new := {key: self._program(plan) for key, plan in needs.probes.items() if key not in known}:
             _remember(self._probes, context, known | new)
             self.probed |= needs.probed
         return bool(new)
 
-    def _program(self, plan: Plan, worker: bytes = b"") -> Program:
-        pool.code = pool.code or worker
+    def _program(self, plan: Plan, pool_code: bytes = b"") -> Program:
+        pool.code = pool.code or pool_code
         # Host steps import their operators.
         with forks.delayed():
             return Program(plan, self.loader.threads, self._outliers, self.streams)
-
-
-def _holds_only_structure(request: Request, build: Compiled) -> bool:
-    """Whether a build owes a call no more than a few integer settings and branch outcomes. More may be data."""
-    settings = [np.asarray(request.values[name]) for name in request.pinned]
-    return (
-        not build.reads_pinned
-        and all(x.dtype.kind in "biu" for x in settings)
-        and sum(x.size for x in settings) <= MOST_STORED_NUMBERS
-        and all(x.dtype == BOOL for x in request.answers.values())
-        and sum(x.size for x in request.answers.values()) <= MOST_STORED_OUTCOMES
-    )
 
 
 def _ask(probe: Program, arrays: Arrays) -> Array:

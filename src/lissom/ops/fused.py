@@ -11,7 +11,7 @@ import numpy as np
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
-from lissom.ops.axis_map import AxisMap, Link, broadcasting
+from lissom.ops.axis_map import AxisMap, Link, all_but, broadcasting
 from lissom.ops.base import Op
 from lissom.ops.matmul import MatMul
 from lissom.ops.pointwise import Pointwise
@@ -84,6 +84,20 @@ class Fused(Op):
 
     def describe(self) -> str:
         return f"{self.head.describe()} then {self.formula}".lstrip() if self.head else str(self.formula)
+
+
+@dataclass(frozen=True)
+class WideningMatMul(Op):
+    """Float32 times a constant matrix of 16-bit floats, of which no wide copy is made."""
+
+    def infer(self, checks: Checks, x: TensorType, weights: TensorType) -> TensorType:
+        return MatMul().infer(checks, x, TensorType(x.dtype, weights.shape))
+
+    def evaluate(self, x: Array, weights: Array) -> Array:
+        return MatMul().evaluate(x, weights.astype(x.dtype))
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return all_but([operands[0].rank - 1], operands[0].rank, 1)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from lissom.ops.integer import IntegerConv, IntegerMatMul, IntegerProduct
 from lissom.ops.quantize import Affine
 from lissom.passes.rules import Rules
 
+GLANCE = 16
+
 rules = Rules()
 
 # Kernels work on whole vectors, so a few dead channels are cheaper kept than removed.
@@ -35,7 +37,7 @@ def narrow_inputs(result: Value, x: Value, weights: Value) -> Value | None:
     is_padded = isinstance(op := result.op, ops.Conv) and (
         op.window.border or op.window.pads != no_widths(op.window.rank)
     )
-    dead = ~matrix.any((0, 1)) | (levels == 0 if is_padded else np.isfinite(levels))
+    dead = _are_zero(matrix.transpose(2, 0, 1)) | (levels == 0 if is_padded else np.isfinite(levels))
     spared = -np.count_nonzero(~dead) % MULTIPLE if not dead.all() else MULTIPLE
     dead[np.flatnonzero(dead)[:spared]] = False
     if not dead.any():
@@ -123,7 +125,7 @@ def _levels(chain: list[Value]) -> Array:
         elif not (_mixes(value) or _is_depthwise(value)):
             fixed[value], levels[value] = (np.zeros(dims.static(value.shape[-1]), t) for t in (bool, value.dtype))
         else:
-            fixed[value] = np.count_nonzero(_as_filters(value), (1, 2)) == 0
+            fixed[value] = _are_zero(_as_filters(value))
             levels[value] = np.zeros(len(fixed[value]), value.dtype)
             if not _mixes(value):
                 fixed[value] |= fixed[value.operands[0]] & (levels[value.operands[0]] == getattr(op, "zero", 0))
@@ -144,6 +146,14 @@ def _rebuilt(chain: list[Value], kept: Array) -> Value:
             op, inputs = replace(op, groups=len(kept)), [narrow[operands[0]], _take(operands[1], kept, 0)]  # type: ignore[call-arg]
         narrow[value] = value.graph.add(op, *inputs)
     return narrow[chain[-1]]
+
+
+def _are_zero(filters: Array) -> Array:
+    """Which items along the first of three axes are all zeros. A glance at each one's corner rules out most."""
+    zero: Array = ~filters[:, :GLANCE, :GLANCE].any((1, 2))
+    for number in np.flatnonzero(zero):
+        zero[number] = not filters[number].any()
+    return zero
 
 
 def _take(constant: Value, kept: Array, axis: int | None) -> Value:

@@ -6,9 +6,11 @@ import numpy as np
 
 from lissom import ops
 from lissom.graph import Graph, Value
-from lissom.graph.weights import are_written
+from lissom.graph.weights import are_written, narrowest_float
 from lissom.ir.dtypes import F32, F64
 from lissom.passes.rules import Rules, is_private, split_constant
+
+LARGE_BYTES = 1 << 17
 
 rules = Rules()
 
@@ -47,6 +49,8 @@ def scale_weights(result: Value, *_: Value) -> Value | None:
     if not _is_per_channel(scale, product) or not is_learned(product) or product.op is None:
         return None
     x, weights = product.operands
+    if _would_stay_narrow(weights):
+        return None
     weights *= scale.reshape([-1]).with_rank(weights.rank).move_axis(-1, _outputs_axis(product))
     if not _is_finite(weights):
         return None
@@ -69,6 +73,12 @@ def is_learned(product: Value) -> bool:
     """Whether a product's weights are constant and were learned, so that its arithmetic may be rearranged."""
     weights = product.operands[1].constant
     return weights is not None and not are_written(weights, _outputs_axis(product))
+
+
+def _would_stay_narrow(weights: Value) -> bool:
+    """Whether large weights fit 16 bits. With a scale folded in, they would take twice the memory."""
+    array = weights.constant
+    return array is not None and array.dtype == F32 and array.nbytes > LARGE_BYTES and narrowest_float(array) != F32
 
 
 def _outputs_axis(product: Value) -> int:

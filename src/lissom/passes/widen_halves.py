@@ -8,6 +8,10 @@ from lissom import ops
 from lissom.graph import Graph, Node, Value
 from lissom.ir.dtypes import F32, is_short_float
 from lissom.ops.conv import Windowed
+from lissom.ops.fused import WideningMatMul
+
+# Smaller weights are widened here, where later passes can use them, and narrowed again when they are packed.
+LARGE_BYTES = 1 << 20
 
 _ARITHMETIC = (
     ops.Pointwise,
@@ -35,7 +39,12 @@ def widen(graph: Graph, exact: bool) -> None:
             return None
         if isinstance(op, ops.Pointwise):
             op = replace(op, dtype=F32)
-        wide = graph.add(op, *((unrounded.get(x) or x.cast(F32)) if x in short else x for x in node.inputs))
+        if op == ops.MatMul() and _is_large_matrix(node.inputs[1]):
+            wide = graph.add(
+                WideningMatMul(), unrounded.get(node.inputs[0]) or node.inputs[0].cast(F32), node.inputs[1]
+            )
+        else:
+            wide = graph.add(op, *((unrounded.get(x) or x.cast(F32)) if x in short else x for x in node.inputs))
         result = wide.cast(node.output.dtype)
         if not exact and result is not wide and node.output not in rounded:
             unrounded[result] = wide
@@ -54,6 +63,10 @@ def _needed_rounded(graph: Graph) -> set[Value]:
         if not (isinstance(op, ops.Movement) or _is_arithmetic(op)) or (selects and node.output in rounded):
             rounded.update(x for x in node.inputs if is_short_float(x.dtype))
     return rounded
+
+
+def _is_large_matrix(value: Value) -> bool:
+    return value.rank == 2 and value.constant is not None and value.constant.nbytes >= LARGE_BYTES
 
 
 def _is_arithmetic(op: ops.Op) -> bool:

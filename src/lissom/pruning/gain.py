@@ -22,6 +22,7 @@ from lissom.kernels.windows import conv, winograd
 from lissom.ops import Conv
 from lissom.passes.nominal import nominal_sizes
 from lissom.pruning.layers import Layer
+from lissom.runtime.weights import PackWriter
 
 # The sparsities searched for the break-even point between a sparse convolution and Winograd.
 STEPS = np.linspace(0, 0.99, 64).tolist()
@@ -33,7 +34,7 @@ class Gains:
     def __init__(self, graph: Graph) -> None:
         read = {x for node in graph.nodes for x in node.inputs}
         weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
-        self._ctx = KernelContext(Module(host()), 1, False, nominal_sizes(graph), True, weight_bytes)
+        self._ctx = KernelContext(Module(host()), PackWriter(), 1, False, nominal_sizes(graph), True, weight_bytes)
         self._dense: dict[Layer, float] = {}
 
     def saved(self, layer: Layer, sparsity: float) -> float:
@@ -66,7 +67,12 @@ class Gains:
             return False
         op, result = windowed
         weights = _stand_in(layer, sparsity).reshape(layer.columns, *dims.static_shape(op.window.kernel), -1)
-        return winograd.choose(self._ctx, op, Sink(View.new(TensorType(F32, result))), View.of(weights)) is not None
+        return (
+            winograd.choose(
+                replace(self._ctx, expansions=[]), op, Sink(View.new(TensorType(F32, result))), View.of(weights)
+            )
+            is not None
+        )
 
 
 def _windowed(layer: Layer) -> tuple[Conv, dims.Shape] | None:

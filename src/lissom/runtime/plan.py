@@ -10,6 +10,7 @@ from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.guards import Relation
 from lissom.ir.types import TensorType
+from lissom.runtime.weights import Pack, Weight
 
 if TYPE_CHECKING:
     from lissom.ops import Op
@@ -24,17 +25,16 @@ class Slot(enum.IntEnum):
     RIGHT = 2
     ZERO = 3
     ARENA = 4
-    WEIGHTS = 5
     # Worked out by `prepare`: the arena holds the tensors, and then the scratch of each thread.
-    TENSOR_BYTES = 6
-    SCRATCH_BYTES = 7
+    TENSOR_BYTES = 5
+    SCRATCH_BYTES = 6
     # Likewise, where a batch could be split: the arithmetic of the call.
-    FLOPS = 8
+    FLOPS = 7
     # What `run` is to do, and with whom. Every further argument of a foreign call would cost Python its time.
-    FIRST_STEP = 9
-    END_STEP = 10
-    SHARED = 11
-    THREADS = 12
+    FIRST_STEP = 8
+    END_STEP = 9
+    SHARED = 10
+    THREADS = 11
 
 
 # `prepare` gives 0, or the number of the guard that failed, counted from 1, or this, less the number of the guard in
@@ -86,6 +86,7 @@ class NativeStage:
     frame_words: int
     symbol_slots: dict[str, int]
     operand_slots: dict[int, int]
+    pack_slots: dict[Pack, int]
     results: tuple[Result, ...]
     checks: tuple[Check, ...]
 
@@ -104,15 +105,23 @@ class HostStage:
 
 @dataclass(frozen=True)
 class Plan:
-    object_code: bytes
-    weights: Array
+    # Object files that are linked together.
+    objects: tuple[bytes, ...]
+    # All that its kernels, host steps and bodies read.
+    weights: tuple[Weight, ...]
     # The inputs are the first tensors.
     inputs: dict[str, TensorType]
     outputs: dict[str, int]
     # The initial values of the inputs that the outputs of the same names feed on the next call.
     state: dict[str, Array]
+    # The constant outputs and operands of host steps. The large ones are among the weights.
     constants: dict[int, Array]
+    stored_constants: dict[int, tuple[Weight, TensorType]]
     stages: tuple[NativeStage | HostStage, ...]
     steps: tuple[Step, ...]
     # The inputs whose first axis counts independent items, if the plan is one native stage.
     batched: tuple[int, ...]
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.weights)

@@ -84,7 +84,7 @@ class ThreadPool:
             alarm.release()
 
     def _hire(self) -> bool:
-        self._library = self._library or Library(self.code or worker_code(host()), ["work"])
+        self._library = self._library or Library([self.code or worker_code(host())], ["work"])
         thread = len(self._workers) + 1
         worker = threading.Thread(
             target=self._serve, args=(self._library, thread), name=f"lissom-{thread}", daemon=True

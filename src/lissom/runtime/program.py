@@ -71,9 +71,11 @@ class Program:
     ) -> None:
         self.plan, self.steps, self.stages, self.threads = plan, plan.steps, plan.stages, threads
         self._streams = {} if streams is None else streams
+        self._constants = plan.constants | {n: x.as_array(kind) for n, (x, kind) in plan.stored_constants.items()}
+        self._weight_bytes = max(plan.weight_bytes, 1)
         natives = [stage for stage in plan.stages if isinstance(stage, NativeStage)]
         if natives:
-            self._library = Library(plan.object_code, ["run", *(stage.prepare for stage in natives)])
+            self._library = Library(plan.objects, ["run", *(stage.prepare for stage in natives)])
             self._run: Callable[[int], int] = _ENTRY(self._library.address("run"))
         self._prepare = {stage.prepare: _ENTRY(self._library.address(stage.prepare)) for stage in natives}
         hosted = [stage for stage in plan.stages if isinstance(stage, HostStage)]
@@ -93,7 +95,7 @@ class Program:
 
     def run(self, arrays: Sequence[Array], profile: list[StepProfile] | None = None) -> list[Array]:
         """Arrays must fit the plan's inputs in dtype and shape, and be C-contiguous and aligned."""
-        tensors = self.plan.constants.copy()
+        tensors = self._constants.copy()
         tensors.update(enumerate(arrays))
         sizes = self.sizes_of(arrays)
         try:
@@ -159,7 +161,7 @@ class Program:
         words = frame.words
         frame.arena_bytes = words[Slot.TENSOR_BYTES] + self.threads * words[Slot.SCRATCH_BYTES]
         workspace.reserve(frame.arena_bytes)
-        words[Slot.ARENA], words[Slot.WEIGHTS] = address(workspace.arena), address(self.plan.weights)
+        words[Slot.ARENA] = address(workspace.arena)
         words[Slot.FIRST_STEP], words[Slot.END_STEP] = stage.steps.start, stage.steps.stop
         frame.results = [
             (x.tensor, x.slot, tuple(words[slot] for slot in x.shape_slots), x.dtype) for x in stage.results
@@ -171,7 +173,7 @@ class Program:
         batched, words = self.plan.batched, frame.words
         count = len(arrays[batched[0]])
         to_fit = words[Slot.TENSOR_BYTES] // (CACHED_BYTES * self.threads)
-        worth_fetching = words[Slot.FLOPS] // (FLOPS_PER_WEIGHT_BYTE * max(self.plan.weights.nbytes, 1))
+        worth_fetching = words[Slot.FLOPS] // (FLOPS_PER_WEIGHT_BYTE * self._weight_bytes)
         if (parts := min(count, to_fit, worth_fetching)) < 2:
             return None
         each, results = -(-count // parts), []

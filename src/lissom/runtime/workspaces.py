@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import os
 from collections import deque
+from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
 from lissom.ir.dtypes import DType
 from lissom.runtime import memory
 from lissom.runtime.plan import NativeStage, Plan
+from lissom.runtime.weights import Pack
 
 # Workspaces kept for the next calls. A burst of callers leaves no more than the cores could use at once.
 MOST_IDLE = max(os.cpu_count() or 1, 4)
@@ -21,8 +23,10 @@ LARGE_ARENA_BYTES = 4 << 20
 class Frame:
     """A stage's frame, and what `prepare` made of the sizes that it last saw."""
 
-    def __init__(self, words: int) -> None:
+    def __init__(self, words: int, pack_slots: Mapping[Pack, int]) -> None:
         self.words = (ctypes.c_int64 * words)()
+        for pack, slot in pack_slots.items():
+            self.words[slot] = memory.address(pack.data)
         self.address = ctypes.addressof(self.words)
         self.sizes: dict[str, int] | None = None
         self.arena_bytes = 0
@@ -32,7 +36,8 @@ class Frame:
 class Workspace:
     def __init__(self, plan: Plan) -> None:
         self.stages = [
-            (stage, Frame(stage.frame_words if isinstance(stage, NativeStage) else 0)) for stage in plan.stages
+            (stage, Frame(stage.frame_words, stage.pack_slots) if isinstance(stage, NativeStage) else Frame(0, {}))
+            for stage in plan.stages
         ]
         self.arena = memory.allocate(0)
 

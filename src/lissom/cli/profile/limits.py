@@ -44,7 +44,7 @@ def measure_limits(threads: int) -> Limits:
     module = Module(target)
     module.export("multiply_add", "void", _PARAMETERS, _multiply_add(target, chains))
     module.export("stream", "void", _PARAMETERS, _stream(target))
-    library = Library(module.object_code(), ["multiply_add", "stream"])
+    library = Library([module.object_code()], ["multiply_add", "stream"])
 
     length = STREAMED_BYTES // (threads * PIECES * STREAMS * target.vector_bytes) * target.lanes
     data = memory.allocate(threads * PIECES * STREAMS * length * F32.itemsize).view(F32)

@@ -19,12 +19,15 @@ def is_native(dtype: DType) -> bool:
     return dtype in (BOOL, F32, F64) or dtype.kind in "iu"
 
 
+def converts(dtype: DType, target: Target) -> bool:
+    """Whether kernels can cast to and from this dtype. For float16 without F16C, LLVM would call a library."""
+    return is_native(dtype) or (is_short_float(dtype) and (dtype != F16 or not target.is_x86 or target.has("f16c")))
+
+
 def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> bool:
     involved = (op.dtype, *operand_dtypes)
     if op.primitive == "cast":
-        # Without this instruction LLVM would call a library.
-        converts_halves = not target.is_x86 or "+f16c" in target.features
-        return all(is_native(x) or (is_short_float(x) and (x != F16 or converts_halves)) for x in involved)
+        return all(converts(dtype, target) for dtype in involved)
     if not all(map(is_native, involved)):
         return False
     return (
@@ -53,7 +56,7 @@ def apply(op: Pointwise, *operands: Val) -> Val:
     if op.primitive in ("cast", "bitcast"):
         # In a register a bool is one bit, not the byte that it is in memory.
         converts = op.primitive == "cast" or BOOL in (op.dtype, operands[0].dtype)
-        return _cast(operands[0], op.dtype) if converts else operands[0].bits_as(op.dtype)
+        return cast(operands[0], op.dtype) if converts else operands[0].bits_as(op.dtype)
     if op.primitive in _ROUNDING:
         return processor.rounded(_ROUNDING[op.primitive], operands[0])
     if op.primitive == "nearest":
@@ -66,7 +69,7 @@ def apply(op: Pointwise, *operands: Val) -> Val:
     return (single if op.dtype == F32 else double)(*operands)
 
 
-def _cast(x: Val, dtype: DType) -> Val:
+def cast(x: Val, dtype: DType) -> Val:
     """16-bit floats go by way of float32, of which bfloat16 is the upper half."""
     if is_short_float(x.dtype):
         x = x.to(F32) if x.dtype == F16 else (x.bits_as(U16).to(U32) << 16).bits_as(F32)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lissom.codegen import Index, Span, Target
 from lissom.codegen.module import Module
@@ -14,7 +14,9 @@ from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import DType
 from lissom.ir.types import TensorType
 from lissom.kernels.core.kernel import PARAMETERS, Argument, Kernel
-from lissom.kernels.core.view import View
+from lissom.kernels.core.outline import Outline
+from lissom.kernels.core.view import Buffer, View
+from lissom.runtime.weights import PackWriter
 
 # Handing a task to another core costs about a microsecond, so none should be much shorter than this.
 TASK_CYCLES = 2500
@@ -27,15 +29,15 @@ class Launch:
     """One step of a program: a kernel, run `tasks` times."""
 
     kernel: str
-    detail: str
-    nodes: tuple[str, ...]
     symbol: str
     arguments: tuple[Argument, ...]
     tasks: Dim
     scratch_bytes: Dim
-    flops: Dim
     nbytes: Dim
     complaint: str
+    detail: str = ""
+    nodes: tuple[str, ...] = ()
+    flops: Dim = 0
     weights: int = 0
     zeros: int = 0
 
@@ -43,6 +45,7 @@ class Launch:
 @dataclass
 class KernelContext:
     module: Module
+    weights: PackWriter
     # Only steers how work is cut into tasks, which never changes a result.
     threads: int
     exact: bool
@@ -50,11 +53,15 @@ class KernelContext:
     sparse: bool
     # Of the whole model.
     weight_bytes: int
+    # The bytes that the program's layers have so far taken of Winograd's allowance.
+    expansions: list[int] = field(default_factory=list)
     # Set where the choice of kernel hangs on the threads: then each must add in the order of a dense product.
     sums_in_order: bool = False
     nodes: tuple[str, ...] = ()
     launches: list[Launch] = field(default_factory=list)
     dense_copies: dict[View, View] = field(default_factory=dict)
+    # The kernels written so far, by their outlines.
+    written: dict[Hashable, tuple[Launch, list[Buffer]]] = field(default_factory=dict)
 
     @property
     def target(self) -> Target:
@@ -75,16 +82,36 @@ class KernelContext:
     @contextmanager
     def kernel(self, name: str, detail: str = "", flops: Dim = 0) -> Iterator[Kernel]:
         """Write a kernel and append a step that runs it."""
-        k = Kernel(self.target)
-        yield k
+        yield (k := Kernel(self.target))
+        self._append(self._defined(name, k), detail, flops, {})
+
+    def launch(self, name: str, detail: str, flops: Dim, write: Callable[..., None], *operands: object) -> None:
+        """As `kernel` around `write(self, k, *operands)`, which is skipped if it has had operands like these before."""
+        outline = Outline(operands)
+        if (key := (write, name, self.threads, self.sums_in_order, outline.key)) not in self.written:
+            copies, blanks = outline.copy()
+            write(self, k := Kernel(self.target), *copies)
+            self.written[key] = self._defined(name, k), blanks
+        launch, blanks = self.written[key]
+        self._append(launch, detail, flops, dict(zip(blanks, outline.buffers, strict=True)))
+
+    def _defined(self, name: str, k: Kernel) -> Launch:
         k.leave()
-        symbol = self.module.private(name.replace(" ", "_"), "void", PARAMETERS, k)
-        arguments, nbytes = tuple(k.arguments), sum(k.traffic.values())
-        self.launches.append(
-            Launch(
-                name, detail, self.nodes, symbol, arguments, k.task_count, k.scratch_bytes, flops, nbytes, k.complaint
-            )
+        symbol, nbytes = self.module.kernel(name.replace(" ", "_"), PARAMETERS, k), sum(k.traffic.values())
+        return Launch(name, symbol, tuple(k.arguments), k.task_count, k.scratch_bytes, nbytes, k.complaint)
+
+    def _append(self, launch: Launch, detail: str, flops: Dim, real: Mapping[Buffer, Buffer]) -> None:
+        arguments = tuple(
+            Argument(x.buffer and self._stored(real.get(x.buffer, x.buffer)), x.offset) for x in launch.arguments
         )
+        self.launches.append(replace(launch, arguments=arguments, detail=detail, nodes=self.nodes, flops=flops))
+
+    def _stored(self, buffer: Buffer) -> Buffer:
+        """The buffer without a constant's data, which goes to the weights now, and so can soon be freed."""
+        if buffer.data is None:
+            return buffer
+        buffer.weight = buffer.weight or self.weights.add([buffer.data])
+        return Buffer(buffer.nbytes, weight=buffer.weight)
 
     def ways(self, cycles: float) -> int:
         """How many tasks to cut this much work into."""

@@ -40,9 +40,12 @@ class Strided:
 
     def __getitem__(self, indices: Index | Sequence[Index]) -> Strided:
         """Fix the leading axes."""
-        indices = indices if isinstance(indices, Sequence) else [indices]
-        moving = [(i, s) for i, s in zip(indices, self.strides, strict=False) if isinstance(s, Val) or s]
-        return Strided(self.base + sum(index * stride for index, stride in moving), self.strides[len(indices) :])
+        indices = [indices] if isinstance(indices, (int, Val)) else indices
+        offset: Index = 0
+        for index, stride in zip(indices, self.strides, strict=False):
+            if isinstance(stride, Val) or stride:
+                offset = offset + index * stride
+        return Strided(self.base + offset, self.strides[len(indices) :])
 
     def load(self, span: Span) -> Val:
         (stride,) = self.strides

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,6 +10,7 @@ from typing import TypeAlias
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.lanes import joined, parted
 from lissom.ir.dims import Shape
+from lissom.ir.dtypes import I64
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.view import View, collapse
@@ -83,28 +85,63 @@ Destination: TypeAlias = Writer | Strided | Pointer
 Result: TypeAlias = tuple[Destination, Span, Val]
 
 
-def store_all(results: Sequence[Result]) -> None:
-    """Store a tile of vectors.
+def store_all(results: Sequence[Result], per_row: int = 0) -> None:
+    """Store a tile of vectors. `per_row` says that they come in rows of so many, each with the same spans.
 
     A long formula is bound by its latency unless several vectors go through it abreast, and LLVM only allows that
     where registers are free. So the tile waits in memory.
     """
-    written = [(to, span, vector) for to, span, vector in results if isinstance(to, Writer)]
-    if len(written) < ABREAST or not arithmetic.is_long(written[0][0].formula):
+    places = [(to, span) for to, span, _ in results if isinstance(to, Writer)]
+    if len(places) < ABREAST or not arithmetic.is_long(places[0][0].formula):
         for to, span, vector in results:
             to.store(span, vector)
         return
-    writer, span, vector = written[0]
-    k, lanes = writer.k, span.lanes
-    parked = k.scratch(vector.dtype, len(written) * lanes)
-    for number, (_, _, vector) in enumerate(written):
+    k, lanes = places[0][0].k, places[0][1].lanes
+    parked = k.scratch(results[0][2].dtype, len(places) * lanes)
+    for number, (_, _, vector) in enumerate(results):
         parked.store(Span.whole(number * lanes, lanes), vector)
-    done = 0
-    while done < len(written):
+    # Equal rows share one copy of the formula, which would otherwise be most of the code to compile.
+    each = math.lcm(per_row, ABREAST)
+    if looped := len(places) // each * each if per_row and len(places) >= 2 * each else 0:
+        writer_of = _tabulated([to for to, _ in places[:looped:per_row]])
+        for turn in k.loop(looped // each):
+            rows = [writer_of(turn * (each // per_row) + row) for row in range(each // per_row)]
+            _store_abreast([(to, span) for to in rows for _, span in places[:per_row]], parked + turn * each * lanes)
+    _store_abreast(places[looped:], parked + looped * lanes)
+
+
+def _store_abreast(places: Sequence[tuple[Writer, Span]], parked: Pointer) -> None:
+    k, done = parked.k, 0
+    while done < len(places):
         k.barrier()
-        group = list(enumerate(written))[done : done + min(ABREAST, 1 << (len(written) - done).bit_length() - 1)]
-        arguments = [to.arguments(span, parked.vector(number * lanes, lanes)) for number, (to, span, _) in group]
-        wide = arithmetic.compute(k, writer.formula, [joined(parts) for parts in zip(*arguments, strict=True)])
-        for (_, (to, span, _)), part in zip(group, parted(wide, len(group)), strict=True):
+        group = places[done : done + min(ABREAST, 1 << (len(places) - done).bit_length() - 1)]
+        arguments = [
+            to.arguments(span, parked.vector(number * span.lanes, span.lanes))
+            for number, (to, span) in enumerate(group, done)
+        ]
+        wide = arithmetic.compute(k, group[0][0].formula, [joined(parts) for parts in zip(*arguments, strict=True)])
+        for (to, span), part in zip(group, parted(wide, len(group)), strict=True):
             to.out.store(span, part)
         done += len(group)
+
+
+def _tabulated(rows: Sequence[Writer]) -> Callable[[Index], Writer]:
+    """Put the addresses in which the rows differ on the stack, and give a function that picks a row at run time."""
+    first, k = rows[0], rows[0].k
+    tables: list[Pointer | None] = []
+    for column in zip(*((row.out, *row.operands) for row in rows), strict=True):
+        table = None
+        if len({x.base.ref for x in column}) > 1:
+            table = k.local(I64, len(rows))
+            for number, x in enumerate(column):
+                (table + number).point_to(x.base)
+        tables.append(table)
+
+    def writer_of(row: Index) -> Writer:
+        out, *operands = (
+            Strided((table + row).follow(x.base.dtype), x.strides) if table else x
+            for x, table in zip((first.out, *first.operands), tables, strict=True)
+        )
+        return Writer(k, first.formula, out, tuple(operands))
+
+    return writer_of

@@ -12,15 +12,22 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.types import Perm, TensorType, permute, replace_at
+from lissom.runtime.weights import Weight
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory in the arena; or among the weights, if it has `data`; or the caller's, if it is `external`."""
+    """Memory in the arena, unless it is the caller's, which is `external`, or a constant."""
 
     nbytes: Dim
     data: Array | None = None
     external: bool = False
+    # Where a constant is stored, once a kernel reads it.
+    weight: Weight | None = None
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None or self.weight is not None
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,10 @@ class View:
     def of(cls, array: Array) -> View:
         """A constant. Its elements are only gathered into one piece if a kernel turns out to read them."""
         return cls(Buffer(array.nbytes, data=array), array.dtype, array.shape, dense_strides(array.shape))
+
+    @classmethod
+    def stored(cls, weight: Weight, dtype: DType, shape: Shape) -> View:
+        return cls(Buffer(weight.nbytes, weight=weight), dtype, shape, dense_strides(shape))
 
     @property
     def rank(self) -> int:

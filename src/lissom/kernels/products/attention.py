@@ -46,22 +46,35 @@ def attention(
         shape = TileShape((ctx.target.registers - 1 - vectors) // vectors, vectors, shape.lanes)
 
     detail = f"{dims.show((*batch, count, depth))} on {length} keys {op.describe()} {shape}"
-    with ctx.kernel("attention", sink.describe(detail), 2 * dims.product((*batch, count, length, depth + width))) as k:
-        panel, scores, mixed = (k.scratch(F32, (rows + shape.lanes) * shape.columns) for rows in (depth, length, width))
-        cycles = ctx.nominal(length * (depth + width + 16)) * shape.vectors / tile.PIPES
-        for *indices, number in ctx.nest(k, (*batch, dims.ceildiv(count, shape.columns)), cycles):
-            for _, spans in tile.column_panels(k, shape, count, number, number + 1):
-                head = _Head(k, shape, spans, scores, k.size(length))
-                extras = [k.tensor(mask)[indices] for mask in masks]
-                head.load_queries(k.tensor(queries)[indices], k.size(depth), panel)
-                peaks = head.score(
-                    k.tensor(keys)[indices], k.size(depth), panel, op.before, extras[: op.before_operands]
-                )
-                scales = head.exponentiate(peaks, _next_head(k, (keys, values.move_axis(-1, -2)), indices, number))
-                if op.after.terms:
-                    scales = head.finish_weights(scales, op.after, extras[op.before_operands :])
-                head.mix(k.tensor(values)[indices], k.size(width), scales, mixed)
-                head.store(mixed, k.size(width), sink.open(k)[indices])
+    flops = 2 * dims.product((*batch, count, length, depth + width))
+    ctx.launch("attention", sink.describe(detail), flops, _by_panels, op, shape, sink, queries, keys, values, *masks)
+
+
+def _by_panels(
+    ctx: KernelContext,
+    k: Kernel,
+    op: Attention,
+    shape: TileShape,
+    sink: Sink,
+    queries: View,
+    keys: View,
+    values: View,
+    *masks: View,
+) -> None:
+    (*batch, count, width), (length, depth) = sink.shape, keys.shape[-2:]
+    panel, scores, mixed = (k.scratch(F32, (rows + shape.lanes) * shape.columns) for rows in (depth, length, width))
+    cycles = ctx.nominal(length * (depth + width + 16)) * shape.vectors / tile.PIPES
+    for *indices, number in ctx.nest(k, (*batch, dims.ceildiv(count, shape.columns)), cycles):
+        for _, spans in tile.column_panels(k, shape, count, number, number + 1):
+            head = _Head(k, shape, spans, scores, k.size(length))
+            extras = [k.tensor(mask)[indices] for mask in masks]
+            head.load_queries(k.tensor(queries)[indices], k.size(depth), panel)
+            peaks = head.score(k.tensor(keys)[indices], k.size(depth), panel, op.before, extras[: op.before_operands])
+            scales = head.exponentiate(peaks, _next_head(k, (keys, values.move_axis(-1, -2)), indices, number))
+            if op.after.terms:
+                scales = head.finish_weights(scales, op.after, extras[op.before_operands :])
+            head.mix(k.tensor(values)[indices], k.size(width), scales, mixed)
+            head.store(mixed, k.size(width), sink.open(k)[indices])
 
 
 def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index], panel: Index) -> list[Strided]:

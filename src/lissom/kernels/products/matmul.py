@@ -5,6 +5,7 @@ from __future__ import annotations
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
@@ -12,10 +13,10 @@ from lissom.kernels.products.packing import pack_cheapest, zero_of
 from lissom.kernels.products.panels import Packed, Rows
 from lissom.kernels.products.tile import Depth
 from lissom.kernels.sparse.matrix import SparseMatrix
-from lissom.ops import MatMul
+from lissom.ops import Op
 
 
-def matmul(ctx: KernelContext, op: MatMul, sink: Sink, a: View, b: View, name: str = "matmul") -> None:
+def matmul(ctx: KernelContext, op: Op, sink: Sink, a: View, b: View, name: str = "matmul") -> None:
     # Batch axes over which the right-hand side repeats are only more rows.
     matrices = b.expand((*sink.shape[:-2], *b.shape[-2:]))
     varying = max((axis + 1 for axis in range(matrices.rank - 2) if matrices.strides[axis] != 0), default=0)
@@ -35,20 +36,25 @@ def multiply_packed(
     """Multiply [*batch, rows, depth] by packed matrices, of which there is one for each of the first `varying` axes."""
     (*batch, rows, columns), depth = sink.shape, a.shape[-1]
     detail = f"{dims.show((*batch, rows, depth))} x {dims.show((depth, columns))} {panels}"
-    with ctx.kernel(name, sink.describe(detail), flops) as k:
-        if isinstance(panels, SparseMatrix):
+    if isinstance(panels, SparseMatrix):
+        with ctx.kernel(name, sink.describe(detail), flops) as k:
             panels.multiply(k, sink, a)
-            return
-        row_chunk, chunk = panels.split(ctx, rows, ctx.nominal(dims.product(batch)))
-        *indices, row_part, part = k.tasks(*batch, dims.ceildiv(rows, row_chunk), dims.ceildiv(panels.count, chunk))
-        top, count = k.share(row_part, row_chunk, rows)
-        left, out = k.tensor(a)[indices], sink.open(k)[indices]
-        panels.multiply(
-            ctx,
-            k,
-            indices[:varying],
-            *k.share(part, chunk, panels.count),
-            count,
-            lambda row: (left[top + row].base, out[top + row]),
-            Depth(k.size(depth)),
-        )
+    else:
+        ctx.launch(name, sink.describe(detail), flops, _gemm, sink, a, panels, varying)
+
+
+def _gemm(ctx: KernelContext, k: Kernel, sink: Sink, a: View, panels: Packed, varying: int) -> None:
+    (*batch, rows, _), depth = sink.shape, a.shape[-1]
+    row_chunk, chunk = panels.split(ctx, rows, ctx.nominal(dims.product(batch)))
+    *indices, row_part, part = k.tasks(*batch, dims.ceildiv(rows, row_chunk), dims.ceildiv(panels.count, chunk))
+    top, count = k.share(row_part, row_chunk, rows)
+    left, out = k.tensor(a)[indices], sink.open(k)[indices]
+    panels.multiply(
+        ctx,
+        k,
+        indices[:varying],
+        *k.share(part, chunk, panels.count),
+        count,
+        lambda row: (left[top + row].base, out[top + row]),
+        Depth(k.size(depth)),
+    )

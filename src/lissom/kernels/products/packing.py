@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from lissom.ir.dtypes import Array
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.halves import wide
 from lissom.kernels.core.view import View
 from lissom.kernels.products.integer import Choice, IntegerPanels, choose_dot
 from lissom.kernels.products.panels import Packed, Rows, dense_cycles, pack_for
@@ -27,7 +28,8 @@ def pack_cheapest(ctx: KernelContext, matrix: View, rows: Rows) -> Packed | Spar
     plan, (dense, choice) = plan_sparse(ctx, matrix, rows), _dense(ctx, matrix, rows)
     sparse = plan and plan.cycles(ctx, rows)
     if plan and sparse and sparse < WORTH_IT * dense:
-        return SparseMatrix.pack(plan.for_threads(ctx, rows), _matrices(matrix)[0], rows, sparse / dense)
+        weights = _matrices(matrix)[0].astype(wide(matrix.dtype), copy=False)
+        return SparseMatrix.pack(plan.for_threads(ctx, rows), weights, rows, sparse / dense)
     panels = IntegerPanels.pack(ctx, _matrices(matrix), rows, choice) if choice else pack_for(ctx, matrix, rows.count)
     reason = f"{panels.reason} (dense; sparse would cost {sparse / dense:.2f}x)".lstrip() if sparse else panels.reason
     return replace(panels, reason=reason)
@@ -41,7 +43,7 @@ def fewest_cycles(ctx: KernelContext, matrix: View, rows: Rows) -> float:
 def _dense(ctx: KernelContext, matrix: View, rows: Rows) -> tuple[float, Choice | None]:
     if rows.zero is None:
         count, depth, columns = map(ctx.nominal, (rows.count, *matrix.shape[-2:]))
-        return dense_cycles(ctx, matrix.dtype, count, depth, columns), None
+        return dense_cycles(ctx, wide(matrix.dtype), count, depth, columns), None
     choice = choose_dot(ctx, _matrices(matrix), rows)
     return choice.cycles, choice
 

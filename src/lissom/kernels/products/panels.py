@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -13,8 +13,10 @@ from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.arch.dots import Dot
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
-from lissom.ir.dtypes import U8, Array, DType
+from lissom.ir.dtypes import F32, U8, Array, DType, is_short_float
+from lissom.ir.slabs import slabs
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.halves import narrowest, wide, widened
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Destination
 from lissom.kernels.core.view import View
@@ -28,6 +30,9 @@ Row = Callable[[Index], tuple[Pointer, Destination]]
 
 # A batch or a sequence is likely to have no more rows than this, and often has one. An image hardly ever does.
 FEW_ROWS = 128
+MANY_ROWS = 1 << 10
+# Main memory serves several streams faster than one.
+STREAMS = 4
 
 
 @dataclass(frozen=True)
@@ -108,10 +113,11 @@ class Panels:
 
     @property
     def inputs(self) -> DType:
-        return self.view.dtype
+        return wide(self.view.dtype)
 
     def __str__(self) -> str:
-        return f"{self.shape} {self.reason}".rstrip()
+        narrow = f" of {self.view.dtype}" if is_short_float(self.view.dtype) else ""
+        return f"{self.shape}{narrow} {self.reason}".rstrip()
 
     def cycles(self, ctx: KernelContext, rows: int) -> float:
         return self.shape.cycles(rows, ctx.nominal(self.columns)) * (ctx.nominal(self.depth) + 4)
@@ -143,22 +149,27 @@ class Panels:
         pitch = shape.columns * self.view.dtype.itemsize
         pace = tile.prefetch_pace(k, pitch, (rows + shape.rows - 1) // shape.rows)
         # Weights come from far away, and only the first tile of rows would wait for them.
-        is_cold = self.view.buffer.data is not None and (
+        is_cold = self.view.buffer.is_constant and (
             self.is_large(ctx) or ctx.nominal(dims.product(self.view.shape[:-3])) > 1
         )
         if self.may_be_one_row:
             done = self._multiply_one_row(k, which, first, k.select(rows < 2, count, 0), row, depth)
             first, count = first + done, count - done
+        # Each tile would widen 16-bit weights anew, so for more than two they are widened beforehand.
+        has_few_tiles = (isinstance(rows, int) and rows <= 2 * shape.rows) or shape.rows == 1
+        widens = is_short_float(self.view.dtype) and self.is_large(ctx) and not has_few_tiles
         for offset in k.loop(count, step=group):
             start = first + offset
             length = group if isinstance(count, int) and count % group == 0 else k.minimum(group, count - offset)
+            source = _Widened.of(k, self, which, start, length, group) if widens else self
             for number, indices in tile.row_tiles(k, rows, shape.rows):
                 addresses, outs = zip(*map(row, indices), strict=True)
                 readable = self._readable(k, addresses, depth)
                 for panel, spans in tile.column_panels(k, shape, self.columns, start, start + length):
                     ahead = self.start(k, which, panel + group).of(U8) + number * pace * k.size(self.depth)
                     prefetch = Prefetch(ahead, pace) if is_cold and shape.rows > 1 else None
-                    tile.store_tile(k, self.sums(k, readable, depth, which, [panel], len(spans), prefetch), spans, outs)
+                    sums = source.sums(k, readable, depth, which, [panel], len(spans), prefetch)
+                    tile.store_tile(k, sums, spans, outs)
 
     def start(self, k: Kernel, which: Sequence[Index], panel: Index) -> Pointer:
         matrix = k.tensor(self.view)[which[len(which) - (self.view.rank - 3) :]].base
@@ -184,7 +195,8 @@ class Panels:
     @property
     def _abreast(self) -> int:
         """The panels that a single row needs at once to keep the multiply-add pipes full."""
-        return math.ceil(tile.PIPES * tile.LATENCY / self.shape.vectors) if self.may_be_one_row else 1
+        fewest = STREAMS if self.shape.rows == 1 else 1
+        return max(math.ceil(tile.PIPES * tile.LATENCY / self.shape.vectors), fewest) if self.may_be_one_row else 1
 
     def _multiply_one_row(
         self, k: Kernel, which: Sequence[Index], first: Index, count: Index, row: Row, depth: Depth
@@ -202,7 +214,10 @@ class Panels:
 
     def _group(self, ctx: KernelContext) -> int:
         """How many panels a tile of rows passes before the next tile starts: as many as stay in the cache."""
-        count, size = ctx.nominal(self.count), ctx.nominal(self.depth) * self.shape.columns * self.view.dtype.itemsize
+        count, size = (
+            ctx.nominal(self.count),
+            ctx.nominal(self.depth) * self.shape.columns * wide(self.view.dtype).itemsize,
+        )
         if count * size <= ctx.target.l2_bytes // 4:
             return count
         fitting = max(ctx.target.l2_bytes // 8 // size, 1)
@@ -212,7 +227,7 @@ class Panels:
         """Few enough rows to stay in the cache while the weights pass, and to keep threads busy."""
         shape, tiles = self.shape, dims.ceildiv(rows, self.height)
         if self.is_large(ctx):
-            tile_bytes = ctx.nominal(self.depth) * shape.rows * self.view.dtype.itemsize
+            tile_bytes = ctx.nominal(self.depth) * shape.rows * wide(self.view.dtype).itemsize
             cached = max(ctx.target.l2_bytes // 2 // tile_bytes, 24)
             chunk = dims.ceildiv(tiles, dims.maximum(dims.ceildiv(tiles, cached), 1))
         else:
@@ -224,6 +239,27 @@ class Panels:
         near = range(math.ceil(0.6 * dims.static(wanted)), int(1.3 * dims.static(wanted)) + 1)
         even = [size for size in near if rows % size == 0]
         return min(even, key=lambda size: shape.cycles(size, shape.columns) / size) if even else wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Widened(Panels):
+    """A group of 16-bit panels, from the `first` on, as float32 in a task's scratch."""
+
+    scratch: Pointer
+    first: Index
+
+    @classmethod
+    def of(cls, k: Kernel, panels: Panels, which: Sequence[Index], first: Index, count: Index, most: int) -> _Widened:
+        size = panels.depth * panels.shape.columns
+        narrow, scratch = panels.start(k, which, first), k.scratch(F32, most * size)
+        for start in k.loop(count * k.size(size), step=panels.shape.columns):
+            for v in range(panels.shape.vectors):
+                span = Span.whole(start + v * k.lanes, k.lanes)
+                scratch.store(span, widened(narrow.load(span)))
+        return cls(panels.view, panels.shape, panels.columns, scratch=scratch, first=first)
+
+    def start(self, k: Kernel, which: Sequence[Index], panel: Index) -> Pointer:
+        return self.scratch + (panel - self.first) * k.size(self.depth * self.shape.columns)
 
 
 def dense_cycles(
@@ -239,7 +275,7 @@ def dense_cycles(
 
 def tile_for(ctx: KernelContext, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> TileShape:
     """A symbolic number of rows may be large, however small it is likely to be."""
-    most = max(rows, 1) if isinstance(rows, int) else 1 << 10
+    most = max(rows, 1) if isinstance(rows, int) else MANY_ROWS
     return tile.choose_tile(ctx.target, dtype, most, ctx.nominal(columns), dot)
 
 
@@ -251,7 +287,10 @@ def pack(ctx: KernelContext, matrix: View, shape: TileShape) -> Panels:
     """Pack a constant now, and anything else in a step of its own."""
     *batch, depth, columns = matrix.shape
     if (constant := matrix.constant) is not None:
-        return Panels(View.of(packed_array(constant, shape.columns)), shape, columns)
+        dtype, pieces = narrowest(constant, ctx.target), _panels_of(constant, shape.columns)
+        weight = ctx.weights.add(slab.astype(dtype, "C", copy=False) for piece in pieces for slab in slabs(piece))
+        packed_shape = (*batch, dims.ceildiv(columns, shape.columns), depth, shape.columns)
+        return Panels(View.stored(weight, dtype, packed_shape), shape, columns)
     whole, left = columns // shape.columns, columns % shape.columns
     packed = ctx.temporary(matrix.dtype, (*batch, dims.ceildiv(columns, shape.columns), depth, shape.columns))
     source = matrix.narrow(-1, 0, whole * shape.columns).split_axis(-1, whole, shape.columns).move_axis(-2, -3)
@@ -265,11 +304,13 @@ def pack(ctx: KernelContext, matrix: View, shape: TileShape) -> Panels:
 
 def pack_for(ctx: KernelContext, matrix: View, rows: Dim) -> Panels:
     """Pack with the tile that suits this many rows."""
-    # Main memory serves several narrow streams faster than one wide one.
-    streams = rows == 1 and ctx.nominal(matrix.size) * matrix.dtype.itemsize > 2 * ctx.target.l2_bytes
-    shape = tile_for(ctx, matrix.dtype, rows, matrix.shape[-1])
-    panels = pack(ctx, matrix, replace(shape, vectors=min(shape.vectors, 2)) if streams else shape)
-    return replace(panels, may_be_one_row=streams or may_be_one_row(ctx, rows))
+    dtype, columns = wide(matrix.dtype), matrix.shape[-1]
+    if rows != 1 or ctx.nominal(matrix.size) * dtype.itemsize <= ctx.target.l2_bytes:
+        panels = pack(ctx, matrix, tile_for(ctx, dtype, rows, columns))
+        return replace(panels, may_be_one_row=may_be_one_row(ctx, rows))
+    # The panels are those of any number of rows, so that a program for one row shares them with a general one.
+    shape = tile.choose_tile(ctx.target, dtype, MANY_ROWS, ctx.nominal(columns))
+    return replace(pack(ctx, matrix, replace(shape, rows=1)), may_be_one_row=True)
 
 
 def packed_array(matrix: Array, width: int) -> Array:
@@ -278,3 +319,12 @@ def packed_array(matrix: Array, width: int) -> Array:
     for panel, start in enumerate(range(0, columns, width)):
         packed[..., panel, :, : columns - start] = matrix[..., start : start + width]
     return packed
+
+
+def _panels_of(matrices: Array, width: int) -> Iterator[Array]:
+    """The pieces of `packed_array`. All but a last, partial panel are views, so no second copy is ever held."""
+    depth, columns = matrices.shape[-2:]
+    whole = columns // width
+    for matrix in (matrices[index] for index in np.ndindex(matrices.shape[:-2])):
+        yield matrix[:, : whole * width].reshape(depth, whole, width).swapaxes(0, 1)
+        yield packed_array(matrix[:, whole * width :], width)

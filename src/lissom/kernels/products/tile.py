@@ -17,6 +17,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import DType
 from lissom.kernels.core import summation
+from lissom.kernels.core.halves import wide, widened
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Destination, Result, Writer, store_all
 
@@ -102,19 +103,27 @@ def multiply(
 
     Sums run in order of depth, so the shape of a tile never changes a result.
     """
-    step = dot or plain(panel.dtype)
+    step = dot or plain(wide(panel.dtype))
     lanes = k.target.lanes_of(step.sums)
     initial = initial or [k.constant(0, step.sums, lanes)] * (vectors * (1 + len(beside)))
     sums = [[k.variable(value) for value in initial] for _ in rows]
 
-    def steps(offset: Index, done: Index, first: Index, count: int) -> None:
-        if prefetch:
-            (prefetch.start + (done + first) * prefetch.pace).prefetch()
-        starts = [row + offset + first * depth.stride for row in rows]
-        panels = [each + done * pitch + first * pitch for each in (panel, *beside)]
+    def walk(offset: Index, done: Index, start: Index, stop: Index, count: int) -> None:
+        """Take the steps from `start` to `stop`, `count` at a time, of the run that begins at step `done`."""
+        pace = prefetch.pace if prefetch else 0
+        starts, panels = [row + offset for row in rows], [each + done * pitch for each in (panel, *beside)]
+        fetched = prefetch and prefetch.start + done * pace
+        for along, down, ahead in k.strided_loop(stop, start, count, (depth.stride, pitch, pace)):
+            if fetched:
+                (fetched + ahead).prefetch()
+            steps([each + along for each in starts], [each + down for each in panels], count)
+
+    def steps(starts: Sequence[Pointer], panels: Sequence[Pointer], count: int) -> None:
         for words in (range(i, i + step.words) for i in range(0, count, step.words)):
             weights = [
-                [each.vector(i * pitch + v * lanes, lanes) for i in words] for each in panels for v in range(vectors)
+                [widened(each.vector(i * pitch + v * lanes, lanes)) for i in words]
+                for each in panels
+                for v in range(vectors)
             ]
             for start, row_sums in zip(starts, sums, strict=True):
                 inputs = [k.splat((start + i * depth.stride).word(step.word), lanes) for i in words]
@@ -134,13 +143,11 @@ def multiply(
         for tap, (count, stride) in zip(taps, depth.loops, strict=True):
             offset, run = offset + tap * stride, run * count + tap
         left = (stop - start) % unroll
-        for first in k.loop(stop - left, start, unroll):
-            steps(offset, run * depth.length, first, unroll)
+        walk(offset, run * depth.length, start, stop - left, unroll)
         if isinstance(left, Val):
-            for first in k.loop(stop, stop - left):
-                steps(offset, run * depth.length, first, 1)
+            walk(offset, run * depth.length, stop - left, stop, 1)
         elif left:
-            steps(offset, run * depth.length, stop - left, left)
+            walk(offset + (stop - left) * depth.stride, run * depth.length + stop - left, 0, left, left)
     return [[total.value for total in row_sums] for row_sums in sums]
 
 
@@ -189,11 +196,11 @@ def store_tile(k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], 
         [(to, span, total) for span, total in zip(spans, row, strict=True)] for to, row in zip(rows, sums, strict=True)
     ]
     if all(isinstance(span.count, int) for span in spans):
-        store_all([result for row in results for result in _in_pairs(row)])
+        store_all([result for row in results for result in _in_pairs(row)], len(spans))
         return
     for v, span in enumerate(spans):
         with k.when(span.count > 0):
-            store_all([row[v] for row in results])
+            store_all([row[v] for row in results], 1)
 
 
 def _in_pairs(row: list[Result]) -> list[Result]:

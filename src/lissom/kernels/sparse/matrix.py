@@ -11,8 +11,10 @@ from lissom.codegen import Flag, Index, Pointer
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array
 from lissom.ir.padding import PaddingMode
+from lissom.ir.slabs import count_zeros
 from lissom.ir.types import replace_at
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.halves import wide
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.summation import LONGEST_PLAIN
@@ -32,13 +34,14 @@ def plan_sparse(ctx: KernelContext, matrix: View, rows: Rows) -> Blocking | None
     """The blocking for a sparse product, if that is a candidate."""
     if not ctx.sparse or matrix.size == 0 or dims.product(matrix.shape[:-2]) != 1:
         return None
-    if (matrix.dtype != F32 and rows.zero is None) or (weights := matrix.constant) is None:
+    if (wide(matrix.dtype) != F32 and rows.zero is None) or (weights := matrix.constant) is None:
         return None
     if rows.window and rows.window.border and rows.window.border.mode is PaddingMode.ANTI_PERIODIC:
         return None
     weights = weights.reshape(weights.shape[-2:])
-    if dims.static(rows.channels) < ctx.target.lanes or np.count_nonzero(weights) > MOST_DENSITY * weights.size:
+    if dims.static(rows.channels) < ctx.target.lanes or count_zeros(weights) < (1 - MOST_DENSITY) * weights.size:
         return None
+    weights = weights.astype(wide(weights.dtype), copy=False)
     # Its sums are not blocked.
     if len(weights) > LONGEST_PLAIN and np.count_nonzero(weights, 0).max() > LONGEST_PLAIN:
         return None

@@ -79,11 +79,12 @@ def direct_conv(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> N
     x = x if channels * op.groups <= min(4, ctx.target.lanes - 1) else dense_rows(ctx, x)
     panels = pack_cheapest(ctx, as_matrices(ctx, w, op.groups), conv_rows(op, sink.shape, x.dtype, channels))
     detail = f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} groups={op.groups} {panels}"
-    with ctx.kernel("conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])) as k:
-        if isinstance(panels, SparseMatrix):
+    step = "conv", sink.describe(detail), 2 * sink.out.size * dims.product(w.shape[1:])
+    if isinstance(panels, SparseMatrix):
+        with ctx.kernel(*step) as k:
             panels.convolve(k, sink, x, op.window)
-        else:
-            _in_staged_blocks(ctx, k, op, sink, x, panels)
+    else:
+        ctx.launch(*step, _in_staged_blocks, op, sink, x, panels)
 
 
 def _in_staged_blocks(ctx: KernelContext, k: Kernel, op: Conv, sink: Sink, x: View, panels: Packed) -> None:

@@ -117,7 +117,7 @@ class _Caller:
             else:
                 if buffer not in bases:
                     whole = View(buffer, U8, (buffer.nbytes,), (1,))
-                    bases[buffer] = k.scratch(U8, buffer.nbytes) if buffer.data is None else k.pointer(whole)
+                    bases[buffer] = k.pointer(whole) if buffer.is_constant else k.scratch(U8, buffer.nbytes)
                 (frame + slot).point_to(bases[buffer].of(U8) + k.size(argument.offset))
             table.append((slot, zero, 0) if buffer else (zero, slot, 0))
         words = k.pointer(View.of(np.array(table, I64)))

@@ -43,27 +43,34 @@ def depthwise(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> Non
     if (constant := weights.constant) is not None:
         padded = np.pad(constant, [(0, 0)] * (w.rank - 1) + [(0, stagger(weights.type))])
         weights = View.of(padded).narrow(-1, 0, w.shape[0])
-
-    def combine(total: Variable, cell: Val, weight: Val | None) -> None:
-        assert weight is not None
-        total.add_product(cell, weight)
-
-    _Slide(ctx, "depthwise", op.window, sink, dense_rows(ctx, x), 0, combine, weights).generate()
+    _Slide(op.window, sink, dense_rows(ctx, x), 0, _add_product, weights).launch(ctx, "depthwise")
 
 
 def pool(ctx: KernelContext, op: Pool, sink: Sink, x: View) -> None:
-    def combine(total: Variable, cell: Val, weight: Val | None) -> None:
-        total.value = maths.maximum(cell, total.value) if op.kind == "max" else total.value + cell
-
-    neutral = dtypes.limits(x.dtype)[0] if op.kind == "max" else 0
+    neutral, combine = (dtypes.limits(x.dtype)[0], _keep_larger) if op.kind == "max" else (0, _add)
     counted = (op.counted or no_widths(op.window.rank)) if op.kind == "mean" else None
-    _Slide(ctx, f"{op.kind} pool", op.window, sink, dense_rows(ctx, x), neutral, combine, counted=counted).generate()
+    _Slide(op.window, sink, dense_rows(ctx, x), neutral, combine, counted=counted).launch(ctx, f"{op.kind} pool")
+
+
+def _add_product(total: Variable, cell: Val, weight: Val | None) -> None:
+    assert weight is not None
+    total.add_product(cell, weight)
+
+
+def _add(total: Variable, cell: Val, weight: Val | None) -> None:
+    total.value += cell
+
+
+def _keep_larger(total: Variable, cell: Val, weight: Val | None) -> None:
+    total.value = maths.maximum(cell, total.value)
+
+
+def _write(ctx: KernelContext, k: Kernel, slide: _Slide) -> None:
+    slide.write(ctx, k)
 
 
 @dataclass
 class _Slide:
-    ctx: KernelContext
-    name: str
     window: Window
     sink: Sink
     x: View
@@ -74,8 +81,13 @@ class _Slide:
     # For a mean: the pads that count towards its divisor.
     counted: Sequence[tuple[Dim, Dim]] | None = None
 
-    def generate(self) -> None:
-        ctx, window, sink = self.ctx, self.window, self.sink
+    def launch(self, ctx: KernelContext, name: str) -> None:
+        detail = f"{dims.show(self.x.shape[1:])} -> {dims.show(self.sink.shape[1:])} {self.window}"
+        flops = self.sink.out.size * dims.product(self.window.kernel) * (2 if self.weights else 1)
+        ctx.launch(name, self.sink.describe(detail), flops, _write, self)
+
+    def write(self, ctx: KernelContext, k: Kernel) -> None:
+        self.ctx, window, sink = ctx, self.window, self.sink
         *outer, width, channels = sink.shape
         taps = ctx.nominal(dims.product(window.kernel))
         last_taps = window.kernel[-1]
@@ -88,32 +100,29 @@ class _Slide:
         is_flat = ctx.nominal(dims.product(outer)) < 2 * ctx.threads
         each = ctx.chunk(tiles, tile_cycles) if is_flat else dims.maximum(tiles, 1)
 
-        detail = f"{dims.show(self.x.shape[1:])} -> {dims.show(sink.shape[1:])} {window}"
-        flops = sink.out.size * dims.product(window.kernel) * (2 if self.weights else 1)
-        with ctx.kernel(self.name, sink.describe(detail), flops) as k:
-            self.k, self.image = k, Image(k, window, self.x, self.neutral)
-            lanes = ctx.target.lanes_of(self.x.dtype)
-            lanes = min(lanes, ctx.target.lanes) if sink.formula.terms else lanes
-            self.blank = k.local(self.x.dtype, lanes)
-            self.blank.store(Span.whole(0, lanes), self.image.neutral)
-            parts, part_cycles = dims.ceildiv(tiles, each), tile_cycles * ctx.nominal(each)
-            for (batch, *row, part), first, count in self._rows(k, parts, part_cycles):
-                image, out = k.tensor(self.x)[batch], sink.open(k)[batch, *row]
-                reach = [self._taps_within(axis, index, self.image.present(axis)) for axis, index in enumerate(row)]
-                for xs, is_interior in self._tiles(k, *k.share(part, each, tiles), pixels, width):
-                    divisors = [self._divisor([*row, x], is_interior) for x in xs]
-                    for span in (s.at(first + s.start) for s in k.spans_of_share(count, channels, lanes)):
-                        totals = self._tile(image, row, reach, xs, is_interior, span)
-                        results = [
-                            (out[x], span, total if divisor is None else total / divisor)
-                            for x, total, divisor in zip(xs, totals, divisors, strict=True)
-                        ]
-                        if is_interior or (xs[-1] < k.size(width)) is True:
-                            store_all(results)
-                            continue
-                        for x, result in zip(xs, results, strict=True):
-                            with k.when(x < k.size(width)):
-                                store_all([result])
+        self.k, self.image = k, Image(k, window, self.x, self.neutral)
+        lanes = ctx.target.lanes_of(self.x.dtype)
+        lanes = min(lanes, ctx.target.lanes) if sink.formula.terms else lanes
+        self.blank = k.local(self.x.dtype, lanes)
+        self.blank.store(Span.whole(0, lanes), self.image.neutral)
+        parts, part_cycles = dims.ceildiv(tiles, each), tile_cycles * ctx.nominal(each)
+        for (batch, *row, part), first, count in self._rows(k, parts, part_cycles):
+            image, out = k.tensor(self.x)[batch], sink.open(k)[batch, *row]
+            reach = [self._taps_within(axis, index, self.image.present(axis)) for axis, index in enumerate(row)]
+            for xs, is_interior in self._tiles(k, *k.share(part, each, tiles), pixels, width):
+                divisors = [self._divisor([*row, x], is_interior) for x in xs]
+                for span in (s.at(first + s.start) for s in k.spans_of_share(count, channels, lanes)):
+                    totals = self._tile(image, row, reach, xs, is_interior, span)
+                    results = [
+                        (out[x], span, total if divisor is None else total / divisor)
+                        for x, total, divisor in zip(xs, totals, divisors, strict=True)
+                    ]
+                    if is_interior or (xs[-1] < k.size(width)) is True:
+                        store_all(results, 1)
+                        continue
+                    for x, result in zip(xs, results, strict=True):
+                        with k.when(x < k.size(width)):
+                            store_all([result])
 
     def _rows(self, k: Kernel, parts: Dim, cycles: float) -> Iterator[tuple[Sequence[Index], Index, Index]]:
         """Visit the parts of each row, with the first and the count of the channels to do there."""

@@ -20,6 +20,7 @@ from lissom.graph.weights import are_written, without_denormals
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, F32, I16, I32, U8, Array, DType
+from lissom.ir.slabs import scan
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
@@ -42,10 +43,14 @@ from lissom.ops.integer import largest_sum
 MOST_POINTS = 36
 # Loading, transforming and storing one vector of one point.
 TRANSFORM_CYCLES = 3
+# Transformed weights take several times the memory. Layers that save fewer cycles than this for each byte of them share
+# an allowance, and are convolved directly once it is spent.
+CYCLES_PER_BYTE = 0.5
+ALLOWANCE_BYTES = 100 << 20
 
 
 def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tuple[Transform, ...] | None:
-    """The transforms for each axis that beat direct convolution by most, if any do."""
+    """The transforms for each axis that beat direct convolution by most, if any do. They are charged for here."""
     window, weights, zero = op.window, w.constant, zero_of(op)
     if weights is None or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
         return None
@@ -68,12 +73,22 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
     options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
     best = min(options, key=transformed_cycles, default=None)
     rows = conv_rows(op, sink.shape, inputs, channels)
-    images = ctx.nominal(sink.shape[0])
-    if not best or transformed_cycles(best) >= WORTH_IT * images * fewest_cycles(ctx, as_matrices(ctx, w, 1), rows):
+    if not best:
+        return None
+    cycles, direct = (
+        transformed_cycles(best),
+        ctx.nominal(sink.shape[0]) * fewest_cycles(ctx, as_matrices(ctx, w, 1), rows),
+    )
+    nbytes = math.prod(t.size for t in best) * outputs * channels * dot.inputs.itemsize
+    charge = nbytes if direct - cycles < CYCLES_PER_BYTE * nbytes else 0
+    if cycles >= WORTH_IT * direct or sum(ctx.expansions) + charge > ALLOWANCE_BYTES:
         return None
     if zero is None:
-        return best if np.isfinite(weights).all() and not are_written(weights, 0) else None
-    return best if _stays_exact(best, weights, inputs, zero) else None
+        is_right = all(np.isfinite(slab).all() for slab in scan(weights)) and not are_written(weights, 0)
+    else:
+        is_right = _stays_exact(best, weights, inputs, zero)
+    ctx.expansions.append(charge * is_right)
+    return best if is_right else None
 
 
 def _dot(ctx: KernelContext) -> Dot:
@@ -124,20 +139,29 @@ def winograd(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View, transfo
     tile_bytes = points * (inputs * dot.inputs.itemsize + outputs * dot.sums.itemsize)
     block = shape.rows * max(ctx.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
     if dims.static(panels.view.buffer.nbytes) <= 2 * ctx.target.l2_bytes and ctx.nominal(count) >= 4 * shape.rows:
-        with ctx.kernel("winograd", detail, flops) as k:
-            _in_blocks(ctx, k, tiles, panels, min(block, 4 * shape.rows))
+        ctx.launch("winograd", detail, flops, _in_blocks, tiles, panels, min(block, 4 * shape.rows))
         return
 
     before, after = _planes(ctx, dot.inputs, points, count, inputs), _planes(ctx, dot.sums, points, count, outputs)
     are_done = ctx.temporary(BOOL, (count,))
-    with ctx.kernel("winograd in", detail) as k:
-        for (number,) in ctx.nest(k, (count,), points * inputs / k.lanes * TRANSFORM_CYCLES):
-            k.pointer(are_done)[number] = tiles.forward(k, number, k.tensor(before.move_axis(1, 0))[number])
+    ctx.launch("winograd in", detail, 0, _all_forward, tiles, before.move_axis(1, 0), are_done)
     multiply_packed(ctx, "winograd", Sink(after), before, panels, flops, varying=1)
-    with ctx.kernel("winograd out", detail) as k:
-        for (number,) in ctx.nest(k, (count,), points * outputs / k.lanes * TRANSFORM_CYCLES):
-            with k.when(~k.pointer(are_done)[number]):
-                tiles.backward(k, number, k.tensor(after.move_axis(1, 0))[number])
+    ctx.launch("winograd out", detail, 0, _all_backward, tiles, after.move_axis(1, 0), are_done)
+
+
+def _all_forward(ctx: KernelContext, k: Kernel, tiles: _Tiles, points: View, are_done: View) -> None:
+    for (number,) in ctx.nest(
+        k, are_done.shape, ctx.nominal(tiles.points * points.shape[-1]) / k.lanes * TRANSFORM_CYCLES
+    ):
+        k.pointer(are_done)[number] = tiles.forward(k, number, k.tensor(points)[number])
+
+
+def _all_backward(ctx: KernelContext, k: Kernel, tiles: _Tiles, points: View, are_done: View) -> None:
+    for (number,) in ctx.nest(
+        k, are_done.shape, ctx.nominal(tiles.points * points.shape[-1]) / k.lanes * TRANSFORM_CYCLES
+    ):
+        with k.when(~k.pointer(are_done)[number]):
+            tiles.backward(k, number, k.tensor(points)[number])
 
 
 def _in_blocks(ctx: KernelContext, k: Kernel, tiles: _Tiles, panels: Panels, block: int) -> None:
