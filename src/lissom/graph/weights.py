@@ -12,6 +12,7 @@ import numpy as np
 from lissom.ir.dtypes import F16, F32, F64, U32, Array, DType
 from lissom.ir.slabs import scan
 
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
 FEW_LEVELS = 16
 # Fixed-point weights span no more bits than this. Learned weights stored in 16 bits span far more.
 FIXED_POINT_BITS = 12
@@ -42,7 +43,7 @@ def without_denormals(weights: Array) -> Array:
 def narrowest_float(weights: Array) -> DType:
     """A 16-bit float that holds these float32 weights exactly, or else float32."""
     if not any((slab.view(U32) & 0xFFFF).any() for slab in scan(weights)):
-        return np.dtype(ml_dtypes.bfloat16)
+        return BF16
     # Converting is slow, and most weights show in their last bits that they do not fit.
     if any((slab.view(U32) & 0x1FFF).any() for slab in scan(weights)):
         return F32

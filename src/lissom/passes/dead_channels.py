@@ -150,7 +150,7 @@ def _rebuilt(chain: list[Value], kept: Array) -> Value:
 
 def _are_zero(filters: Array) -> Array:
     """Which items along the first of three axes are all zeros. A glance at each one's corner rules out most."""
-    zero: Array = ~filters[:, :GLANCE, :GLANCE].any((1, 2))
+    zero = np.asarray(~filters[:, :GLANCE, :GLANCE].any((1, 2)))
     for number in np.flatnonzero(zero):
         zero[number] = not filters[number].any()
     return zero
