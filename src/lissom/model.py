@@ -24,7 +24,7 @@ from lissom.loading.compiled import Interface
 from lissom.loading.loader import Loader, LoadOptions, checked_use, folder_for
 from lissom.loading.source import FileSource, Source, is_on_disk, onnx_header, open_source
 from lissom.loading.specialiser import Shapes, Specialiser
-from lissom.runtime import forks
+from lissom.runtime import forks, memory
 from lissom.runtime.cores import thread_count
 from lissom.runtime.program import Program, StepProfile, Streams
 from lissom.runtime.repeat import Repeat
@@ -83,7 +83,7 @@ def _load(
     is_on_disk: bool = False,
 ) -> Model:
     count, folder = thread_count(threads), folder_for(options.cache, is_on_disk)
-    with forks.delayed():
+    with forks.delayed(), memory.rarely_collecting():
         source = open_in(folder if isinstance(folder, Folder) else None)
     try:
         return Model(Loader(source, options, count, folder), request, threads)

@@ -101,7 +101,7 @@ def test_packing_makes_no_copy_of_a_tensor(tmp_path):
     tracemalloc.start()
     try:
         loaded = lissom.load(path)
-        assert tracemalloc.get_traced_memory()[1] < w.nbytes / 4
+        assert tracemalloc.get_traced_memory()[1] < w.nbytes / 2
     finally:
         tracemalloc.stop()
     np.testing.assert_allclose(loaded(x := noise(3, 2048)), x @ w, atol=1e-3)

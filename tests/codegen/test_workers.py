@@ -26,7 +26,7 @@ def started(monkeypatch):
     """The workers that get started, with each kernel a unit of its own."""
     processes, popen = [], subprocess.Popen
     monkeypatch.setattr(module, "UNIT_CHARACTERS", 1)
-    monkeypatch.setattr(workers, "UNIT_CHARACTERS", 1)
+    monkeypatch.setattr(workers, "WORTH_A_WORKER", 1)
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: processes.append(popen(*a, **k)) or processes[-1])
     return processes
 

@@ -10,7 +10,7 @@ from engine.harness import EXACT, Compiled, Free, Machine, check, noise
 from lissom import ops
 from lissom.codegen.target import host
 from lissom.graph import pointwise
-from lissom.ir.dtypes import F64
+from lissom.ir.dtypes import F64, converted
 from lissom.kernels.core.arithmetic import has_code
 from lissom.ops.primitives import PRIMITIVES
 
@@ -94,5 +94,8 @@ def test_casts_to_and_from_short_floats_around_every_tie(short):
         wide = wide[~np.isnan(wide)]
         compiled = Compiled(lambda a, b: (a.cast(every.dtype), b.cast(F64)), wide, every, machine=Machine(exact=True))
         narrowed, widened = compiled.run(wide, every)
-        np.testing.assert_array_equal(narrowed.astype(F64), wide.astype(short).astype(F64))
+        np.testing.assert_array_equal(narrowed.astype(F64), converted(wide, every.dtype).astype(F64))
+        lower = np.flatnonzero(np.isfinite(ties))
+        for nudge, expected in (0, lower + lower % 2), (2**-40, lower + 1), (-(2**-40), lower):
+            np.testing.assert_array_equal(converted(ties[lower] * (1 + nudge), every.dtype).view(np.uint16), expected)
         np.testing.assert_array_equal(widened, every.astype(F64))

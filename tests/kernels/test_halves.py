@@ -1,5 +1,6 @@
 """Weights that fit 16 bits stay 16-bit, and give the bits that float32 weights would."""
 
+import sys
 from unittest import mock
 
 import ml_dtypes
@@ -14,7 +15,7 @@ from lissom import ops
 from lissom.ir.dtypes import F16, F32
 from lissom.kernels.core.arithmetic import converts
 from lissom.kernels.products import panels
-from lissom.passes import fold_affine, widen_halves
+from lissom.passes import widen_halves
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 either_dtype = pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
@@ -34,7 +35,7 @@ def test_products(dtype, rows, depth, columns, epilogue, is_eager):
         (lambda a: epilogue(a @ a.graph.constant(w)), (rows, depth)),
         Machine("tiny caches", 1 + is_eager, is_eager),
     )
-    with mock.patch.object(fold_affine, "LARGE_BYTES", 0):
+    with mock.patch.object(sys.modules["lissom.passes.fold_affine"], "LARGE_BYTES", 0):
         narrow = Compiled(*problem, machine=machine)
         with mock.patch.object(panels, "narrowest", lambda *_: F32):
             wide = Compiled(*problem, machine=machine)

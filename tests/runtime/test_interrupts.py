@@ -65,7 +65,7 @@ def test_nobody_waits_for_llvm(tmp_path, monkeypatch):
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(workers, "UNIT_CHARACTERS", 0)
+        patch.setattr(workers, "WORTH_A_WORKER", 0)
         patch.setattr(workers.subprocess, "Popen", stalled)
         lissom.load(path, threads=1)
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler

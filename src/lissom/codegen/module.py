@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from lissom.codegen.workers import Unit, Workers
 
 
-# LLVM takes about a tenth of a second for this much text, and so does a worker to start.
-UNIT_CHARACTERS = 100_000
+# Small enough that workers finish together, and large enough that handing it over costs little.
+UNIT_CHARACTERS = 40_000
 
 
 class Module:

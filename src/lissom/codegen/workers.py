@@ -13,11 +13,12 @@ from dataclasses import dataclass
 import llvmlite
 
 from lissom.codegen import backend, llvm
-from lissom.codegen.module import UNIT_CHARACTERS
 from lissom.codegen.target import Target
 
 # Emitting keeps no more than these busy.
 MOST_WORKERS = 4
+# A worker takes as long to start as it saves on this much text.
+WORTH_A_WORKER = 100_000
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ class Workers:
         self._changed = threading.Condition()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._feeders: list[threading.Thread] = []
-        self._alive = self._busy = 0
+        self._alive = self._busy = self._characters = 0
         self._is_closed = False
 
     def __enter__(self) -> Workers:
@@ -67,13 +68,14 @@ class Workers:
         with self._changed:
             self._waiting.append(unit := Unit(text))
             self._changed.notify_all()
-        if len(text) >= UNIT_CHARACTERS and self._free_cores:
+        self._characters += len(text)
+        if self._characters >= WORTH_A_WORKER and self._free_cores:
             self.start()
         return unit
 
     def collect(self, units: list[Unit]) -> tuple[bytes, ...]:
         """Wait for all that has been submitted, and give the object code of these units."""
-        if sum(len(unit.text) for unit in units) >= UNIT_CHARACTERS:
+        if self._characters >= WORTH_A_WORKER:
             self.start()
         with self._changed:
             self._free_cores += 1

@@ -47,3 +47,13 @@ def limits(dtype: DType) -> tuple[float, float]:
     # NumPy's iinfo knows no type narrower than a byte.
     bits = int(dtype.name.rpartition("int")[2])
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed(dtype) else (0, (1 << bits) - 1)
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """`astype`, which rounds once. Some releases of ml_dtypes take float64 to bfloat16 by way of float32."""
+    if array.dtype == F64 and is_short_float(dtype) and dtype != F16:
+        # A last bit that says that more was dropped keeps the second rounding from finding a false tie.
+        nearest = array.astype(F32)
+        truncated = nearest.view(U32) - (np.abs(nearest) > np.abs(array))
+        array = np.asarray(truncated | (nearest != array)).view(F32)
+    return array.astype(dtype, copy=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.ir import dtypes
-from lissom.ir.dtypes import BOOL, Array, DType, widened
+from lissom.ir.dtypes import BOOL, Array, DType, converted, widened
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType
 from lissom.ops.axis_map import AxisMap, broadcasting
@@ -51,7 +51,7 @@ class Pointwise(Op):
             # Kernels count on a bool's byte being 0 or 1.
             return operands[0].view(np.uint8).astype(BOOL) if self.dtype == BOOL else operands[0].view(self.dtype)
         result = ALL_PRIMITIVES[self.primitive].meaning(*map(widened, operands))
-        return np.asarray(result).astype(self.result_dtype, copy=False)
+        return converted(np.asarray(result), self.result_dtype)
 
     def evaluate_sizes(self, *arrays: Array) -> Array | None:
         meaning = ALL_PRIMITIVES[self.primitive].on_sizes

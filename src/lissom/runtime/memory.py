@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import mmap
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from lissom.ir.dtypes import U8, Array
 from lissom.ir.mapping import HUGE_PAGE
 
 _CONTIGUOUS_AND_ALIGNED = 0x101
+_RARE_THRESHOLD = 100_000
 
 
 def allocate(nbytes: int) -> Array:
@@ -36,6 +38,21 @@ def trim() -> None:
     """Hand back what compiling has freed. The GNU C library would keep it, and the arena cannot use it."""
     if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         malloc_trim(0)
+
+
+@contextlib.contextmanager
+def rarely_collecting() -> Iterator[None]:
+    """Run Python's garbage collector less often. Loading makes many objects, and few of them are garbage cycles."""
+    threshold = gc.get_threshold()
+    # It is left alone if it is off, or if another block has raised it.
+    is_raised = 0 < threshold[0] < _RARE_THRESHOLD
+    try:
+        if is_raised:
+            gc.set_threshold(_RARE_THRESHOLD, *threshold[1:])
+        yield
+    finally:
+        if is_raised:
+            gc.set_threshold(*threshold)
 
 
 def is_plain(array: Array) -> bool:
