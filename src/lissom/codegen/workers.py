@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import threading
-from collections import deque
 from dataclasses import dataclass
 
 import llvmlite
@@ -36,7 +35,7 @@ class Workers:
         self._target, self._unstarted = target, min(cores, MOST_WORKERS) if _can_start_python() else 0
         # The caller needs one for itself, except while it waits.
         self._free_cores = cores - 1
-        self._waiting: deque[Unit] = deque()
+        self._waiting: list[Unit] = []
         self._changed = threading.Condition()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._feeders: list[threading.Thread] = []
@@ -130,7 +129,9 @@ class Workers:
             if self._is_closed:
                 return None
             self._busy += 1
-            return self._waiting.popleft()
+            # The longest first, so that the workers finish together.
+            self._waiting.remove(unit := max(self._waiting, key=lambda unit: len(unit.text)))
+            return unit
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
