@@ -1,6 +1,7 @@
 """From process start to first result with a warm cache, beside the format's own engine: python -m benchmarks.startup"""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -60,7 +61,9 @@ def main(wanted: tuple[str, ...], threads: int, rounds: int) -> None:
             path, feeds = zoo.path(name), Path(scratch, "feeds.npz")
             np.savez(feeds, **zoo.feeds(name))
             peer, arguments = "LiteRT" if path.suffix == ".tflite" else "ONNX Runtime", (path, feeds, threads)
-            cold, _ = _start("Lissom", *arguments, "cold")
+            for _ in range(2):
+                shutil.rmtree(cache, ignore_errors=True)
+                cold, _ = _start("Lissom", *arguments, "cold")
             _start(peer, *arguments)
             ours, theirs = [], []
             for _ in range(rounds):

@@ -59,6 +59,20 @@ def test_what_workers_fail_to_compile_is_compiled_here(expected, started, monkey
     assert bool(started) == bool(script)
 
 
+def test_a_broken_pipe_is_not_fatal(tmp_path):
+    (impostor := tmp_path / "python").write_text("#!/bin/sh\n")
+    impostor.chmod(0o755)
+    script = """
+import signal, sys
+from lissom.codegen.target import host
+from lissom.codegen.workers import Workers
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+sys.executable = sys.argv[1]
+with Workers(host(), 1) as workers:
+    print(len(workers.collect([workers.submit("define void @f() { ret void }" + " " * 10**6)])))"""
+    assert python(script, impostor).stdout == "1\n"
+
+
 def test_no_thread_can_be_had(expected, started, monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")

@@ -37,7 +37,7 @@ class UnwritableError(Exception):
 
 
 class WeightStore:
-    """It holds nothing itself: a pack is freed with the last program that uses it."""
+    """Finds and checks a model's packed tensors. A pack is freed with the last program that uses it."""
 
     def __init__(self, folder: Folder | None, model_digest: str) -> None:
         self._folder, self._prefix = folder, f"{model_digest}-"
@@ -84,7 +84,7 @@ class WeightStore:
             self._mapped[writer.pack.file] = writer.pack
 
     def _find(self, index: Index, files: list[str] | None, digest: str) -> Weight | None:
-        """A program that will be stored can only use tensors in these `files`: other packs may hold a call's data."""
+        """The tensor, if the model has it. A stored program keeps to `files`: other packs may hold a call's data."""
         if (weight := self._in_use.get(digest)) and (files is None or weight.pack.file in files):
             return weight
         with contextlib.suppress(*UNREADABLE):
@@ -156,7 +156,7 @@ def _mapped(file: BinaryIO, name: str) -> Pack:
 
 
 def _digest(data: Array) -> str:
-    """Of a mapped tensor. A large one leaves this process again: it may be a table of which few rows are read."""
+    """A mapped tensor's digest. A large one's pages are released: it may be a table of which few rows are read."""
     checksum = xxh3_128()
     for start in range(0, len(data), 4 * HUGE_PAGE):
         checksum.update((part := data[start : start + 4 * HUGE_PAGE]).data)

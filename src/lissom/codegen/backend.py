@@ -98,4 +98,8 @@ def _serve(llvmlite_folder: str, *target: str) -> None:
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    try:
+        _serve(*sys.argv[1:])
+    finally:
+        # The parent meets the same error when it compiles the text itself.
+        os._exit(1)

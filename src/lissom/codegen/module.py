@@ -26,6 +26,8 @@ class Module:
         self._definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._symbols: dict[str, str] = {}
+        # Each kernel's place among the definitions, and how a later unit declares it.
+        self._kernels: dict[str, tuple[int, str]] = {}
         self._units: list[Unit] = []
         # Where the definitions start that are in no unit yet.
         self._pending = 0
@@ -51,6 +53,7 @@ class Module:
         if text not in self._symbols:
             self._symbols[text] = symbol = f"@{stem}.{len(self._symbols)}"
             self._declarations.update(k.declarations)
+            self._kernels[symbol] = len(self._definitions), f"declare void {symbol}({parameters})"
             self._definitions.append(f"define void {symbol}{text}")
             if self._workers and sum(map(len, self._definitions[self._pending :])) >= UNIT_CHARACTERS:
                 self._submit(self._workers)
@@ -78,10 +81,9 @@ class Module:
         return llvm.assembly(str(self), self.target)
 
     def _submit(self, workers: Workers) -> None:
-        earlier, own = self._definitions[: self._pending], self._definitions[self._pending :]
-        declared = (
-            f"declare{text[len('define') : text.index(' #0')]}" for text in earlier if text.startswith("define")
-        )
+        own = self._definitions[self._pending :]
+        named = dict.fromkeys(re.findall(r"@\w+\.\d+\b", "".join(own)))
+        declared = [text for start, text in filter(None, map(self._kernels.get, named)) if start < self._pending]
         self._units.append(workers.submit(self._text([*declared, *own])))
         self._pending = len(self._definitions)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -86,7 +87,7 @@ class Workers:
 
     def _start(self) -> None:
         llvmlite_folder = os.path.dirname(llvmlite.__path__[0])
-        command = [sys.executable, "-I", "-S", backend.__file__, llvmlite_folder, *llvm.machine_settings(self._target)]
+        command = [sys.executable, "-ISB", backend.__file__, llvmlite_folder, *llvm.machine_settings(self._target)]
         pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
         # A session of its own keeps the terminal's Ctrl-C away, and on Windows the flag keeps a console from opening.
         flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
@@ -106,6 +107,9 @@ class Workers:
 
     def _feed(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin and process.stdout
+        if hasattr(signal, "SIGPIPE"):
+            # A program may have made this fatal, and the worker may be gone.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
         try:
             while unit := self._take():
                 try:
@@ -124,6 +128,7 @@ class Workers:
             _end(process)
 
     def _take(self) -> Unit | None:
+        """Wait for a unit and a free core. Give None once the compilation has ended."""
         with self._changed:
             self._changed.wait_for(lambda: (self._waiting and self._busy < self._free_cores) or self._is_closed)
             if self._is_closed:
