@@ -69,7 +69,7 @@ def load(
 
 
 def load_resized(data: bytes, shapes: Shapes, signature: str | None, given: Mapping[str, Any]) -> Model:
-    """As `load` with the given options, which must all be given, but the shapes replace the file's."""
+    """As `load`, with every option in `given`, but the shapes replace the file's."""
     request = Request(checked_shapes(shapes), signature=signature, exact=given["exact"], resize=bool(shapes))
     options = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, given["fallback"], given["sparse"], given["cache"])
     return _load(partial(open_source, data, request), request, options, given["threads"])
@@ -196,7 +196,7 @@ class Model:
 
 
 def programs(model: Model) -> list[Program]:
-    """What has been compiled for a model."""
+    """The programs that a model has so far."""
     return model._programs.programs()
 
 
@@ -210,7 +210,7 @@ def interface(model: Model) -> Interface:
 
 
 def header(model: Model) -> dict[str, Any]:
-    """What an ONNX file declares."""
+    """The inputs, outputs and metadata that an ONNX file declares."""
     source, folder = model._programs.loader.source, model._programs.loader.folder
     if not isinstance(source, FileSource) or source.is_tflite:
         raise ModelError(f"{source.name} is not an ONNX file")

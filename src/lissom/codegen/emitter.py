@@ -154,7 +154,7 @@ class Emitter:
         return x.like(f"select {condition}, {x}, {y}")
 
     def minimum(self, a: Index, b: Index) -> Index:
-        """Of floats, `b` if either is NaN; and so for `maximum`."""
+        """The lesser. For floats it is `b` if either is NaN, as in `maximum`."""
         return self.select(a < b, a, b)
 
     def maximum(self, a: Index, b: Index) -> Index:

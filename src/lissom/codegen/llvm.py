@@ -66,7 +66,7 @@ class Library:
 
 
 def _drop(loaded: list[Any]) -> None:
-    """Whichever thread collects garbage comes here, and must not have to wait for another's compilation."""
+    """Unload a library now or later. Any thread's garbage collector calls this, and must not wait for the lock."""
     _dropped.append(loaded)
     if _lock.acquire(blocking=False):
         try:

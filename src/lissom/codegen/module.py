@@ -19,7 +19,7 @@ UNIT_CHARACTERS = 40_000
 
 
 class Module:
-    """With `workers`, it hands them its kernels in units as it grows, and becomes several objects."""
+    """An LLVM module. With `workers` it is compiled in units as it grows, and becomes several objects."""
 
     def __init__(self, target: Target, workers: Workers | None = None) -> None:
         self.target, self._workers = target, workers

@@ -146,6 +146,6 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 def _can_start_python() -> bool:
-    """In a frozen or embedding application, `sys.executable` would start that application again."""
+    """Whether `sys.executable` is Python. In a frozen or embedding application it is that application."""
     name = os.path.basename(sys.executable or "").lower()
     return name.startswith("python") and not getattr(sys, "frozen", False) and os.path.isfile(backend.__file__)

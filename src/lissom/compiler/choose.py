@@ -121,7 +121,7 @@ def convolution(ctx: KernelContext, op: ops.Conv, sink: Sink, x: View, w: View) 
 
 
 def _on_bits(generate: Generator) -> Generator:
-    """For a kernel that only moves its first operand's elements, and so can take any dtype."""
+    """Wrap a kernel that only moves its first operand's elements, so that it takes any dtype."""
 
     def generate_for_any_dtype(ctx: KernelContext, op: Any, sink: Sink, data: View, *others: View) -> None:
         if not is_native(data.dtype):

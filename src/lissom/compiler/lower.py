@@ -63,7 +63,7 @@ def lower(
 
 
 def _credit_weights(ctx: KernelContext, nodes: Sequence[Node], launches: range) -> None:
-    """Of the launches that these nodes became, the one with the most arithmetic is taken to multiply."""
+    """Record these nodes' counts of weights and zeros on the launch of theirs that has the most arithmetic."""
     weights, zeros = map(sum, zip(*map(count_weights, nodes), strict=True))
     if weights and launches:
         busiest = max(launches, key=lambda number: ctx.nominal(ctx.launches[number].flops))
@@ -105,7 +105,7 @@ def _lower_node(ctx: KernelContext, op: ops.Op, inputs: list[View], outputs: lis
 
 
 def _expanded(ctx: KernelContext, view: View, shape: Shape) -> View:
-    """Kernels pack a constant in full at load, so one that grows very large reaches them as ordinary data."""
+    """Broadcast a view. A constant that would grow very large becomes ordinary data, which is not packed."""
     expanded, data = view.expand(shape), view.buffer.data
     nbytes = expanded.type.nbytes
     if data is None or not isinstance(nbytes, int) or nbytes <= MOST_GROWTH * max(FOLDED_BYTES, data.nbytes):
@@ -128,7 +128,7 @@ def _layer(ctx: KernelContext, node: Node, views: Mapping[Value, View]) -> Fused
 
 
 def _lower_empty(ctx: KernelContext, op: ops.Op | None, inputs: Sequence[View]) -> None:
-    """There is nothing to compute, but an index out of range is still an error."""
+    """Lower a node whose result is empty. An index out of range is still an error."""
     if isinstance(op, Fused):
         inputs, op = inputs[: op.head_operands], op.head
     if isinstance(op, ops.Gather):
@@ -144,12 +144,12 @@ def _generate(ctx: KernelContext, op: ops.Op, sink: Sink | tuple[Sink, ...], inp
 
 
 def _vectorisable(ctx: KernelContext, view: View) -> View:
-    """A transposed operand is cheaper to copy in squares than to gather lane by lane."""
+    """The view, or a dense copy if it is transposed. Copying in squares beats gathering lane by lane."""
     return pointwise.dense(ctx, view) if view.rank and view.strides[-1] not in (0, 1) and 1 in view.strides else view
 
 
 def _homes(nodes: Sequence[Node], results: Mapping[Value, View]) -> dict[Value, View]:
-    """Where values had best be written, so that rearranging them later copies nothing."""
+    """The view to write each value to, so that rearranging it later copies nothing."""
     homes = dict(results)
 
     def offer(value: Value, view: View | None) -> None:

@@ -19,7 +19,7 @@ FEW_CHANNELS = 4
 
 
 def row_fusions(ctx: KernelContext, nodes: Sequence[Node]) -> dict[Node, list[Node]]:
-    """Each run of such layers, by its last."""
+    """The runs of layers to compute row by row, each under its last node."""
     runs: dict[Node, list[Node]] = {}
     layers = {node for node in nodes if _is_cheap(ctx, node)}
     for node in filter(layers.__contains__, nodes):

@@ -13,7 +13,7 @@ from lissom.ops.integer import DequantizingMatMul
 
 
 def count_weights(node: Node) -> tuple[int, int]:
-    """How many there are, and how many of them are zero. Biases, scales and tables do not count."""
+    """The number of a node's weights, and of the zeros among them. Biases, scales and tables do not count."""
     op, constants = head_of(node), [x.constant for x in node.inputs]
     match op:
         case DequantizingMatMul() if (stored := constants[1]) is not None and (zero := constants[3]) is not None:

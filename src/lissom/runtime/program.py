@@ -42,7 +42,7 @@ FLOPS_PER_WEIGHT_BYTE = 24
 
 @dataclass(frozen=True)
 class Footprint:
-    """As in `Step`, with the size of the whole arena."""
+    """A step's weights, zeros and live bytes, with the size of the whole arena."""
 
     weights: int
     zeros: int

@@ -32,7 +32,7 @@ class Repeat:
 
     @classmethod
     def of(cls, program: Program, arrays: Mapping[str, Array], probed: Collection[str]) -> Repeat | None:
-        """For a call that has just succeeded, if it is plain enough."""
+        """A `Repeat` of a call that has just succeeded, or None unless it is one stateless native stage."""
         plan = program.plan
         if len(plan.stages) != 1 or not isinstance(stage := plan.stages[0], NativeStage) or plan.state:
             return None
@@ -41,7 +41,7 @@ class Repeat:
         return None if any(array.dtype.hasobject for array in arrays.values()) else cls(program, stage, arrays, probed)
 
     def __call__(self, feeds: Any) -> dict[str, Array] | None:
-        """None sends the call the long way, which also finds the words for whatever is wrong."""
+        """The outputs, or None if the call must take the checked path, which also reports any error."""
         program = self._program
         if type(feeds) is not dict or len(feeds) != len(self._inputs):
             return None

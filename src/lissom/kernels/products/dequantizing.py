@@ -163,7 +163,7 @@ class NarrowPanels:
                 tile.store_tile(k, [sums], spans, [row(number)[1]])
 
     def _stage(self, k: Kernel, row: Pointer, inputs: Pointer, block_sums: Pointer) -> None:
-        """A weight is only masked, not shifted, so its input is divided by its place in the word."""
+        """Copy a row and sum its blocks. Weights are masked but not shifted, so inputs are scaled to make up."""
         each = self._per_word
         places = k.vector([k.constant(2.0 ** (-self.bits * (i % (each - 1))), F32) for i in range(each)])
         for span in k.spans(self._blocks * self.block, self.depth):

@@ -37,7 +37,7 @@ STREAMS = 4
 
 @dataclass(frozen=True)
 class Rows:
-    """What a packed matrix will multiply."""
+    """The left-hand side of a product, as far as it decides how to pack the right-hand side."""
 
     count: Dim
     dtype: DType
@@ -62,7 +62,7 @@ class Packed(Protocol):
 
     @property
     def inputs(self) -> DType:
-        """What rows had best be made of, if they are copied anyway."""
+        """The dtype to convert rows to, if they are copied anyway."""
 
     def cycles(self, ctx: KernelContext, rows: int) -> float:
         """The time to multiply this many rows by every panel."""
@@ -194,14 +194,14 @@ class Panels:
 
     @property
     def _abreast(self) -> int:
-        """The panels that a single row needs at once to keep the multiply-add pipes full."""
+        """The panels that a single row takes at once, to keep the multiply-add pipes and main memory busy."""
         fewest = STREAMS if self.shape.rows == 1 else 1
         return max(math.ceil(tile.PIPES * tile.LATENCY / self.shape.vectors), fewest) if self.may_be_one_row else 1
 
     def _multiply_one_row(
         self, k: Kernel, which: Sequence[Index], first: Index, count: Index, row: Row, depth: Depth
     ) -> Index:
-        """Give the number of panels done, which leaves a few to the tiles."""
+        """Multiply one row by several panels at a time. Give how many were done; the tiles take the rest."""
         shape = self.shape
         whole = k.maximum(k.minimum(count, k.size(self.columns // shape.columns) - first), 0)
         done = whole - whole % self._abreast
@@ -224,7 +224,7 @@ class Panels:
         return max(group for group in range(1, fitting + 1) if count % group == 0 or not isinstance(self.count, int))
 
     def _row_chunk(self, ctx: KernelContext, rows: Dim, batch: int) -> Dim:
-        """Few enough rows to stay in the cache while the weights pass, and to keep threads busy."""
+        """The rows of one task: few enough to stay in the cache while the weights pass, and to keep threads busy."""
         shape, tiles = self.shape, dims.ceildiv(rows, self.height)
         if self.is_large(ctx):
             tile_bytes = ctx.nominal(self.depth) * shape.rows * wide(self.view.dtype).itemsize
@@ -274,7 +274,7 @@ def dense_cycles(
 
 
 def tile_for(ctx: KernelContext, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> TileShape:
-    """A symbolic number of rows may be large, however small it is likely to be."""
+    """The tile shape for a product. A symbolic number of rows counts as large."""
     most = max(rows, 1) if isinstance(rows, int) else MANY_ROWS
     return tile.choose_tile(ctx.target, dtype, most, ctx.nominal(columns), dot)
 

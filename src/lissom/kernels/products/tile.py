@@ -152,7 +152,7 @@ def multiply(
 
 
 def _unroll(length: Index) -> int:
-    """A factor that leaves no remainder, where a small one exists: a remainder is more code to compile."""
+    """The unroll factor for a loop. It leaves no remainder if it can, since that is more code to compile."""
     options = (UNROLL, 3, 5) if isinstance(length, int) else ()
     return next((factor for factor in options if length % factor == 0), UNROLL)
 
@@ -204,7 +204,7 @@ def store_tile(k: Kernel, sums: Sequence[Sequence[Val]], spans: Sequence[Span], 
 
 
 def _in_pairs(row: list[Result]) -> list[Result]:
-    """Two vectors are packed into bytes for the price of one."""
+    """Join neighbouring vectors that end as bytes, since two are packed for the price of one."""
     to = row[0][0]
     if not isinstance(to, Writer) or not to.packs:
         return row

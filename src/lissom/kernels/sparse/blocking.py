@@ -69,7 +69,7 @@ class Blocking:
             along = dims.static(window.kernel[-1]), window.strides[-1], window.dilations[-1]
             runs += [Run(run.vectors, *along) for run in runs]
         if not window and not isinstance(rows.count, int):
-            # A symbolic number of rows may be large, however small it is likely to be.
+            # The tile shape for a product. A symbolic number of rows counts as large.
             rows = replace(rows, count=1 << 10)
         plans = (cls._fitted(ctx, run, matrix.shape, channels, density) for run in runs if run.cells <= MOST_CELLS)
         return min(plans, key=lambda plan: plan.cycles(ctx, rows))

@@ -45,7 +45,7 @@ def is_pointwise(op: Conv) -> bool:
 
 
 def without_idle_axes(op: Conv, sink: Sink, x: View, w: View) -> tuple[Conv, Sink, View, View]:
-    """Exporters write a 1-D convolution as a 2-D one. Kernels want the last spatial axis to be a long one."""
+    """Drop spatial axes of length 1. Exporters write 1-D convolutions as 2-D, and kernels want a long last axis."""
     for axis in reversed(range(op.window.rank)):
         window, at = op.window, axis + 1
         is_idle = x.shape[at] == window.kernel[axis] == 1 and window.pads[axis] == (0, 0)
@@ -56,7 +56,7 @@ def without_idle_axes(op: Conv, sink: Sink, x: View, w: View) -> tuple[Conv, Sin
 
 
 def pointwise_conv(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> None:
-    """A 1x1 convolution is a matrix product whose rows are pixels."""
+    """Generate a 1x1 convolution, as a GEMM whose rows are pixels."""
     for axis, stride in enumerate(op.window.strides, 1):
         x = x.narrow(axis, 0, sink.shape[axis], stride)
     if set(op.window.strides) != {1}:

@@ -107,7 +107,7 @@ class _Caller:
             self._call(launch, bases)
 
     def _call(self, launch: Launch, bases: dict[Buffer, Pointer]) -> None:
-        """With a frame of its own, which holds a zero and then each argument."""
+        """Call a layer's kernel with a frame of its own, which holds a zero and then each argument."""
         k, zero = self.k, FAILURE_WORDS
         frame, table = k.local(I64, zero + 1 + len(launch.arguments)), []
         frame[zero] = 0
@@ -134,7 +134,7 @@ class _Input:
         self.buffer = Strided(k.scratch(image.dtype, count * self.length), k.sizes(image.strides[1:]))
 
     def rows(self, first: Index) -> Pointer:
-        """As many as the layer's window spans, padding included."""
+        """The address of the rows that the layer's window spans, padding included."""
         raise NotImplementedError
 
     def fill(self, slot: Index, row: Index, with_row: Callable[[], None]) -> None:

@@ -50,7 +50,7 @@ ALLOWANCE_BYTES = 100 << 20
 
 
 def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tuple[Transform, ...] | None:
-    """The transforms for each axis that beat direct convolution by most, if any do. They are charged for here."""
+    """The transforms for each axis that beat direct convolution by most, if any do. It draws on the allowance."""
     window, weights, zero = op.window, w.constant, zero_of(op)
     if weights is None or op.groups != 1 or {*window.strides, *window.dilations} != {1}:
         return None
@@ -72,13 +72,10 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
     axes = [[kind(taps, n) for n in sizes if n > taps] if taps > 1 else [kind(1, 1)] for taps in kernel]
     options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
     best = min(options, key=transformed_cycles, default=None)
-    rows = conv_rows(op, sink.shape, inputs, channels)
     if not best:
         return None
-    cycles, direct = (
-        transformed_cycles(best),
-        ctx.nominal(sink.shape[0]) * fewest_cycles(ctx, as_matrices(ctx, w, 1), rows),
-    )
+    cycles, rows = transformed_cycles(best), conv_rows(op, sink.shape, inputs, channels)
+    direct = ctx.nominal(sink.shape[0]) * fewest_cycles(ctx, as_matrices(ctx, w, 1), rows)
     nbytes = math.prod(t.size for t in best) * outputs * channels * dot.inputs.itemsize
     charge = nbytes if direct - cycles < CYCLES_PER_BYTE * nbytes else 0
     if cycles >= WORTH_IT * direct or sum(ctx.expansions) + charge > ALLOWANCE_BYTES:
@@ -96,7 +93,7 @@ def _dot(ctx: KernelContext) -> Dot:
 
 
 def _stays_exact(transforms: Sequence[Transform], weights: Array, inputs: DType, zero: int) -> bool:
-    """Sums may wrap around on the way, as long as the result has room for the scale's powers of two."""
+    """Whether integer transforms are exact. Sums may wrap, if the result has room for the scale's powers of 2."""
     growth = math.prod(np.abs(transform.filter_matrix()).sum(1).max() for transform in transforms)
     scale, bound = _scale(transforms), largest_sum(inputs, zero, weights, tuple(range(1, weights.ndim)))
     return bool(growth * np.abs(weights, dtype=I32).max() < 1 << 15) and bound * (scale & -scale) < 1 << 31
@@ -323,7 +320,7 @@ def _separably(
 
 
 def _plane_pitch(dtype: DType, rows: Dim, channels: int) -> Dim:
-    """An odd number of cache lines, so that a tile's points fall into different sets of the cache."""
+    """The stride between points: an odd number of cache lines, so that they fall into different sets."""
     line = CACHE_LINE // dtype.itemsize
     return dims.ceildiv(rows * channels, 2 * line) * 2 * line + line
 
