@@ -63,7 +63,16 @@ def test_the_wheel_holds_the_package_and_nothing_else(dist):
 def test_the_source_distribution_can_be_tested_and_read(dist):
     with tarfile.open(dist[0]) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
-    loose = {"README.md", "LICENSE", "Makefile", "conftest.py", "pyproject.toml", "PKG-INFO", ".gitignore"}
+    loose = {
+        "README.md",
+        "CHANGELOG.md",
+        "LICENSE",
+        "Makefile",
+        "conftest.py",
+        "pyproject.toml",
+        "PKG-INFO",
+        ".gitignore",
+    }
     assert names == files_under("src/lissom", "tests", "docs", "examples", "benchmarks") | loose
 
 
