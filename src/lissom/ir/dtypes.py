@@ -50,7 +50,7 @@ def limits(dtype: DType) -> tuple[float, float]:
 
 
 def converted(array: Array, dtype: DType) -> Array:
-    """`astype`, which rounds once. Some releases of ml_dtypes take float64 to bfloat16 by way of float32."""
+    """The array in another dtype, rounded once. Some releases of ml_dtypes round float64 to bfloat16 twice."""
     if array.dtype == F64 and is_short_float(dtype) and dtype != F16:
         # A last bit that says that more was dropped keeps the second rounding from finding a false tie.
         nearest = array.astype(F32)

@@ -24,4 +24,5 @@ def wide(dtype: DType) -> DType:
 
 
 def widened(weights: Val) -> Val:
+    """A loaded vector of weights, converted to float32 if it is 16-bit."""
     return arithmetic.cast(weights, F32) if is_short_float(weights.dtype) else weights

@@ -21,6 +21,7 @@ from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.products import tile
+from lissom.kernels.products.panels import MANY_ROWS
 from lissom.kernels.products.tile import Depth, TileShape
 from lissom.ops.fused import Attention, Formula
 
@@ -39,7 +40,7 @@ def attention(
         keys, values = dense(ctx, keys), dense(ctx, values)
     keys, values = keys.expand((*batch, length, depth)), values.expand((*batch, width, length))
     masks = [_by_key(ctx, operand).expand((*batch, length, count)) for operand in operands]
-    shape = tile.choose_tile(ctx.target, F32, 1 << 10, ctx.nominal(count))
+    shape = tile.choose_tile(ctx.target, F32, MANY_ROWS, ctx.nominal(count))
     if shape.vectors * 2 > shape.rows:
         # Narrow panels keep the scores in the first-level cache, and waste less on the last queries.
         vectors = ctx.target.registers // 8

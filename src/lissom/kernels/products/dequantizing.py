@@ -23,7 +23,7 @@ from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
 from lissom.kernels.products import tile
 from lissom.kernels.products.matmul import multiply_packed
-from lissom.kernels.products.panels import Row, packed_array, tile_for
+from lissom.kernels.products.panels import MANY_ROWS, Row, packed_array, tile_for
 from lissom.kernels.products.tile import Depth, TileShape
 from lissom.ops.integer import DequantizingMatMul
 from lissom.ops.quantize import integer_range
@@ -41,7 +41,7 @@ def matmul(
     x = dense_rows(ctx, x).expand((*sink.shape[:-1], depth))
     sink, (x,) = sink.collapse(x, stop=x.rank - 1)
     arrays = [view.constant for view in (weights, scale, zero) if view.constant is not None]
-    panels = NarrowPanels.pack(tile_for(ctx, F32, 1 << 10, weights.shape[1]), op.block, *arrays)
+    panels = NarrowPanels.pack(tile_for(ctx, F32, MANY_ROWS, weights.shape[1]), op.block, *arrays)
     multiply_packed(ctx, "matmul", sink, x, panels, 2 * sink.out.size * depth, 0)
 
 

@@ -30,6 +30,7 @@ Row = Callable[[Index], tuple[Pointer, Destination]]
 
 # A batch or a sequence is likely to have no more rows than this, and often has one. An image hardly ever does.
 FEW_ROWS = 128
+# What a tile is chosen for when the number of rows is open.
 MANY_ROWS = 1 << 10
 # Main memory serves several streams faster than one.
 STREAMS = 4
