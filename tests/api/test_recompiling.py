@@ -75,3 +75,21 @@ def test_feeds_override_an_initializer_that_is_an_input():
         loaded.run({"x": x, "k": noise(1)})
     with pytest.raises(lissom.InputError, match="'b' must have shape"):
         loaded.run({"x": x, "b": noise(3)})
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y = Slice(w, k, far)",
+        "y = Slice(w, first, k)",
+        "s = Concat<axis=0>(k, four) y = Reshape(square, s)",
+    ],
+)
+def test_nothing_is_assumed_about_a_size_from_data(use):
+    body = f"c = Greater(x, zero) kept = Compress(x, c) n = Shape(kept) k = Sub(n, one) {use}"
+    constants = {"zero": 0.0, "first": [0], "one": [1], "four": [4], "far": [10**8], "square": noise(1, 4)}
+    proto = model(body, "float[3] x, float[m] w", **constants)
+    loaded = lissom.load(proto)
+    for x in ([1, 2, -3], [-1, -2, -3], [1, -2, -3]):
+        assert_runs(loaded, proto, x=np.float32(x), w=noise(5))
+    assert len(programs(loaded)) == 1

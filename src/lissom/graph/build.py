@@ -69,7 +69,7 @@ def slice_axis(
         # Only the first element is taken, and arithmetic on such a step would overflow.
         return x.narrow(axis, dims.maximum(first, 0), dims.minimum(dims.maximum(reach, 0), 1))
     count = dims.maximum(dims.ceildiv(reach, abs(step)), 0)
-    if checks.general and len(str(count)) > _LONGEST_FORMULA:
+    if not checks.may_assume_about(count) and len(str(count)) > _LONGEST_FORMULA:
         # Allowing for either sign repeats each bound, so a chain of slices would grow exponentially.
         cut = x.graph.sizes([dims.maximum(first, 0), count])
         x.graph.add_many(ops.Measure((first := x.graph.symbol(), count := x.graph.symbol())), cut)
@@ -77,11 +77,11 @@ def slice_axis(
 
 
 def is_negative(graph: Graph, index: Dim) -> Dim:
-    """1 if an index counts from the end, else 0. Only in a general graph may that stay open."""
-    if not graph.checks.general:
+    """1 if an index counts from the end, else 0. Only for data, or in a general graph, may that stay open."""
+    if graph.checks.may_assume_about(index):
         return 0 if graph.checks.decide(index, 0, likely=not dims.at_least(0, index)) else 1
     # A tensor's length is never negative, though its formula may not show that.
-    if not isinstance(index, int) and any(index in y.shape for node in graph.nodes for y in node.outputs):
+    if dims.at_least(index, 0) or any(index in y.shape for node in graph.nodes for y in node.outputs):
         return 0
     return dims.minimum(dims.maximum(-index, 0), 1)
 

@@ -108,6 +108,8 @@ class Graph:
         """Append a node and give its results. What can be computed now is, and leaves no node."""
         if self.stretch and isinstance(op, ops.Pointwise):
             inputs = stretching.stretched(inputs)
+        if op.defines:
+            self.checks.data_symbols |= dims.symbols(op.defines)
         inferred = op.infer(self.checks, *(x.type for x in inputs))
         types = inferred if isinstance(inferred, tuple) else (inferred,)
         for result in types:
@@ -202,6 +204,7 @@ class Graph:
         copy = Graph()
         copy.signature, copy.symbols, copy.metadata = dict(self.signature), dict(self.symbols), dict(self.metadata)
         copy.checks, copy.state, copy.defaults = checks, dict(self.state), dict(self.defaults)
+        checks.data_symbols |= self.checks.data_symbols
         for name, x in inputs.items():
             copy.signature[name] = x.type.with_shape([n if isinstance(n, int) else copy.symbol() for n in x.shape])
         twins: dict[Value, Value] = {}

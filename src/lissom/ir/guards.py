@@ -84,6 +84,15 @@ class Checks:
         self.origin = ""
         # The sizes of one call, for branches to follow.
         self.examples: dict[str, int] = {}
+        # The symbols that fixing the inputs' shapes would leave open: counts, measured sizes, a loop's turn.
+        self.data_symbols: set[str] = set()
+
+    def is_data(self, *sizes: Dim) -> bool:
+        return not self.data_symbols.isdisjoint(dims.symbols(sizes))
+
+    def may_assume_about(self, *sizes: Dim) -> bool:
+        """Whether a wrong assumption about these sizes could be cured by compiling again for a call's shapes."""
+        return not self.general and not self.is_data(*sizes)
 
     def require(self, condition: bool, complaint: str) -> None:
         if not condition:
@@ -110,21 +119,27 @@ class Checks:
             return True
         if dims.at_least(right, left + 1):
             return False
+        assert not self.is_data(left, right), f"nothing can be assumed about {left} and {right}"
         larger, smaller = (left, right) if likely else (right, left + 1)
         self._guard(Relation.ASSUMED, larger, smaller, "a size of {} was assumed to be at least {}")
         return likely
 
     def fits(self, length: Dim, span: Dim) -> bool:
-        """Whether a window fits an axis. If that is open, go on as if it does; a smaller image is compiled anew."""
+        """Whether a window fits an axis. If that is open, go on as if it does; a smaller image is compiled anew.
+
+        If the length is data, a smaller one is an error.
+        """
         if dims.at_least(span, length + 1):
             return False
         if not dims.at_least(length, span):
-            self._guard(Relation.FITS, length, span, WINDOW_TOO_LARGE)
+            self._guard(
+                Relation.AT_LEAST if self.is_data(length, span) else Relation.FITS, length, span, WINDOW_TOO_LARGE
+            )
         return True
 
     def can_assume(self, left: Dim, right: Dim) -> bool:
-        """Whether a shortcut that needs left >= right may be taken. A general graph needs proof."""
-        return dims.at_least(left, right) if self.general else self.decide(left, right, likely=True)
+        """Whether a shortcut that needs left >= right may be taken. Data and general graphs need proof."""
+        return self.decide(left, right, True) if self.may_assume_about(left, right) else dims.at_least(left, right)
 
     def broadcast(self, *shapes: Sequence[Dim]) -> Shape:
         """NumPy's broadcasting, where only a literal 1 stretches unless the graph is general."""

@@ -23,7 +23,9 @@ def identity(x: AnyValue) -> Value:
 def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
     if not structure.is_known(shape) and not structure.can_be_pinned(shape):
         return x.reshape(_measured_shape(x, shape, allowzero))
-    target = structure.dims_of(shape)
+    target, checks = structure.dims_of(shape), x.graph.checks
+    if any(checks.is_data(dim) and build.is_negative(x.graph, dim) != 0 for dim in target):
+        return x.reshape(_measured_shape(x, shape, allowzero))
     return x.reshape(target if allowzero else [_copied_if_zero(x, axis, dim) for axis, dim in enumerate(target)])
 
 
@@ -31,9 +33,9 @@ def _copied_if_zero(x: Value, axis: int, dim: Dim) -> Dim:
     """The length that a target size asks for: 0 means that of the operand's own axis."""
     if isinstance(dim, int):
         return dim or x.shape[x.axis(axis)]
-    if not x.graph.checks.general or axis >= x.rank or _is_zero_only_if_empty(dim, x):
+    if x.graph.checks.may_assume_about(dim) or axis >= x.rank or _is_zero_only_if_empty(dim, x):
         return dim
-    return dim + x.shape[axis] * (1 - dims.minimum(dim, 1))
+    return dim + x.shape[axis] * (1 - dims.minimum(dims.maximum(dim, -dim), 1))
 
 
 def _is_zero_only_if_empty(dim: Dim, x: Value) -> bool:
@@ -47,13 +49,16 @@ def _measured_shape(x: Value, shape: Value, allowzero: bool) -> Shape:
     """A target shape that is data, with the meanings of 0 and -1 worked out as the model runs."""
     parts = structure.elements_of(shape)
     for axis, part in enumerate(parts[: 0 if allowzero else x.rank]):
-        own = x.graph.sizes([x.shape[axis]])
-        if part.scalar == 0 or not structure.is_known(part):
-            parts[axis] = build.where(pointwise("equal", part, 0), own, part)
+        if structure.is_known(part):
+            parts[axis] = x.graph.sizes([_copied_if_zero(x, axis, *structure.dims_of(part))])
+        else:
+            parts[axis] = build.where(pointwise("equal", part, 0), x.graph.sizes([x.shape[axis]]), part)
     if not any(part.scalar == -1 for part in parts):
         given = pointwise("abs", build.reduce("prod", build.concat(parts, 0), [0]))
         rest = x.graph.sizes([x.type.size]) / given
-        parts = [part if structure.is_known(part) else build.where(part < 0, rest, part) for part in parts]
+        for axis, part in enumerate(parts):
+            if (is_rest := pointwise("equal", part, -1)).scalar is None:
+                parts[axis] = build.where(is_rest, rest, part)
     return tuple(structure.measure(part)[0] for part in parts)
 
 

@@ -129,7 +129,7 @@ def _rounded(window: ops.Window, x: Value, ceil_mode: bool, auto_pad: AutoPad) -
     checks, size = x.graph.checks, x.shape[2:]
     if ceil_mode and auto_pad != "VALID":
         window = build.ceil_mode(window, size)
-    elif checks.general and not dims.is_static(size):
+    elif not checks.may_assume_about(*size) and not dims.is_static(size):
         return build.overhanging(window, size)
     pads = []
     for length, span, stride, (before, after) in zip(size, window.spans, window.strides, window.pads, strict=True):
