@@ -29,14 +29,14 @@ from lissom.formats import Request
 def main(wanted: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int, seconds: float, out: Path) -> None:
     """Race the zoo's models, by default the dense group. Fails if Lissom gives wrong outputs, or none."""
     try:
-        paths = {name: zoo.path(name) for name in zoo.names(*wanted or ["dense"])}
+        models = {name: (zoo.path(name), zoo.feeds(name)) for name in zoo.names(*wanted or ["dense"])}
     except zoo.ZooError as error:
         raise click.ClickException(str(error)) from None
     results = Results(" ".join(["python -m benchmarks.race", *sys.argv[1:]]), describe_hardware(), _versions())
     out.parent.mkdir(parents=True, exist_ok=True)
-    for name, path in paths.items():
+    for name, (path, feeds) in models.items():
         results.file_bytes[name] = path.stat().st_size
-        results.entries += race(name, path, zoo.feeds(name), sorted(set(thread_counts)), rounds, seconds)
+        results.entries += race(name, path, feeds, sorted(set(thread_counts)), rounds, seconds)
         results.save(Path(f"{out}.json"))
         speeds = (results.speed(name, threads) for threads in results.thread_counts)
         click.echo(f"{name}: {', '.join(f'{speed:.2f}x' if speed else 'no result' for speed in speeds)}", err=True)

@@ -1,5 +1,7 @@
 """The zoo's models against ONNX Runtime and LiteRT: make zoo."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -77,6 +79,14 @@ def test_agrees_with_its_peer_in_one_native_call(name):
     (program,) = programs(pair.model)
     assert [step.nodes for step in program.steps if not step.native] == []
     assert len(program.stages) == 1
+
+
+@pytest.mark.skipif("LISSOM_ZOO_FILES" not in os.environ, reason="these files have no publisher; set LISSOM_ZOO_FILES")
+@pytest.mark.parametrize("name", zoo.names("whole", "operator"))
+def test_loops_detections_and_single_operators(name):
+    pair = Pair(name)
+    for seed in range(2):
+        pair.run(zoo.feeds(name, seed))
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])

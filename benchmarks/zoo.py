@@ -3,7 +3,7 @@
     python -m benchmarks.zoo [NAME | GROUP ...]    fetch or build them, and print their paths
 
 Files are kept in $LISSOM_ZOO, by default ~/.cache/lissom-zoo. Those that zoo.toml gives a `file` name are taken from
-the folder $LISSOM_ZOO_FILES if that is set, and otherwise from their publishers.
+the folder $LISSOM_ZOO_FILES if that is set, and otherwise from their publishers, if they have one.
 """
 
 import hashlib
@@ -43,13 +43,19 @@ def feeds(name: str, seed: int = 0) -> dict[str, np.ndarray]:
         is_float = dtype.startswith("float")
         values = rng.uniform(low, high, shape) if is_float else rng.integers(low, high, shape, endpoint=True)
         made[key] = np.asarray(values).astype(dtype)
+    if "given" in entry:
+        made |= np.load(_kept(name, entry["given"], name + ".npz"))
     return made
 
 
 def path(name: str) -> Path:
     """The model's file, fetched or built on first use."""
     entry = MODELS[name]
-    target = _cache() / (name + Path(entry.get("file") or entry.get("member") or "model.onnx").suffix)
+    return _kept(name, entry, name + Path(entry.get("file") or entry.get("member") or "model.onnx").suffix)
+
+
+def _kept(name: str, entry: dict, file_name: str) -> Path:
+    target = _cache() / file_name
     if not target.exists():
         print(f"Fetching {name}", file=sys.stderr)
         make = next(make for key, make in _SOURCES.items() if key in entry)
@@ -69,17 +75,19 @@ def _cache() -> Path:
 
 
 def _from_publisher(name: str, entry: dict, target: Path) -> None:
+    remedy = f"set LISSOM_ZOO_FILES to a folder that holds it as {entry['file']}"
     if folder := os.environ.get("LISSOM_ZOO_FILES"):
         content = Path(folder, entry["file"]).read_bytes()
+    elif "url" not in entry:
+        raise ZooError(f"{name} needs a file that has no publisher; {remedy}")
     else:
         try:
             with urllib.request.urlopen(entry["url"], timeout=DOWNLOAD_TIMEOUT_SECONDS) as response:
                 content = response.read()
         except OSError as error:
-            remedy = f"set LISSOM_ZOO_FILES to a folder that holds it as {entry['file']}"
             raise ZooError(f"cannot download {entry['url']} ({error}); {remedy}") from None
     if hashlib.sha256(content).hexdigest() != entry["sha256"]:
-        raise ZooError(f"{entry['file']} is not the published file: its SHA-256 differs from the one in zoo.toml")
+        raise ZooError(f"{entry['file']} is not the zoo's file: its SHA-256 differs from the one in zoo.toml")
     target.write_bytes(content)
 
 

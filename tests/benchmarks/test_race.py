@@ -1,3 +1,4 @@
+import hashlib
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -106,6 +107,18 @@ def test_a_published_file_is_downloaded_checked_and_kept(tmp_path, monkeypatch):
     zoo.path("toy")
     published.unlink()
     assert zoo.path("toy").read_bytes() == b"abc"
+
+
+def test_inputs_that_have_no_publisher_come_from_a_folder(tmp_path, monkeypatch):
+    np.savez(tmp_path / "boxes.npz", boxes=[1, 2])
+    given = {"file": "boxes.npz", "sha256": hashlib.sha256((tmp_path / "boxes.npz").read_bytes()).hexdigest()}
+    monkeypatch.setitem(zoo.MODELS, "toy", {"given": given, "inputs": {"k": ["int64", [1], 7, 7]}})
+    monkeypatch.setenv("LISSOM_ZOO", str(tmp_path / "cache"))
+    monkeypatch.delenv("LISSOM_ZOO_FILES", raising=False)
+    with pytest.raises(zoo.ZooError, match="has no publisher; set LISSOM_ZOO_FILES"):
+        zoo.feeds("toy")
+    monkeypatch.setenv("LISSOM_ZOO_FILES", str(tmp_path))
+    assert {name: x.tolist() for name, x in zoo.feeds("toy").items()} == {"k": [7], "boxes": [1, 2]}
 
 
 def test_models_are_chosen_by_name_or_group():
