@@ -5,6 +5,7 @@ import pytest
 
 from engine.harness import Compiled, Free, Machine, check, noise
 from lissom import InputError, ops
+from lissom.ir.dtypes import F32, F64
 from lissom.ops.recurrent import ACTIVATIONS, GATES
 
 
@@ -16,6 +17,7 @@ def layer(cell, units, extras=(), steps=3, batch=2, width=None, **attributes):
         "weights": (stacked, width),
         "reset_bias": (units,),
         "peepholes": (3, units),
+        "norm": (2, 4, units),
         "projection": (width, units),
         "projection_bias": (width,),
     }
@@ -25,7 +27,10 @@ def layer(cell, units, extras=(), steps=3, batch=2, width=None, **attributes):
 
     def problem(*inputs):
         graph, remaining = inputs[0].graph, iter(inputs)
-        operands = (graph.constant(noise(fixed[name]) / 4) if name in fixed else next(remaining) for name in names)
+        operands = (
+            graph.constant(noise(fixed[name], inputs[0].dtype) / 4) if name in fixed else next(remaining)
+            for name in names
+        )
         return graph.add_many(op, *operands)
 
     return problem, *(fed[name] for name in names if name in fed)
@@ -51,6 +56,16 @@ def test_projected_lstm(target):
         "lstm", 19, ("projection", "projection_bias"), width=7, cell_clip=1, projection_clip=0.5, coupled=True
     )
     check(*problem, machine=Machine(target), peer=False)
+
+
+@pytest.mark.parametrize(("units", "dtype"), [(1, F32), (37, F32), (11, F64)], ids=str)
+def test_normalised_lstm(units, dtype):
+    check(*layer("lstm", units, ("lengths", "peepholes", "norm"), batch=3), dtype=dtype, peer=False)
+
+
+@pytest.mark.parametrize("cell", ["rnn", "gru"])
+def test_float64(cell):
+    check(*layer(cell, 13, batch=Free(3)), dtype=F64, peer=False)
 
 
 @pytest.mark.parametrize("kind", ACTIVATIONS)

@@ -2,6 +2,7 @@
 
 import struct
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -48,7 +49,8 @@ def awkward_arithmetic(x):
     zeros = build.full(x.graph, [x.shape[0], 4096], 0, I8)
     wide = x.cast(F64)
     doubles = pointwise("sin", wide), pointwise("pow", wide, wide), pointwise("fmod", wide, wide + 1)
-    return *functions, *doubles, pointwise("mod", whole, whole + 1), x.cast(U64).cast(F32), wide / 3, zeros
+    narrow = x.cast(np.dtype(ml_dtypes.float8_e5m2)).cast(np.dtype(ml_dtypes.int4)).cast(F32)
+    return *functions, *doubles, narrow, pointwise("mod", whole, whole + 1), x.cast(U64).cast(F32), wide / 3, zeros
 
 
 def undefined_symbols(elf):

@@ -21,7 +21,8 @@ Number: TypeAlias = "float | Val"
 
 
 def scalar_type(dtype: DType) -> str:
-    if dtype.kind == "f":
+    # float8_e5m2 is of this kind too, but LLVM only knows it as a byte.
+    if dtype.kind == "f" and dtype.itemsize > 1:
         return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
 
@@ -34,12 +35,14 @@ def llvm_type(dtype: DType, lanes: int | None) -> str:
 @cache
 def intrinsic_suffix(dtype: DType, lanes: int | None) -> str:
     bits = 1 if dtype == BOOL else 8 * dtype.itemsize
-    return f"{f'v{lanes}' if lanes else ''}{'f' if dtype.kind == 'f' else 'i'}{bits}"
+    return f"{f'v{lanes}' if lanes else ''}{'f' if dtype.kind == 'f' and bits > 8 else 'i'}{bits}"
 
 
 def literal(value: float, dtype: DType) -> str:
-    if dtype.kind == "f":
+    if dtype.kind == "f" and dtype.itemsize > 1:
         return _float_literal(value, math.copysign(1, value), dtype)
+    if dtype.kind in "fV":
+        return str(np.array(value, dtype).view(f"u{dtype.itemsize}"))
     return str(bool(value)).lower() if dtype.kind == "b" else str(int(value))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from lissom import ops
 from lissom.codegen import Target
 from lissom.ir import dims
-from lissom.ir.dtypes import BOOL, F32, F64, DType
+from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
 from lissom.kernels import gather, lookup, pointwise, reduce, resample, resize, scan, scatter, top_k
 from lissom.kernels.core import arithmetic
@@ -66,9 +66,13 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return lookup.lookup
         case ops.Gather() if is_movable(operands[0].dtype) and all(is_native(x.dtype) for x in operands[1:]):
             return _on_bits(gather.gather)
-        case ops.Pad() if is_native(operands[0].dtype):
+        case ops.Pad() if is_native(operands[0].dtype) or (
+            is_narrow(operands[0].dtype) and op.picks_from((*operands,))
+        ):
             return border.pad
-        case ops.Scatter() if all(is_native(x.dtype) for x in operands) and (is_number or op.combine == "replace"):
+        case ops.Scatter() if all(is_native(x.dtype) for x in operands[2:]) and (
+            is_movable(operands[0].dtype) if op.combine == "replace" else is_number
+        ):
             return scatter.scatter
         case ops.Cumulative() if is_number:
             return scan.cumulative
@@ -76,7 +80,7 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return scan.arg_reduce
         case ops.TopK() if is_number:
             return top_k.top_k
-        case ops.Recurrent() if dtype == F32 and "norm" not in op.extras and all(map(_is_positive, operands[1].shape)):
+        case ops.Recurrent() if dtype in (F32, F64) and all(map(_is_positive, operands[1].shape)):
             return recurrent.recurrent
         case ops.Iota():
             return pointwise.iota

@@ -25,6 +25,11 @@ def is_short_float(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+def is_narrow(dtype: DType) -> bool:
+    """Whether this is a float of 8 bits or fewer, or an integer of fewer than 8. Either takes a byte in memory."""
+    return dtype.itemsize == 1 and dtype.type.__module__ == "ml_dtypes"
+
+
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or dtype.type.__name__.startswith(("int", "uint"))
 
@@ -50,8 +55,11 @@ def limits(dtype: DType) -> tuple[float, float]:
 
 
 def converted(array: Array, dtype: DType) -> Array:
-    """The array in another dtype, rounded once. Some releases of ml_dtypes round float64 to bfloat16 twice."""
-    if array.dtype == F64 and is_short_float(dtype) and dtype != F16:
+    """The array in another dtype, rounded once. Some releases of ml_dtypes round float64 twice."""
+    if is_narrow(array.dtype) and array.dtype != dtype:
+        # ml_dtypes does not convert between all of its own types.
+        array = array.astype(F32 if is_float(array.dtype) else I32)
+    if array.dtype == F64 and is_float(dtype) and dtype not in (F16, F32, F64):
         # A last bit that says that more was dropped keeps the second rounding from finding a false tie.
         nearest = array.astype(F32)
         truncated = nearest.view(U32) - (np.abs(nearest) > np.abs(array))

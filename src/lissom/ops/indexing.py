@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lissom.ir.dims import Shape
-from lissom.ir.dtypes import I64, Array, is_integer
+from lissom.ir.dtypes import I64, Array, is_integer, widened
 from lissom.ir.guards import Checks, OpError
 from lissom.ir.types import T, TensorType
 from lissom.ops.axis_map import AxisMap, all_but, broadcasting
@@ -65,11 +65,10 @@ class Scatter(Op):
         result, key = data.copy(), _checked(indices, data.shape)
         if self.combine == "replace":
             result[key] = updates
-        else:
-            {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[self.combine].at(
-                result, key, updates
-            )
-        return result
+            return result
+        combine = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[self.combine]
+        combine.at(result := widened(result), key, widened(updates))
+        return result.astype(data.dtype, copy=False)
 
 
 def _index_shape(checks: Checks, data: TensorType, axis: int, indices: Sequence[TensorType]) -> Shape:

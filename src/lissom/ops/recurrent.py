@@ -148,10 +148,17 @@ class Recurrent(Op):
 
     def lstm_update(self, maths: Maths, total: Callable[[int, Any], Any], cell: Any) -> tuple[Any, Any]:
         """The output and the next cell state. `total(gate, cell)` gives what enters a gate that peeps at `cell`."""
-        admit = self.open_gate(maths, total(0, cell))
-        keep = 1.0 - admit if self.coupled else self.open_gate(maths, total(2, cell))
-        cell = _bounded(maths, keep * cell + admit * self.propose(maths, total(3, cell)), self.cell_clip)
-        return self.open_gate(maths, total(1, cell)) * self.output(maths, cell), cell
+        cell = self.next_cell(maths, cell, *(total(gate, cell) for gate in (0, 2, 3)))
+        return self.lstm_output(maths, cell, total(1, cell)), cell
+
+    def next_cell(self, maths: Maths, cell: Any, admitting: Any, forgetting: Any, candidate: Any) -> Any:
+        """An LSTM's next cell state, from what enters its input gate, its forget gate and its candidate."""
+        admit = self.open_gate(maths, admitting)
+        keep = 1.0 - admit if self.coupled else self.open_gate(maths, forgetting)
+        return _bounded(maths, keep * cell + admit * self.propose(maths, candidate), self.cell_clip)
+
+    def lstm_output(self, maths: Maths, cell: Any, total: Any) -> Any:
+        return self.open_gate(maths, total) * self.output(maths, cell)
 
     def _rnn_step(self, given: Mapping[str, Array], x: Array, hidden: Array) -> Sequence[Array]:
         return [self.propose(_numpy, x + hidden @ given["weights"].T)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lissom import ops
@@ -32,8 +33,11 @@ def widen(graph: Graph, exact: bool) -> None:
     """Unless `exact`, a result is not rounded to 16 bits if none of its readers needs that."""
     rounded, unrounded = _needed_rounded(graph), dict[Value, Value]()
 
-    def widened(node: Node) -> Value | None:
+    def widened(node: Node) -> Value | Sequence[Value] | None:
         op, short = node.op, [x for x in node.inputs if is_short_float(x.dtype)]
+        if short and _is_between_casts(op):
+            results = graph.add_many(op, *(x.cast(F32) if x in short else x for x in node.inputs))
+            return [result.cast(x.dtype) for result, x in zip(results, node.outputs, strict=True)]
         follows = isinstance(op, ops.Movement) and any(x in unrounded for x in short)
         if not short or not (follows or _is_arithmetic(op)):
             return None
@@ -67,6 +71,12 @@ def _needed_rounded(graph: Graph) -> set[Value]:
 
 def _is_large_matrix(value: Value) -> bool:
     return value.rank == 2 and value.constant is not None and value.constant.nbytes >= LARGE_BYTES
+
+
+def _is_between_casts(op: ops.Op) -> bool:
+    """Whether the operator has no 16-bit kernel, and its operands and results are to be rounded all the same."""
+    is_combining = isinstance(op, ops.Scatter) and op.combine != "replace"
+    return is_combining or isinstance(op, ops.Cumulative | ops.TopK | ops.Recurrent)
 
 
 def _is_arithmetic(op: ops.Op) -> bool:

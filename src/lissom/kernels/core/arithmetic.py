@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from lissom.codegen import Emitter, Target, Val, maths
 from lissom.codegen.arch import processor
 from lissom.codegen.lanes import in_any_lane
-from lissom.codegen.maths import float64, via_float64
-from lissom.ir.dtypes import BOOL, F16, F32, F64, I32, U16, U32, DType, is_short_float
+from lissom.codegen.maths import float64, narrow, via_float64
+from lissom.ir.dtypes import BOOL, F16, F32, F64, I32, U8, U16, U32, DType, is_float, is_narrow, is_short_float
 from lissom.ops import Pointwise
 from lissom.ops.fused import Formula
 
@@ -21,17 +21,20 @@ def is_native(dtype: DType) -> bool:
 
 def converts(dtype: DType, target: Target) -> bool:
     """Whether kernels can cast to and from this dtype. For float16 without F16C, LLVM would call a library."""
-    return is_native(dtype) or (is_short_float(dtype) and (dtype != F16 or not target.is_x86 or target.has("f16c")))
+    if dtype == F16:
+        return not target.is_x86 or target.has("f16c")
+    return is_native(dtype) or is_short_float(dtype) or is_narrow(dtype)
 
 
 def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> bool:
     involved = (op.dtype, *operand_dtypes)
-    if op.primitive == "cast":
-        return all(converts(dtype, target) for dtype in involved)
+    if op.primitive in ("cast", "bitcast"):
+        can_round = op.primitive == "bitcast" or narrow.can_encode(op.dtype)
+        return can_round and all(converts(dtype, target) for dtype in involved)
     if not all(map(is_native, involved)):
         return False
     return (
-        op.primitive in ("cast", "bitcast", "nearest", *_ROUNDING)
+        op.primitive in ("nearest", *_ROUNDING)
         or op.primitive in _ANY_DTYPE
         or (op.primitive in _ELEMENTARY and op.dtype.kind == "f")
         or (op.primitive in _INTEGER and op.dtype.kind in "iu")
@@ -53,10 +56,12 @@ def cycles(formula: Formula) -> float:
 
 
 def apply(op: Pointwise, *operands: Val) -> Val:
-    if op.primitive in ("cast", "bitcast"):
+    if op.primitive == "cast":
+        return cast(operands[0], op.dtype)
+    if op.primitive == "bitcast":
         # In a register a bool is one bit, not the byte that it is in memory.
-        converts = op.primitive == "cast" or BOOL in (op.dtype, operands[0].dtype)
-        return cast(operands[0], op.dtype) if converts else operands[0].bits_as(op.dtype)
+        stored = operands[0].to(U8) if operands[0].dtype == BOOL else operands[0]
+        return stored.bits_as(U8).to(BOOL) if op.dtype == BOOL else stored.bits_as(op.dtype)
     if op.primitive in _ROUNDING:
         return processor.rounded(_ROUNDING[op.primitive], operands[0])
     if op.primitive == "nearest":
@@ -70,12 +75,18 @@ def apply(op: Pointwise, *operands: Val) -> Val:
 
 
 def cast(x: Val, dtype: DType) -> Val:
-    """16-bit floats go by way of float32, of which bfloat16 is the upper half."""
-    if is_short_float(x.dtype):
+    """Types that kernels do not compute in go by way of int32 or float32, of which bfloat16 is the upper half."""
+    if is_narrow(x.dtype):
+        x = narrow.decoded(x)
+    elif is_short_float(x.dtype):
         x = x.to(F32) if x.dtype == F16 else (x.bits_as(U16).to(U32) << 16).bits_as(F32)
-    if not is_short_float(dtype):
+    if is_native(dtype):
         return x.to(dtype)
+    if not is_float(dtype):
+        return narrow.encoded(x.to(I32), dtype)
     wide = _rounded_to_odd(x) if x.dtype == F64 else x.to(F32)
+    if is_narrow(dtype):
+        return narrow.encoded(wide, dtype)
     if dtype == F16:
         return wide.to(F16)
     bits = wide.bits_as(U32)

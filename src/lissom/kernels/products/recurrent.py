@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from lissom.codegen import Index, Span, Val
+from lissom.codegen.lanes import across
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, I64
+from lissom.ir.dtypes import I64
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
@@ -28,7 +30,7 @@ def recurrent(ctx: KernelContext, op: Recurrent, sinks: Sequence[Sink], *operand
     matrices = _matrices(op, given)
     likely_rows = batch if isinstance(batch, int) else _ROWS_FOR_ANY_BATCH
     panels = {
-        name: pack(ctx, matrix.transpose((1, 0)), tile_for(ctx, F32, likely_rows, matrix.shape[0]))
+        name: pack(ctx, matrix.transpose((1, 0)), tile_for(ctx, matrix.dtype, likely_rows, matrix.shape[0]))
         for name, matrix in matrices.items()
     }
     shape, flops = panels["gates"].shape, 2 * steps * batch * sum(matrix.size for matrix in matrices.values())
@@ -41,7 +43,9 @@ def recurrent(ctx: KernelContext, op: Recurrent, sinks: Sequence[Sink], *operand
             group.advance(step)
             for row, span in group.cells(group.width):
                 hidden = group.state["hidden"][row].load(span)
-                history[step, group.first + row].store(span, group.while_running(row, step, hidden, k.lift(0, F32)))
+                history[step, group.first + row].store(
+                    span, group.while_running(row, step, hidden, k.lift(0, group.dtype))
+                )
         for final, (name, state) in zip(finals, group.state.items(), strict=True):
             for row, span in group.cells(given[name].shape[1]):
                 final[group.first + row].store(span, state[row].load(span))
@@ -70,6 +74,8 @@ class _Sequences:
         count: Index,
     ) -> None:
         self.ctx, self.k, self.op, self.panels, self.first, self.count = ctx, k, op, panels, first, count
+        self.dtype = given["x"].dtype
+        self.lanes = k.target.lanes_of(self.dtype)
         stacked, self.width = dims.static_shape(given["weights"].shape)
         self.units = stacked // len(GATES[op.cell])
         self.given = {name: k.tensor(view) for name, view in given.items() if name not in ("weights", "projection")}
@@ -83,7 +89,7 @@ class _Sequences:
             k.require((length >= 0) & (length <= steps), "a sequence length of {} does not fit {} steps", length, steps)
 
     def cells(self, length: Dim) -> Iterator[tuple[Index, Span]]:
-        return ((row, span) for row in self.k.loop(self.count) for span in self.k.spans(self.k.size(length)))
+        return ((row, span) for row in self.k.loop(self.count) for span in self._spans(length))
 
     def while_running(self, row: Index, step: Index, value: Val, afterwards: Val) -> Val:
         return self.k.select(self._length(row) > step, value, afterwards) if "lengths" in self.given else value
@@ -114,24 +120,54 @@ class _Sequences:
             self._update("hidden", step, row, span, (1.0 - update) * candidate + update * hidden[row].load(span))
 
     def _lstm(self, step: Index) -> None:
-        for row, span in self.cells(self.units):
-
-            def total(gate: int, cell: Val, row: Index = row, span: Span = span) -> Val:
-                plain = self._total(gate, step, row, span)
-                peeps = "peepholes" in self.given and gate < 3
-                return self.k.fma(self.given["peepholes"][gate].load(span), cell, plain) if peeps else plain
-
-            output, cell = self.op.lstm_update(self._maths, total, self.state["cell"][row].load(span))
-            self._update("cell", step, row, span, cell)
-            if "projection" in self.panels:
-                self.midway[row].store(span, output)
-            else:
-                self._update("hidden", step, row, span, output)
+        k, op, cell = self.k, self.op, self.state["cell"]
+        for row in k.loop(self.count):
+            gates = [self._lstm_gate(gate, step, row) for gate in (0, 2, 3)]
+            for span in self._spans(self.units):
+                totals = (gate(span) for gate in gates)
+                self._update("cell", step, row, span, op.next_cell(self._maths, cell[row].load(span), *totals))
+            # This gate peeps at the new cell state.
+            output_gate = self._lstm_gate(1, step, row)
+            for span in self._spans(self.units):
+                output = op.lstm_output(self._maths, cell[row].load(span), output_gate(span))
+                if "projection" in self.panels:
+                    self.midway[row].store(span, output)
+                else:
+                    self._update("hidden", step, row, span, output)
         if "projection" in self.panels:
             self._multiply("projection", self.midway)
             for row, span in self.cells(self.width):
                 projected = self.sums[row].load(span) + self.given["projection_bias"].load(span)
                 self._update("hidden", step, row, span, self.op.bound_projection(self._maths, projected))
+
+    def _lstm_gate(self, gate: int, step: Index, row: Index) -> Callable[[Span], Val]:
+        """A function that gives what enters a gate. A layer norm's moments are worked out here, for the whole row."""
+        k, given = self.k, self.given
+
+        def total(span: Span) -> Val:
+            plain = self._total(gate, step, row, span)
+            if "peepholes" not in given or gate == 3:
+                return plain
+            return k.fma(given["peepholes"][gate].load(span), self.state["cell"][row].load(span), plain)
+
+        if "norm" not in given:
+            return total
+        # Measured from the first unit, the mean of a flat row is exact.
+        origin = total(Span.whole(0, 1)).lane(0)
+        mean = origin + self._mean(lambda span: total(span) - origin)
+        variance = self._mean(lambda span: (deviation := total(span) - mean) * deviation)
+        factor = 1.0 / k.apply("sqrt", variance + self.op.norm_epsilon)
+        scale, shift = given["norm"][0, gate], given["norm"][1, gate]
+        return lambda span: k.fma((total(span) - mean) * factor, scale.load(span), shift.load(span))
+
+    def _mean(self, term: Callable[[Span], Val]) -> Val:
+        sums = self.k.variable(self.k.constant(0, self.dtype, self.lanes))
+        for span in self._spans(self.units):
+            sums.value += span.keep(term(span), 0)
+        return across(sums.value, operator.add) / self.units
+
+    def _spans(self, length: Dim) -> Iterator[Span]:
+        return self.k.spans(self.k.size(length), lanes=self.lanes)
 
     def _multiply(self, name: str, rows: Strided, column: int = 0) -> None:
         """Leave the product in `sums`, from `column` on."""
@@ -160,8 +196,8 @@ class _Sequences:
         return self.given["lengths"][self.first + row].base[0].to(I64)
 
     def _scratch(self, length: Dim) -> Strided:
-        memory = self.k.scratch(F32, self.panels["gates"].shape.rows * length)
+        memory = self.k.scratch(self.dtype, self.panels["gates"].shape.rows * length)
         return Strided(memory, (self.k.size(length), 1))
 
     def _maths(self, primitive: str, *operands: Val | float) -> Val:
-        return arithmetic.apply(Pointwise(primitive, F32), *(self.k.lift(x, F32) for x in operands))
+        return arithmetic.apply(Pointwise(primitive, self.dtype), *(self.k.lift(x, self.dtype) for x in operands))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from lissom import ops
 from lissom.graph import Graph, Node, Value, build, pointwise
-from lissom.ir.dtypes import F32, F64, I32, I64
+from lissom.ir.dtypes import F32, F64, I32, I64, is_float, is_narrow
 from lissom.lowerings.quantization import spread
 from lissom.ops.quantize import Affine, integer_range
 from lissom.passes.quantized.requantize import Linear, Requantizer
@@ -34,15 +34,17 @@ class _Expansion:
             return self._quantize(node.op, node.output, *node.inputs)
         return self._dequantize(node.op, *node.inputs) if isinstance(node.op, ops.Dequantize) else None
 
-    def _quantize(self, op: ops.Quantize, result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
-        if x.dtype not in (F32, F64) or zero.dtype.kind not in "iu":
-            return None
+    def _quantize(self, op: ops.Quantize, result: Value, x: Value, scale: Value, zero: Value) -> Value:
         scale, zero, (low, high) = _spread(op, scale, x), _spread(op, zero, x), integer_range(zero.dtype)
+        if x.dtype not in (F32, F64):
+            # The ratio is rounded to the operands' own type first.
+            x, scale = (x.cast(F32) / scale.cast(F32)).cast(x.dtype).cast(F32), x.graph.constant(1, F32)
         if zero.dtype.itemsize > 2 or x.dtype != F32:
             offset = zero.cast(F64)
             ratio = pointwise("clip", _without_nan((x / scale).cast(F64)), low - offset, high - offset)
             return (_rounded(op, ratio) + offset).cast(I64).cast(zero.dtype)
-        scaled = None if self.exact or zero.scalar is None else self.requantizer.scaled(x, scale, zero)
+        as_written = self.exact or zero.scalar is None or is_narrow(zero.dtype)
+        scaled = None if as_written else self.requantizer.scaled(x, scale, zero)
         if zero.scalar is not None and all(_dequantizes(user, result) for user in result.uses):
             if scaled:
                 steps = scaled.steps()
@@ -57,10 +59,13 @@ class _Expansion:
         whole = pointwise("nearest", ratio) if op.rounding == "half_even" else _rounded(op, ratio).cast(I32)
         return pointwise("clip", whole + zero.cast(I32), low, high).cast(zero.dtype)
 
-    def _dequantize(self, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> Value | None:
-        if scale.dtype not in (F32, F64, I32) or x.dtype.kind not in "iu":
-            return None
+    def _dequantize(self, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> Value:
+        if scale.dtype not in (F32, F64, I32):
+            return self._dequantize(op, x, scale.cast(F32), zero).cast(scale.dtype)
         scale, zero = _spread(op, scale, x), _spread(op, zero, x)
+        if is_float(x.dtype):
+            exact = scale.dtype if x.dtype.itemsize <= 2 else F64
+            return (x.cast(exact) - zero.cast(exact)).cast(scale.dtype) * scale
         if x.dtype.itemsize > 2 or scale.dtype != F32:
             whole = I32 if x.dtype.itemsize <= 2 else I64
             return (x.cast(whole) - zero.cast(whole)).cast(scale.dtype) * scale
