@@ -78,6 +78,12 @@ def cases(rng):
     yield ops.Pool(window, pick("max", "mean"), channels_last=last), x
     bordered = replace(window, border=Padding(window.pads, PaddingMode.ANTI_PERIODIC))
     yield ops.Pool(bordered, "max", channels_last=last), x
+    image, shifts = (real(a, c, d, n) if last else real(a, n, c, d) for n in (b, 2))
+    yield ops.GridSample(pick("linear", "cubic"), channels_last=last), image, shifts
+    point = ops.Window.plain((1, 1))
+    yield ops.DeformConv(point, channels_last=last), image, real(*((3, 1, 1, b) if last else (3, b, 1, 1))), shifts
+    for regional in (ops.RoiAlign, ops.RoiPool):
+        yield regional((2, 1), channels_last=last), x, real(3, 4) + F32.type([0, 0, 2, 2]), whole(3)
     yield Fused(None, 0, ADD), x, real(*thinned(*shape))
     yield Fused(ops.MatMul(), 2, ADD), x, real(*batch, d, 3), real(*thinned(a, b, c, 3))
     masks = real(*thinned(a, b, c, 5)), real(*thinned(a, b, c, 5))

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from formats.onnx.models import noise
-from ops.single_node import Fixed, agrees, compiled, integers
+from formats.onnx.models import noise, onnx_runtime
+from ops.single_node import Fixed, agrees, compiled, integers, single_node
 
 IMAGE = noise(2, 4, 9, 7)
 BOXES = np.array([[0, 0, 6, 8], [1.3, 2.2, 3.1, 7.9], [-4, -3, 12, 15], [2, 2, 2.1, 2.2], [20, 20, 24, 25]], np.float32)
@@ -33,6 +33,33 @@ def test_affine_grid(size, aligned):
 def test_roi_align(mode, ratio, opset):
     geometry = {"output_height": 3, "output_width": 2, "sampling_ratio": ratio, "spatial_scale": 0.9}
     agrees("RoiAlign", IMAGE, BOXES, np.array([0, 1, 1, 0, 1]), mode=mode, opset=opset, **geometry)
+
+
+@pytest.mark.parametrize(("mode", "ratio"), [("avg", 0), ("avg", 3), ("max", 0)])
+def test_roi_align_of_boxes_of_every_size(mode, ratio):
+    centres, halves = noise(200, 2) * 4 + 4, np.exp(noise(200, 3)[:, 1:] * 2)
+    boxes, geometry = np.hstack([centres - halves, centres + halves]), {"output_width": 3, "sampling_ratio": ratio}
+    agrees("RoiAlign", IMAGE, boxes, integers(0, 2, 200), mode=mode, opset=16, by=compiled, **geometry)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(
+    ("operator", "operands"),
+    [
+        ("GridSample", [noise(2, 5, 6, 2)]),
+        ("RoiAlign", [BOXES, np.array([0, 1, 1, 0, 1])]),
+        ("DeformConv", [noise(3, 4, 2, 2), noise(2, 8, 8, 6)]),
+    ],
+)
+def test_sampling_in_other_floats(operator, operands, dtype):
+    def cast(arrays, kind):
+        return [x.astype(kind) if x.dtype.kind == "f" else x for x in arrays]
+
+    given = cast([IMAGE, *operands], dtype)
+    proto, feeds = single_node(operator, *cast(given, "float32"), opset=20)
+    (result,), (expected,) = compiled(operator, *given), onnx_runtime(proto, **feeds)
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, expected, 1e-3 if dtype == "float16" else 1e-5, 1e-5)
 
 
 def test_roi_align_of_no_boxes():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lissom.codegen.values import Flag, Index, Number, Val, llvm_type
-from lissom.ir.dtypes import I32, U8, DType
+from lissom.ir.dtypes import I32, I64, U8, DType
 
 if TYPE_CHECKING:
     from lissom.codegen.emitter import Emitter
@@ -67,6 +67,11 @@ class Pointer:
 
     def of(self, dtype: DType) -> Pointer:
         return Pointer(self.k, dtype, self.ref)
+
+    @property
+    def address(self) -> Val:
+        """This pointer as a number, for arithmetic in vectors. `follow` reads a stored one back."""
+        return Val(self.k, I64, None, self.k.pure(f"ptrtoint {self} to i64"))
 
     def follow(self, dtype: DType) -> Pointer:
         """The pointer that is stored here."""

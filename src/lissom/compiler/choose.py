@@ -19,6 +19,7 @@ from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.products import attention, dequantizing, matmul, recurrent
+from lissom.kernels.sampling import deform_conv, grid_sample, regions
 from lissom.kernels.sparse import csr
 from lissom.kernels.windows import border, conv, conv_transpose, sliding, winograd
 from lissom.ops.fused import Attention, WideningMatMul
@@ -62,6 +63,12 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return resize.resize
         case ops.Resize() if is_number and op.samplings:
             return resample.resample
+        case ops.GridSample():
+            return grid_sample.grid_sample
+        case ops.DeformConv(channels_last=True) if dims.is_static(operands[1].shape):
+            return deform_conv.deform_conv
+        case ops.RoiAlign() | ops.RoiPool():
+            return regions.pool_regions
         case ops.Gather() if lookup.fits(operands):
             return lookup.lookup
         case ops.Gather() if is_movable(operands[0].dtype) and all(is_native(x.dtype) for x in operands[1:]):

@@ -23,7 +23,7 @@ def count_weights(node: Node) -> tuple[int, int]:
             return op.depth * op.columns, op.depth * op.columns - int(np.count_nonzero(values))
         case ops.MatMul():
             factors = constants[:2]
-        case ops.Conv() | ops.ConvTranspose() | ops.Recurrent() | WideningMatMul():
+        case ops.Conv() | ops.ConvTranspose() | ops.DeformConv() | ops.Recurrent() | WideningMatMul():
             factors = constants[1:2]
         case _:
             factors = []

@@ -13,6 +13,7 @@ from lissom.formats.tflite.write.writer import write
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow
 from lissom.lowerings.recurrence import step_by_step
+from lissom.lowerings.sampling import SAMPLERS, by_gathering
 from lissom.passes import simplify
 from lissom.passes.common_subexpressions import merge_duplicates
 from lissom.passes.layout import channels_last
@@ -29,6 +30,7 @@ def to_tflite(graph: Graph, storage: WriteOptions) -> bytes:
 def _lower(graph: Graph) -> None:
     # TFLite's own recurrent layers keep their state between calls, and cannot be handed one.
     graph.rewrite(lambda node: step_by_step(node, most_unrolled=8) if isinstance(node.op, ops.Recurrent) else None)
+    graph.rewrite(lambda node: by_gathering(node.op, *node.inputs), SAMPLERS)
     graph.rewrite(trimmed_pool)
     for node in graph.nodes:
         if isinstance(node.op, ControlFlow):

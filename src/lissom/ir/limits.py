@@ -17,6 +17,12 @@ MOST_TENSOR_BYTES = 1 << 40
 LONGEST_SIZE = 50_000
 # A window's stride, dilation or pad, along one axis.
 MOST_WINDOW_CELLS = 1 << 20
+# The cells that one interpolated sample reads. Their number grows exponentially with the rank.
+MOST_CORNERS = 256
+# The length of an axis that is sampled. Kernels count its cells in 32 bits.
+MOST_SAMPLED_CELLS = 1 << 30
+# The samples of a RoiAlign in one bin, along one axis, if their number is fixed.
+MOST_SAMPLING_RATIO = 1024
 
 MOST_NODES = 500_000
 # Of functions, branches and loops within each other.

@@ -8,12 +8,13 @@ from functools import partialmethod, reduce
 from operator import add
 
 from lissom import ops
-from lissom.graph import build
+from lissom.graph import Graph, build
 from lissom.graph.value import Value, pointwise
 from lissom.ir import dims
-from lissom.ir.dims import Dim
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import F32, F64, DType
 from lissom.ir.padding import PaddingMode, source_index
+from lissom.ir.types import replace_at
 from lissom.lowerings.quantization import along
 
 
@@ -70,3 +71,16 @@ def _filter(op: ops.Resize, distance: Value) -> Value:
     near = (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
     far = (distance - 1) * (distance - 2) * (distance - 2) * a
     return build.where(distance <= 1, near, build.where(distance < 2, far, 0))
+
+
+def cells_met(graph: Graph, window: ops.Window, places: Shape) -> list[Value]:
+    """For each axis, the index into the padded image of each tap at each output position: [*kernel, *places]."""
+
+    def index(axis: int, count: Dim) -> Value:
+        return build.arange(graph, count).reshape(replace_at([1] * (2 * window.rank), axis, count))
+
+    return [
+        index(axis, window.kernel[axis]) * window.dilations[axis]
+        + index(window.rank + axis, places[axis]) * window.strides[axis]
+        for axis in range(window.rank)
+    ]

@@ -11,7 +11,9 @@ from lissom.ops.quantize import Blocks, Dequantize, Quantize
 from lissom.ops.random import Random
 from lissom.ops.recurrent import Activation, Recurrent
 from lissom.ops.reduce import ArgReduce, Norm, Reduce, Softmax
+from lissom.ops.regions import RoiAlign, RoiPool
 from lissom.ops.resize import Resize, Sampling
+from lissom.ops.sampling import DeformConv, GridSample
 from lissom.ops.selection import NonMaxSuppression, NonZero, Unique
 from lissom.ops.sizes import Iota, Measure, Sizes
 from lissom.ops.sparse import SparseMatMul
@@ -24,9 +26,11 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "Cumulative",
+    "DeformConv",
     "Dequantize",
     "Expand",
     "Gather",
+    "GridSample",
     "Iota",
     "MatMul",
     "Measure",
@@ -44,6 +48,8 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Resize",
+    "RoiAlign",
+    "RoiPool",
     "Sampling",
     "Scatter",
     "Sizes",

@@ -64,7 +64,10 @@ class Op:
         return self
 
     def permuted(self, perm: Perm) -> Op | None:
-        """The operator that turns operands transposed by `perm` into the result transposed by `perm`."""
+        """The operator that turns operands transposed by `perm` into the result transposed by `perm`.
+
+        Operands of another rank, such as a list of boxes, stay as they are.
+        """
         return None
 
     def is_channels_last(self, rank: int) -> bool | None:

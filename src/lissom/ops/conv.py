@@ -95,29 +95,22 @@ class Window:
         return f"{text} padding={show_widths(self.pads)}" + (f" border={self.border}" if self.border else "")
 
 
-@dataclass(frozen=True)
-class Windowed(Op):
-    window: Window
-    channels_last: bool = field(kw_only=True)
+class OnImages(Op):
+    """An operator on images, which takes them and gives them in one format."""
 
-    def is_channels_last(self, rank: int) -> bool:
+    channels_last: bool
+
+    def is_channels_last(self, rank: int) -> bool | None:
         return self.channels_last
-
-    def effort(self, *operands: TensorType) -> int:
-        window, (batch, size, channels) = self.window, self.split(Checks(), operands[0])
-        size = grown(size, window.border.widths) if window.border else size
-        margins = (sum(map(abs, dims.static_shape(pair))) for pair in window.pads)
-        axes = zip(size, window.strides, window.spans, margins, strict=True)
-        padded = (length * stride + span + margin for length, stride, span, margin in axes)
-        return dims.static(dims.product((batch, channels, *padded, *window.kernel)))
 
     def permuted(self, perm: Perm) -> Op | None:
         flip = to_channels_first if self.channels_last else to_channels_last
-        return replace(self, channels_last=not self.channels_last) if perm == flip(len(perm)) else None
+        flipped = replace(self, channels_last=not self.channels_last)  # type: ignore[call-arg]
+        return flipped if perm == flip(len(perm)) else None
 
     def split(self, checks: Checks, x: TensorType) -> tuple[Dim, Shape, Dim]:
         """The first axis, the spatial axes and the channel axis of an image or of weights."""
-        checks.require(x.rank == self.window.rank + 2 > 2, f"{x} does not fit a {self.window.rank}-D window")
+        checks.require(x.rank > 2, f"{x} is not an image")
         return (x.shape[0], x.shape[1:-1], x.shape[-1]) if self.channels_last else (x.shape[0], x.shape[2:], x.shape[1])
 
     def join(self, batch: Dim, space: Shape, channels: Dim) -> Shape:
@@ -134,6 +127,24 @@ class Windowed(Op):
         return text.replace(
             f"channels_last={self.channels_last}", "channels_" + ("last" if self.channels_last else "first")
         )
+
+
+@dataclass(frozen=True)
+class Windowed(OnImages):
+    window: Window
+    channels_last: bool = field(kw_only=True)
+
+    def effort(self, *operands: TensorType) -> int:
+        window, (batch, size, channels) = self.window, self.split(Checks(), operands[0])
+        size = grown(size, window.border.widths) if window.border else size
+        margins = (sum(map(abs, dims.static_shape(pair))) for pair in window.pads)
+        axes = zip(size, window.strides, window.spans, margins, strict=True)
+        padded = (length * stride + span + margin for length, stride, span, margin in axes)
+        return dims.static(dims.product((batch, channels, *padded, *window.kernel)))
+
+    def split(self, checks: Checks, x: TensorType) -> tuple[Dim, Shape, Dim]:
+        checks.require(x.rank == self.window.rank + 2 > 2, f"{x} does not fit a {self.window.rank}-D window")
+        return super().split(checks, x)
 
 
 @dataclass(frozen=True)

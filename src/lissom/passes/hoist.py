@@ -9,6 +9,7 @@ from lissom.graph import Graph, Value, build
 from lissom.ir import dims, dtypes
 from lissom.ir.types import inverse
 from lissom.ops.axis_map import reshaped_runs
+from lissom.ops.regions import Regional
 from lissom.passes.fold_affine import layer_of
 from lissom.passes.rules import Rules, is_private, is_stretched, primitive
 from lissom.passes.tidy import tidy
@@ -72,6 +73,15 @@ def join_layer_across_reshape(result: Value, *operands: Value) -> Value | None:
             joined = result.graph.add(result.op, *(source if x is moved else x.reshape(source.shape) for x in operands))
             return joined.reshape(result.shape)
     return None
+
+
+@rules.on(ops.Transpose)
+def pool_regions_into_planes(result: Value, pooled: Value) -> Value | None:
+    """Let the kernel transpose each box while it is in the cache. It reads its images through any strides."""
+    if not isinstance(pooled.op, Regional) or not isinstance(result.op, ops.Transpose) or not is_private(pooled):
+        return None
+    op, (x, *others) = pooled.op.permuted(result.op.perm), pooled.operands
+    return result.graph.add(op, x.transpose(result.op.perm), *others) if op else None
 
 
 @rules.on(ops.MatMul)

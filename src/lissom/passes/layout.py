@@ -84,7 +84,7 @@ def _permute_nodes(graph: Graph, perms: Mapping[Node, Perm]) -> None:
     def permuted(node: Node) -> list[Value] | None:
         if node not in perms or (op := node.op.permuted(perm := perms[node])) is None:
             return None
-        results = graph.add_many(op, *(x.transpose(perm) for x in node.inputs))
+        results = graph.add_many(op, *(x.transpose(perm) if x.rank == len(perm) else x for x in node.inputs))
         return [x.transpose(inverse(perm)) for x in results]
 
     graph.rewrite(permuted)

@@ -7,6 +7,7 @@ import pytest
 
 import lissom
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
+from formats.samplers import SAMPLERS
 from lissom import PaddingMode, ops
 from lissom.builder.graph import wrap
 from lissom.graph import Graph, build, pointwise
@@ -93,6 +94,19 @@ def test_every_padding_mode(check, mode, widths, symbolic):
 def test_types_that_onnx_runtime_has_no_kernel_for(check, dtypes, function):
     for dtype in map(np.dtype, dtypes.split()):
         check(lambda x, dtype=dtype: function(x.cast(dtype)).cast(F32), np.arange(12, dtype=F32).reshape(3, 4) % 5)
+
+
+@pytest.mark.parametrize("opset", [13, 19, 20])
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_sampling_is_gathers_only_where_the_opset_lacks_it(check, name, opset):
+    op, *arrays = SAMPLERS[name]
+    found = check(lambda x, *others: x.graph.add(op, x, *others), *arrays, opset=opset)
+    assert (name in found) == (opset > 13 or name == "MaxRoiPool")
+
+
+def test_sampling_in_channels_last(check):
+    op = ops.GridSample(channels_last=True)
+    assert "GridSample" in check(lambda x, grid: x.graph.add(op, x, grid), noise(2, 6, 5, 4), noise(2, 3, 4, 2))
 
 
 def test_an_integer_reciprocal_survives_the_optimiser(written):

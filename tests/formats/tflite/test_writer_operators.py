@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from formats.samplers import SAMPLERS
 from formats.tflite.compare import PLAIN, assert_close, litert
 from formats.tflite.written import assert_writes, graph_of, kinds, normal, run_in_litert, written
 from lissom import PaddingMode, UnsupportedError, ops
@@ -300,6 +301,19 @@ def test_state_is_kept_from_call_to_call():
     run, feeds = litert(written(graph), PLAIN), {"x": normal(3)}
     for call in range(3):
         assert_close(run(feeds), {"before": 1 + call * feeds["x"]})
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_sampling(name):
+    op, *arrays = SAMPLERS[name]
+    operands = {f"x{number}": array for number, array in enumerate(arrays)}
+    feeds = {key: x for key, x in operands.items() if (name, key) != ("DeformConv", "x1")}
+
+    def sample(x, *others):
+        inputs = dict(zip(feeds, (x, *others), strict=True))
+        return x.graph.add(op, *(inputs.get(key) or x.graph.constant(array) for key, array in operands.items()))
+
+    assert_close(run_in_litert(written(graph_of(sample, **feeds)), feeds), {"y0": op.evaluate(*arrays)})
 
 
 def test_one_file_serves_every_size():

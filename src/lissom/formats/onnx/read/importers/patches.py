@@ -8,14 +8,12 @@ from lissom import ops
 from lissom.formats.onnx.read.importers.arithmetic import widened
 from lissom.formats.onnx.read.importers.convolution import window_of
 from lissom.formats.onnx.read.registry import Context, importer
-from lissom.graph import Graph, Value, build, pointwise
+from lissom.graph import Value, build, pointwise
 from lissom.graph.structure import dims_of
 from lissom.ir import dims
-from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import BOOL
 from lissom.ir.padding import grown
-from lissom.ir.types import replace_at
-from lissom.lowerings import sampling
+from lissom.lowerings.gathers import cells_met
 
 
 @importer("Col2Im")
@@ -64,26 +62,9 @@ def deform_conv(
     node.require(x.rank == w.rank == offsets.rank > 2, f"{x.type}, {w.type} and {offsets.type} must have one rank")
     node.require(group > 0 and offset_group > 0, "the numbers of groups must be positive")
     window = window_of(x, kernel_shape or w.shape[2:], strides, dilations, pads, "NOTSET")
-    (batch, channels, *size), rank, taps = x.shape, window.rank, dims.product(window.kernel)
-    space = window.output_size(node.graph.checks, x.dtype, tuple(size))
-    for given, needed in zip(offsets.shape[2:], space, strict=True):
-        node.graph.checks.equal(given, needed, "the offsets have an axis of length {}, the output of {}")
-
-    # Each group of channels that shares its offsets is sampled as an image of its own.
-    images, precise = batch * offset_group, widened(offsets).dtype
-    shifts = build.unstack(offsets.cast(precise).reshape((images, *window.kernel, rank, *space)), 1 + rank, rank)
-    axes = [
-        sampling.taps((cells - before).cast(precise) + shift, "linear")
-        for cells, (before, _), shift in zip(cells_met(node.graph, window, space), window.pads, shifts, strict=True)
-    ]
-    pixels = x.reshape((images, channels // offset_group, *size)).move_axis(1, -1)
-    samples = sampling.sample(pixels, build.iota(shifts[0], 0), axes)
-    if mask:
-        samples = samples * mask.reshape((*shifts[0].shape, 1))
-    patches = samples.move_axis(-1, 1).reshape((batch, channels * taps, *space))
-    mix = ops.Conv(ops.Window.plain([1] * rank), group, channels_last=False)
-    y = node.graph.add(mix, patches, w.reshape((w.shape[0], w.shape[1] * taps, *[1] * rank)))
-    return y + build.per_channel(bias, y, channels_last=False) if bias else y
+    op = ops.DeformConv(window, group, offset_group, channels_last=False)
+    y = node.graph.add(op, *map(widened, [x, w, offsets, *([mask] if mask else [])]))
+    return (y + build.per_channel(widened(bias), y, channels_last=False) if bias else y).cast(x.dtype)
 
 
 @importer("MaxUnpool")
@@ -116,16 +97,3 @@ def local_response_norm(
     window = ops.Window((size,), (1,), (1,), (((size - 1) // 2, size // 2),))
     means = node.graph.add(ops.Pool(window, "mean", window.pads, channels_last=True), squares)
     return (wide * pointwise("pow", means.reshape(x.shape) * alpha + bias, -beta)).cast(x.dtype)
-
-
-def cells_met(graph: Graph, window: ops.Window, places: Shape) -> list[Value]:
-    """For each axis, the index into the padded image of each tap at each output position: [*kernel, *places]."""
-
-    def index(axis: int, count: Dim) -> Value:
-        return build.arange(graph, count).reshape(replace_at([1] * (2 * window.rank), axis, count))
-
-    return [
-        index(axis, window.kernel[axis]) * window.dilations[axis]
-        + index(window.rank + axis, places[axis]) * window.strides[axis]
-        for axis in range(window.rank)
-    ]

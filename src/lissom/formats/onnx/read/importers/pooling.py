@@ -12,12 +12,12 @@ from lissom import ops
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.read.importers.arithmetic import widened
 from lissom.formats.onnx.read.importers.convolution import AutoPad, Ints, window_of
-from lissom.formats.onnx.read.importers.patches import cells_met
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims
 from lissom.ir.dtypes import I64
 from lissom.ir.padding import Widths, grown, no_widths
+from lissom.lowerings.gathers import cells_met
 
 # Up to this many cells in a window, a pool's indices are found with a few nodes for each cell.
 MOST_UNROLLED_CELLS = 64

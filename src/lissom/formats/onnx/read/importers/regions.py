@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
-from typing import Literal, TypeAlias
-
-import numpy as np
+from typing import Literal
 
 from lissom import ops
 from lissom.formats.onnx.read.importers.arithmetic import widened
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
-from lissom.graph.structure import dims_of, measure
+from lissom.graph.structure import dims_of
 from lissom.ir import dtypes
-from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, F64, I64
 from lissom.ir.types import replace_at
-from lissom.lowerings import sampling
-from lissom.lowerings.sampling import Interpolation, Tap
-
-GridPadding: TypeAlias = Literal["zeros", "border", "reflection"]
+from lissom.ops.sampling import GridPadding
+from lissom.ops.taps import Interpolation
 
 _INTERPOLATIONS: dict[str, Interpolation] = {
     "nearest": "nearest",
@@ -42,26 +36,8 @@ def grid_sample(
     padding_mode: GridPadding = "zeros",
 ) -> Value:
     node.require(x.rank == grid.rank > 2, f"a grid {grid.type} does not fit {x.type}")
-    node.graph.checks.equal(grid.shape[0], x.shape[0], "there are {} grids for {} images")
-    coordinates = build.unstack(_wide(grid), -1, x.rank - 2)[::-1]
-    axes = [
-        _grid_taps(coordinate, length, _INTERPOLATIONS[mode], padding_mode, align_corners)
-        for coordinate, length in zip(coordinates, x.shape[2:], strict=True)
-    ]
-    samples = sampling.sample(_wide(x).move_axis(1, -1), build.iota(coordinates[0], 0), axes)
-    return samples.move_axis(-1, 1).cast(x.dtype)
-
-
-def _grid_taps(coordinate: Value, length: Dim, mode: Interpolation, padding: GridPadding, aligned: bool) -> list[Tap]:
-    def inside(position: Value) -> Value:
-        if padding == "reflection":
-            return sampling.mirror(position, length, 0 if aligned else 0.5)
-        return sampling.clamp(position, length) if padding == "border" else position
-
-    position = (coordinate + 1) / 2 * (length - 1) if aligned else ((coordinate + 1) * length - 1) / 2
-    if mode == "cubic":
-        return [Tap(inside(at), weight) for at, weight in sampling.taps(position, mode)]
-    return sampling.taps(inside(position), mode)
+    op = ops.GridSample(_INTERPOLATIONS[mode], padding_mode, align_corners, channels_last=False)
+    return node.graph.add(op, _wide(x), _wide(grid).move_axis(-1, 1)).cast(x.dtype)
 
 
 @importer("AffineGrid")
@@ -97,31 +73,15 @@ def roi_align(
 ) -> Value:
     node.require(x.rank == 4 and boxes.rank == 2, f"boxes {boxes.type} do not fit an image {x.type}")
     centred = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else node.opset >= 16
-    # Samples are laid out as [box, row of bins, column of bins, row in a bin, column in a bin].
-    per_box = (boxes.shape[0], 1, 1, 1, 1)
-    edges = build.unstack(_wide(boxes) * spatial_scale - (0.5 if centred else 0), 1, 4)
-    left, top, right, bottom = (edge.reshape(per_box) for edge in edges)
-    axes, counts, taken = [], [], []
-    for axis, (start, end, bins) in enumerate([(top, bottom, output_height), (left, right, output_width)]):
-        size, length = (end - start if centred else pointwise("max", end - start, 1)) / bins, x.shape[2 + axis]
-        fixed = node.graph.constant(sampling_ratio, size.dtype)
-        count = fixed if sampling_ratio > 0 else pointwise("ceil", size)
-        step = _index(size, 3 + axis, _largest(count))
-        position = start + _index(size, 1 + axis, bins) * size + (step + 0.5) * size / count
-        near = (position >= -1) & (position <= length) & (step < count)
-        taps = sampling.taps(sampling.clamp(position, length), "linear")
-        axes.append([Tap(at, build.where(near, weight, 0)) for at, weight in taps])
-        counts.append(count)
-        taken.append(step < count)
-    image, batch = _wide(x).move_axis(1, -1), images.reshape(per_box)
-    samples = (pointwise("max", counts[0], 0) * pointwise("max", counts[1], 0)).with_rank(5).unsqueeze(-1)
-    if mode == "avg":
-        pooled = build.reduce("sum", sampling.sample(image, batch, axes), [3, 4]) / pointwise("max", samples, 1)
-    else:
-        best = reduce(partial(pointwise, "max"), sampling.contributions(image, batch, axes))
-        best = build.where((taken[0] & taken[1]).unsqueeze(-1), best, -np.inf)
-        pooled = build.where(samples > 0, build.reduce("max", best, [3, 4]), 0)
-    return pooled.squeeze(3, 4).move_axis(-1, 1).cast(x.dtype)
+    op = ops.RoiAlign(
+        (output_height, output_width),
+        spatial_scale,
+        "mean" if mode == "avg" else "max",
+        max(sampling_ratio, 0),
+        centred,
+        channels_last=False,
+    )
+    return node.graph.add(op, _wide(x), _wide(boxes), images.reshape(boxes.shape[:1])).cast(x.dtype)
 
 
 @importer("MaxRoiPool")
@@ -129,28 +89,10 @@ def max_roi_pool(
     x: Value, boxes: Value, *, node: Context, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Value:
     node.require((x.rank, boxes.rank, len(pooled_shape)) == (4, 2, 2), f"boxes {boxes.type} do not fit {x.type}")
-    images, *edges = (column.reshape((boxes.shape[0], 1, 1, 1, 1)) for column in build.unstack(_wide(boxes), 1, 5))
-    left, top, right, bottom = (pointwise("trunc", e * spatial_scale + pointwise("sign", e) * 0.5) for e in edges)
-    indices, filled = [], []
-    for axis, (start, end, bins) in enumerate(zip((top, left), (bottom, right), pooled_shape, strict=True)):
-        size, length = pointwise("max", end - start + 1, 1) / bins, x.shape[2 + axis]
-        first = pointwise("clip", start + pointwise("floor", _index(size, 1 + axis, bins) * size), 0, length)
-        stop = pointwise("clip", start + pointwise("ceil", (_index(size, 1 + axis, bins) + 1) * size), 0, length)
-        # A bin smaller than the largest repeats its last cell, which changes no maximum.
-        cells = pointwise("min", first + _index(size, 3 + axis, _largest(stop - first)), stop - 1)
-        indices.append(cells.cast(I64))
-        filled.append(first < stop)
-    pixels = node.graph.add(ops.Gather(0), x.move_axis(1, -1), images.cast(I64), *indices)
-    pooled = build.where((filled[0] & filled[1]).unsqueeze(-1), build.reduce("max", pixels, [3, 4]), 0)
-    return pooled.squeeze(3, 4).move_axis(-1, 1)
-
-
-def _index(like: Value, axis: int, count: Dim) -> Value:
-    return build.arange(like.graph, count, like.dtype).reshape(replace_at([1] * like.rank, axis, count))
-
-
-def _largest(counts: Value) -> Dim:
-    return measure(pointwise("max", build.reduce("max", counts, range(counts.rank)), 1).cast(I64))[0]
+    node.graph.checks.equal(boxes.shape[1], 5, "a box has {} numbers, not {}")
+    op = ops.RoiPool(tuple(pooled_shape), spatial_scale, channels_last=False)
+    images = boxes.narrow(1, 0, 1).squeeze(1).cast(I64)
+    return node.graph.add(op, _wide(x), _wide(boxes).narrow(1, 1, 4), images).cast(x.dtype)
 
 
 def _wide(x: Value) -> Value:

@@ -16,6 +16,7 @@ from lissom.formats.onnx.write.exporters import (
     recurrent,
     reductions,
     resize,
+    sampling,
 )
 
 __all__ = [
@@ -34,4 +35,5 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "sampling",
 ]

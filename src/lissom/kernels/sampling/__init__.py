@@ -1,0 +1,1 @@
+"""Kernels that read images at positions that are data."""
