@@ -84,6 +84,11 @@ def test_onnx_saturates(dtype):
     np.testing.assert_array_equal(result.astype(F32), numpy_helper.saturate_cast(x.astype(F32), dtype).astype(F32))
 
 
+def test_onnx_finds_nan():
+    x = BYTES.view(FLOATS[1])
+    np.testing.assert_array_equal(*compiled("IsNaN", x), BYTES == 128)
+
+
 def test_float64_is_rounded_once():
     numbers = BYTES[:127].view(FLOATS[0])
     ties = (numbers[:-1].astype(F64) + numbers[1:].astype(F64)) / 2

@@ -67,6 +67,13 @@ def test_scatter_rows_at_every_remainder(combine):
         compiled.check((5, 2, columns), (3, 2, 2, columns), rows, tolerance=EXACT, peer=False)
 
 
+def test_scatter_combines_bools():
+    def problem(*xs):
+        return tuple(xs[0].graph.add(ops.Scatter(combine), *xs) for combine in ("add", "mul", "min", "max"))
+
+    check(problem, (5, 19), (3, 19), np.array([3, 0, 3]), dtype="?", peer=False)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "i8", "?"])
 def test_scatter_checks_every_index(dtype):
     data, updates, rows, columns = noise((3, 4), dtype), noise((2, 2), dtype), np.array([[0], [-3]]), np.array([3, 1])

@@ -78,7 +78,7 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
         ):
             return border.pad
         case ops.Scatter() if all(is_native(x.dtype) for x in operands[2:]) and (
-            is_movable(operands[0].dtype) if op.combine == "replace" else is_number
+            is_native(operands[0].dtype) or (op.combine == "replace" and is_movable(operands[0].dtype))
         ):
             return scatter.scatter
         case ops.Cumulative() if is_number:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from lissom.codegen import Val, maths
 from lissom.ir import dims
+from lissom.ir.dtypes import BOOL
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
@@ -20,6 +21,7 @@ _COMBINE: dict[str, Callable[[Val, Val], Val]] = {
     "min": maths.minimum,
     "max": maths.maximum,
 }
+_COMBINE_BOOLS = {"add": operator.or_, "mul": operator.and_, "min": operator.and_, "max": operator.or_}
 
 
 def scatter(ctx: KernelContext, op: Scatter, sink: Sink, data: View, updates: View, *indices: View) -> None:
@@ -40,6 +42,7 @@ def _write(ctx: KernelContext, op: Scatter, canvas: View, updates: View, *indice
     if canvas.rank == len(indices):
         canvas, updates = canvas.new_axis(canvas.rank), updates.new_axis(updates.rank)
     lanes = 1 if canvas.shape[-1] == 1 else min(ctx.target.lanes_of(canvas.dtype), ctx.target.lanes)
+    combine = _COMBINE_BOOLS if canvas.dtype == BOOL else _COMBINE
     with ctx.kernel("scatter", detail) as k:
         target, source = k.tensor(canvas), k.tensor(updates)
         tables = [k.tensor(index.expand(updates.shape[:picked])) for index in indices]
@@ -52,4 +55,4 @@ def _write(ctx: KernelContext, op: Scatter, canvas: View, updates: View, *indice
                 row, update = target[*cell, *inner], source[*position, *inner]
                 for span in k.spans(k.size(updates.shape[-1]), lanes=lanes):
                     new = update.load(span)
-                    row.store(span, new if op.combine == "replace" else _COMBINE[op.combine](row.load(span), new))
+                    row.store(span, new if op.combine == "replace" else combine[op.combine](row.load(span), new))

@@ -18,12 +18,11 @@ _RENAMED = {
     "BitwiseNot": "not",
     "BitwiseOr": "or",
     "BitwiseXor": "xor",
-    "IsNaN": "is_nan",
     "LessOrEqual": "less_equal",
 }
 
 
-@importer("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Not", "BitwiseNot", "IsNaN")
+@importer("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Not", "BitwiseNot")
 @importer("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")
 def unary(x: Value, *, node: Context) -> Value:
     return pointwise(_RENAMED.get(node.operator, node.operator.lower()), x)
@@ -107,6 +106,11 @@ def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
 @importer("BitShift")
 def bit_shift(x: Value, count: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
     return pointwise(f"shift_{direction.lower()}", x, count)
+
+
+@importer("IsNaN")
+def is_nan(x: Value) -> Value:
+    return pointwise("is_nan", x.cast(F32) if dtypes.is_narrow(x.dtype) else x)
 
 
 @importer("IsInf")
