@@ -15,3 +15,11 @@ class UnsupportedError(LissomError):
 
 class InputError(LissomError):
     """The feeds or options do not fit the model."""
+
+
+class StoppedError(LissomError):
+    """A call was ended before it was done. The model and its state are as they were."""
+
+
+class TimeLimitError(StoppedError, TimeoutError):
+    """A call ran out of time."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lissom.api.arguments import checked_outputs, checked_shapes, checked_values
+from lissom.api.arguments import checked_outputs, checked_seconds, checked_shapes, checked_values
 from lissom.api.feeds import check_feeds, shapes_of_scalars, unbox_results
 from lissom.cache.folder import Folder
 from lissom.errors import InputError, ModelError
@@ -26,8 +27,11 @@ from lissom.loading.source import FileSource, Source, is_on_disk, onnx_header, o
 from lissom.loading.specialiser import Shapes, Specialiser
 from lissom.runtime import forks, memory
 from lissom.runtime.cores import thread_count
-from lissom.runtime.program import Program, StepProfile, Streams
+from lissom.runtime.profile import Profiler, StepProfile
+from lissom.runtime.program import Program
 from lissom.runtime.repeat import Repeat
+from lissom.runtime.streams import Streams
+from lissom.runtime.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class Model:
     def __init__(
         self, loader: Loader, request: Request, asked_threads: int | None = None, streams: Streams | None = None
     ) -> None:
-        self._programs = Specialiser(loader, request, {} if streams is None else streams)
+        self._programs = Specialiser(loader, request, streams or Streams())
         self._request, self._asked_threads = request, asked_threads
         self._lock = forks.lock()
         # The same model with other inputs, by the names and shapes of those.
@@ -114,17 +118,16 @@ class Model:
         self.inputs = tuple(self._info(name, kind) for name, kind in self._input_types.items())
         self.outputs = tuple(self._info(name, kind) for name, kind in self._programs.interface.outputs.items())
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """Give every output, by name and in the file's order. The arrays are the caller's."""
+    def run(self, feeds: Mapping[str, Any], timeout: float | None = None) -> dict[str, Array]:
+        """Give every output, by name and in the file's order. The arrays are the caller's.
+
+        A call that takes more than `timeout` seconds raises a `LissomError` that is also a `TimeoutError`.
+        """
+        if timeout is not None:
+            return run_watched(self, feeds, Watch(time.monotonic() + checked_seconds(timeout)))
         if (repeat := self._repeat) and (results := repeat(feeds)):
             return results
-        try:
-            arrays = check_feeds(self._input_types, feeds)
-        except InputError:
-            if model := self._variant_for(feeds):
-                return model.run(feeds)
-            raise
-        return unbox_results(self._programs.dispatch(self._call, arrays, None))
+        return run_watched(self, feeds, None)
 
     def __call__(self, *arrays: Any) -> Any:
         """Take the inputs in order; give one array for one output, and else a tuple."""
@@ -136,9 +139,8 @@ class Model:
 
     def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
         """Run once, and give the time and arithmetic of each step."""
-        steps: list[StepProfile] = []
-        self._programs.dispatch(self._call, check_feeds(self._input_types, feeds), steps)
-        return steps
+        run_watched(self, feeds, Watch(profiler=(profiler := Profiler())))
+        return profiler.steps()
 
     def reset(self) -> None:
         """Put a stateful model back as it was loaded."""
@@ -168,12 +170,10 @@ class Model:
                 return self._variants[key]
         return None
 
-    def _call(
-        self, program: Program, arrays: Mapping[str, Array], profile: list[StepProfile] | None
-    ) -> dict[str, Array]:
+    def _call(self, program: Program, arrays: Mapping[str, Array], watch: Watch | None) -> dict[str, Array]:
         plan = program.plan
         if not plan.state:
-            results = dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], profile)))
+            results = dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], watch)))
             if (latest := (program, [array.shape for array in arrays.values()])) != self._latest:
                 self._latest, self._repeat = latest, None
             elif not self._repeat:
@@ -182,7 +182,7 @@ class Model:
         with self._lock:
             given = {**plan.state, **self._state, **arrays}
             try:
-                results = dict(zip(plan.outputs, program([given[name] for name in plan.inputs], profile), strict=True))
+                results = dict(zip(plan.outputs, program([given[name] for name in plan.inputs], watch), strict=True))
             except OpError as error:
                 raise InputError(f"the model's state does not fit these inputs, so reset() it: {error}") from None
             self._state |= {name: results.pop(name) for name in plan.state}
@@ -193,6 +193,17 @@ class Model:
             return TensorInfo(name, kind.dtype if kind else None, None)
         names = self._programs.interface.size_names
         return TensorInfo(name, kind.dtype, tuple(dim if isinstance(dim, int) else names[dim] for dim in kind.shape))
+
+
+def run_watched(model: Model, feeds: Mapping[str, Any], watch: Watch | None) -> dict[str, Array]:
+    """As `Model.run`, but the watch may stop the call or time it."""
+    try:
+        arrays = check_feeds(model._input_types, feeds)
+    except InputError:
+        if variant := model._variant_for(feeds):
+            return run_watched(variant, feeds, watch)
+        raise
+    return unbox_results(model._programs.dispatch(model._call, arrays, watch))
 
 
 def programs(model: Model) -> list[Program]:

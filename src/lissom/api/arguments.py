@@ -1,9 +1,10 @@
-"""Checking and copying the `shapes`, `values` and `outputs` that a user passes."""
+"""Checking and copying the `shapes`, `values`, `outputs` and `timeout` that a user passes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ def checked_outputs(outputs: Any) -> list[str] | None:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"outputs must be the names of one tensor or more, not {outputs!r}")
     return names
+
+
+def checked_seconds(timeout: Any) -> float:
+    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not float(timeout) >= 0:
+        raise InputError(f"timeout must be a number of seconds, 0 or more, or None, not {timeout!r}")
+    return float(timeout)
 
 
 def _by_name(given: Any, argument: str, content: str) -> Mapping[str, Any]:

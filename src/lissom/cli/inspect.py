@@ -27,7 +27,7 @@ from lissom.loading.source import Readable, open_once
 from lissom.passes.layout import change_format
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime.cores import thread_count
-from lissom.runtime.plan import HostStage, Plan
+from lissom.runtime.plan import Plan
 
 
 @click.command()
@@ -107,13 +107,12 @@ def _weights(graph: Graph) -> Report:
     return {"count": count, "bytes": sum(array.nbytes for array in arrays), "zero_share": zeros / max(count, 1)}
 
 
-def _steps(plan: Plan, depth: int = 0) -> Iterator[Report]:
-    """The steps in order. Those in the bodies of a branch or loop follow it, one level deeper."""
-    bodies = {stage.step: stage.bodies for stage in plan.stages if isinstance(stage, HostStage)}
+def _steps(plan: Plan) -> Iterator[Report]:
+    """The steps in order. Those in the bodies of a branch or loop, which a jump can skip, are one level deeper."""
+    skips = [range(number + 1, step.target) for number, step in enumerate(plan.steps) if step.target is not None]
     for number, step in enumerate(plan.steps):
+        depth = sum(number in skipped for skipped in skips)
         yield {"kernel": step.kernel, "detail": step.detail, "nodes": step.nodes, "native": step.native, "depth": depth}
-        for body in bodies.get(number, ()):
-            yield from _steps(body, depth + 1)
 
 
 def _show(report: Report) -> None:

@@ -1,34 +1,38 @@
-"""Putting a program together. Each run of native nodes is one stage, and so is each node without a kernel."""
+"""Putting a program together: its steps become the tables that `run` walks, and the rest becomes a plan."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lissom.codegen.module import Module
 from lissom.codegen.workers import Workers
-from lissom.compiler import lower
-from lissom.compiler.arena import live_bytes, plan_arena
+from lissom.compiler.arena import plan_arena
 from lissom.compiler.batching import batched_inputs
-from lissom.compiler.pipeline import Options, pipeline
-from lissom.compiler.prepare import FrameLayout
+from lissom.compiler.choose import is_movable
+from lissom.compiler.control import lower_control
+from lissom.compiler.frame import FrameLayout
+from lissom.compiler.lower import Scope, is_host_step
+from lissom.compiler.pipeline import Options, optimise
+from lissom.compiler.prepare import PrepareWriter
+from lissom.compiler.schedule import HostStep, Prepare, Schedule
 from lissom.errors import UnsupportedError
-from lissom.graph import Graph, Node, Value
+from lissom.graph import Graph, Value
 from lissom.graph.control import ControlFlow
 from lissom.graph.printer import as_declared, printable, show_graph
-from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
 from lissom.ir.types import TensorType
 from lissom.kernels.core.context import KernelContext, Launch
-from lissom.kernels.core.view import Buffer, View
+from lissom.kernels.core.view import View
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime import memory, scheduler
 from lissom.runtime.cores import usable_cores
-from lissom.runtime.plan import Check, HostStage, NativeStage, Plan, Result, Slot, Step
+from lissom.runtime.plan import HostCall, Operand, Plan, Result, Slot, Step, Stream
 from lissom.runtime.weights import Pack, PackWriter, Weight
 
 # A smaller operand of a host step stays with its program.
@@ -61,8 +65,7 @@ class Assembly:
     module: Module
     pack: Pack
     outputs: dict[str, TensorType]
-    # What the tensors and all threads' scratch need, for each native stage.
-    arena_bytes: tuple[Dim, ...]
+    layout: FrameLayout
 
 
 def assemble_graph(graph: Graph, options: Options) -> Assembly:
@@ -71,169 +74,171 @@ def assemble_graph(graph: Graph, options: Options) -> Assembly:
     plan = assembler.assemble()
     weights.seal()
     outputs = {name: value.type for name, value in graph.outputs.items()}
-    return Assembly(plan, assembler.module, weights.pack, outputs, tuple(assembler.arena_bytes))
+    return Assembly(plan, assembler.module, weights.pack, outputs, assembler.layout)
 
 
 class _Assembler:
     def __init__(self, graph: Graph, options: Options, writer: PackWriter, workers: Workers | None) -> None:
-        for _, transform in pipeline(options):
-            transform(graph)
+        optimise(graph, options)
         _dump("graph", lambda: show_graph(graph))
-        self.graph, self.options, self.writer, self.workers = graph, options, writer, workers
-        self.module = Module(options.target, workers)
-        self.weights: dict[Weight, None] = {}
-        read = {x for node in graph.nodes for x in node.inputs}
-        weight_bytes = sum(x.constant.nbytes for x in read if x.constant is not None)
+        self.graph, self.options, self.workers = graph, options, workers
+        self.module, self.batched = Module(options.target, workers), batched_inputs(graph)
         threads, exact, sparse = options.threads, options.exact, options.sparse and not options.exact
-        self.context = KernelContext(self.module, writer, threads, exact, nominal_sizes(graph), sparse, weight_bytes)
-        self.batched = batched_inputs(graph)
-        self.tensors = {value: number for number, value in enumerate(graph.inputs.values())}
-        self.constants: dict[int, Array] = {}
-        self.stored_constants: dict[int, tuple[Weight, TensorType]] = {}
-        self.known_symbols = set(dims.symbols(dim for kind in graph.signature.values() for dim in kind.shape))
-        self.waiting_guards = list(graph.checks.guards)
-        self.stages: list[NativeStage | HostStage] = []
+        self.ctx = KernelContext(
+            self.module, writer, threads, exact, nominal_sizes(graph), sparse, _weight_bytes(graph)
+        )
+        self.schedule = Schedule(self.ctx, graph)
+        self.outputs = self._lower()
+        self.layout = FrameLayout(self.schedule, plan_arena(self.schedule))
+        self.constants: dict[int, Array | tuple[Weight, TensorType]] = {}
         self.steps: list[Step] = []
-        self.arena_bytes: list[Dim] = []
+        self.pauses: dict[int, HostCall | tuple[Result, ...]] = {}
         # The tables that `run` walks, with an entry for each step.
         self.kernels: list[str] = []
         self.step_words: list[int] = []
         self.argument_words: list[int] = []
 
     def assemble(self) -> Plan:
-        graph, module = self.graph, self.module
-        for native, nodes in itertools.groupby(graph.nodes, lambda node: lower.is_native(node, module.target)):
-            if native:
-                self._add_native(list(nodes))
-                continue
-            for node in nodes:
-                self._add_native([])
-                self._add_host(node)
-        self._add_native([])
-        outputs = {name: self._tensor(value) for name, value in graph.outputs.items()}
+        graph, module, schedule, layout = self.graph, self.module, self.schedule, self.layout
+        launches = [step for step in schedule.steps if isinstance(step, Launch)]
+        streams = [Stream(key, schedule.number(x[0].buffer), *x[1:]) for key, x in self.ctx.streams.items()]
+        batched = self.batched if len(launches) == len(schedule.steps) > 0 and not streams else ()
+        results, prepares = self._results(), PrepareWriter(layout, module)
+        self._add_steps(prepares, results, sum(launch.flops for launch in launches) if batched else 0)
+        outputs = {name: self._tensor(view) for name, view in self.outputs.items()}
         tables = (
-            ("kernels", "ptr", self.kernels),
-            ("steps", "i64", self.step_words),
-            ("arguments", "i64", self.argument_words),
+            module.table("kernels", "ptr", self.kernels),
+            module.table("steps", "i64", self.step_words),
+            module.table("arguments", "i64", self.argument_words),
         )
-        kernels, steps, arguments = (module.table(*table) for table in tables)
-        scheduler.add_run(module, kernels, steps, arguments)
+        scheduler.add_run(module, *tables, len(self.steps), layout.can_grow)
+        if self.workers:
+            scheduler.add_ticks(module)
         _dump("plan", lambda: "\n".join(printable(f"{step.kernel}: {step.detail}") for step in self.steps))
         _dump("llvm", module.__str__)
         _dump("asm", module.assembly)
-        objects = module.objects() if self.workers and self.arena_bytes else ()
         return Plan(
-            objects=objects,
-            weights=tuple(self.weights),
+            objects=module.objects() if self.workers else (),
+            weights=tuple(layout.weights),
             inputs=graph.signature,
             outputs=outputs,
             state=graph.state,
+            streams=tuple(streams),
             constants=self.constants,
-            stored_constants=self.stored_constants,
-            stages=tuple(self.stages),
             steps=tuple(self.steps),
-            batched=self.batched if objects and len(self.stages) == 1 else (),
-        )
-
-    def _tensor(self, value: Value) -> int:
-        number = self.tensors.setdefault(value, len(self.tensors))
-        if value.constant is not None:
-            self.constants[number] = value.constant
-        return number
-
-    def _host_operand(self, value: Value) -> int:
-        if (array := value.constant) is None or array.nbytes < STORED_BYTES or array.dtype.hasobject:
-            return self._tensor(value)
-        number, weight = self.tensors.setdefault(value, len(self.tensors)), self.writer.add([array])
-        self.weights[weight], self.stored_constants[number] = None, (weight, value.type)
-        return number
-
-    def _add_host(self, node: Node) -> None:
-        if getattr(node.op, "is_fallback", False) and not self.options.fallback:
-            raise UnsupportedError(f"{node.label} needs the fallback, which fallback=False rules out")
-        operands = tuple(map(self._host_operand, node.inputs))
-        results = {self._tensor(value): value.type for value in node.outputs}
-        op, plans = node.op, []
-        if isinstance(op, ControlFlow):
-            plans = [_Assembler(body.copy(), self.options, self.writer, self.workers).assemble() for body in op.bodies]
-            self.weights |= dict.fromkeys(weight for plan in plans for weight in plan.weights)
-            # The plans do their work now, and the graphs would keep a second copy of the weights.
-            op = replace(op, bodies=())
-        self.stages.append(HostStage(op, len(self.steps), operands, results, tuple(plans)))
-        self._add_step(Step(f"host {node.op.name}", node.op.describe(), node.origin, native=False), "null", [], (0, 0))
-        self.known_symbols |= dims.symbols(node.op.defines)
-
-    def _add_native(self, nodes: Sequence[Node]) -> None:
-        guards = [guard for guard in self.waiting_guards if guard.symbols <= self.known_symbols]
-        if not nodes and not guards:
-            return
-        self.waiting_guards = [guard for guard in self.waiting_guards if not guard.symbols <= self.known_symbols]
-        inside = set(nodes)
-        outside = (x for node in nodes for x in node.inputs if x.constant is None and x.producer not in inside)
-        operands = {x: View.new(x.type, external=True) for x in outside}
-        results = {x: View.new(x.type, external=True) for node in nodes for x in node.outputs if x.uses.keys() - inside}
-        ctx, threads = replace(self.context, launches=[], dense_copies={}), self.options.threads
-        lower.lower(ctx, nodes, operands, results)
-
-        layout, first_step = FrameLayout(), len(self.steps)
-        offsets, arena_bytes = plan_arena(ctx.launches, ctx.nominal)
-        layout.compute(Slot.TENSOR_BYTES, arena_bytes)
-        scratch_bytes = dims.maximum(0, *{launch.scratch_bytes for launch in ctx.launches})
-        layout.compute(Slot.SCRATCH_BYTES, scratch_bytes)
-        self.arena_bytes.append(arena_bytes + threads * scratch_bytes)
-        layout.compute(Slot.FLOPS, sum(launch.flops for launch in ctx.launches) if self.batched else 0)
-        slots = {view.buffer: layout.new_slot() for view in (*operands.values(), *results.values())}
-        weights = [x.buffer.weight for launch in ctx.launches for x in launch.arguments if x.buffer and x.buffer.weight]
-        self.weights |= dict.fromkeys(weights)
-        pack_slots = {pack: layout.new_slot() for pack in dict.fromkeys(weight.pack for weight in weights)}
-        for launch, live in zip(ctx.launches, live_bytes(ctx.launches, threads), strict=True):
-            self._add_launch(launch, live, layout, slots | pack_slots, offsets)
-        described = []
-        for x, view in results.items():
-            layout.slot_of(view.buffer.nbytes)
-            described.append(Result(self._tensor(x), slots[view.buffer], x.dtype, tuple(map(layout.slot_of, x.shape))))
-        layout.add_prepare(self.module, name := f"prepare{len(self.stages)}", guards)
-        stage = NativeStage(
-            prepare=name,
-            steps=range(first_step, len(self.steps)),
-            is_parallel=any(launch.tasks != 1 for launch in ctx.launches),
+            checks=tuple(prepares.checks),
+            results=tuple(results[schedule.first]),
+            pauses=self.pauses,
             frame_words=layout.words,
-            symbol_slots=layout.symbols,
-            operand_slots={self._tensor(x): slots[view.buffer] for x, view in operands.items()},
-            pack_slots=pack_slots,
-            results=tuple(described),
-            checks=tuple(Check(guard.relation, guard.origin, guard.complaint) for guard in guards),
+            symbol_slots=dict(layout.symbols),
+            tensor_slots=dict(layout.tensors),
+            pack_slots=dict(layout.packs),
+            is_parallel=any(launch.tasks != 1 for launch in launches),
+            batched=batched,
         )
-        self.stages.append(stage)
 
-    def _add_launch(
-        self,
-        launch: Launch,
-        live: Dim,
-        layout: FrameLayout,
-        slots: dict[Buffer | Pack, int],
-        offsets: dict[Buffer, Dim],
-    ) -> None:
+    def _lower(self) -> dict[str, View]:
+        """Fill in the schedule, and give the views of the outputs."""
+        graph, schedule = self.graph, self.schedule
+
+        def is_written_by_kernels(x: Value) -> bool:
+            return is_movable(x.dtype) and x.producer is not None and not is_host_step(x.producer, self.options.target)
+
+        inputs = {x: schedule.new_tensor(x.type) for x in graph.inputs.values()}
+        written = filter(is_written_by_kernels, dict.fromkeys(graph.outputs.values()))
+        homes = {x: schedule.new_output(x.type, schedule.first) for x in written}
+        scope = Scope(schedule, graph, inputs, [*homes.items()], partial(lower_control, self.options))
+        scope.lower(graph.nodes)
+        scope.finish()
+        for guard in schedule.guards:
+            if schedule.knows(guard.symbols):
+                schedule.settler([guard.left, guard.right]).guards.append(guard)
+        return {name: homes.get(x) or scope.view(x) for name, x in graph.outputs.items()}
+
+    def _results(self) -> dict[Prepare, list[Result]]:
+        """The outputs for the caller to allocate after each step."""
+        results, slot_of = defaultdict(list), self.layout.slot_of
+        for buffer, output in self.schedule.outputs.items():
+            tensor, kind = self.schedule.number(buffer), output.view.type
+            result = Result(tensor, kind.dtype, tuple(map(slot_of, kind.shape)), slot_of(kind.nbytes))
+            results[self.schedule.settler(kind.shape, output.earliest)].append(result)
+            self.layout.address(buffer)
+        return results
+
+    def _add_steps(self, writer: PrepareWriter, results: dict[Prepare, list[Result]], flops: Dim) -> None:
+        schedule, layout = self.schedule, self.layout
+        # Launches come first, since they say what the other steps have to work out.
+        words = {id(step): self._words(step) for step in schedule.steps if isinstance(step, Launch)}
+        # The number of each step that can be jumped to, and of those that have something to do.
+        numbers, busy = dict[Prepare, int](), dict[Prepare, int]()
+        for step, live in zip(schedule.steps, layout.arena.live_bytes, strict=True):
+            if isinstance(step, Launch):
+                described = Step(step.kernel, step.detail, step.nodes, True, step.flops, step.nbytes, step.complaint)
+                live += self.options.threads * step.scratch_bytes
+                described = replace(described, weights=step.weights, zeros=step.zeros, live_bytes=live)
+                self._add_step(described, step.symbol, *words[id(step)])
+            elif isinstance(step, HostStep):
+                self.pauses[len(self.steps)] = self._host_call(step)
+                self._add_step(Step(f"host {step.op.name}", step.op.describe(), step.nodes, False), writer.pause)
+            else:
+                numbers[step] = len(self.steps)
+                if step.assigns or step.guards or step.places or step.target or layout.has_work(step):
+                    busy[step] = len(self.steps)
+                    self._add_step(Step(step.name, "", step.nodes, True, live_bytes=live), "")
+                if step in results:
+                    self.pauses[len(self.steps)] = tuple(results[step])
+                    self._add_step(Step("allocate outputs", "", step.nodes, True, live_bytes=live), writer.pause)
+        for step, number in busy.items():
+            target = numbers[step.target] if step.target else None
+            self.kernels[number] = writer.later(step, target)
+            self.steps[number] = replace(self.steps[number], target=target)
+        writer.first(schedule.first, flops)
+
+    def _words(self, launch: Launch) -> tuple[list[int], tuple[int, int]]:
+        """A launch's arguments and its count of tasks, as slots and numbers."""
         words: list[int] = []
         for argument in launch.arguments:
-            buffer = argument.buffer
-            start: Dim = 0
-            if buffer is None or buffer.external:
-                base = slots[buffer] if buffer else Slot.ZERO
-            elif buffer.weight:
-                base, start = slots[buffer.weight.pack], buffer.weight.offset
-            else:
-                base, start = Slot.ARENA, offsets[buffer]
-            words += (base, *layout.split(start + argument.offset))
-        step = Step(launch.kernel, launch.detail, launch.nodes, True, launch.flops, launch.nbytes, launch.complaint)
-        step = replace(step, weights=launch.weights, zeros=launch.zeros, live_bytes=live)
-        self._add_step(step, launch.symbol, words, layout.split(launch.tasks))
+            base, start = self.layout.address(argument.buffer) if argument.buffer else (Slot.ZERO, 0)
+            words += (base, *self.layout.split(start + argument.offset))
+        self.layout.reserve_scratch(launch.scratch_bytes)
+        return words, self.layout.split(launch.tasks)
 
-    def _add_step(self, step: Step, kernel: str, arguments: Sequence[int], tasks: tuple[int, int]) -> None:
+    def _add_step(
+        self, step: Step, kernel: str, arguments: Sequence[int] = (), tasks: tuple[int, int] = (Slot.ZERO, 1)
+    ) -> None:
         self.steps.append(replace(step, detail=as_declared(step.detail, self.graph.symbols)))
         self.kernels.append(kernel)
         self.step_words += (len(self.argument_words), *map(int, tasks))
         self.argument_words += map(int, arguments)
+
+    def _host_call(self, step: HostStep) -> HostCall:
+        if getattr(step.op, "is_fallback", False) and not self.options.fallback:
+            raise UnsupportedError(f"{step.nodes[0]} needs the fallback, which fallback=False rules out")
+        results = {self.schedule.number(view.buffer): view.type for view in step.results}
+        return HostCall(step.op, tuple(map(self._operand, step.operands)), results)
+
+    def _operand(self, view: View) -> Operand:
+        buffer, offset = view.buffer, view.offset * view.dtype.itemsize
+        if not buffer.is_constant and not buffer.external:
+            return Operand(None, self.layout.arena.offsets[buffer] + offset, view.type)
+        tensor = self._tensor(view)
+        if (array := buffer.data) is not None and array.nbytes >= STORED_BYTES and not array.dtype.hasobject:
+            weight = self.ctx.stored(buffer).weight
+            assert weight
+            self.layout.weights[weight], self.constants[tensor] = None, (weight, TensorType(array.dtype, array.shape))
+        return Operand(tensor, offset, view.type)
+
+    def _tensor(self, view: View) -> int:
+        number = self.schedule.number(view.buffer)
+        if view.buffer.data is not None:
+            self.constants.setdefault(number, view.buffer.data)
+        return number
+
+
+def _weight_bytes(graph: Graph) -> int:
+    read = {x for node in graph.nodes for x in node.inputs}
+    bodies = (body for node in graph.nodes if isinstance(node.op, ControlFlow) for body in node.op.bodies)
+    return sum(x.constant.nbytes for x in read if x.constant is not None) + sum(map(_weight_bytes, bodies))
 
 
 def _dump(stage: str, text: Callable[[], str]) -> None:

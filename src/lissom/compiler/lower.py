@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
 
 from lissom import ops
 from lissom.codegen import Target
 from lissom.compiler.choose import choose, convolution, is_inline, is_movable, slides
 from lissom.compiler.row_fusion import head_of, row_fusions
+from lissom.compiler.schedule import Element, Prepare, Schedule
 from lissom.compiler.zeros import count_weights
-from lissom.graph import Node, Value
-from lissom.ir.dims import Dim, Shape
+from lissom.graph import Graph, Node, Value
+from lissom.graph.control import ControlFlow
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.limits import FOLDED_BYTES, MOST_GROWTH
 from lissom.ir.types import inverse
 from lissom.kernels import gather, pointwise
@@ -21,52 +28,101 @@ from lissom.kernels.core.view import View
 from lissom.kernels.windows.row_fusion import FusedLayer, fuse_rows
 from lissom.ops.fused import Formula, Fused
 
+# Lowers a branch or a loop, given the views of its operands, and gives those of its results.
+Nested: TypeAlias = Callable[["Scope", Node, list[View]], list[View]]
 
-def is_native(node: Node, target: Target) -> bool:
+
+def is_host_step(node: Node, target: Target) -> bool:
     operands = [x.type for x in node.inputs]
     if isinstance(node.op, ops.Movement):
-        return is_movable(operands[0].dtype)
-    return isinstance(node.op, Fused) or is_inline(node.op, operands, target) or choose(node.op, operands) is not None
+        return not is_movable(operands[0].dtype)
+    if isinstance(node.op, Fused | ControlFlow | ops.Measure):
+        return False
+    return not is_inline(node.op, operands, target) and choose(node.op, operands) is None
 
 
-def lower(
-    ctx: KernelContext, nodes: Sequence[Node], operands: Mapping[Value, View], results: Mapping[Value, View]
-) -> None:
-    """Append the launches that compute `results` from `operands`. The nodes are spent, and their weights freed."""
-    homes, views, runs = _homes(nodes, results), dict(operands), row_fusions(ctx, nodes)
-    postponed = {node for run in runs.values() for node in run[:-1]}
-    may_be_fused = {node for run in row_fusions(replace(ctx, threads=1), nodes).values() for node in run}
-    for node in (node for node in nodes if node not in postponed):
-        ctx.sums_in_order = node in may_be_fused
-        run, first_launch = runs.get(node, [node]), len(ctx.launches)
-        ctx.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
-        constants = (x for each in run for x in each.inputs if x not in views)
-        views |= {x: View.of(x.constant) for x in constants if x.constant is not None}
-        inputs = [views[x] for x in run[0].inputs]
-        outputs = [homes.get(x) or View.new(x.type) for x in node.outputs]
-        if len(run) > 1:
-            fuse_rows(ctx, [_layer(ctx, each, views) for each in run], inputs[0], outputs[0], convolution)
-        elif not all(view.size == 0 for view in outputs):
-            outputs = _lower_node(ctx, node.op, inputs, outputs)
+class Scope:
+    """Lowers the nodes of one graph or body. The nodes are spent, and their weights freed."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        graph: Graph,
+        operands: Mapping[Value, View],
+        results: Sequence[tuple[Value, View]],
+        nested: Nested,
+    ) -> None:
+        self.schedule, self.ctx, self.results, self.nested = schedule, schedule.ctx, results, nested
+        self._views, self._homes = dict(operands), _homes(graph.nodes, dict(reversed(results)))
+        schedule.guards += graph.checks.guards
+
+    def view(self, value: Value) -> View:
+        if value not in self._views and value.constant is not None:
+            self._views[value] = View.of(value.constant)
+        return self._views[value]
+
+    def home(self, value: Value, defined: Iterable[Expr] = ()) -> View:
+        """Where the next step, which defines these symbols, should write a value."""
+        home = self._homes.get(value)
+        return home if home and self.schedule.is_ready(home, defined) else View.new(value.type)
+
+    def lower(self, nodes: Sequence[Node]) -> None:
+        ctx, runs = self.ctx, row_fusions(self.ctx, nodes)
+        postponed = {node for run in runs.values() for node in run[:-1]}
+        may_be_fused = {node for run in row_fusions(replace(ctx, threads=1), nodes).values() for node in run}
+        for node in (node for node in nodes if node not in postponed):
+            run, ctx.sums_in_order = runs.get(node, [node]), node in may_be_fused
+            ctx.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
+            self._views.update(zip(node.outputs, self._lower_run(run), strict=True))
+            _credit_weights(ctx, run)
+            self.schedule.flush()
+            for user, x in {(each, x) for each in run for x in each.inputs}:
+                del x.uses[user]
+                if not x.uses and x.constant is not None:
+                    x.constant = None
+                    del self._views[x]
+
+    def finish(self) -> None:
+        """Copy the results that could not be computed in their places."""
+        for value, home in self.results:
+            self.ctx.nodes = value.producer.origin if value.producer else self.ctx.nodes
+            pointwise.copy(self.ctx, self.view(value), home)
+        self.schedule.flush()
+
+    def _lower_run(self, run: Sequence[Node]) -> list[View]:
+        ctx, node, op = self.ctx, run[-1], run[-1].op
+        inputs = list(map(self.view, run[0].inputs))
+        if isinstance(op, ControlFlow):
+            return self.nested(self, node, inputs)
+        if is_host_step(node, ctx.target):
+            outputs = [self.schedule.new_tensor(x.type) for x in node.outputs]
+            self.schedule.add_host_step(op, [pointwise.dense(ctx, view) for view in inputs], outputs)
+            return outputs
+        outputs = [self.home(x, op.defines) for x in node.outputs]
+        if isinstance(op, ops.Measure):
+            self.schedule.settle(Prepare("prepare", ctx.nodes, dict(zip(op.sizes, _elements(inputs[0]), strict=True))))
+        elif len(run) > 1:
+            fuse_rows(ctx, [_layer(ctx, each, self.view) for each in run], inputs[0], outputs[0], convolution)
+        elif op.defines or not all(view.size == 0 for view in outputs):
+            outputs = _lower_node(ctx, op, inputs, outputs)
         else:
-            _lower_empty(ctx, node.op, inputs)
-        _credit_weights(ctx, run, range(first_launch, len(ctx.launches)))
-        for value, view in zip(node.outputs, outputs, strict=True):
-            views[value] = view
-            if value in results and view != results[value]:
-                pointwise.copy(ctx, view, results[value])
-        for user, x in {(each, x) for each in run for x in each.inputs}:
-            del x.uses[user]
-            if not x.uses and x.constant is not None:
-                x.constant = None
-                del views[x]
+            _lower_empty(ctx, op, inputs)
+        if outputs and outputs[0].buffer in self.schedule.held_back:
+            # A loop's state may have been updated in place.
+            ctx.dense_copies.clear()
+        return outputs
 
 
-def _credit_weights(ctx: KernelContext, nodes: Sequence[Node], launches: range) -> None:
+def _elements(view: View) -> Iterator[Element]:
+    for indices in np.ndindex(dims.static_shape(view.shape)):
+        yield Element(replace(view, offset=view.offset + sum(map(operator.mul, indices, view.strides))))
+
+
+def _credit_weights(ctx: KernelContext, nodes: Sequence[Node]) -> None:
     """Record these nodes' counts of weights and zeros on the launch of theirs that has the most arithmetic."""
     weights, zeros = map(sum, zip(*map(count_weights, nodes), strict=True))
-    if weights and launches:
-        busiest = max(launches, key=lambda number: ctx.nominal(ctx.launches[number].flops))
+    if weights and ctx.launches:
+        busiest = max(range(len(ctx.launches)), key=lambda number: ctx.nominal(ctx.launches[number].flops))
         ctx.launches[busiest] = replace(ctx.launches[busiest], weights=weights, zeros=zeros)
 
 
@@ -90,8 +146,7 @@ def _lower_node(ctx: KernelContext, op: ops.Op, inputs: list[View], outputs: lis
             return [view]
         case ops.Concat():
             for part, place in zip(inputs, _places(outputs[0], op.axis, inputs), strict=True):
-                if part.expand(place.shape) != place:
-                    pointwise.copy(ctx, part, place)
+                pointwise.copy(ctx, part, place)
         case Fused():
             extras = (_vectorisable(ctx, view).expand(outputs[0].shape) for view in inputs[op.head_operands :])
             sink = Sink(outputs[0], tuple(extras), op.formula)
@@ -118,12 +173,12 @@ def _expanded(ctx: KernelContext, view: View, shape: Shape) -> View:
     return copy.expand(shape)
 
 
-def _layer(ctx: KernelContext, node: Node, views: Mapping[Value, View]) -> FusedLayer:
+def _layer(ctx: KernelContext, node: Node, view_of: Callable[[Value], View]) -> FusedLayer:
     op, result = head_of(node), node.output.type
     assert isinstance(op, ops.Conv)
-    extras = tuple(_vectorisable(ctx, views[x]).expand(result.shape) for x in node.inputs[2:])
+    extras = tuple(_vectorisable(ctx, view_of(x)).expand(result.shape) for x in node.inputs[2:])
     return FusedLayer(
-        op, views[node.inputs[1]], node.op.formula if isinstance(node.op, Fused) else Formula(), extras, result
+        op, view_of(node.inputs[1]), node.op.formula if isinstance(node.op, Fused) else Formula(), extras, result
     )
 
 

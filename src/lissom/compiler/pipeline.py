@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from lissom import passes
@@ -24,7 +24,16 @@ class Options:
     target: Target = field(default_factory=host)
 
 
-def pipeline(options: Options) -> list[tuple[str, Callable[[Graph], None]]]:
+# Gives the nodes of a loop's body that must run on each turn. They are not fused with the others.
+Varying = Callable[[Graph], Container[Node]]
+
+
+def optimise(graph: Graph, options: Options, varying: Varying = lambda graph: ()) -> None:
+    for _, transform in pipeline(options, varying):
+        transform(graph)
+
+
+def pipeline(options: Options, varying: Varying = lambda graph: ()) -> list[tuple[str, Callable[[Graph], None]]]:
     """The passes between a graph as read and a graph to generate code from, by name."""
 
     def can_inline(node: Node) -> bool:
@@ -32,12 +41,12 @@ def pipeline(options: Options) -> list[tuple[str, Callable[[Graph], None]]]:
 
     def can_lead(node: Node) -> bool:
         has_kernel = choose(node.op, [x.type for x in node.inputs]) is not None
-        return has_kernel and len(node.outputs) == 1 and is_native(node.output.dtype)
+        return has_kernel and not node.op.defines and len(node.outputs) == 1 and is_native(node.output.dtype)
 
     return [
         ("assume equal sizes", assume_equal_sizes),
         *passes.PORTABLE,
         *passes.for_kernels(options.exact, byte_type(options.target)),
-        ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead)),
+        ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead, varying(graph))),
         ("attention", passes.fuse_attention),
     ]

@@ -1,108 +1,173 @@
-"""A stage's frame, and the native function that fills it in from the sizes of a call."""
+"""The code of the steps that steer a program: they work out sizes, check guards, place blocks, jump and pause.
+
+Each is called as a kernel is, and tells `run` through the frame's status if anything but the next step should follow.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property
 
-from lissom.codegen import Emitter, Pointer, Val
+from lissom.codegen import Emitter, Index, Pointer, Val
 from lissom.codegen.module import Module
+from lissom.codegen.sizes import SizeArithmetic
+from lissom.codegen.target import CACHE_LINE
+from lissom.compiler.arena import whole_lines
+from lissom.compiler.frame import FrameLayout
+from lissom.compiler.schedule import Block, Element, Prepare
 from lissom.ir import dims
-from lissom.ir.dims import Atom, Dim
-from lissom.ir.dtypes import BOOL, I64
-from lissom.ir.guards import Guard, Relation
-from lissom.runtime.plan import OVERFLOW, Slot
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import I32, I64, U8
+from lissom.ir.guards import Relation
+from lissom.kernels.core.kernel import PARAMETERS
+from lissom.runtime.plan import Check, Slot, Status
+
+# No memory holds a larger block, and a sum of many smaller ones cannot overflow.
+MOST_BLOCK_BYTES = 1 << 50
 
 
-class FrameLayout:
-    def __init__(self) -> None:
-        self.words = len(Slot)
-        self.symbols: dict[str, int] = {}
-        self._computed: dict[int, Dim] = {}
-        self._slots: dict[Dim, int] = {0: Slot.ZERO}
+class _Function(Emitter):
+    def __init__(self, layout: FrameLayout, module: Module) -> None:
+        super().__init__(module.target)
+        self.layout, self.frame = layout, Pointer(self, I64, "%frame")
+        self.sizes = SizeArithmetic(self, self.symbol)
 
-    def new_slot(self) -> int:
-        self.words += 1
-        return self.words - 1
+    def symbol(self, name: str) -> Val:
+        return self.frame[self.layout.symbols[name]]
 
-    def compute(self, slot: int, dim: Dim) -> None:
-        self._computed[slot] = dim
+    def assign(self, symbol: Dim, value: Index) -> None:
+        self.frame[self.layout.symbols[str(symbol)]] = value
+        self.sizes.rebind(str(symbol))
 
-    def slot_of(self, dim: Dim) -> int:
-        if dim not in self._slots:
-            self._slots[dim] = self.new_slot()
-            self.compute(self._slots[dim], dim)
-        return self._slots[dim]
+    def fail_if(self, condition: Val, check: int, left: Index = 0, right: Index = 0) -> None:
+        """End the call if the condition holds, or if a size has overflowed."""
+        with self.when(condition | self.sizes.overflowed):
+            self.frame[Slot.STATUS] = self.select(self.sizes.overflowed, int(Status.OVERFLOW), int(Status.GUARD))
+            self.frame[Slot.CHECK], self.frame[Slot.LEFT], self.frame[Slot.RIGHT] = check, left, right
+            self.leave()
 
-    def split(self, dim: Dim) -> tuple[int, int]:
-        """A slot and a number that add up to the dimension."""
-        number = dim if isinstance(dim, int) else dict(dim.terms).get((), 0)
-        return self.slot_of(dim - number), number
+    def raise_to(self, slot: int, value: Index) -> None:
+        self.frame[slot] = self.maximum(self.frame[slot], value)
 
-    def add_prepare(self, module: Module, name: str, guards: Sequence[Guard]) -> None:
-        """Define `name(frame)`: it checks the guards in order, and works out every slot from the symbols."""
-        k = Emitter(module.target)
-        frame = Pointer(k, I64, "%frame")
-        needed = dims.symbols(self._computed.values()).union(*(guard.symbols for guard in guards))
-        self.symbols = {symbol: self.new_slot() for symbol in sorted(needed)}
-        sizes = _Sizes(k, {symbol: frame[slot] for symbol, slot in self.symbols.items()})
-        for number, guard in enumerate(guards, 1):
-            left, right = sizes.value(guard.left), sizes.value(guard.right)
+
+class PrepareWriter:
+    def __init__(self, layout: FrameLayout, module: Module) -> None:
+        self.layout, self.module = layout, module
+        self.checks: list[Check] = []
+        self._functions = 0
+
+    def first(self, step: Prepare, flops: Dim) -> None:
+        """Define `prepare(frame)`, which starts a call's sizes from the symbols of the inputs."""
+        k = _Function(self.layout, self.module)
+        k.frame[Slot.STATUS] = Status.DONE.value
+        self._check_guards(k, step)
+        totals = {
+            Slot.TENSOR_BYTES: self.layout.arena.first_region_bytes,
+            Slot.SCRATCH_BYTES: self._scratch_bytes(step),
+        }
+        for slot, dim in (self.layout.computed[step] | totals | {Slot.FLOPS: flops}).items():
+            k.frame[slot] = k.sizes.value(dim)
+        k.fail_if(k.sizes.overflowed, -1)
+        k.leave()
+        self.module.export("prepare", "void", "ptr %frame", k)
+
+    def later(self, step: Prepare, target: int | None) -> str:
+        """Define a step's function, and give its symbol."""
+        k = _Function(self.layout, self.module)
+        frame, scratch_bytes = k.frame, self._scratch_bytes(step)
+        values = [
+            self._element(k, step, x) if isinstance(x, Element) else k.sizes.value(x) for x in step.assigns.values()
+        ]
+        for symbol, value in zip(step.assigns, values, strict=True):
+            k.assign(symbol, value)
+        self._check_guards(k, step)
+        for block in step.places:
+            self._place(k, block)
+        for slot, dim in self.layout.computed[step].items():
+            frame[slot] = k.sizes.value(dim)
+        scratch, condition = k.sizes.value(scratch_bytes), k.sizes.value(step.condition)
+        k.fail_if(scratch > MOST_BLOCK_BYTES, -1)
+        if step.places or scratch_bytes != 0:
+            assert target is None
+            k.raise_to(Slot.SCRATCH_BYTES, scratch)
+            needed = frame[Slot.TENSOR_BYTES] + frame[Slot.MOST_THREADS] * frame[Slot.SCRATCH_BYTES]
+            with k.when(needed > frame[Slot.ARENA_BYTES]):
+                frame[Slot.STATUS] = Status.ARENA_FULL.value
+        if target is not None:
+            with k.when(condition > 0):
+                frame[Slot.STATUS], frame[Slot.NEXT_STEP] = Status.JUMPED.value, target
+        return self._define(k)
+
+    @cached_property
+    def pause(self) -> str:
+        """The symbol of the step that hands over to the caller."""
+        k = _Function(self.layout, self.module)
+        k.frame[Slot.STATUS] = Status.PAUSED.value
+        return self._define(k)
+
+    def _scratch_bytes(self, step: Prepare) -> Dim:
+        return dims.maximum(0, *self.layout.scratch.get(step, ()))
+
+    def _define(self, k: Emitter) -> str:
+        k.leave()
+        self.module.export(name := self._new_name(), "void", PARAMETERS, k)
+        return f"@{name}"
+
+    def _new_name(self) -> str:
+        self._functions += 1
+        return f"prepare{self._functions}"
+
+    def _new_check(self, check: Check) -> int:
+        self.checks.append(check)
+        return len(self.checks) - 1
+
+    def _check_guards(self, k: _Function, step: Prepare) -> None:
+        for guard in step.guards:
+            left, right = k.sizes.value(guard.left), k.sizes.value(guard.right)
             is_equality = guard.relation in (Relation.EQUAL, Relation.BROADCASTS)
-            with k.when((left.differs(right) if is_equality else left < right) | sizes.overflowed):
-                frame[Slot.LEFT], frame[Slot.RIGHT] = left, right
-                k.leave(k.select(sizes.overflowed, OVERFLOW - number, number))
-        for slot, dim in self._computed.items():
-            frame[slot] = sizes.value(dim)
-        k.leave(k.select(sizes.overflowed, OVERFLOW, 0))
-        module.export(name, "i64", "ptr %frame", k)
+            check = self._new_check(Check(guard.relation, guard.origin, guard.complaint))
+            k.fail_if(left.differs(right) if is_equality else left < right, check, left, right)
 
+    def _element(self, k: _Function, step: Prepare, element: Element) -> Index:
+        view = element.view
+        slot, start = self.layout.address(self.layout.schedule.ctx.stored(view.buffer))
+        address = (k.frame + slot).follow(U8) + k.sizes.value(start + view.offset * view.dtype.itemsize)
+        number = address.of(view.dtype)[0].to(I64)
+        if element.is_clipped:
+            return k.maximum(number, 0)
+        if view.dtype.kind != "b":
+            check = Check(Relation.AT_LEAST, "".join(step.nodes[:1]), "a size of {} is below {}")
+            k.fail_if(number < 0, self._new_check(check), number, 0)
+        return number
 
-class _Sizes:
-    """Dimensions as 64-bit arithmetic that notes any overflow, and never traps."""
+    def _place(self, k: _Function, block: Block) -> None:
+        nbytes = k.sizes.value(whole_lines(block.nbytes))
+        k.fail_if(nbytes > MOST_BLOCK_BYTES, -1)
+        floor = k.sizes.value(self.layout.arena.first_region_bytes)
+        old = block.grows_from
+        start, end = (k.variable(k.sizes.value(x)) for x in ((old.start, old.end) if old else (0, 0)))
+        slots = [self.layout.symbols[str(x)] for other in block.neighbours for x in (other.start, other.end)]
+        table = Pointer(k, I32, self.module.table(self._new_name(), "i32", slots))
+        for _ in k.provided(end.value - start.value < nbytes if old else True):
+            room = nbytes * (2 if old else 1) + CACHE_LINE
+            arguments = k.frame, table, k.lift(len(slots)), floor, room
+            start.value = Val(k, I64, None, k.call(self._first_fit, "i64", *arguments))
+            end.value = start.value + room
+            k.raise_to(Slot.TENSOR_BYTES, end.value)
+        k.assign(block.start, start.value)
+        k.assign(block.end, end.value)
 
-    def __init__(self, k: Emitter, symbols: dict[str, Val]) -> None:
-        self.k, self.overflowed = k, k.constant(False, BOOL)
-        self._atoms = dict(symbols)
-        self._known: dict[tuple[str, str, str], Val] = {}
-
-    def value(self, dim: Dim) -> Val:
-        if isinstance(dim, int):
-            if abs(dim) >= 1 << 63:
-                self.overflowed = self.k.constant(True, BOOL)
-            return self.k.constant(dim if abs(dim) < 1 << 63 else 0, I64)
-        products = []
-        for monomial, coefficient in dim.terms:
-            factors = [
-                *map(self._atom, monomial),
-                *([self.value(coefficient)] if coefficient != 1 or not monomial else []),
-            ]
-            products.append(reduce(lambda a, b: self._checked("smul", a, b), factors))
-        return reduce(lambda a, b: self._checked("sadd", a, b), products)
-
-    def _atom(self, atom: Atom) -> Val:
-        if atom.text not in self._atoms:
-            k, operands = self.k, list(map(self.value, atom.args))
-            if atom.kind == "floordiv":
-                self._atoms[atom.text] = self._floordiv(*operands)
-            elif atom.kind == "product":
-                self._atoms[atom.text] = self._checked("smul", *operands)
-            else:
-                self._atoms[atom.text] = reduce(lambda a, b: k.apply(f"s{atom.kind}", a, b), operands)
-        return self._atoms[atom.text]
-
-    def _floordiv(self, a: Val, b: Val) -> Val:
-        k = self.k
-        awkward = b.equals(0) | b.equals(-1)
-        quotient = a.binary("sdiv", k.select(awkward, 1, b))
-        rounded_up = (quotient * b).differs(a) & ((a ^ b) < 0)
-        self.overflowed |= a.equals(-(1 << 63)) & b.equals(-1)
-        return k.select(awkward, a * b, quotient - rounded_up.to(I64))
-
-    def _checked(self, operation: str, a: Val, b: Val) -> Val:
-        k, key = self.k, (operation, a.ref, b.ref)
-        if key not in self._known:
-            pair = k.intrinsic(f"{operation}.with.overflow.i64", "{i64, i1}", a, b)
-            self._known[key] = a.like(f"extractvalue {{i64, i1}} {pair}, 0")
-            self.overflowed |= a.like(f"extractvalue {{i64, i1}} {pair}, 1", BOOL)
-        return self._known[key]
+    @cached_property
+    def _first_fit(self) -> str:
+        """The symbol of a function that finds the lowest gap of `room` bytes between blocks, given by their slots."""
+        k = Emitter(self.module.target)
+        frame, slots = Pointer(k, I64, "%frame"), Pointer(k, I32, "%slots")
+        count, floor, room = (Val(k, I64, None, name) for name in ("%count", "%floor", "%room"))
+        at, before = k.variable(floor), k.variable(-1)
+        with k.while_(lambda: at.value.differs(before.value)):
+            before.value = at.value
+            for pair in k.loop(count, step=2):
+                start, end = (frame[slots[pair + side].to(I64)] for side in (0, 1))
+                at.value = k.select((at.value < end) & (start < at.value + room), end, at.value)
+        k.leave(at.value)
+        self.module.export("first_fit", "i64", "ptr %frame, ptr %slots, i64 %count, i64 %floor, i64 %room", k)
+        return "@first_fit"

@@ -8,11 +8,10 @@ from typing import TypeVar
 
 from lissom.codegen.target import CACHE_LINE
 from lissom.compiler.assemble import Assembly
-from lissom.compiler.prepare import FrameLayout
-from lissom.export.tensors import ports
+from lissom.compiler.bounds import Bounds
+from lissom.export.tensors import Port, ports
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
-from lissom.runtime.plan import NativeStage
 from lissom.runtime.scheduler import BLOCK_WORDS, SharedState
 
 Key = TypeVar("Key")
@@ -30,6 +29,8 @@ class Status(enum.IntEnum):
     BAD_BUFFER = 4
     BAD_DATA = 5
     NO_RESOURCES = 6
+    NEEDS_ROOM = 7
+    STOPPED = 8
 
 
 class Word(enum.IntEnum):
@@ -45,9 +46,13 @@ class Word(enum.IntEnum):
     PREPARED = 7
     WEIGHTS = 8
     ARENA = 9
-    ARENA_CAPACITY = 10
+    ARENA_BOUND = 10
+    # What no run can do without, and what the caller is told to allocate.
+    ARENA_LEAST = 11
+    ARENA_WANTED = 12
+    STOP = 13
     # Which of the two copies of the state the next run reads. It writes the other.
-    TURN = 11
+    TURN = 14
 
 
 class Field(enum.IntEnum):
@@ -57,49 +62,45 @@ class Field(enum.IntEnum):
     SHAPE = 1
     BYTES = 2
     DTYPE_AND_RANK = 3
-    DATA = 4
-    CAPACITY = 5
+    CAPACITY = 4
+    DATA = 5
+    BOUND = 6
 
 
 class ContextLayout:
     """Where things lie, in words from the context's start."""
 
     def __init__(self, assembly: Assembly, threads: int) -> None:
-        self.plan, self.threads = assembly.plan, threads
-        self.stage = next((stage for stage in self.plan.stages if isinstance(stage, NativeStage)), None)
+        self.plan, self.threads, self.bounds = assembly.plan, threads, Bounds(assembly.layout)
         self.inputs = ports("input", self.plan.inputs, self.plan)
         self.outputs = ports("output", assembly.outputs, self.plan)
         self.ports = self.inputs + self.outputs
         self.is_fixed = all(dims.is_static(port.type.shape) for port in self.inputs)
         # With room to start on a cache line, wherever the caller's block lies.
-        self.arena_bytes = sum(assembly.arena_bytes) + CACHE_LINE
-        self.state_offsets, self.state_bytes = packed(self.plan.state)
+        most = self.bounds.arena_bytes(threads)
+        self.arena_bytes = None if most is None else most + CACHE_LINE
+        # All that one run leaves for the next: the model's state by name, and its random generators by tensor.
+        self.carried: dict[str | int, Array] = {x.tensor: x.initial for x in self.plan.streams}
+        self.carried.update(self.plan.state.items())
+        self.state_offsets, self.state_bytes = packed(self.carried)
 
-        # The context is itself a frame, which the function `measure` fills in with the sizes that callers see.
-        self._layout = layout = FrameLayout()
-        self._take(max(len(Word) - layout.words, 0))
+        self.words = len(Word)
         self.records = {port: self._take(len(Field)) for port in self.ports}
         # Each shape is followed by the shape as declared.
         self.shapes = {port: self._take(2 * port.type.rank) for port in self.ports}
-        self.arena_need = layout.slot_of(self.arena_bytes)
-        for port in self.ports:
-            layout.compute(self.records[port] + Field.BYTES, port.type.nbytes)
-        for port in self.outputs:
-            for word, dim in enumerate(port.type.shape, self.shapes[port]):
-                layout.compute(word, dim)
-        layout.add_prepare(assembly.module, "measure", [])
-        self.symbol_words = layout.symbols
-
         self.message = self._take(MESSAGE_BYTES // 8)
-        self.frame = self._take(self.stage.frame_words if self.stage else 0)
+        self.frame = self._take(self.plan.frame_words)
         self.state = self._take(2 * self.state_bytes // 8)
         # Waiting threads read the shared state all the time, so it shares no cache line with what the caller writes.
         self.shared = self._take(SharedState.QUEUES + (threads + 1) * BLOCK_WORDS) + BLOCK_WORDS if threads > 1 else 0
-        self.words = layout.words
+
+    def is_from_data(self, port: Port) -> bool:
+        """Whether an output's shape is only known during a run."""
+        return not dims.symbols(port.type.shape) <= dims.symbols(n for x in self.inputs for n in x.type.shape)
 
     def _take(self, words: int) -> int:
-        self._layout.words += words
-        return self._layout.words - words
+        self.words += words
+        return self.words - words
 
 
 def packed(arrays: Mapping[Key, Array], start: int = 0) -> tuple[dict[Key, int], int]:

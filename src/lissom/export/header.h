@@ -38,7 +38,9 @@ enum net_status {
     NET_BAD_SHAPE = @BAD_SHAPE@,       /* The inputs' shapes are not set, or do not fit the model or each other. */
     NET_BAD_BUFFER = @BAD_BUFFER@,      /* An input, an output or the arena is not bound, or is too small. */
     NET_BAD_DATA = @BAD_DATA@,        /* An input holds what the model cannot take, such as an index out of range. */
-    NET_NO_RESOURCES = @NO_RESOURCES@     /* The system refused memory or a thread. */
+    NET_NO_RESOURCES = @NO_RESOURCES@,    /* The system refused memory or a thread. */
+    NET_NEEDS_ROOM = @NEEDS_ROOM@,      /* A size that is data has outgrown the arena or an output. See net_run. */
+    NET_STOPPED = @STOPPED@          /* The run was ended by net_stop. */
 };
 
 /* The numbers are ONNX's. A bool is one byte. */
@@ -46,13 +48,15 @@ enum net_dtype {
 @dtypes@
 };
 
-/* An input or output. Its elements lie in row-major order, without gaps. */
+/* An input or output. Its elements lie in row-major order, without gaps. Where an output's size is data, net_prepare
+ * gives the most that it can be, or -1 if there is no limit, and net_run then gives the real shape and bytes. */
 typedef struct net_tensor {
     const char *name;     /* UTF-8 */
     const int64_t *shape; /* An open size starts as -1. An output's follow the inputs' in net_prepare. */
     size_t bytes;         /* Right once net_prepare has succeeded. */
     int32_t dtype;
     int32_t rank;
+    size_t capacity;      /* The bytes to bind: enough for any data, or else for all the runs with these shapes so far. */
 } net_tensor;
 
 /* All that changes, the model's state included. It must not be copied or moved after net_init. */
@@ -100,11 +104,18 @@ int net_bind_input(net_context *context, int index, const void *data, size_t byt
 int net_bind_output(net_context *context, int index, void *data, size_t bytes);
 int net_bind_arena(net_context *context, void *data, size_t bytes);
 
-/* Computes the outputs; it never allocates. After a failure they hold anything, and the state is as before. */
+/* Computes the outputs; it never allocates. After a failure they hold anything, and the state is as before.
+ * NET_NEEDS_ROOM has raised net_arena_bytes or an output's capacity: bind that much, and run again. */
 int net_run(net_context *context);
 
-/* Puts a stateful model's state back as it began. */
+/* Ends the run that is under way after its current step. Any thread or signal handler may call it. */
+void net_stop(net_context *context);
+
+/* Puts a stateful model's state back as it began, and its random numbers back to their start. */
 void net_reset(net_context *context);
+
+/* Picks the sequence of the random operators to which the model gives no seed. A context starts with seed 0. */
+void net_seed(net_context *context, uint64_t seed);
 @if threads
 
 /* A worker's loop, which returns once the context has been idle for some milliseconds, or on being dismissed. */

@@ -50,6 +50,8 @@ def _constants(context: ContextLayout, macro: str, scales: Scales, symbols: Mapp
         yield f'\n/* {port.role.title()} {port.index}, "{_escaped(port.name)}": {port.type.dtype}{_escaped(shape)} */'
         if isinstance(port.type.nbytes, int):
             yield define(f"{stem}_BYTES", port.type.nbytes)
+        elif context.is_from_data(port) and isinstance(most := context.bounds.upper(port.type.nbytes), int):
+            yield define(f"{stem}_CAPACITY", most)
         if scale := scales.get((port.role, port.name)):
             yield define(f"{stem}_SCALE", f"{np.float32(scale.scale):.8e}f")
             yield define(f"{stem}_ZERO_POINT", f"({scale.zero})")

@@ -59,7 +59,8 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
     refuse_host_steps(plan)
     context, writer = ContextLayout(assembly, options.threads), FunctionWriter(module, prefix)
     arrays: dict[str | int | None, Array] = {None: assembly.pack.data}
-    arrays.update((*plan.state.items(), *plan.constants.items()))
+    # Without host steps, the constants are outputs, and so are not in the pack.
+    arrays.update((*context.carried.items(), *((n, x) for n, x in plan.constants.items() if isinstance(x, np.ndarray))))
     offsets, weight_bytes = packed(arrays)
     if weight_bytes > MOST_WEIGHT_BYTES:
         raise UnsupportedError(f"an object holds at most {MOST_WEIGHT_BYTES} bytes of weights, not {weight_bytes}")

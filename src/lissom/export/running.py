@@ -7,21 +7,34 @@ from collections.abc import Mapping
 from lissom.codegen import Index, Pointer, Val
 from lissom.codegen.target import CACHE_LINE
 from lissom.export.context import ContextLayout, Field, Status, Word
-from lissom.export.setting_up import prepare
+from lissom.export.setting_up import fail_on_checks, prepare
 from lissom.export.writer import Function, FunctionWriter, about
 from lissom.ir.dtypes import I64, U8, U64
-from lissom.runtime.plan import NativeStage, Slot
+from lissom.runtime import plan
+from lissom.runtime.plan import Result, Slot
 from lissom.runtime.scheduler import DISMISSED, SharedState
+
+TOO_SMALL = "{} bytes are needed, but {} are bound"
 
 
 def add_functions(writer: FunctionWriter, layout: ContextLayout, constants: Mapping[str | int | None, int]) -> None:
     """Define the functions. `constants` has offsets into the weights: of states by name, of tensors by number."""
     with writer.function("reset", "void") as k:
         k.context[Word.TURN] = 0
-        for name, array in layout.plan.state.items():
-            k.copy(_weights(k) + constants[name], _state(k, layout, name, 0), array.nbytes)
+        for key, array in layout.carried.items():
+            k.copy(_weights(k) + constants[key], _state(k, layout, key, 0), array.nbytes)
+        k.leave()
+    with writer.function("seed", "void", "i64 %seed") as k:
+        for stream in (stream for stream in layout.plan.streams if not stream.is_seeded):
+            state = _state(k, layout, stream.tensor, k.context[Word.TURN])
+            k.copy(_weights(k) + constants[stream.tensor], state, stream.initial.nbytes)
+            state.of(I64)[0] ^= Val(k, I64, None, "%seed")
+        k.leave()
+    with writer.function("stop", "void") as k:
+        (k.context + Word.STOP).store_atomic(1)
         k.leave()
     with writer.function("run", "i32") as k:
+        (k.context + Word.STOP).store_atomic(0)
         status = prepare(k)
         with k.when(status.differs(0)):
             k.give(status)
@@ -37,48 +50,64 @@ def add_functions(writer: FunctionWriter, layout: ContextLayout, constants: Mapp
             k.leave()
 
 
-def _check_buffers(k: Function, layout: ContextLayout) -> None:
-    def check(subject: object, needed: Val, bound: Val) -> None:
-        complaint = about(subject, "{} bytes are needed, but {} are bound")
-        k.fail_if(bound.to(U64) < needed.to(U64), Status.BAD_BUFFER, complaint, needed, bound)
+def _check_room(k: Function, subject: object, needed: Val, bound: Val, status: Status) -> None:
+    k.fail_if(bound.to(U64) < needed.to(U64), status, about(subject, TOO_SMALL), needed, bound)
 
-    check("the arena", k.context[layout.arena_need], k.context[Word.ARENA_CAPACITY])
+
+def _check_buffers(k: Function, layout: ContextLayout) -> None:
+    _check_room(k, "the arena", k.context[Word.ARENA_LEAST], k.context[Word.ARENA_BOUND], Status.BAD_BUFFER)
     for port, record in layout.records.items():
-        check(port, k.context[record + Field.BYTES], k.context[record + Field.CAPACITY])
+        if not layout.is_from_data(port):
+            _check_room(k, port, k.context[record + Field.BYTES], k.context[record + Field.BOUND], Status.BAD_BUFFER)
 
 
 def _run(k: Function, layout: ContextLayout, constants: Mapping[str | int | None, int]) -> None:
-    plan, stage, turn = layout.plan, layout.stage, k.context[Word.TURN]
-    inputs = {name: _state(k, layout, name, turn) for name in plan.state}
-    outputs = {name: _state(k, layout, name, 1 - turn) for name in plan.state}
-    nbytes: dict[str, Index] = {name: array.nbytes for name, array in plan.state.items()}
+    program, turn = layout.plan, k.context[Word.TURN]
+    inputs = {name: _state(k, layout, name, turn) for name in program.state}
+    outputs = {name: _state(k, layout, name, 1 - turn) for name in program.state}
     for port, record in layout.records.items():
         (inputs if port.role == "input" else outputs)[port.name] = (k.context + record + Field.DATA).follow(U8)
-    nbytes |= {port.name: k.context[layout.records[port] + Field.BYTES] for port in layout.outputs}
 
-    tensors = {number: inputs[name] for number, name in enumerate(plan.inputs)}
-    tensors |= {number: _weights(k) + constants[number] for number in plan.constants}
+    tensors = {number: inputs[name] for number, name in enumerate(program.inputs)}
+    tensors |= {number: _weights(k) + constants[number] for number in program.constants}
+    for stream in program.streams:
+        tensors[stream.tensor] = _state(k, layout, stream.tensor, 1 - turn)
+        k.copy(_state(k, layout, stream.tensor, turn), tensors[stream.tensor], stream.initial.nbytes)
     # If several outputs are one tensor, the program writes the first, and the others are copies.
-    for name, number in plan.outputs.items():
+    for name, number in program.outputs.items():
         tensors.setdefault(number, outputs[name])
-    if stage:
-        _run_stage(k, layout, stage, tensors)
-    for name, number in plan.outputs.items():
+    _run_steps(k, layout, tensors)
+    nbytes: dict[str, Index] = {name: array.nbytes for name, array in program.state.items()}
+    nbytes |= {port.name: k.context[layout.records[port] + Field.BYTES] for port in layout.outputs}
+    for name, number in program.outputs.items():
         if tensors[number] is not outputs[name]:
             k.copy(tensors[number], outputs[name], nbytes[name])
     k.context[Word.TURN] = 1 - turn
 
 
-def _run_stage(k: Function, layout: ContextLayout, stage: NativeStage, tensors: Mapping[int, Pointer]) -> None:
-    frame, arena = k.context + layout.frame, (k.context + Word.ARENA).follow(U8)
+def _run_steps(k: Function, layout: ContextLayout, tensors: Mapping[int, Pointer]) -> None:
+    program, frame, arena = layout.plan, k.context + layout.frame, (k.context + Word.ARENA).follow(U8)
     (frame + Slot.ARENA).point_to(arena + (-k.number_of(arena) & CACHE_LINE - 1))
-    for slot in stage.pack_slots.values():
+    (frame + Slot.STOP).point_to(k.context + Word.STOP)
+    for slot in program.pack_slots.values():
         (frame + slot).point_to(_weights(k))
-    for number, slot in (*stage.operand_slots.items(), *((x.tensor, x.slot) for x in stage.results)):
+    for number, slot in program.tensor_slots.items():
         (frame + slot).point_to(tensors[number])
-    frame[Slot.FIRST_STEP], frame[Slot.END_STEP] = stage.steps.start, stage.steps.stop
-    threads = k.context[Word.THREADS] if layout.threads > 1 and stage.is_parallel else 1
-    frame[Slot.THREADS], shared = threads, k.context + layout.shared
+    frame[Slot.NEXT_STEP], frame[Slot.ARENA_BYTES] = 0, k.context[Word.ARENA_BOUND] - CACHE_LINE
+    status = k.variable(plan.Status.PAUSED.value)
+    with k.while_(lambda: status.value.equals(plan.Status.PAUSED.value)):
+        status.value = _advance(k, layout)
+        for number, results in program.pauses.items():
+            assert isinstance(results, tuple)
+            with k.when(status.value.equals(plan.Status.PAUSED.value) & frame[Slot.NEXT_STEP].equals(number + 1)):
+                _report_shapes(k, layout, results)
+    _report_failure(k, layout, status.value)
+
+
+def _advance(k: Function, layout: ContextLayout) -> Val:
+    """Run steps, with the workers awake, until there is a status to give."""
+    frame, shared = k.context + layout.frame, k.context + layout.shared
+    frame[Slot.THREADS] = threads = k.context[Word.THREADS] if layout.threads > 1 and layout.plan.is_parallel else 1
 
     def tell_workers(busy: int) -> None:
         for _ in k.provided(threads > 1):
@@ -89,15 +118,45 @@ def _run_stage(k: Function, layout: ContextLayout, stage: NativeStage, tensors: 
         (frame + Slot.SHARED).point_to(shared)
         shared[SharedState.YIELD] = k.context[Word.YIELD]
     tell_workers(1)
-    failed = Val(k, I64, None, k.call("@run", "i64", frame))
+    status = Val(k, I64, None, k.call("@run", "i64", frame))
     tell_workers(0)
-    complaints = [
-        about(step.nodes[0] if step.nodes else step.kernel, step.complaint) if step.complaint else ""
-        for step in layout.plan.steps
-    ]
-    if any(complaints):
-        complaint = k.one_of("failures", ["", *complaints], failed)
-        k.fail_if(failed.differs(0), Status.BAD_DATA, complaint, frame[Slot.LEFT], frame[Slot.RIGHT])
+    return status
+
+
+def _report_shapes(k: Function, layout: ContextLayout, results: tuple[Result, ...]) -> None:
+    """Tell the caller the shapes that have just become known, and fail if an output has no room for its own."""
+    frame, tensors = k.context + layout.frame, layout.plan.outputs
+    pairs = [(port, result) for result in results for port in layout.outputs if tensors[port.name] == result.tensor]
+    for port, result in pairs:
+        record = k.context + layout.records[port]
+        for word, slot in enumerate(result.shape_slots, layout.shapes[port]):
+            k.context[word] = frame[slot]
+        record[Field.BYTES] = frame[result.bytes_slot]
+        record[Field.CAPACITY] = k.maximum(record[Field.CAPACITY], record[Field.BYTES])
+    for port, _ in pairs:
+        record = k.context + layout.records[port]
+        _check_room(k, port, record[Field.BYTES], record[Field.BOUND], Status.NEEDS_ROOM)
+    for name, array in layout.plan.state.items():
+        for result in (result for result in results if result.tensor == tensors[name]):
+            complaint = about(f"state {name!r}", "it cannot change from {} to {} bytes")
+            nbytes = frame[result.bytes_slot]
+            k.fail_if(nbytes.differs(array.nbytes), Status.BAD_DATA, complaint, array.nbytes, nbytes)
+
+
+def _report_failure(k: Function, layout: ContextLayout, status: Val) -> None:
+    frame, steps = k.context + layout.frame, layout.plan.steps
+    fail_on_checks(k, layout, status, Status.BAD_DATA)
+    k.fail_if(status.equals(plan.Status.POLLED.value), Status.STOPPED, "the run was stopped")
+    with k.when(status.equals(plan.Status.ARENA_FULL.value)):
+        needed = frame[Slot.TENSOR_BYTES] + frame[Slot.SCRATCH_BYTES] * layout.threads + CACHE_LINE
+        # Later steps may need more still, and each new attempt starts from the first.
+        k.context[Word.ARENA_WANTED] = k.maximum(k.context[Word.ARENA_WANTED], needed + needed // 2)
+        k.fail_if(True, Status.NEEDS_ROOM, about("the arena", TOO_SMALL), needed, k.context[Word.ARENA_BOUND])
+    if any(step.complaint for step in steps):
+        with k.when(status.equals(plan.Status.FAILED.value)):
+            complaints = [about(x.nodes[0] if x.nodes else x.kernel, x.complaint) if x.complaint else "" for x in steps]
+            complaint = k.one_of("failures", complaints, frame[Slot.NEXT_STEP] - 1)
+            k.fail_if(True, Status.BAD_DATA, complaint, frame[Slot.LEFT], frame[Slot.RIGHT])
 
 
 def _weights(k: Function) -> Pointer:
@@ -105,5 +164,5 @@ def _weights(k: Function) -> Pointer:
     return (k.context + Word.WEIGHTS).follow(U8)
 
 
-def _state(k: Function, layout: ContextLayout, name: str, turn: Index) -> Pointer:
-    return (k.context + layout.state).of(U8) + (turn * layout.state_bytes + layout.state_offsets[name])
+def _state(k: Function, layout: ContextLayout, key: str | int, turn: Index) -> Pointer:
+    return (k.context + layout.state).of(U8) + (turn * layout.state_bytes + layout.state_offsets[key])

@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom.codegen import Pointer, Val
+from lissom.codegen.sizes import SizeArithmetic
+from lissom.codegen.target import CACHE_LINE
+from lissom.compiler.prepare import MOST_BLOCK_BYTES
 from lissom.export import cpu_check
 from lissom.export.context import OPEN, ContextLayout, Field, Status, Word
 from lissom.export.tensors import DTYPES, Port
 from lissom.export.writer import Function, FunctionWriter, about
 from lissom.ir import dims
+from lissom.ir.dims import Dim
 from lissom.ir.dtypes import I32, I64, U8
 from lissom.ir.guards import Relation
-from lissom.runtime.plan import OVERFLOW, Check, Slot
+from lissom.runtime import plan
+from lissom.runtime.plan import Check, Slot
 
 TOO_LARGE = "these shapes need more memory than 64 bits can count"
+# A caller is not told to allocate more than this for sizes that data may never reach.
+MOST_SPARE_BYTES = 1 << 30
 
 
 def add_functions(writer: FunctionWriter, layout: ContextLayout) -> None:
@@ -30,11 +37,11 @@ def add_functions(writer: FunctionWriter, layout: ContextLayout) -> None:
             k.give_address(record)
         with writer.function(f"bind_{role}", "i32", "i32 %index", "ptr %data", "i64 %bytes") as k:
             record = _checked_record(k, layout, role, ports)
-            _bind(k, record + Field.DATA, record + Field.CAPACITY)
+            _bind(k, record + Field.DATA, record + Field.BOUND)
     with writer.function("bind_arena", "i32", "ptr %data", "i64 %bytes") as k:
-        _bind(k, k.context + Word.ARENA, k.context + Word.ARENA_CAPACITY)
+        _bind(k, k.context + Word.ARENA, k.context + Word.ARENA_BOUND)
     with writer.function("arena_bytes", "i64") as k:
-        k.leave(k.context[layout.arena_need] * k.context[Word.PREPARED])
+        k.leave(k.context[Word.ARENA_WANTED] * k.context[Word.PREPARED])
     with writer.function("error", "ptr") as k:
         with k.when(k.number_of(k.context).differs(0)):
             k.give_address((k.context + Word.ERROR).follow(U8))
@@ -86,32 +93,73 @@ def _add_set_shape(writer: FunctionWriter, layout: ContextLayout) -> None:
 
 def _add_prepare(writer: FunctionWriter, layout: ContextLayout) -> None:
     with writer.function("prepare", "i32") as k:
-        context, frame, stage = k.context, k.context + layout.frame, layout.stage
+        context = k.context
         with k.when(context[Word.USABLE].equals(0)):
             k.give(Status.UNSUPPORTED_CPU)
-        with k.when(context[Word.PREPARED].differs(0)):
-            k.give(Status.OK)
-        for port in layout.inputs:
-            for axis, dim in enumerate(port.type.shape):
-                if symbol := dims.symbol_name(dim):
-                    size = context[layout.shapes[port] + axis]
-                    k.fail_if(size < 0, Status.BAD_SHAPE, about(port, "the shape has not been set"))
-                    if symbol in layout.symbol_words:
-                        context[layout.symbol_words[symbol]] = size
-                    if stage and symbol in stage.symbol_slots:
-                        frame[stage.symbol_slots[symbol]] = size
-        if stage:
-            failed = Val(k, I64, None, k.call(f"@{stage.prepare}", "i64", frame))
-            k.fail_if(failed <= OVERFLOW, Status.BAD_SHAPE, TOO_LARGE)
-            complaint = k.one_of("guards", ["", *map(_complaint, stage.checks)], failed)
-            k.fail_if(failed.differs(0), Status.BAD_SHAPE, complaint, frame[Slot.LEFT], frame[Slot.RIGHT])
-        k.fail_if(Val(k, I64, None, k.call("@measure", "i64", context)).differs(0), Status.BAD_SHAPE, TOO_LARGE)
+        is_new = context[Word.PREPARED].equals(0)
+        with k.when(is_new):
+            _prepare_program(k, layout)
+        for port in layout.ports:
+            record, shape = context + layout.records[port], context + layout.shapes[port]
+            if layout.is_from_data(port):
+                # The run before may have left its own shape here.
+                for axis, dim in enumerate(port.type.shape):
+                    shape[axis] = _bound(k, layout, layout.bounds.upper(dim), OPEN)
+                with k.when(is_new):
+                    record[Field.CAPACITY] = _bound(k, layout, layout.bounds.upper(port.type.nbytes), 0)
+            else:
+                with k.when(is_new):
+                    sizes = _arithmetic(k, layout)
+                    for axis, dim in enumerate(port.type.shape if port.role == "output" else ()):
+                        shape[axis] = sizes.value(dim)
+                    record[Field.CAPACITY] = sizes.value(port.type.nbytes)
+                    k.fail_if(sizes.overflowed, Status.BAD_SHAPE, TOO_LARGE)
+            record[Field.BYTES] = record[Field.CAPACITY]
         context[Word.PREPARED] = 1
         k.give(Status.OK)
 
 
+def _prepare_program(k: Function, layout: ContextLayout) -> None:
+    context, frame = k.context, k.context + layout.frame
+    for port in layout.inputs:
+        for axis, dim in enumerate(port.type.shape):
+            if symbol := dims.symbol_name(dim):
+                size = context[layout.shapes[port] + axis]
+                k.fail_if(size < 0, Status.BAD_SHAPE, about(port, "the shape has not been set"))
+                frame[layout.plan.symbol_slots[symbol]] = size
+    frame[Slot.MOST_THREADS] = layout.threads
+    k.call("@prepare", "void", frame)
+    fail_on_checks(k, layout, frame[Slot.STATUS], Status.BAD_SHAPE)
+    tensors, scratch = frame[Slot.TENSOR_BYTES], frame[Slot.SCRATCH_BYTES]
+    k.fail_if((tensors | scratch) >= MOST_BLOCK_BYTES, Status.BAD_SHAPE, TOO_LARGE)
+    least, most = tensors + scratch * layout.threads + CACHE_LINE, _bound(k, layout, layout.arena_bytes, 0)
+    context[Word.ARENA_LEAST] = least
+    context[Word.ARENA_WANTED] = k.select(most - least > MOST_SPARE_BYTES, least, k.maximum(most, least))
+
+
+def _arithmetic(k: Function, layout: ContextLayout) -> SizeArithmetic:
+    return SizeArithmetic(k, lambda symbol: k.context[layout.frame + layout.plan.symbol_slots[symbol]])
+
+
+def _bound(k: Function, layout: ContextLayout, bound: Dim | None, otherwise: int) -> Val:
+    if bound is None:
+        return k.lift(otherwise)
+    value = (sizes := _arithmetic(k, layout)).value(bound)
+    return k.select(sizes.overflowed, otherwise, value)
+
+
 def prepare(k: Function) -> Val:
     return Val(k, I32, None, k.call(f"@{k.writer.prefix}_prepare", "i32", k.context))
+
+
+def fail_on_checks(k: Function, layout: ContextLayout, status: Val, failure: Status) -> None:
+    """Fail if the program's status is that of a broken guard or an overflow."""
+    frame = k.context + layout.frame
+    k.fail_if(status.equals(plan.Status.OVERFLOW.value), failure, TOO_LARGE)
+    if layout.plan.checks:
+        with k.when(status.equals(plan.Status.GUARD.value)):
+            complaint = k.one_of(f"guards{failure.value}", [*map(_complaint, layout.plan.checks)], frame[Slot.CHECK])
+            k.fail_if(True, failure, complaint, frame[Slot.LEFT], frame[Slot.RIGHT])
 
 
 def _complaint(check: Check) -> str:

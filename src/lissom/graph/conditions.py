@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 
 from lissom import ops
 from lissom.errors import LissomError
+from lissom.graph.control import ArmError
 from lissom.graph.folding import as_sizes
-from lissom.graph.structure import BodyGraph, constant_of, deciding_inputs
+from lissom.graph.structure import constant_of, deciding_inputs, measure
 from lissom.graph.value import Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import BOOL, is_float
+from lissom.ir.dtypes import BOOL, I64, is_float
 from lissom.ir.guards import OpError
 
 _LONGEST_DETOUR = 8
@@ -23,17 +23,25 @@ def choose(
 ) -> Sequence[Value]:
     """The results of an If: those of one arm read `inline`, or of a `branch` at run time.
 
-    A switch hangs on shapes and single integers, such as a sample rate, and gets a program for each outcome. An If on
-    data branches at run time, unless its arms cannot stand side by side, as when their ranks differ.
+    An If branches at run time. If its arms cannot stand side by side, as when their ranks differ, and it hangs only on
+    shapes and small integer inputs, it is a switch, which gets a program for each outcome.
     """
-    if condition.constant is not None:
+    if condition.constant is not None or isinstance(_as_number(condition), int):
         return inline(_outcome(condition))
     inputs = deciding_inputs(condition)
     if inputs is None or any(is_float(x.dtype) for x in inputs):
         return branch()
-    if isinstance(condition.graph, BodyGraph) or any(x.type.size != 1 for x in inputs):
-        with contextlib.suppress(LissomError, OpError):
-            return branch()
+    try:
+        return branch()
+    except ArmError as error:
+        if inputs and not condition.graph.checks.general:
+            # Such as the network for another sample rate, which takes other shapes than these.
+            (truth,) = measure(condition.cast(I64))
+            complaint = str(error).replace("{", "{{").replace("}", "}}")
+            condition.graph.checks.equal(truth, int(not error.holds), f"the branch that is taken fails: {complaint}")
+            return inline(not error.holds)
+    except (LissomError, OpError):
+        pass
     return inline(_outcome(condition))
 
 

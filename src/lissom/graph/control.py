@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from lissom import ops
-from lissom.errors import UnsupportedError
+from lissom.errors import ModelError, UnsupportedError
+from lissom.graph import build
+from lissom.graph.counters import stays_small, stride_of
+from lissom.graph.folding import as_sizes
 from lissom.graph.graph import Graph
 from lissom.graph.interpreter import interpret
-from lissom.graph.structure import BodyGraph, Closure
+from lissom.graph.structure import BodyGraph, Closure, measure
 from lissom.graph.value import Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
@@ -26,12 +27,24 @@ from lissom.ir.limits import MOST_READINGS
 from lissom.ir.types import ContainerType, OptionalType, TensorType, common_content, content_of
 from lissom.ops.containers import MakeOptional
 
-# A body, ready to run: from its inputs to its outputs, both in order.
-Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+# Builds a loop's body from its inputs, and gives its outputs.
+Step: TypeAlias = Callable[["Body", Sequence[Value]], Sequence[Value]]
+
+# Readings multiply with each loop around a body, so deep inside, only those are made that are needed.
+MOST_READINGS_FOR_SPEED = 8
+
+
+class ArmError(ModelError):
+    """One arm of a branch contradicts itself or its inputs."""
+
+    def __init__(self, error: ModelError, holds: bool) -> None:
+        super().__init__(*error.args)
+        # The condition's value that leads there.
+        self.holds = holds
 
 
 @dataclass(frozen=True)
-class ControlFlow(ops.Op, ABC):
+class ControlFlow(ops.Op):
     """An operator with bodies. Each is a closed graph, whose captures come last among its inputs and operands."""
 
     foldable: ClassVar[bool] = False
@@ -40,8 +53,6 @@ class ControlFlow(ops.Op, ABC):
     results: tuple[TensorType, ...] = field(repr=False)
     # The sizes of results that are only known afterwards.
     fresh: tuple[Dim, ...] = field(repr=False)
-    # The bodies compiled, once they are.
-    runners: tuple[Runner, ...] = field(default=(), repr=False, kw_only=True)
 
     @property
     def defines(self) -> tuple[Expr, ...]:
@@ -50,11 +61,13 @@ class ControlFlow(ops.Op, ABC):
     def infer(self, checks: Checks, *operands: TensorType) -> tuple[TensorType, ...]:
         return self.results
 
-    def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
-        return self.run(self.runners or [partial(_interpreted, body) for body in self.bodies], *arrays)
 
-    @abstractmethod
-    def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]: ...
+@dataclass(frozen=True)
+class Carry(ops.Op):
+    """Its operands, unchanged. This host step takes strings and sequences round a loop, or out of a branch."""
+
+    def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
+        return arrays
 
 
 @dataclass(frozen=True)
@@ -64,9 +77,10 @@ class If(ControlFlow):
     # How many inputs the body for true has.
     split: int = field(repr=False)
 
-    def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]:
+    def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
         middle = 1 + self.split
-        return tuple(bodies[0](arrays[1:middle]) if arrays[0] else bodies[1](arrays[middle:]))
+        body, inputs = (self.bodies[0], arrays[1:middle]) if arrays[0] else (self.bodies[1], arrays[middle:])
+        return tuple(_interpreted(body, inputs))
 
 
 @dataclass(frozen=True)
@@ -79,14 +93,14 @@ class Loop(ControlFlow):
 
     carried: int
 
-    def run(self, bodies: Sequence[Runner], *arrays: Array) -> tuple[Array, ...]:
+    def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
         limit, go_on, *rest = arrays
         states, captured = rest[: self.carried], rest[self.carried :]
         stacks: list[list[Array]] = [[] for _ in self.results[self.carried :]]
         for turn in range(int(limit)):
             if not go_on:
                 break
-            go_on, *results = bodies[0]([np.array(turn, I64), go_on, *states, *captured])
+            go_on, *results = _interpreted(self.bodies[0], [np.array(turn, I64), go_on, *states, *captured])
             states = results[: self.carried]
             for stack, result in zip(stacks, results[self.carried :], strict=True):
                 stack.append(result)
@@ -118,6 +132,8 @@ class Body:
             return typed_input(self.graph, name, known)
         value = self.graph.input(name, known.dtype, [dim if isinstance(dim, int) else None for dim in known.shape])
         value.type = known.with_shape(list(map(self._inner_dims.setdefault, known.shape, value.shape)))
+        pairs = zip(known.shape, value.shape, strict=True)
+        self.graph.checks.data_symbols |= dims.symbols(inner for dim, inner in pairs if self.outer.checks.is_data(dim))
         return value
 
     def capture(self, value: Value) -> Value:
@@ -159,8 +175,11 @@ def branch(condition: Value, *arms: Callable[[Body], Sequence[Value]]) -> Sequen
     bodies = [Body(graph) for _ in arms]
     results = []
     for body, arm in zip(bodies, arms, strict=True):
-        with body.building():
-            results.append(arm(body))
+        try:
+            with body.building():
+                results.append(arm(body))
+        except ModelError as error:
+            raise ArmError(error, holds=not results) from None
     graph.checks.require(len(results[0]) == len(results[1]), "the branches differ in their number of outputs")
     pairs = [(_like(a, b.type), _like(b, a.type)) for a, b in zip(*results, strict=True)]
     fresh: list[Dim] = []
@@ -173,40 +192,82 @@ def branch(condition: Value, *arms: Callable[[Body], Sequence[Value]]) -> Sequen
     return graph.add_many(op, condition.reshape(()), *(x for body in bodies for x in body.captured))
 
 
-def loop(
-    limit: Value, start: Value, states: Sequence[Value], step: Callable[[Body, Sequence[Value]], Sequence[Value]]
-) -> Sequence[Value]:
+def loop(limit: Value, start: Value, states: Sequence[Value], step: Step) -> Sequence[Value]:
     """Repeat `step`, whose arguments and results are those of a `Loop`'s body."""
-    graph, count = limit.graph, len(states)
-    fresh: list[Dim] = []
-    types = [state.type for state in states]
-    # A state may grow from turn to turn, so its type is widened until the body keeps it.
+    graph, reader = limit.graph, _LoopReader(limit.graph, states, step)
     for reading in itertools.count(1):
         body = Body(graph, reading)
-        with body.building():
-            parameters = [body.parameter(known) for known in (TensorType(I64, ()), TensorType(BOOL, ()), *types)]
-            results = list(step(body, parameters))
-            graph.checks.require(len(results) > count, f"the body must give a condition and {count} states")
-            graph.checks.require(results[0].dtype == BOOL, f"a condition must be bool, not {results[0].dtype}")
-            go_on, stacked = results[0].reshape(()), results[1 + count :]
-            following = list(map(_like, results[1:], types))
-        widened = [
-            _either(graph, old, new.type, old.shape, [body.outer_dim(dim) for dim in new.shape], fresh=fresh)
-            for old, new in zip(types, following, strict=True)
-        ]
-        if widened == types:
+        go_on, following, stacked = reader.read(body)
+        if not reader.learn_from(body, following):
             break
-        types = widened
 
+    types, fresh, most = list(reader.types.values()), reader.fresh, as_sizes(limit)
     varying = dims.symbols(fresh)
-    turns = graph.symbol() if stacked else 0
+    turns: Dim = 0 if most is None else dims.maximum(most.item(), 0)
+    is_counted = most is not None and start.scalar and go_on.scalar and not build.is_endless(turns)
+    if stacked and (not is_counted or graph.checks.general):
+        turns = _fresh(graph, fresh)
     for x in stacked:
         graph.checks.require(not isinstance(x.type, ContainerType), f"cannot stack {x.type}")
         shape = [body.outer_dim(dim) for dim in x.shape]
         kept = [_fresh(graph, fresh) if dim is None or dims.symbols([dim]) & varying else dim for dim in shape]
         types.append(TensorType(x.dtype, (turns, *kept)))
-    op = Loop((body.finish([go_on, *following, *stacked]),), tuple(types), (*fresh, turns), count)
-    return graph.add_many(op, limit.reshape(()), start.reshape(()), *states, *body.captured)
+    op = Loop((body.finish([go_on, *following.values(), *stacked]),), tuple(types), tuple(fresh), len(following))
+    results = iter(
+        graph.add_many(op, limit.reshape(()), start.reshape(()), *(states[n] for n in following), *body.captured)
+    )
+    return [*(next(results) if n in following else state for n, state in enumerate(states)), *results]
+
+
+class _LoopReader:
+    """Reads a loop's body again and again, until it has nothing more to tell about the states."""
+
+    def __init__(self, graph: Graph, states: Sequence[Value], step: Step) -> None:
+        self.graph, self.states, self.step = graph, states, step
+        # The types of the states that are carried, by their positions. The others never change, and are captured.
+        self.types = {n: state.type for n, state in enumerate(states)}
+        self.fresh: list[Dim] = []
+        # The states that count, with what they add on each turn. The position of the turn's own number is -1.
+        self.counters: dict[int, int] = {}
+        self._parameters: dict[int, Value] = {}
+
+    def read(self, body: Body) -> tuple[Value, dict[int, Value], Sequence[Value]]:
+        """Give whether to go on, the next states that are carried, and the tensors to stack."""
+        graph, count = self.graph, len(self.states)
+        with body.building():
+            turn, going = body.parameter(TensorType(I64, ())), body.parameter(TensorType(BOOL, ()))
+            self._parameters = {-1: turn} | {n: body.parameter(known) for n, known in self.types.items()}
+            given = {n: body.capture(x) for n, x in enumerate(self.states) if n not in self.types} | self._parameters
+            for n, stride in self.counters.items():
+                first = body.capture(self.states[n]) if n >= 0 else body.graph.constant(0, I64)
+                count_so_far = measure(first)[0] + stride * measure(turn)[0]
+                given[n] = body.graph.sizes([count_so_far], first.dtype).reshape(first.shape)
+            results = list(self.step(body, [given[-1], going, *(given[n] for n in range(count))]))
+            graph.checks.require(len(results) > count, f"the body must give a condition and {count} states")
+            graph.checks.require(results[0].dtype == BOOL, f"a condition must be bool, not {results[0].dtype}")
+            go_on = body.graph.constant(True) if results[0] is going else results[0].reshape(())
+            return go_on, {n: _like(results[1 + n], known) for n, known in self.types.items()}, results[1 + count :]
+
+    def learn_from(self, body: Body, following: dict[int, Value]) -> bool:
+        """Say whether a reading has shown anything new."""
+        before = dict(self.types), dict(self.counters)
+        if body.graph.readings <= MOST_READINGS_FOR_SPEED:
+            self._find_what_needs_no_carrying(following)
+        if before == (self.types, self.counters):
+            # A state may grow from turn to turn, so its type is widened until the body keeps it.
+            for n, old in self.types.items():
+                shape = [body.outer_dim(dim) for dim in following[n].shape]
+                self.types[n] = _either(self.graph, old, following[n].type, old.shape, shape, fresh=self.fresh)
+        return before != (self.types, self.counters)
+
+    def _find_what_needs_no_carrying(self, following: dict[int, Value]) -> None:
+        current, turn = self._parameters, self._parameters[-1]
+        self.types = {n: known for n, known in self.types.items() if following[n] is not current[n]}
+        # A file would be no better for counters that are sizes.
+        if not self.graph.checks.general:
+            strides = {n: stride_of(self.states[n], current[n], x) for n, x in following.items()}
+            strides[-1] = 1 if turn.uses and stays_small(turn) else None
+            self.counters |= {n: stride for n, stride in strides.items() if stride}
 
 
 def _like(value: Value, other: TensorType) -> Value:
@@ -230,6 +291,7 @@ def _either(graph: Graph, a: TensorType, b: TensorType, *shapes: Sequence[Dim | 
 
 def _fresh(graph: Graph, fresh: list[Dim]) -> Dim:
     fresh.append(graph.symbol())
+    graph.checks.data_symbols |= dims.symbols(fresh[-1:])
     return fresh[-1]
 
 

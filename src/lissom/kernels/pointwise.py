@@ -36,7 +36,7 @@ def _in_rows(ctx: KernelContext, k: Kernel, sink: Sink, lanes: int) -> None:
 
 
 def copy(ctx: KernelContext, source: View, destination: View) -> None:
-    if destination.size == 0:
+    if destination.size == 0 or source.expand(destination.shape) == destination:
         return
     destination, source = collapse([destination.bits(), source.expand(destination.shape).bits()])
     if source.strides[-1] not in (0, 1) and 1 in source.strides and destination.has_dense_rows:

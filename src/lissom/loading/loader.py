@@ -18,7 +18,7 @@ from lissom.formats.request import Request
 from lissom.ir.layout import CpuLayout
 from lissom.loading.compiled import Compiled
 from lissom.loading.source import FileSource, Source
-from lissom.runtime import forks, interrupts, memory
+from lissom.runtime import forks, memory
 
 if TYPE_CHECKING:
     from lissom.loading.compiling import Writers
@@ -129,7 +129,7 @@ class Loader:
     def _compile(self, request: Request, target: Target, writers: Writers) -> Compiled:
         from lissom.loading import progress
 
-        with interrupts.between_imports(), memory.rarely_collecting(), progress.showing(self.source.name):
+        with memory.rarely_collecting(), progress.showing(self.source.name):
             from lissom.compiler import Options
             from lissom.loading.compiling import compile_request
 

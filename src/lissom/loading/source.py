@@ -24,7 +24,6 @@ from lissom.formats.files import Blob, Files, nothing_beside
 from lissom.formats.onnx.wire import without_weights
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, data_file, sniff
-from lissom.runtime import interrupts
 
 if TYPE_CHECKING:
     from lissom.graph import Graph
@@ -140,10 +139,9 @@ def data_locations(files: Files) -> list[str]:
     """The files that hold a model's external data, relative to its own."""
     if files.is_tflite:
         return []
-    with interrupts.between_imports():
-        from lissom.formats.onnx.read.external import locations
+    from lissom.formats.onnx.read.external import locations
 
-        return locations(without_weights(files.model))
+    return locations(without_weights(files.model))
 
 
 def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[str], Path]]:
@@ -157,9 +155,8 @@ def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[
 
 def _import_compiler(is_tflite: bool) -> None:
     """Import what a cold load needs. A source that the cache has no copy of is about to be compiled."""
-    with interrupts.between_imports():
-        import_module(f"lissom.formats.{'tflite' if is_tflite else 'onnx'}.read.reader")
-        import_module("lissom.compiler")
+    import_module(f"lissom.formats.{'tflite' if is_tflite else 'onnx'}.read.reader")
+    import_module("lissom.compiler")
 
 
 def _is_proto(source: object) -> bool:

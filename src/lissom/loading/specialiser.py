@@ -18,7 +18,9 @@ from lissom.loading.loader import Loader
 from lissom.runtime import forks
 from lissom.runtime.plan import Plan
 from lissom.runtime.pool import pool
-from lissom.runtime.program import Program, StepProfile, Streams
+from lissom.runtime.program import Program
+from lissom.runtime.streams import Streams
+from lissom.runtime.watch import Watch
 from lissom.runtime.workspaces import Outliers
 
 # Programs kept for particular values or sizes. The one used longest ago makes room for a new one.
@@ -26,7 +28,7 @@ MOST_SPECIALISATIONS = 32
 
 Shapes = Mapping[str, Sequence[int | None]]
 Arrays = Mapping[str, Array]
-Call = Callable[[Program, Mapping[str, Array], list[StepProfile] | None], dict[str, Array]]
+Call = Callable[[Program, Mapping[str, Array], Watch | None], dict[str, Array]]
 
 
 class Specialiser:
@@ -50,10 +52,10 @@ class Specialiser:
         self.interface = compiled.interface
         self._general = self._loaded(compiled, ((), ()))
 
-    def dispatch(self, call: Call, arrays: dict[str, Array], profile: list[StepProfile] | None) -> dict[str, Array]:
+    def dispatch(self, call: Call, arrays: dict[str, Array], watch: Watch | None) -> dict[str, Array]:
         """Make a call with the program that fits its checked inputs."""
         try:
-            return call(self._general or self._program_for(arrays, {}), arrays, profile)
+            return call(self._general or self._program_for(arrays, {}), arrays, watch)
         except GuardError as error:
             failure = error
         stretches = self.request.stretch
@@ -63,7 +65,7 @@ class Specialiser:
             if not failure.can_recompile:
                 break
             try:
-                return call(self._program_for(arrays, shapes), arrays, profile)
+                return call(self._program_for(arrays, shapes), arrays, watch)
             except GuardError as error:
                 failure = error
         if failure.can_recompile and not stretches:
@@ -71,7 +73,7 @@ class Specialiser:
             with self._lock:
                 self.request = replace(self.request, stretch=True)
                 self._specialised.clear()
-            return self.dispatch(call, arrays, profile)
+            return self.dispatch(call, arrays, watch)
         raise InputError(f"{failure} (inputs: {_show_shapes(arrays)})") from None
 
     def programs(self) -> list[Program]:

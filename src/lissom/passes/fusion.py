@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from lissom import ops
@@ -23,13 +23,20 @@ class _Group:
     head: Node | None = None
 
 
-def fuse(graph: Graph, can_inline: Callable[[Node], bool], can_lead: Callable[[Node], bool]) -> None:
-    """Merge every node that `can_inline` into a Fused, behind a head that `can_lead` where there is one."""
+def fuse(
+    graph: Graph, can_inline: Callable[[Node], bool], can_lead: Callable[[Node], bool], apart: Container[Node] = ()
+) -> None:
+    """Merge every node that `can_inline` into a Fused, behind a head that `can_lead` where there is one.
+
+    The nodes in `apart` only merge with each other.
+    """
     groups: dict[Node | None, _Group] = {}
     for node in reversed(graph.nodes):
         consumers = {groups.get(user) for x in node.outputs for user in x.uses}
         group = consumers.pop() if len(consumers) == 1 else None
         if group and any(x.uses and is_stretched(x, group.nodes[0].output) for x in node.outputs):
+            group = None
+        if group and (node in apart) != (group.nodes[0] in apart):
             group = None
         if can_inline(node):
             most = MOST_TERMS_AFTER_HEAD if group and group.head else MOST_TERMS

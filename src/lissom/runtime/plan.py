@@ -19,27 +19,47 @@ if TYPE_CHECKING:
 class Slot(enum.IntEnum):
     """The first words of a frame: the array of addresses and sizes through which a native call is told everything."""
 
-    # Set by a kernel that fails. It, or a guard that fails, leaves the two numbers of its complaint after this.
-    FAILED = 0
+    # A `Status`. A kernel or guard that fails leaves the two numbers of its complaint after it.
+    STATUS = 0
     LEFT = 1
     RIGHT = 2
     ZERO = 3
     ARENA = 4
-    # Worked out by `prepare`: the arena holds the tensors, and then the scratch of each thread.
+    # The most that the call has needed so far. The arena holds the tensors, and then the scratch of each thread.
     TENSOR_BYTES = 5
     SCRATCH_BYTES = 6
-    # Likewise, where a batch could be split: the arithmetic of the call.
+    # The arithmetic of the call, where a batch could be split.
     FLOPS = 7
     # What `run` is to do, and with whom. Every further argument of a foreign call would cost Python its time.
-    FIRST_STEP = 8
-    END_STEP = 9
-    SHARED = 10
-    THREADS = 11
+    NEXT_STEP = 8
+    SHARED = 9
+    THREADS = 10
+    # The arena's size, and the most threads that it must have scratch for.
+    ARENA_BYTES = 11
+    MOST_THREADS = 12
+    # The address of a word that stops the call unless it is 0.
+    STOP = 13
+    # `run` returns once the processor's clock has advanced by this much. With 0 it never reads the clock.
+    TICKS = 14
+    # The number of the check that failed, or -1.
+    CHECK = 15
 
 
-# `prepare` gives 0, or the number of the guard that failed, counted from 1, or this, less the number of the guard in
-# which the size overflowed.
-OVERFLOW = -1
+class Status(enum.IntEnum):
+    """Why `run` returned. After any status from PAUSED on, it can go on from `Slot.NEXT_STEP`."""
+
+    DONE = 0
+    # The step before `Slot.NEXT_STEP` met data that it cannot take.
+    FAILED = 1
+    GUARD = 2
+    OVERFLOW = 3
+    # The step before `Slot.NEXT_STEP` is one of the plan's pauses.
+    PAUSED = 4
+    ARENA_FULL = 5
+    # The time is up, or the call is to stop.
+    POLLED = 6
+    # Only seen within `run`: a step has set `Slot.NEXT_STEP`.
+    JUMPED = 7
 
 
 @dataclass(frozen=True)
@@ -56,6 +76,8 @@ class Step:
     zeros: int = 0
     # The part of the arena that is in use meanwhile.
     live_bytes: Dim = 0
+    # The step that it may jump to.
+    target: int | None = None
 
 
 @dataclass(frozen=True)
@@ -67,61 +89,79 @@ class Check:
 
 @dataclass(frozen=True)
 class Result:
-    """An array that the caller allocates and a native stage fills."""
+    """An array that the caller allocates and kernels fill."""
 
     tensor: int
-    slot: int
     dtype: DType
     shape_slots: tuple[int, ...]
+    bytes_slot: int
 
 
 @dataclass(frozen=True)
-class NativeStage:
-    """Steps that run in one native call. Tensors that pass between stages are known by their numbers."""
+class Operand:
+    """A dense array that starts `offset` bytes into a tensor, or into the arena if there is no tensor."""
 
-    prepare: str
-    steps: range
-    # Whether any step can have several tasks.
-    is_parallel: bool
-    frame_words: int
-    symbol_slots: dict[str, int]
-    operand_slots: dict[int, int]
-    pack_slots: dict[Pack, int]
-    results: tuple[Result, ...]
-    checks: tuple[Check, ...]
+    tensor: int | None
+    offset: Dim
+    type: TensorType
 
 
 @dataclass(frozen=True)
-class HostStage:
-    """One step that runs by its NumPy meaning."""
+class HostCall:
+    """A step that runs by its operator's NumPy meaning."""
 
     op: Op
-    step: int
-    operands: tuple[int, ...]
+    operands: tuple[Operand, ...]
     results: dict[int, TensorType]
-    # The subgraphs of a control-flow operator.
-    bodies: tuple[Plan, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The state of a generator of random numbers, which its kernels advance in place."""
+
+    # Equal in all the programs of a model.
+    key: str
+    tensor: int
+    initial: Array
+    # If not, each call starts from random bytes.
+    is_seeded: bool
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Arrays outside the arena and the packs are tensors, and are known by their numbers."""
+
     # Object files that are linked together.
     objects: tuple[bytes, ...]
-    # All that its kernels, host steps and bodies read.
+    # All that its kernels and host steps read.
     weights: tuple[Weight, ...]
     # The inputs are the first tensors.
     inputs: dict[str, TensorType]
     outputs: dict[str, int]
     # The initial values of the inputs that the outputs of the same names feed on the next call.
     state: dict[str, Array]
+    streams: tuple[Stream, ...]
     # The constant outputs and operands of host steps. The large ones are among the weights.
-    constants: dict[int, Array]
-    stored_constants: dict[int, tuple[Weight, TensorType]]
-    stages: tuple[NativeStage | HostStage, ...]
+    constants: dict[int, Array | tuple[Weight, TensorType]]
     steps: tuple[Step, ...]
-    # The inputs whose first axis counts independent items, if the plan is one native stage.
+    checks: tuple[Check, ...]
+    # The results whose shapes follow from those of the inputs.
+    results: tuple[Result, ...]
+    # What the caller must do at some steps: run a host step, or allocate results whose shapes are now known.
+    pauses: dict[int, HostCall | tuple[Result, ...]]
+    frame_words: int
+    symbol_slots: dict[str, int]
+    tensor_slots: dict[int, int]
+    pack_slots: dict[Pack, int]
+    # Whether any step can have several tasks.
+    is_parallel: bool
+    # The inputs whose first axis counts independent items, so that a batch may be split.
     batched: tuple[int, ...]
 
     @property
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.weights)
+
+    @property
+    def all_results(self) -> list[Result]:
+        return [*self.results, *(x for pause in self.pauses.values() if isinstance(pause, tuple) for x in pause)]

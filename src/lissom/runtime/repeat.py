@@ -8,53 +8,52 @@ from typing import Any
 import numpy as np
 
 from lissom.ir.dtypes import Array
+from lissom.ir.guards import GuardError
+from lissom.runtime import blame
 from lissom.runtime.memory import address, is_plain
-from lissom.runtime.plan import NativeStage
 from lissom.runtime.program import Program
 
 
 class Repeat:
-    """Runs one native stage again, on feeds of the same types, and the same values where those chose the program."""
+    """Runs a program again, on feeds of the same types, and the same values where those chose the program."""
 
-    def __init__(
-        self, program: Program, stage: NativeStage, arrays: Mapping[str, Array], probed: Collection[str]
-    ) -> None:
-        self._program, self._stage = program, stage
-        self._sizes = program.sizes_of([arrays[name] for name in program.plan.inputs])
-        slots = {name: stage.operand_slots.get(tensor) for tensor, name in enumerate(program.plan.inputs)}
+    def __init__(self, program: Program, arrays: Mapping[str, Array], probed: Collection[str]) -> None:
+        self._program, plan = program, program.plan
+        self._sizes = program.sizes_of([arrays[name] for name in plan.inputs])
+        slots = {name: plan.tensor_slots.get(tensor) for tensor, name in enumerate(plan.inputs)}
         deciding = {*probed, *(arrays.keys() - slots.keys())}
         self._inputs = [
             (name, array.dtype, array.shape, slots.get(name), array.tobytes() if name in deciding else None)
             for name, array in arrays.items()
         ]
-        order = [result.tensor for result in stage.results]
-        self._outputs = [(name, order.index(tensor)) for name, tensor in program.plan.outputs.items()]
+        self._outputs = list(plan.outputs.items())
 
     @classmethod
     def of(cls, program: Program, arrays: Mapping[str, Array], probed: Collection[str]) -> Repeat | None:
-        """A `Repeat` of a call that has just succeeded, or None unless it is one stateless native stage."""
+        """A `Repeat` of a call that has just succeeded, or None unless it is native, and leaves nothing behind."""
         plan = program.plan
-        if len(plan.stages) != 1 or not isinstance(stage := plan.stages[0], NativeStage) or plan.state:
+        if plan.state or plan.streams or not all(step.native for step in plan.steps):
             return None
-        if sorted(plan.outputs.values()) != sorted(result.tensor for result in stage.results):
+        if sorted(plan.outputs.values()) != sorted({result.tensor for result in plan.all_results}):
             return None
-        return None if any(array.dtype.hasobject for array in arrays.values()) else cls(program, stage, arrays, probed)
+        return None if any(array.dtype.hasobject for array in arrays.values()) else cls(program, arrays, probed)
 
     def __call__(self, feeds: Any) -> dict[str, Array] | None:
-        """The outputs, or None if the call must take the checked path, which also reports any error."""
+        """The outputs, or None if the call must take the checked path, which also explains sizes that do not fit."""
         program = self._program
         if type(feeds) is not dict or len(feeds) != len(self._inputs):
             return None
         try:
-            workspace = program.idle.pop()
+            frame = program.idle.pop()
         except IndexError:
             return None
         try:
-            frame = workspace.stages[0][1]
             # Only the long way counts the calls after which an outlier's arena goes.
-            if frame.sizes != self._sizes or frame.arena_bytes < program.outliers.modest_bytes:
+            if frame.sizes != self._sizes or (
+                (modest := program.outliers.modest_bytes) and frame.needed_bytes < modest
+            ):
                 return None
-            words, results, fed = frame.words, {}, []
+            words, tensors, fed = frame.words, {}, []
             for name, dtype, shape, slot, value in self._inputs:
                 # The list keeps the array alive, whatever another thread does to the dictionary.
                 fed.append(array := feeds.get(name))
@@ -64,12 +63,15 @@ class Repeat:
                     return None
                 if slot is not None:
                     words[slot] = address(array)
-            for name, position in self._outputs:
-                _, slot, shape, dtype = frame.results[position]
-                results[name] = array = np.empty(shape, dtype)
+            for tensor, slot, shape, dtype in frame.results:
+                tensors[tensor] = array = np.empty(shape, dtype)
                 words[slot] = address(array)
-            return None if program.execute(self._stage, frame) else results
-        except MemoryError:
+            program.execute(frame, tensors)
+            results = {}
+            for name, tensor in self._outputs:
+                results[name] = tensors[tensor]
+            return results
+        except (GuardError, *blame.SIZE_ERRORS):
             return None
         finally:
-            program.idle.append(workspace)
+            program.idle.append(frame)

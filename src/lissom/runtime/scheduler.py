@@ -12,8 +12,8 @@ import enum
 from lissom.codegen import Emitter, Index, Pointer, Target, Val
 from lissom.codegen.arch import processor
 from lissom.codegen.module import Module
-from lissom.ir.dtypes import I64, U8
-from lissom.runtime.plan import Slot
+from lissom.ir.dtypes import I64, U8, U64
+from lissom.runtime.plan import Slot, Status
 
 # Two cache lines, since some cores fetch them in pairs.
 BLOCK_WORDS = 16
@@ -49,48 +49,71 @@ IDLE_OFFERS = 200
 DISMISSED = -1
 
 
-def add_run(module: Module, kernels: str, steps: str, arguments: str) -> None:
-    """Define `run(frame)`. It gives 0, or the failed step's number counted from 1."""
+def add_run(module: Module, kernels: str, steps: str, arguments: str, count: int, can_grow: bool) -> None:
+    """Define `run(frame)`, which goes through the steps from the frame's next one on, and gives a `Status`."""
     k = Emitter(module.target)
     frame = Pointer(k, I64, "%frame")
-    first, last, threads = (frame[slot] for slot in (Slot.FIRST_STEP, Slot.END_STEP, Slot.THREADS))
-    shared = (frame + Slot.SHARED).follow(I64)
+    if can_grow:
+        # What the call before needed of the arena is forgotten.
+        with k.when(frame[Slot.NEXT_STEP].equals(0)):
+            k.call("@prepare", "void", frame)
+    shared, stop = ((frame + slot).follow(I64) for slot in (Slot.SHARED, Slot.STOP))
+    allowed, started = frame[Slot.TICKS].to(U64), k.variable(k.constant(0, U64))
+    with k.when(allowed.differs(0)):
+        started.value = processor.ticks(k)
     callers_mode = processor.float_mode(k)
     # Another library may have left this thread flushing them.
     mode = processor.with_denormals(callers_mode)
     processor.set_float_mode(k, mode)
-    frame[Slot.FAILED] = 0
-    for number in k.loop(last, first):
-        step = Pointer(k, I64, steps) + number * STEP_WORDS
-        kernel, words = (Pointer(k, I64, kernels) + number).follow(U8), Pointer(k, I64, arguments) + step[0]
-        tasks = frame[step[1]] + step[2]
-        queues = k.lift(k.minimum(threads, tasks))
-        with k.when(queues <= 1):
-            for task in k.loop(tasks):
-                k.call(kernel.ref, "void", frame, words, k.lift(task), _scratch(frame, 0))
-        with k.when(queues > 1):
-            (shared + SharedState.DONE).store_atomic(0)
-            for thread in k.loop(queues):
-                queue, end = _queue(shared, thread), tasks * (thread + 1) // queues
-                for word, pointer in (
-                    (TaskQueue.KERNEL, kernel),
-                    (TaskQueue.FRAME, frame),
-                    (TaskQueue.ARGUMENTS, words),
-                ):
-                    (queue + word).point_to(pointer)
-                queue[TaskQueue.END], queue[TaskQueue.THREADS], queue[TaskQueue.FLOAT_MODE] = end, queues, mode
-                queue.store_atomic(end - tasks * thread // queues)
-            done = _work_off(k, shared, 0, queues, kernel, frame, words)
-            waited = k.variable(0)
-            with k.while_(lambda: (shared + SharedState.DONE).load_atomic() + done < tasks):
-                waited.value += 1
-                _wait(k, shared, waited.value)
-        with k.when(frame[Slot.FAILED].differs(0)):
-            processor.set_float_mode(k, callers_mode)
-            k.leave(number + 1)
+    frame[Slot.STATUS] = Status.DONE.value
+    number, status = k.variable(frame[Slot.NEXT_STEP]), k.variable(Status.DONE.value)
+    with k.while_(lambda: (number.value < count) & status.value.equals(Status.DONE.value)):
+        step = Pointer(k, I64, steps) + number.value * STEP_WORDS
+        kernel, words = (Pointer(k, I64, kernels) + number.value).follow(U8), Pointer(k, I64, arguments) + step[0]
+        _run_step(k, frame, shared, kernel, words, frame[step[1]] + step[2], mode)
+        number.value, status.value = number.value + 1, frame[Slot.STATUS]
+        with k.when(status.value.equals(Status.JUMPED.value)):
+            number.value, status.value = frame[Slot.NEXT_STEP], Status.DONE.value
+            frame[Slot.STATUS] = Status.DONE.value
+        is_due = k.variable(stop.load_atomic().differs(0))
+        with k.when(allowed.differs(0)):
+            is_due.value |= processor.ticks(k) - started.value >= allowed
+        status.value = k.select(
+            is_due.value & status.value.equals(Status.DONE.value), Status.POLLED.value, status.value
+        )
+    frame[Slot.NEXT_STEP] = number.value
     processor.set_float_mode(k, callers_mode)
-    k.leave(0)
+    k.leave(status.value)
     module.export("run", "i64", "ptr %frame", k)
+
+
+def add_ticks(module: Module) -> None:
+    """Define `ticks()`, which reads the clock that `run` goes by."""
+    k = Emitter(module.target)
+    k.leave(processor.ticks(k))
+    module.export("ticks", "i64", "", k)
+
+
+def _run_step(
+    k: Emitter, frame: Pointer, shared: Pointer, kernel: Pointer, words: Pointer, tasks: Val, mode: Val
+) -> None:
+    queues = k.lift(k.minimum(frame[Slot.THREADS], tasks))
+    with k.when(queues <= 1):
+        for task in k.loop(tasks):
+            k.call(kernel.ref, "void", frame, words, k.lift(task), _scratch(frame, 0))
+    with k.when(queues > 1):
+        (shared + SharedState.DONE).store_atomic(0)
+        for thread in k.loop(queues):
+            queue, end = _queue(shared, thread), tasks * (thread + 1) // queues
+            for word, pointer in ((TaskQueue.KERNEL, kernel), (TaskQueue.FRAME, frame), (TaskQueue.ARGUMENTS, words)):
+                (queue + word).point_to(pointer)
+            queue[TaskQueue.END], queue[TaskQueue.THREADS], queue[TaskQueue.FLOAT_MODE] = end, queues, mode
+            queue.store_atomic(end - tasks * thread // queues)
+        done = _work_off(k, shared, 0, queues, kernel, frame, words)
+        waited = k.variable(0)
+        with k.while_(lambda: (shared + SharedState.DONE).load_atomic() + done < tasks):
+            waited.value += 1
+            _wait(k, shared, waited.value)
 
 
 def worker_module(target: Target) -> Module:

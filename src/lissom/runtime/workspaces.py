@@ -5,48 +5,64 @@ from __future__ import annotations
 import ctypes
 import os
 from collections import deque
-from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
-from lissom.ir.dtypes import DType
+from lissom.ir.dtypes import Array, DType
 from lissom.runtime import memory
-from lissom.runtime.plan import NativeStage, Plan
-from lissom.runtime.weights import Pack
+from lissom.runtime.plan import Plan, Result, Slot
 
-# Workspaces kept for the next calls. A burst of callers leaves no more than the cores could use at once.
+# Frames kept for the next calls. A burst of callers leaves no more than the cores could use at once.
 MOST_IDLE = max(os.cpu_count() or 1, 4)
 # Large arenas are dropped once this many calls in a row have each needed less than a quarter of the largest.
 MODEST_CALLS = 64
 LARGE_ARENA_BYTES = 4 << 20
+# An enum's members are slow to look up, and these are needed on every call.
+_TENSOR_BYTES, _SCRATCH_BYTES, _MOST_THREADS = int(Slot.TENSOR_BYTES), int(Slot.SCRATCH_BYTES), int(Slot.MOST_THREADS)
 
 
 class Frame:
-    """A stage's frame, and what `prepare` made of the sizes that it last saw."""
+    """One caller's frame and arena, and what `prepare` made of the sizes that it last saw."""
 
-    def __init__(self, words: int, pack_slots: Mapping[Pack, int]) -> None:
-        self.words = (ctypes.c_int64 * words)()
-        for pack, slot in pack_slots.items():
-            self.words[slot] = memory.address(pack.data)
+    def __init__(self, plan: Plan, threads: int) -> None:
+        self._plan, self.words = plan, (ctypes.c_int64 * plan.frame_words)()
         self.address = ctypes.addressof(self.words)
+        for pack, slot in plan.pack_slots.items():
+            self.words[slot] = memory.address(pack.data)
+        # The address of a word that is always 0.
+        self.never = self.address + 8 * Slot.ZERO
+        self.words[Slot.MOST_THREADS], self.words[Slot.STOP] = threads, self.never
+        self.arena = memory.allocate(0)
         self.sizes: dict[str, int] | None = None
-        self.arena_bytes = 0
+        # The tensor, slot, shape and dtype of each result that is allocated before the run.
         self.results: list[tuple[int, int, tuple[int, ...], DType]] = []
 
+    @property
+    def needed_bytes(self) -> int:
+        """How much of the arena the latest call has needed."""
+        words = self.words
+        return int(words[_TENSOR_BYTES] + words[_MOST_THREADS] * words[_SCRATCH_BYTES])
 
-class Workspace:
-    def __init__(self, plan: Plan) -> None:
-        self.stages = [
-            (stage, Frame(stage.frame_words, stage.pack_slots) if isinstance(stage, NativeStage) else Frame(0, {}))
-            for stage in plan.stages
-        ]
-        self.arena = memory.allocate(0)
+    def symbols(self) -> dict[str, int]:
+        return {name: self.words[slot] for name, slot in self._plan.symbol_slots.items()}
 
-    def reserve(self, nbytes: int) -> None:
-        if nbytes > len(self.arena):
-            # In this order, so that Ctrl-C cannot leave a frame that points into the old arena.
-            for _, frame in self.stages:
-                frame.sizes = None
-            self.arena = memory.allocate(max(nbytes, len(self.arena) * 5 // 4))
+    def shape_of(self, result: Result) -> tuple[int, ...]:
+        return tuple(self.words[slot] for slot in result.shape_slots)
+
+    def point(self, tensor: int, array: Array) -> None:
+        if (slot := self._plan.tensor_slots.get(tensor)) is not None:
+            self.words[slot] = memory.address(array)
+
+    def reserve(self, is_running: bool = False) -> None:
+        """Make the arena large enough. In the middle of a call, what it holds moves with it."""
+        sizes, self.sizes, old = self.sizes, None, self.arena
+        if self.needed_bytes > len(old):
+            if not is_running:
+                self.arena = old = old[:0].copy()
+            self.arena = memory.allocate(max(self.needed_bytes, self.words[Slot.ARENA_BYTES] * 5 // 4))
+            self.arena[: len(old)] = old
+        self.words[Slot.ARENA], self.words[Slot.ARENA_BYTES] = memory.address(self.arena), len(self.arena)
+        # Only now, so that Ctrl-C cannot leave a frame that seems ready and points into the old arena.
+        self.sizes = sizes
 
 
 class Outliers:
@@ -55,14 +71,14 @@ class Outliers:
     def __init__(self) -> None:
         # A call that needs fewer bytes than this is modest. It is 0 while no arena is large.
         self.modest_bytes = self._modest_calls = 0
-        self._holders: WeakValueDictionary[int, deque[Workspace]] = WeakValueDictionary()
+        self._holders: WeakValueDictionary[int, deque[Frame]] = WeakValueDictionary()
 
-    def note(self, workspace: Workspace, idle: deque[Workspace]) -> None:
-        """Count a call, whose workspace has just gone back among the idle ones."""
-        if len(workspace.arena) > LARGE_ARENA_BYTES:
-            self.modest_bytes = max(self.modest_bytes, len(workspace.arena) // 4)
+    def note(self, frame: Frame, idle: deque[Frame]) -> None:
+        """Count a call, whose frame has just gone back among the idle ones."""
+        if len(frame.arena) > LARGE_ARENA_BYTES:
+            self.modest_bytes = max(self.modest_bytes, len(frame.arena) // 4)
             self._holders.setdefault(id(idle), idle)
-        is_modest = all(frame.arena_bytes < self.modest_bytes for _, frame in workspace.stages)
+        is_modest = frame.needed_bytes < self.modest_bytes
         self._modest_calls = self._modest_calls + 1 if is_modest else 0
         if self._modest_calls >= MODEST_CALLS:
             holders, self._holders = self._holders, WeakValueDictionary()

@@ -6,7 +6,7 @@ import numpy as np
 
 from lissom.codegen.emitter import Emitter
 from lissom.codegen.values import Val
-from lissom.ir.dtypes import I32, I64
+from lissom.ir.dtypes import I32, I64, U64
 
 
 def pause(k: Emitter) -> None:
@@ -15,6 +15,11 @@ def pause(k: Emitter) -> None:
         k.intrinsic("x86.sse2.pause", "void")
     else:
         k.intrinsic("aarch64.hint", "void", "i32 1")
+
+
+def ticks(k: Emitter) -> Val:
+    """A counter that advances at a steady rate, and takes a few nanoseconds to read."""
+    return Val(k, U64, None, k.intrinsic("readcyclecounter" if k.target.is_x86 else "readsteadycounter", "i64"))
 
 
 def float_mode(k: Emitter) -> Val:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,9 +93,17 @@ class SessionOptions(_Options):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class RunOptions(_Options):
-    # Read as a run starts.
-    terminate: bool = False
     only_execute_path_to_fetches: bool = False
+    # Running programs read this word after each step.
+    _stop: ctypes.c_int64 = field(default_factory=ctypes.c_int64, init=False, repr=False)
+
+    @property
+    def terminate(self) -> bool:
+        return bool(self._stop)
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._stop.value = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

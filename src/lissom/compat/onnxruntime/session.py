@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 from lissom import model
@@ -15,8 +17,10 @@ from lissom.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
 from lissom.compat.onnxruntime.errors import BadCallError, Fail, NoSuchFile, NotServedError, translated
 from lissom.compat.onnxruntime.options import RunOptions, SessionOptions
 from lissom.compat.onnxruntime.values import OrtValue, content
-from lissom.errors import LissomError
+from lissom.errors import LissomError, StoppedError
 from lissom.formats import hub
+from lissom.runtime.cores import usable_cores
+from lissom.runtime.watch import Watch
 
 CPU = "CPUExecutionProvider"
 # The options of `lissom.load` that `install` was last given.
@@ -89,9 +93,13 @@ class InferenceSession:
                 results, complaint = self._results(output_names, feeds, run_options), ""
             except Exception as error:
                 results, complaint = [], str(error) or repr(error)
-            callback(results, user_data, complaint)
+            try:
+                callback(results, user_data, complaint)
+            except Exception:
+                # The pool would keep it in a future that nobody reads.
+                sys.excepthook(*sys.exc_info())
 
-        threading.Thread(target=work, args=[dict(input_feed)]).start()
+        _async_pool(os.getpid()).submit(work, dict(input_feed))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -135,12 +143,15 @@ class InferenceSession:
         return ""
 
     def _results(self, names: _Names, feeds: Mapping[str, Any], run_options: RunOptions | None) -> list[Any]:
-        if run_options and run_options.terminate:
-            raise Fail("the run options have terminate set")
         if not self._takes_only_tensors:
             feeds = self._absent_inputs | {name: content(feed) for name, feed in feeds.items()}
         try:
-            results = self._sess.run(feeds)
+            if run_options is None:
+                results = self._sess.run(feeds)
+            else:
+                results = model.run_watched(self._sess, feeds, Watch(stop=run_options._stop))
+        except StoppedError:
+            raise Fail("the run options have terminate set") from None
         except LissomError as error:
             # ONNX Runtime passes over a None, whatever its name.
             given = feeds if isinstance(feeds, Mapping) else {}
@@ -151,6 +162,12 @@ class InferenceSession:
             return [results[name] for name in names or self._all_outputs]
         except KeyError as error:
             raise BadCallError(f"the model has no output {error}; it has {', '.join(map(repr, results))}") from None
+
+
+@lru_cache(1)
+def _async_pool(process: int) -> Executor:
+    """The threads that serve `run_async`. A forked child has none of its parent's, and so gets a pool of its own."""
+    return ThreadPoolExecutor(max(usable_cores(), 2), "lissom-async")
 
 
 def _check_providers(providers: _Providers, options: _ProviderOptions) -> None:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from lissom.codegen import Index, Span, Target
 from lissom.codegen.module import Module
 from lissom.ir import dims
-from lissom.ir.dims import Dim, Shape
-from lissom.ir.dtypes import DType
+from lissom.ir.dims import Dim, Expr, Shape
+from lissom.ir.dtypes import Array, DType
 from lissom.ir.types import TensorType
 from lissom.kernels.core.kernel import PARAMETERS, Argument, Kernel
 from lissom.kernels.core.outline import Outline
@@ -22,6 +22,15 @@ from lissom.runtime.weights import PackWriter
 TASK_CYCLES = 2500
 # Enough tasks that threads finish together, even when one is held up.
 TASKS_PER_THREAD = 16
+
+
+@dataclass(frozen=True)
+class Count:
+    """A size that a kernel leaves in memory, and that is never above `most`."""
+
+    symbol: Expr
+    view: View
+    most: Dim
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,7 @@ class Launch:
     flops: Dim = 0
     weights: int = 0
     zeros: int = 0
+    count: Count | None = None
 
 
 @dataclass
@@ -49,7 +59,7 @@ class KernelContext:
     # Only steers how work is cut into tasks, which never changes a result.
     threads: int
     exact: bool
-    nominal_sizes: Mapping[str, int]
+    nominal_sizes: dict[str, int]
     sparse: bool
     # Of the whole model.
     weight_bytes: int
@@ -60,6 +70,8 @@ class KernelContext:
     nodes: tuple[str, ...] = ()
     launches: list[Launch] = field(default_factory=list)
     dense_copies: dict[View, View] = field(default_factory=dict)
+    # The states of random generators, by their keys, with how each starts and whether that is seeded.
+    streams: dict[str, tuple[View, Array, bool]] = field(default_factory=dict)
     # The kernels written so far, by their outlines.
     written: dict[Hashable, tuple[Launch, list[Buffer]]] = field(default_factory=dict)
 
@@ -78,6 +90,15 @@ class KernelContext:
 
     def temporary(self, dtype: DType, shape: Sequence[Dim]) -> View:
         return View.new(TensorType(dtype, tuple(shape)))
+
+    def measure(self, symbol: Expr, count: View, most: Dim) -> None:
+        """Give a symbol the integer that the last launch leaves in `count`. Only later launches can use that size."""
+        self.launches[-1] = replace(self.launches[-1], count=Count(symbol, count, most))
+
+    def stream(self, key: str, initial: Array, is_seeded: bool) -> View:
+        """A random generator's state, for kernels to advance. Unless seeded, each call starts it from random bytes."""
+        view = View.new(TensorType(initial.dtype, initial.shape), external=True)
+        return self.streams.setdefault(key, (view, initial, is_seeded))[0]
 
     @contextmanager
     def kernel(self, name: str, detail: str = "", flops: Dim = 0) -> Iterator[Kernel]:
@@ -102,11 +123,11 @@ class KernelContext:
 
     def _append(self, launch: Launch, detail: str, flops: Dim, real: Mapping[Buffer, Buffer]) -> None:
         arguments = tuple(
-            Argument(x.buffer and self._stored(real.get(x.buffer, x.buffer)), x.offset) for x in launch.arguments
+            Argument(x.buffer and self.stored(real.get(x.buffer, x.buffer)), x.offset) for x in launch.arguments
         )
         self.launches.append(replace(launch, arguments=arguments, detail=detail, nodes=self.nodes, flops=flops))
 
-    def _stored(self, buffer: Buffer) -> Buffer:
+    def stored(self, buffer: Buffer) -> Buffer:
         """The buffer without a constant's data, which goes to the weights now, and so can soon be freed."""
         if buffer.data is None:
             return buffer

@@ -1,0 +1,117 @@
+"""Getting the body of a branch or loop ready to be lowered into the program around it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from lissom import ops
+from lissom.compiler.row_fusion import head_of
+from lissom.compiler.schedule import Schedule
+from lissom.graph import Graph, Node, Value
+from lissom.ir import dims
+from lissom.ir.dims import Dim, Expr, Shape
+from lissom.ir.guards import Checks
+
+
+def instance_of(schedule: Schedule, body: Graph, unused: Collection[int], turn: Expr | None = None) -> Graph:
+    """A copy of a body, without some outputs, in symbols that the program has nowhere else.
+
+    The program counts a loop's turns in `turn`, so the body need not measure their number.
+    """
+    names = {name: schedule.symbol(declared) for name, declared in body.symbols.items()}
+    if turn is not None:
+        names |= {str(size): turn for node in _measures_of_turn(body) for size in node.op.defines}
+
+    def renamed(dim: Dim) -> Dim:
+        return dims.substitute(dim, names)
+
+    part = body.extract({}, {name: x for n, (name, x) in enumerate(body.outputs.items()) if n not in unused})
+    checks = Checks(body.checks.general)
+    checks.guards = {replace(g, left=renamed(g.left), right=renamed(g.right)): None for g in body.checks.guards}
+    graph = part.rebuilt(checks, renamed)
+    graph.signature = {name: x.with_shape([*map(renamed, x.shape)]) for name, x in body.signature.items()}
+    graph.symbols = {str(names[name]): declared for name, declared in body.symbols.items()}
+    graph.checks.data_symbols = set(graph.symbols)
+    if turn is not None:
+        for node in _measures_of_turn(graph):
+            graph.nodes.remove(node)
+            del node.inputs[0].uses[node]
+        graph.rewrite(_row_as_view, {ops.Gather})
+    return graph
+
+
+def _measures_of_turn(body: Graph) -> list[Node]:
+    return [node for node in next(iter(body.inputs.values())).uses if node and isinstance(node.op, ops.Measure)]
+
+
+def _row_as_view(node: Node) -> Value | None:
+    """Replace a gather at an index that follows from the turn by a slice, which copies nothing."""
+    assert isinstance(node.op, ops.Gather)
+    x, index, *others = node.inputs
+    if others or not isinstance(index.op, ops.Sizes) or len(index.op.elements) != 1:
+        return None
+    axis, (row,) = node.op.axis, index.op.elements
+    # Products pack a constant's rows as they are compiled, so they must know which.
+    if x.constant is not None or x.dtype.hasobject or not dims.at_least(row, 0):
+        return None
+    x.graph.checks.at_least(x.shape[axis], row + 1, "an axis of length {} is too short for {} turns")
+    return x.narrow(axis, row, 1).reshape(node.output.shape)
+
+
+def bind(schedule: Schedule, declared: Shape, given: Shape) -> dict[Expr, Dim]:
+    """The outer size for each symbol of a body's input. Its likely value is the same."""
+    bound = {inner: outer for inner, outer in zip(declared, given, strict=True) if isinstance(inner, Expr)}
+    schedule.ctx.nominal_sizes |= {str(inner): schedule.ctx.nominal(outer) for inner, outer in bound.items()}
+    return bound
+
+
+def varying_nodes(body: Graph, inputs: Collection[str], sizes: Collection[Expr]) -> set[Node]:
+    """The nodes of a loop's body that may give something new on each turn, if only these inputs and sizes change."""
+    values, symbols, nodes = {body.inputs[name] for name in inputs}, set(dims.symbols(sizes)), set[Node]()
+    for node in body.nodes:
+        read = node.op.symbols | dims.symbols(dim for x in node.inputs for dim in x.shape)
+        if not (head_of(node) or node.op).foldable or values.intersection(node.inputs) or read & symbols:
+            nodes.add(node)
+            values.update(node.outputs)
+            symbols |= dims.symbols(node.op.defines)
+    return nodes
+
+
+def updates_in_place(state: Value, following: Value) -> bool:
+    """Whether a loop's next state only changes a part of the current one, which nothing reads afterwards."""
+    if (writer := following.producer) is None or state.shape != following.shape:
+        return False
+    if isinstance(writer.op, ops.Scatter):
+        nodes = state.graph.nodes
+        earlier = set(nodes[: nodes.index(writer)])
+        # A convolution may be put off, to run row by row with the next.
+        readers = (node for node in _readers(state) if node is not writer or _is_read_twice(state, writer))
+        return writer.inputs[0] is state and all(x in earlier and not isinstance(head_of(x), ops.Conv) for x in readers)
+    if not isinstance(writer.op, ops.Concat):
+        return False
+    kept: list[Node | None] = []
+    start: Dim = 0
+    for part in writer.inputs:
+        if isinstance(cut := part.op, ops.Slice) and part.operands[0] is state:
+            starts = tuple(start if axis == writer.op.axis else 0 for axis in range(state.rank))
+            if (cut.starts, set(cut.steps), [*part.uses]) != (starts, {1}, [writer]):
+                return False
+            kept.append(part.producer)
+        start = start + part.shape[writer.op.axis]
+    return set(kept) == state.uses.keys() and bool(kept)
+
+
+def _is_read_twice(state: Value, writer: Node) -> bool:
+    def is_view(x: Value) -> bool:
+        return x is state or (isinstance(x.op, ops.Movement) and any(map(is_view, x.operands)))
+
+    return any(map(is_view, writer.inputs[1:]))
+
+
+def _readers(x: Value) -> Iterator[Node | None]:
+    """The nodes that may read a value's memory, also through views. None stands for the end of the turn."""
+    for user in x.uses:
+        yield user
+        if user and isinstance(user.op, ops.Movement):
+            yield from _readers(user.output)
