@@ -78,7 +78,6 @@ def test_agrees_with_its_peer_in_one_native_call(name):
         pair.run(zoo.feeds(name, seed))
     (program,) = programs(pair.model)
     assert [step.nodes for step in program.steps if not step.native] == []
-    assert len(program.stages) == 1
 
 
 @pytest.mark.skipif("LISSOM_ZOO_FILES" not in os.environ, reason="these files have no publisher; set LISSOM_ZOO_FILES")

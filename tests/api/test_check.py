@@ -12,7 +12,7 @@ from formats.onnx.models import model, noise
 from formats.tflite import builder as tflite
 from lissom import ops
 from lissom.cli import main
-from lissom.compiler import assemble
+from lissom.compiler.pipeline import pipeline
 from lissom.formats.onnx.read.importers import activations
 from lissom.kernels import reduce
 from lissom.passes.quantized.requantize import Linear
@@ -66,9 +66,9 @@ def test_a_wrong_pass(check, network, monkeypatch):
         is_max = isinstance(node.op, ops.Pool) and node.op.kind == "max"
         return node.output.graph.add(replace(node.op, kind="mean"), *node.inputs) if is_max else None
 
-    pipeline, planted = assemble.pipeline, ("planted", lambda graph: graph.rewrite(averages))
-    for module in ("lissom.compiler.assemble", "lissom.checking.culprit"):
-        monkeypatch.setattr(f"{module}.pipeline", lambda asked: [*pipeline(asked)[:2], planted, *pipeline(asked)[2:]])
+    planted = ("planted", lambda graph: graph.rewrite(averages))
+    for module in ("lissom.compiler.pipeline", "lissom.checking.culprit"):
+        monkeypatch.setattr(f"{module}.pipeline", lambda *args: [*pipeline(*args)[:2], planted, *pipeline(*args)[2:]])
     fault = check(network, "--json", status=DIFFERS)["fault"]
     assert fault == {"node": "MaxPool 'shrink'", "kind": "pass", "culprit": "planted"}
 

@@ -14,7 +14,7 @@ from lissom.builder.tensor import GraphTensor
 from lissom.cli import main
 from lissom.compat import litert, onnx_backend, onnxruntime
 from lissom.model import Model, TensorInfo
-from lissom.runtime.program import StepProfile
+from lissom.runtime.profile import StepProfile
 
 
 def signature(function):

@@ -27,13 +27,14 @@ def test_a_branch_on_a_shape_compiles_once_for_each_outcome():
     "test",
     ["c = Greater(n, k)", "c = LessOrEqual(n, k)", "e = Equal(n, k) c = Not(e)", "d = Sub(n, k) c = Cast<to=9>(d)"],
 )
-def test_both_outcomes_of_a_comparison(test):
-    arms = "then_branch = yes () => (a) { a = Abs(x) }, else_branch = no () => (b) { b = Neg(x) }"
-    proto = model(f"n = Shape(x) {test} y = If<{arms}>(c)", "float[n] x", k=[4])
+@pytest.mark.parametrize(("arm", "count"), [("Abs(x)", 1), ("Unsqueeze(x, first)", 3)])
+def test_both_outcomes_of_a_comparison(test, arm, count):
+    arms = f"then_branch = yes () => (a) {{ a = {arm} }}, else_branch = no () => (b) {{ b = Neg(x) }}"
+    proto = model(f"n = Shape(x) {test} y = If<{arms}>(c)", "float[n] x", k=[4], first=[0])
     loaded = lissom.load(proto)
     for length in (2, 3, 4, 5, 6, 7):
         assert_runs(loaded, proto, x=noise(length))
-    assert len(programs(loaded)) == 3
+    assert len(programs(loaded)) == count
 
 
 def test_a_rank_inside_a_loop_may_depend_on_a_shape():

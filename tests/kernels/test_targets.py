@@ -97,7 +97,7 @@ def test_other_vectors_registers_and_caches(target):
 def test_threads_never_change_a_bit(shape):
     image = noise((2, 3, 45, 51))
     two, five = (Compiled(network, shape, machine=Machine(threads=threads)) for threads in (2, 5))
-    assert all(stage.is_parallel for stage in two.plan.stages)
+    assert two.plan.is_parallel
     two.check(image)
     for result, other in zip(two.run(image), five.run(image), strict=True):
         np.testing.assert_array_equal(result, other)

@@ -13,15 +13,15 @@ SHAPE = (Free(7), 4, 6)
 
 def in_parts(function):
     """The sizes of the batches that really run, when everything favours splitting. The results must be right."""
-    compiled, counts, run_native = Compiled(function, SHAPE), set(), program.Program._run_native
+    compiled, counts, execute = Compiled(function, SHAPE), set(), program.Program.execute
 
-    def counting(self, stage, frame, tensors, profile):
+    def counting(self, frame, tensors):
         counts.add(len(tensors[0]))
-        run_native(self, stage, frame, tensors, profile)
+        execute(self, frame, tensors)
 
     with (
         mock.patch.multiple(program, CACHED_BYTES=1, FLOPS_PER_WEIGHT_BYTE=1e-9),
-        mock.patch.object(program.Program, "_run_native", counting),
+        mock.patch.object(program.Program, "execute", counting),
     ):
         compiled.check(SHAPE, peer=False)
     return counts

@@ -64,7 +64,7 @@ def test_a_tflite_index_out_of_range(kind, rest, dtype):
 
 def test_an_index_that_a_worker_meets():
     loaded = lissom.load(model("y = Gather(x, i)", "float[5, 3] x, int64[30000] i"), threads=3)
-    assert programs(loaded)[0].stages[0].is_parallel
+    assert programs(loaded)[0].plan.is_parallel
     good = np.arange(30000) % 5
     for place in (0, 15000, 29999):
         refuses(loaded, "Gather 'y': index -6", (TABLE, np.where(np.arange(30000) == place, -6, good)), (TABLE, good))

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,31 +11,38 @@ from hypothesis import strategies as st
 from engine.expressions import NAMES, as_dim, expressions
 from engine.strategies import examples
 from lissom.codegen.llvm import Library
-from lissom.codegen.module import Module
-from lissom.codegen.target import host
-from lissom.compiler.prepare import FrameLayout
+from lissom.compiler import Options, compile_graph
+from lissom.graph import Graph
 from lissom.ir import dims
+from lissom.ir.dtypes import BOOL, I64
 from lissom.ir.guards import Guard, Relation
-from lissom.runtime.plan import OVERFLOW, Slot
+from lissom.runtime.plan import Slot, Status
+from lissom.runtime.workspaces import Frame
 
 a, b, c = map(dims.symbol, NAMES)
 
 
 def native(wanted, guards=()):
-    """A function from the symbols' values to the status, and the values of `wanted` or of a failed guard's sides."""
-    layout, module = FrameLayout(), Module(host())
-    slots = list(map(layout.slot_of, wanted))
-    layout.add_prepare(module, "prepare", guards)
-    library = Library(module.objects(), ["prepare"])
+    """A function from the symbols' values to the status, and the values of `wanted` or a failed guard and its sides."""
+    graph = Graph()
+    graph.input("x", BOOL, NAMES)
+    graph.output("y", graph.sizes(wanted))
+    graph.checks.guards = dict.fromkeys(guards)
+    plan = compile_graph(graph, Options())
+    library, entry = Library(plan.objects, ["prepare", "run"]), ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
-    def prepare(**sizes):
-        frame = (ctypes.c_int64 * layout.words)()
-        for name, slot in layout.symbols.items():
-            frame[slot] = sizes[name]
-        status = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address("prepare"))(frame)
-        return status, [frame[slot] for slot in ((Slot.LEFT, Slot.RIGHT) if status else slots)]
+    def call(**sizes):
+        frame, result = Frame(plan, 1), np.zeros(len(wanted), I64)
+        for name, size in sizes.items():
+            frame.words[plan.symbol_slots[name]] = size
+        entry(library.address("prepare"))(frame.address)
+        if status := frame.words[Slot.STATUS]:
+            return status, [frame.words[slot] for slot in (Slot.CHECK, Slot.LEFT, Slot.RIGHT)]
+        frame.point(plan.outputs["y"], result)
+        entry(library.address("run"))(frame.address)
+        return status, plan.constants.get(plan.outputs["y"], result).tolist()
 
-    return prepare
+    return call
 
 
 @examples(60)
@@ -45,7 +53,7 @@ def test_sizes_are_right_or_said_to_overflow(trees):
     for values in itertools.product((0, 1, 11, 2**32, 2**63 - 1), (0, 3, 2**31), (1, 6)):
         sizes = dict(zip(NAMES, values, strict=True))
         status, results = prepare(**sizes)
-        if status != OVERFLOW or max(values) < 100:
+        if status != Status.OVERFLOW or max(values) < 100:
             assert (status, results) == (0, [dims.substitute(dim, sizes) for dim in wanted])
 
 
@@ -62,14 +70,14 @@ def test_sizes_are_right_or_said_to_overflow(trees):
 def test_the_edge_of_overflow(dim, fits, overflows):
     prepare = native([dim])
     assert prepare(a=fits[0], b=fits[1]) == (0, [dims.substitute(dim, dict(zip("ab", fits, strict=True)))])
-    assert prepare(a=overflows[0], b=overflows[1])[0] == OVERFLOW
+    assert prepare(a=overflows[0], b=overflows[1])[0] == Status.OVERFLOW
 
 
 def test_the_first_guard_to_fail_is_named_with_its_sides():
     guards = [Guard(Relation.AT_LEAST, a, 3, "", ""), Guard(Relation.EQUAL, a * b, 12, "", "")]
     prepare = native([a + b], guards)
     assert prepare(a=3, b=4) == (0, [7])
-    assert prepare(a=2, b=5) == (1, [2, 3])
-    assert prepare(a=3, b=5) == (2, [15, 12])
+    assert prepare(a=2, b=5) == (Status.GUARD, [0, 2, 3])
+    assert prepare(a=3, b=5) == (Status.GUARD, [1, 15, 12])
     # This product wraps around to 12.
-    assert prepare(a=2**62 + 3, b=4)[0] == OVERFLOW - 2
+    assert prepare(a=2**62 + 3, b=4) == (Status.OVERFLOW, [1, 12, 12])

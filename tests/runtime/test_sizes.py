@@ -79,7 +79,7 @@ def positives(x):
     return build.gather(doubled, where.reshape([-1]), 0) + 1
 
 
-def test_a_host_step_between_native_stages():
+def test_a_host_step_between_native_steps():
     model = lissom.load(graph_of(positives, (None,)))
     for x in (noise((50,)), noise((50,), seed=1), -np.ones(50, "f4"), noise((9000,)), noise((50,))):
         np.testing.assert_array_equal(model(x), x[x > 0] * 2 + 1, strict=True)

@@ -36,7 +36,7 @@ def layers(x):
 @pytest.fixture(scope="module")
 def model():
     model = lissom.load(graph_of(layers, (None, 64)), threads=3)
-    assert programs(model)[0].stages[0].is_parallel
+    assert programs(model)[0].plan.is_parallel
     return model
 
 

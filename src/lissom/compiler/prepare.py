@@ -45,6 +45,10 @@ class _Function(Emitter):
             self.frame[Slot.CHECK], self.frame[Slot.LEFT], self.frame[Slot.RIGHT] = check, left, right
             self.leave()
 
+    def fail_if_too_large(self, nbytes: Index) -> None:
+        self.sizes.overflowed |= self.lift(nbytes) > MOST_BLOCK_BYTES
+        self.fail_if(self.sizes.overflowed, -1)
+
     def raise_to(self, slot: int, value: Index) -> None:
         self.frame[slot] = self.maximum(self.frame[slot], value)
 
@@ -66,7 +70,7 @@ class PrepareWriter:
         }
         for slot, dim in (self.layout.computed[step] | totals | {Slot.FLOPS: flops}).items():
             k.frame[slot] = k.sizes.value(dim)
-        k.fail_if(k.sizes.overflowed, -1)
+        k.fail_if_too_large(0)
         k.leave()
         self.module.export("prepare", "void", "ptr %frame", k)
 
@@ -85,7 +89,7 @@ class PrepareWriter:
         for slot, dim in self.layout.computed[step].items():
             frame[slot] = k.sizes.value(dim)
         scratch, condition = k.sizes.value(scratch_bytes), k.sizes.value(step.condition)
-        k.fail_if(scratch > MOST_BLOCK_BYTES, -1)
+        k.fail_if_too_large(scratch)
         if step.places or scratch_bytes != 0:
             assert target is None
             k.raise_to(Slot.SCRATCH_BYTES, scratch)
@@ -141,7 +145,7 @@ class PrepareWriter:
 
     def _place(self, k: _Function, block: Block) -> None:
         nbytes = k.sizes.value(whole_lines(block.nbytes))
-        k.fail_if(nbytes > MOST_BLOCK_BYTES, -1)
+        k.fail_if_too_large(nbytes)
         floor = k.sizes.value(self.layout.arena.first_region_bytes)
         old = block.grows_from
         start, end = (k.variable(k.sizes.value(x)) for x in ((old.start, old.end) if old else (0, 0)))

@@ -17,7 +17,7 @@ from lissom.errors import InputError, LissomError
 from lissom.formats.request import Request
 from lissom.ir.layout import CpuLayout
 from lissom.loading.compiled import Compiled
-from lissom.loading.source import FileSource, Source
+from lissom.loading.source import FileSource, Source, import_compiler
 from lissom.runtime import forks, memory
 
 if TYPE_CHECKING:
@@ -130,6 +130,8 @@ class Loader:
         from lissom.loading import progress
 
         with memory.rarely_collecting(), progress.showing(self.source.name):
+            if isinstance(self.source, FileSource):
+                import_compiler(self.source.is_tflite)
             from lissom.compiler import Options
             from lissom.loading.compiling import compile_request
 

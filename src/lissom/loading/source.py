@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
@@ -85,7 +86,7 @@ def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
     """A snapshot of a source. A model reads it again to specialise, and the user may have changed the original."""
     if isinstance(source, str | os.PathLike):
         name, is_tflite, path, find = _locate(source if hub.is_address(source) else Path(source).absolute())
-        snapshot = partial(Snapshot.of_file, folder=folder, meanwhile=partial(_import_compiler, is_tflite))
+        snapshot = partial(Snapshot.of_file, folder=folder, meanwhile=partial(import_compiler, is_tflite))
         opened = FileSource(name, is_tflite, model := snapshot(path), {})
         if not is_tflite:
             for location in _remembered(f"{model.digest}.locations", folder, lambda: data_locations(opened.readable())):
@@ -139,6 +140,7 @@ def data_locations(files: Files) -> list[str]:
     """The files that hold a model's external data, relative to its own."""
     if files.is_tflite:
         return []
+    import_compiler(is_tflite=False)
     from lissom.formats.onnx.read.external import locations
 
     return locations(without_weights(files.model))
@@ -153,10 +155,12 @@ def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[
     return name, is_tflite, path, download.beside if download else partial(data_file, path)
 
 
-def _import_compiler(is_tflite: bool) -> None:
-    """Import what a cold load needs. A source that the cache has no copy of is about to be compiled."""
-    import_module(f"lissom.formats.{'tflite' if is_tflite else 'onnx'}.read.reader")
-    import_module("lissom.compiler")
+def import_compiler(is_tflite: bool) -> None:
+    """Import what a cold load needs, on a thread: Ctrl-C would leave a package half made, and spoil later loads."""
+    names = f"lissom.formats.{'tflite' if is_tflite else 'onnx'}.read.reader", "lissom.compiler"
+    if not sys.modules.keys() >= set(names):
+        with ThreadPoolExecutor(1) as importer:
+            list(importer.map(import_module, names))
 
 
 def _is_proto(source: object) -> bool:
