@@ -67,7 +67,7 @@ def test_a_wrong_pass(check, network, monkeypatch):
         return node.output.graph.add(replace(node.op, kind="mean"), *node.inputs) if is_max else None
 
     planted = ("planted", lambda graph: graph.rewrite(averages))
-    for module in ("lissom.compiler.pipeline", "lissom.checking.culprit"):
+    for module in ("lissom.compiler.assemble", "lissom.checking.culprit"):
         monkeypatch.setattr(f"{module}.pipeline", lambda *args: [*pipeline(*args)[:2], planted, *pipeline(*args)[2:]])
     fault = check(network, "--json", status=DIFFERS)["fault"]
     assert fault == {"node": "MaxPool 'shrink'", "kind": "pass", "culprit": "planted"}

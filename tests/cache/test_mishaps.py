@@ -59,7 +59,7 @@ weights._FileWriter.seal = lambda _: os.kill(os.getpid(), {signal.SIGKILL})
         lambda data: data[: len(data) // 2],
         lambda data: data[:-1],
         lambda data: data[4096:],
-        lambda data: data.replace(b'"prepare0"', b'"prepare1"'),
+        lambda data: data.replace(b'"Step"', b'"Stop"'),
         lambda data: data.replace(b'"target"', b'"tarjet"'),
         flipped(1000),
         flipped(-1),

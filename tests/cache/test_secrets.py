@@ -128,7 +128,7 @@ def test_only_what_follows_from_data_is_fixed(body, count, length):
 
 
 def test_a_switch_on_a_number_is_native_and_cached_by_its_outcome():
-    body = "c = Greater(pin, limit) " + if_("a = Neg(pin)", "b = Add(pin, pin)")
+    body = "c = Greater(pin, limit) " + if_("a = Neg(pin)", "b = Expand(pin, one)")
     proto = model(body, "int64 pin", **CONSTANTS)
     for cache, pins in (True, [4821, 7310]), ("require", [1377, 9999, 2903]):
         loaded = lissom.load(proto, threads=1, cache=cache)

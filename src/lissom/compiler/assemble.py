@@ -17,7 +17,7 @@ from lissom.compiler.choose import is_movable
 from lissom.compiler.control import lower_control
 from lissom.compiler.frame import FrameLayout
 from lissom.compiler.lower import Scope, is_host_step
-from lissom.compiler.pipeline import Options, optimise
+from lissom.compiler.pipeline import Options, apply, pipeline
 from lissom.compiler.prepare import PrepareWriter
 from lissom.compiler.schedule import HostStep, Prepare, Schedule
 from lissom.errors import UnsupportedError
@@ -79,7 +79,7 @@ def assemble_graph(graph: Graph, options: Options) -> Assembly:
 
 class _Assembler:
     def __init__(self, graph: Graph, options: Options, writer: PackWriter, workers: Workers | None) -> None:
-        optimise(graph, options)
+        apply(pipeline(options), graph)
         _dump("graph", lambda: show_graph(graph))
         self.graph, self.options, self.workers = graph, options, workers
         self.module, self.batched = Module(options.target, workers), batched_inputs(graph)

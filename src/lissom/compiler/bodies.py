@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from lissom import ops
@@ -12,6 +12,9 @@ from lissom.graph import Graph, Node, Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.guards import Checks
+
+# A product with more rows than this uses each weight often enough as it is.
+FEW_ROWS = 8
 
 
 def instance_of(schedule: Schedule, body: Graph, unused: Collection[int], turn: Expr | None = None) -> Graph:
@@ -66,16 +69,46 @@ def bind(schedule: Schedule, declared: Shape, given: Shape) -> dict[Expr, Dim]:
     return bound
 
 
-def varying_nodes(body: Graph, inputs: Collection[str], sizes: Collection[Expr]) -> set[Node]:
-    """The nodes of a loop's body that may give something new on each turn, if only these inputs and sizes change."""
-    values, symbols, nodes = {body.inputs[name] for name in inputs}, set(dims.symbols(sizes)), set[Node]()
+def varying_values(body: Graph, count: int, sizes: Collection[Expr]) -> set[Value]:
+    """What may be new on each turn of a loop with `count` states, if these are the only symbols that change."""
+    inputs, symbols = [*body.inputs.items()][: 2 + count], set(dims.symbols(sizes))
+    # Input n + 1 is fed by output n.
+    values = {
+        x for name, x in inputs if body.outputs.get(str(int(name) - 1)) is not x or dims.symbols(x.shape) & symbols
+    }
     for node in body.nodes:
         read = node.op.symbols | dims.symbols(dim for x in node.inputs for dim in x.shape)
         if not (head_of(node) or node.op).foldable or values.intersection(node.inputs) or read & symbols:
-            nodes.add(node)
             values.update(node.outputs)
             symbols |= dims.symbols(node.op.defines)
-    return nodes
+    return values
+
+
+def multiply_ahead(body: Graph, turn: Expr, turns: Expr, varying: set[Value], nominal: Callable[[Dim], int]) -> None:
+    """Where each of `turns` turns multiplies its own few rows of one tensor, multiply them all before the loop."""
+
+    def all_at_once(node: Node) -> Value | None:
+        rows, weights = node.inputs
+        while isinstance(rows.op, ops.Reshape) and rows.operands[0].shape[-1:] == rows.shape[-1:]:
+            rows = rows.operands[0]
+        if weights.constant is None or weights.type.size != dims.product(weights.shape[-2:]):
+            return None
+        if not isinstance(cut := rows.op, ops.Slice) or (whole := rows.operands[0]) in varying:
+            return None
+        axes = [axis for axis in range(rows.rank) if (cut.starts[axis], cut.shape[axis]) != (0, whole.shape[axis])]
+        if len(axes) != 1 or (axis := axes[0]) == rows.rank - 1 or cut.shape[axis] != 1:
+            return None
+        first, length = dims.substitute(cut.starts[axis], {str(turn): 0}), whole.shape[axis]
+        step = next((step for step in (1, -1) if cut.starts[axis] == first + step * turn), None)
+        is_steady = dims.symbols([first]) <= dims.symbols(whole.shape)
+        if step is None or not is_steady or set(cut.steps) != {1} or nominal(dims.product(rows.shape[:-1])) > FEW_ROWS:
+            return None
+        # The slice's own guards end the loop if it has more turns than the axis has rows.
+        count = dims.maximum(dims.minimum(turns, length - first if step > 0 else first + 1), 0)
+        products = whole.narrow(axis, first, count, step) @ weights.reshape(weights.shape[-2:])
+        return products.narrow(axis, turn, 1).reshape(node.output.shape)
+
+    body.rewrite(all_at_once, {ops.MatMul})
 
 
 def updates_in_place(state: Value, following: Value) -> bool:

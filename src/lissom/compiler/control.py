@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from lissom import ops
 from lissom.compiler.arena import whole_lines
-from lissom.compiler.bodies import bind, instance_of, updates_in_place, varying_nodes
+from lissom.compiler.bodies import bind, instance_of, multiply_ahead, updates_in_place, varying_values
 from lissom.compiler.choose import is_movable
-from lissom.compiler.lower import Scope
-from lissom.compiler.pipeline import Options, optimise
+from lissom.compiler.lower import Scope, Turn
+from lissom.compiler.pipeline import Options, apply, fusions, pipeline, rewrites
 from lissom.compiler.schedule import Element, Prepare
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import Carry, If, Loop
@@ -113,7 +114,7 @@ class _Branch(_Nested):
         body = instance_of(schedule, body, unused)
         for declared, view in zip(body.signature.values(), operands, strict=True):
             entry.assigns |= bind(schedule, declared.shape, view.shape)
-        optimise(body, self.options)
+        apply(pipeline(self.options), body)
         schedule.settle(entry)
         homes: list[tuple[Value, View]] = []
         carried: list[tuple[Value, View]] = []
@@ -162,22 +163,27 @@ class _Loop(_Nested):
         unused = [n for n, x in enumerate(outputs) if self.is_unused(x) and not is_read[n]]
         body = instance_of(schedule, op.bodies[0], [1 + n for n in unused], self.turn)
         same, changing = self._bind(body, count)
-        changing_inputs = [*body.inputs][: 2 + count]
-        optimise(body, self.options, lambda graph: varying_nodes(graph, changing_inputs, changing))
+        varying = partial(varying_values, count=count, sizes=changing)
 
         most, go_on = (
             self.number(self.start, *pair) for pair in zip(self.node.inputs[:2], (limit, start), strict=True)
         )
         schedule.bounds |= dict.fromkeys((self.turn, self.turns), most)
         schedule.settle(self.start)
+        apply(rewrites(self.options), body)
+        if body.outputs["0"].scalar:
+            same[turns := schedule.symbol("turns", self.ctx.nominal(most))] = most
+            body.symbols[str(turns)] = None
+            multiply_ahead(body, self.turn, turns, varying(body), self.ctx.nominal)
+        apply(fusions(self.options, varying(body)), body)
         (turn, going, *parameters), (condition, *results) = body.inputs.values(), body.outputs.values()
         self.inputs |= {turn: View.new(turn.type), going: View.of(np.array(True))}
         for x, view in zip(parameters[count:], rest[count:], strict=True):
-            self.inputs[x] = _respelled(view if 0 in view.strides else pointwise.dense(self.ctx, view), x.shape)
+            self.inputs[x] = _respelled(view, x.shape)
         finals = [View.new(x.type) for x in outputs]
         for n, result in zip((n for n in range(len(outputs)) if n not in unused), results, strict=True):
             if n < count:
-                declared = body.signature[changing_inputs[2 + n]]
+                declared = [*body.signature.values()][2 + n]
                 finals[n] = self._state(rest[n], declared.shape, parameters[n], result, outputs[n])
             else:
                 finals[n] = self._stack(result, outputs[n])
@@ -185,7 +191,7 @@ class _Loop(_Nested):
         self.enter.target, self.enter.condition = self.leave, 1 - dims.minimum(go_on, most, 1)
         schedule.add(self.enter)
         schedule.settle(Prepare("prepare", self.node.origin, {**same}))
-        scope = self._turns(body, varying_nodes(body, changing_inputs, changing))
+        scope = self._turns(body, varying(body))
         go_on = self.number(self.again, condition, scope.view(condition))
         self.again.target, self.again.condition = self.head, dims.minimum(go_on, most - self.turn)
         schedule.add(self.again)
@@ -204,15 +210,16 @@ class _Loop(_Nested):
                 changing.append(inner)
         return same, changing
 
-    def _turns(self, body: Graph, varying: set[Node]) -> Scope:
+    def _turns(self, body: Graph, changing: set[Value]) -> Scope:
         schedule, ctx, turn = self.schedule, self.ctx, next(iter(body.inputs.values()))
+        varying = {x.producer for x in changing}
         with self.scope(body, self.inputs, self.homes) as scope:
             scope.lower([node for node in body.nodes if node not in varying])
             schedule.settle(self.head, *self.enter.assigns)
             if turn.uses:
                 ctx.nodes = self.node.origin
                 pointwise.sizes(ctx, ops.Sizes((self.turn,), ()), Sink(self.inputs[turn]))
-            scope.lower([node for node in body.nodes if node in varying])
+            scope.lower([node for node in body.nodes if node in varying], Turn(self.head, changing))
         for old, new in self.growing:
             distance = schedule.blocks[new.buffer].start - schedule.blocks[old.buffer].start
             kept = self.turn * dims.product(new.shape[1:]) * dims.minimum(dims.maximum(distance, -distance), 1)
@@ -232,6 +239,9 @@ class _Loop(_Nested):
         schedule = self.schedule
         sizes = zip(declared, following.shape, strict=True)
         self.again.assigns |= {dim: size for dim, size in sizes if isinstance(dim, Expr) and dim in self.enter.assigns}
+        if following is current and not self.varies(result.type):
+            self.inputs[current] = _respelled(first, current.shape)
+            return _respelled(first, result.shape)
         if not is_movable(first.dtype):
             self.inputs[current] = state = schedule.new_tensor(current.type)
             self.carry([(first, state)])

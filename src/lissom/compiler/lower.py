@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -41,6 +41,14 @@ def is_host_step(node: Node, target: Target) -> bool:
     return not is_inline(node.op, operands, target) and choose(node.op, operands) is None
 
 
+@dataclass(frozen=True)
+class Turn:
+    """The part of a loop's body that runs again and again."""
+
+    head: Prepare
+    varying: Container[Value]
+
+
 class Scope:
     """Lowers the nodes of one graph or body. The nodes are spent, and their weights freed."""
 
@@ -66,7 +74,7 @@ class Scope:
         home = self._homes.get(value)
         return home if home and self.schedule.is_ready(home, defined) else View.new(value.type)
 
-    def lower(self, nodes: Sequence[Node]) -> None:
+    def lower(self, nodes: Sequence[Node], turn: Turn | None = None) -> None:
         ctx, runs = self.ctx, row_fusions(self.ctx, nodes)
         postponed = {node for run in runs.values() for node in run[:-1]}
         may_be_fused = {node for run in row_fusions(replace(ctx, threads=1), nodes).values() for node in run}
@@ -75,6 +83,8 @@ class Scope:
             ctx.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
             self._views.update(zip(node.outputs, self._lower_run(run), strict=True))
             _credit_weights(ctx, run)
+            if turn and ctx.launches:
+                self._hoist_copies(run, turn)
             self.schedule.flush()
             for user, x in {(each, x) for each in run for x in each.inputs}:
                 del x.uses[user]
@@ -88,6 +98,16 @@ class Scope:
             self.ctx.nodes = value.producer.origin if value.producer else self.ctx.nodes
             pointwise.copy(self.ctx, self.view(value), home)
         self.schedule.flush()
+
+    def _hoist_copies(self, run: Sequence[Node], turn: Turn) -> None:
+        """Pack and transpose before the loop those operands that are the same on every turn."""
+        operands = [(x, self._views[x].buffer) for node in run for x in node.inputs if x in self._views]
+        steady = {buffer for _, buffer in operands} - {buffer for x, buffer in operands if x in turn.varying}
+        for launch in [*self.ctx.launches]:
+            source = launch.rearranges
+            if source and source.buffer in steady and self.schedule.is_settled_before(source, turn.head):
+                self.ctx.launches.remove(launch)
+                self.schedule.steps.insert(self.schedule.steps.index(turn.head), launch)
 
     def _lower_run(self, run: Sequence[Node]) -> list[View]:
         ctx, node, op = self.ctx, run[-1], run[-1].op

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from lissom import passes
 from lissom.codegen import Target
 from lissom.codegen.arch.dots import byte_type
 from lissom.codegen.target import host
 from lissom.compiler.choose import choose, is_inline
-from lissom.graph import Graph, Node
+from lissom.graph import Graph, Node, Value
 from lissom.kernels.core.arithmetic import is_native
+from lissom.passes import Pass
 from lissom.passes.unify_sizes import assume_equal_sizes
 
 
@@ -24,17 +26,18 @@ class Options:
     target: Target = field(default_factory=host)
 
 
-# Gives the nodes of a loop's body that must run on each turn. They are not fused with the others.
-Varying = Callable[[Graph], Container[Node]]
-
-
-def optimise(graph: Graph, options: Options, varying: Varying = lambda graph: ()) -> None:
-    for _, transform in pipeline(options, varying):
-        transform(graph)
-
-
-def pipeline(options: Options, varying: Varying = lambda graph: ()) -> list[tuple[str, Callable[[Graph], None]]]:
+def pipeline(options: Options) -> list[Pass]:
     """The passes between a graph as read and a graph to generate code from, by name."""
+    return [*rewrites(options), *fusions(options)]
+
+
+def rewrites(options: Options) -> list[Pass]:
+    for_kernels = passes.for_kernels(options.exact, byte_type(options.target))
+    return [("assume equal sizes", assume_equal_sizes), *passes.PORTABLE, *for_kernels]
+
+
+def fusions(options: Options, varying: Container[Value] = ()) -> list[Pass]:
+    """In a loop's body, what is `varying` from turn to turn is not fused with what is not."""
 
     def can_inline(node: Node) -> bool:
         return is_inline(node.op, [x.type for x in node.inputs], options.target)
@@ -43,10 +46,10 @@ def pipeline(options: Options, varying: Varying = lambda graph: ()) -> list[tupl
         has_kernel = choose(node.op, [x.type for x in node.inputs]) is not None
         return has_kernel and not node.op.defines and len(node.outputs) == 1 and is_native(node.output.dtype)
 
-    return [
-        ("assume equal sizes", assume_equal_sizes),
-        *passes.PORTABLE,
-        *passes.for_kernels(options.exact, byte_type(options.target)),
-        ("fuse", lambda graph: passes.fuse(graph, can_inline, can_lead, varying(graph))),
-        ("attention", passes.fuse_attention),
-    ]
+    fuse = partial(passes.fuse, can_inline=can_inline, can_lead=can_lead, apart=varying)
+    return [("fuse", fuse), ("attention", passes.fuse_attention)]
+
+
+def apply(transforms: Iterable[Pass], graph: Graph) -> None:
+    for _, transform in transforms:
+        transform(graph)

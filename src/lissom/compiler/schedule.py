@@ -147,6 +147,9 @@ class Schedule:
     def knows(self, symbols: Iterable[str]) -> bool:
         return all(name in self._settlers for name in symbols)
 
+    def is_settled_before(self, view: View, step: Prepare) -> bool:
+        return self._order[self.settler([view.offset, *view.shape, *view.strides])] < self._order[step]
+
     def is_ready(self, view: View, defined: Iterable[Expr] = ()) -> bool:
         """Whether the next step can write to a view, once it has defined these symbols."""
         buffer = view.buffer

@@ -13,7 +13,7 @@ import numpy as np
 from lissom import ops
 from lissom.errors import ModelError, UnsupportedError
 from lissom.graph import build
-from lissom.graph.counters import stays_small, stride_of
+from lissom.graph.counters import room_left, stays_small, stride_of
 from lissom.graph.folding import as_sizes
 from lissom.graph.graph import Graph
 from lissom.graph.interpreter import interpret
@@ -201,6 +201,8 @@ def loop(limit: Value, start: Value, states: Sequence[Value], step: Step) -> Seq
         if not reader.learn_from(body, following):
             break
 
+    if reader.counters:
+        limit, go_on = _counted(body, limit, go_on, reader.fresh)
     types, fresh, most = list(reader.types.values()), reader.fresh, as_sizes(limit)
     varying = dims.symbols(fresh)
     turns: Dim = 0 if most is None else dims.maximum(most.item(), 0)
@@ -217,6 +219,26 @@ def loop(limit: Value, start: Value, states: Sequence[Value], step: Step) -> Seq
         graph.add_many(op, limit.reshape(()), start.reshape(()), *(states[n] for n in following), *body.captured)
     )
     return [*(next(results) if n in following else state for n, state in enumerate(states)), *results]
+
+
+def _counted(body: Body, limit: Value, go_on: Value, fresh: Sequence[Dim]) -> tuple[Value, Value]:
+    """Turn a condition that only compares a counter with a size into a limit on the turns."""
+    (turn,), most = measure(next(iter(body.graph.inputs.values()))), as_sizes(limit)
+    if most is None or (room := room_left(go_on)) is None:
+        return limit, go_on
+    at_first = dims.substitute(room, {str(turn): 0})
+    # The terms of a minimum do not cancel, so both ways round must be proved.
+    is_countdown = dims.at_least(room + turn, at_first) and dims.at_least(at_first, room + turn)
+    if (
+        not is_countdown
+        or (further := body.outer_dim(at_first)) is None
+        or dims.symbols([further]) & dims.symbols(fresh)
+    ):
+        return limit, go_on
+    turns = dims.maximum(further, 0) + 1
+    return limit.graph.sizes(
+        [turns if build.is_endless(most.item()) else dims.minimum(most.item(), turns)]
+    ), body.graph.constant(True)
 
 
 class _LoopReader:

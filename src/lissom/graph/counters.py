@@ -6,6 +6,7 @@ from lissom import ops
 from lissom.graph.folding import as_sizes
 from lissom.graph.value import Value
 from lissom.ir import dims
+from lissom.ir.dims import Dim
 from lissom.ir.dtypes import I32, I64
 
 # Sizes never wrap around as integers do. With factors and terms below these, a counter is far from doing so.
@@ -25,6 +26,22 @@ def stride_of(first: Value, current: Value, following: Value) -> int | None:
     if a is not current or b.scalar not in (1, -1) or not stays_small(current):
         return None
     return int(b.scalar) * (1 if total.op.primitive == "add" else -1)
+
+
+def room_left(condition: Value) -> Dim | None:
+    """A size that is positive exactly if the condition holds, if that compares sizes alone."""
+    while isinstance(condition.op, ops.Reshape):
+        condition = condition.operands[0]
+    if not isinstance(op := condition.op, ops.Pointwise) or condition.type.size != 1:
+        return None
+    if op.primitive == "and":
+        left, right = map(room_left, condition.operands)
+        return None if left is None or right is None else dims.minimum(left, right)
+    sides = [sizes.item() for sizes in map(as_sizes, condition.operands) if sizes is not None]
+    if op.primitive not in ("less", "less_equal") or len(sides) != 2 or op.dtype not in (I32, I64):
+        return None
+    room: Dim = sides[1] - sides[0] + (op.primitive == "less_equal")
+    return room
 
 
 def stays_small(counter: Value) -> bool:

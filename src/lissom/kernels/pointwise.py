@@ -55,7 +55,8 @@ def dense(ctx: KernelContext, view: View) -> View:
         return View.of(constant)
     if view not in ctx.dense_copies:
         ctx.dense_copies[view] = ctx.temporary(view.dtype, view.shape)
-        copy(ctx, view, ctx.dense_copies[view])
+        with ctx.rearranging(view):
+            copy(ctx, view, ctx.dense_copies[view])
     return ctx.dense_copies[view]
 
 

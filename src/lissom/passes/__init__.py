@@ -68,4 +68,4 @@ def simplify(graph: Graph) -> None:
         transform(graph)
 
 
-__all__ = ["PORTABLE", "for_kernels", "fuse", "fuse_attention", "simplify"]
+__all__ = ["PORTABLE", "Pass", "for_kernels", "fuse", "fuse_attention", "simplify"]

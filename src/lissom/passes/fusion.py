@@ -24,11 +24,11 @@ class _Group:
 
 
 def fuse(
-    graph: Graph, can_inline: Callable[[Node], bool], can_lead: Callable[[Node], bool], apart: Container[Node] = ()
+    graph: Graph, can_inline: Callable[[Node], bool], can_lead: Callable[[Node], bool], apart: Container[Value] = ()
 ) -> None:
     """Merge every node that `can_inline` into a Fused, behind a head that `can_lead` where there is one.
 
-    The nodes in `apart` only merge with each other.
+    Those whose results are in `apart` only merge with each other.
     """
     groups: dict[Node | None, _Group] = {}
     for node in reversed(graph.nodes):
@@ -36,7 +36,7 @@ def fuse(
         group = consumers.pop() if len(consumers) == 1 else None
         if group and any(x.uses and is_stretched(x, group.nodes[0].output) for x in node.outputs):
             group = None
-        if group and (node in apart) != (group.nodes[0] in apart):
+        if group and (node.outputs[0] in apart) != (group.nodes[0].output in apart):
             group = None
         if can_inline(node):
             most = MOST_TERMS_AFTER_HEAD if group and group.head else MOST_TERMS

@@ -50,6 +50,8 @@ class Launch:
     weights: int = 0
     zeros: int = 0
     count: Count | None = None
+    # The operand that it only helps to copy into a temporary, in another order.
+    rearranges: View | None = None
 
 
 @dataclass
@@ -94,6 +96,13 @@ class KernelContext:
     def measure(self, symbol: Expr, count: View, most: Dim) -> None:
         """Give a symbol the integer that the last launch leaves in `count`. Only later launches can use that size."""
         self.launches[-1] = replace(self.launches[-1], count=Count(symbol, count, most))
+
+    @contextmanager
+    def rearranging(self, operand: View) -> Iterator[None]:
+        """Say that the launches in this block only fill a temporary from an operand, so a loop need not repeat them."""
+        first = len(self.launches)
+        yield
+        self.launches[first:] = [replace(launch, rearranges=operand) for launch in self.launches[first:]]
 
     def stream(self, key: str, initial: Array, is_seeded: bool) -> View:
         """A random generator's state, for kernels to advance. Unless seeded, each call starts it from random bytes."""

@@ -295,11 +295,12 @@ def pack(ctx: KernelContext, matrix: View, shape: TileShape) -> Panels:
     whole, left = columns // shape.columns, columns % shape.columns
     packed = ctx.temporary(matrix.dtype, (*batch, dims.ceildiv(columns, shape.columns), depth, shape.columns))
     source = matrix.narrow(-1, 0, whole * shape.columns).split_axis(-1, whole, shape.columns).move_axis(-2, -3)
-    copy(ctx, source, packed.narrow(-3, 0, whole))
     last = packed.narrow(-3, whole, dims.minimum(left, 1))
-    # Stale memory in the padding could hold denormals, which are slow.
-    copy(ctx, View.of(np.zeros((), matrix.dtype)), last)
-    copy(ctx, matrix.narrow(-1, whole * shape.columns, left).new_axis(len(batch)), last.narrow(-1, 0, left))
+    with ctx.rearranging(matrix):
+        copy(ctx, source, packed.narrow(-3, 0, whole))
+        # Stale memory in the padding could hold denormals, which are slow.
+        copy(ctx, View.of(np.zeros((), matrix.dtype)), last)
+        copy(ctx, matrix.narrow(-1, whole * shape.columns, left).new_axis(len(batch)), last.narrow(-1, 0, left))
     return Panels(packed, shape, columns)
 
 

@@ -1,0 +1,145 @@
+"""Branches and loops inside one native program, against ONNX Runtime."""
+
+import itertools
+import os
+import random
+
+import numpy as np
+import pytest
+
+import lissom
+from engine.fences import Fence
+from formats.onnx.models import model, noise, onnx_runtime
+from lissom.model import programs
+
+CONSTANTS = {
+    "zero": [0], "one": [1], "four": [4], "end": [2**62], "back": [-1], "last_five": [-5], "by_three": [-1, 3],
+    "cell": [1, 1], "nought": 0.0, "yes": True, "unit": 1, "w": noise(3, 3), "turns0": 0, "turns1": 1, "turns3": 3,
+}  # fmt: skip
+
+
+class Scope:
+    """Draws nodes on matrices of three columns: `fixed` ones have four rows, and `open` ones any number."""
+
+    def __init__(self, draw, names, fixed, open_, turns=(), depth=0):
+        self.draw, self.names, self.depth, self.lines = draw, names, depth, []
+        self.fixed, self.open, self.turns = list(fixed), list(open_), list(turns)
+
+    def node(self, text):
+        self.lines.append(f"{(name := next(self.names))} = {text}")
+        return name
+
+    def pick(self, is_open=False):
+        pool = self.open + self.fixed[-1:] if is_open else self.fixed
+        return self.draw.choice(pool[-3:] if self.draw.random() < 0.7 else pool)
+
+    def index(self):
+        """A vector with a number from 0 to 3."""
+        return self.node(f"Reshape({self.draw.choice(self.turns)}, one)") if self.turns else "one"
+
+    def truth(self):
+        return self.node(f"Greater({self.node(f'ReduceSum<keepdims=0>({self.pick()})')}, nought)")
+
+    def row(self):
+        return self.node(f"Sin({self.node(f'ReduceSum({self.pick(True)}, zero)')})")
+
+    def fixed_from(self, x):
+        node, at = self.node, self.index()
+        match self.draw.randrange(8):
+            case 0:
+                return node(f"Sin({node(f'MatMul({x}, w)')})")
+            case 1:
+                return node(f"Sub({x}, {self.row()})")
+            case 2:
+                return node(f"Slice({x}, back, {node('Neg(end)')}, zero, back)")
+            case 3:
+                return node(f"ScatterND({x}, {node(f'Reshape({at}, cell)')}, {self.row()})")
+            case 4:
+                after = node(f"Slice({x}, {node(f'Add({at}, one)')}, four)")
+                return node(f"Concat<axis=0>({node(f'Slice({x}, zero, {at})')}, {self.row()}, {after})")
+            case 5:
+                row = node(f"Gather({self.pick()}, {at})")
+                return node(f"Add({x}, {node(f'MatMul({row}, w)')})")
+            case 6:
+                square = node(f"MatMul({x}, {node(f'Transpose({self.pick()})')})")
+                return node(f"Cos({node(f'MatMul({square}, {self.pick()})')})")
+        return node(f"Identity({x})")
+
+    def open_from(self, x):
+        node = self.node
+        match self.draw.randrange(5):
+            case 0:
+                return node(f"Concat<axis=0>({x}, {node(f'Slice({self.pick(True)}, last_five, end)')})")
+            case 1:
+                sums = node(f"ReduceSum<keepdims=0>({x}, one)")
+                return node(f"Compress<axis=0>({x}, {node(f'Greater({sums}, nought)')})")
+            case 2:
+                return node(f"Slice({x}, {self.index()}, end)")
+            case 3:
+                return node(f"Sin({node(f'Add({x}, {self.row()})')})")
+        return node(f"Identity({x})")
+
+    def fill(self):
+        for _ in range(self.draw.randint(1, 3)):
+            choice = self.draw.randrange(2 if self.depth >= 2 else 5)
+            if choice == 0:
+                self.fixed.append(self.fixed_from(self.pick()))
+            elif choice == 1:
+                self.open.append(self.open_from(self.pick(True)))
+            else:
+                self.branch() if choice == 2 else self.loop()
+
+    def inner(self, fixed=(), open_=(), turns=()):
+        pools = [*self.fixed, *fixed], [*self.open, *open_], [*self.turns, *turns]
+        (scope := Scope(self.draw, self.names, *pools, self.depth + 1)).fill()
+        return scope
+
+    def graph(self, inputs, outputs):
+        outputs = [self.node(f"Identity({x})") for x in outputs]
+        return f"g ({', '.join(inputs)}) => ({', '.join(outputs)}) {{ {' '.join(self.lines)} }}"
+
+    def branch(self):
+        condition, arms = self.truth(), [self.inner() for _ in range(2)]
+        then, otherwise = (arm.graph([], [arm.pick(), arm.pick(True)]) for arm in arms)
+        a, b = next(self.names), next(self.names)
+        self.lines.append(f"{a}, {b} = If<then_branch={then}, else_branch={otherwise}>({condition})")
+        self.fixed.append(a)
+        self.open.append(b)
+
+    def loop(self):
+        turn, going, counter, a, b, c, *results = itertools.islice(self.names, 11)
+        firsts = ["turns0", self.pick(), self.pick(), self.pick(True)]
+        body = self.inner([a, b], [c], [turn, counter])
+        states = [body.fixed_from(a), self.draw.choice([a, b, body.pick()]), body.open_from(c)]
+        counted = body.node(f"Add({counter}, unit)")
+        go_on = self.draw.choice([going, body.truth(), body.node(f"Less({counted}, turns3)")])
+        inputs = [f"int64 {turn}", f"bool {going}", f"int64 {counter}", *(f"float[?, 3] {x}" for x in (a, b, c))]
+        graph = body.graph(inputs, [go_on, counted, *states, body.pick()])
+        limit, start = (
+            self.draw.choice(["turns0", "turns1", "turns3", "turns", "turns"]),
+            self.draw.choice(["yes", "yes", self.truth()]),
+        )
+        self.lines.append(f"{', '.join(results)} = Loop<body={graph}>({limit}, {start}, {', '.join(firsts)})")
+        self.fixed += results[1:3]
+        self.open += [results[3], self.node(f"Reshape({results[4]}, by_three)")]
+
+
+FIRST_SEED, SEEDS = map(int, os.environ.get("LISSOM_CONTROL_SEEDS", "0 12").split())
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))
+def test_drawn_programs(seed):
+    scope = Scope(random.Random(seed), (f"v{n}" for n in itertools.count()), ["x"], ["z"])
+    scope.loop() if seed % 3 else scope.branch()
+    scope.fill()
+    outputs = [*dict.fromkeys([*scope.fixed[1:][-2:], *scope.open[1:][-3:]])]
+    inputs = "float[4, 3] x, float[n, 3] z, int64 turns"
+    proto = model(" ".join(scope.lines), inputs, outputs=", ".join(outputs), **CONSTANTS)
+    loaded, values = lissom.load(proto, threads=1 + seed % 2), np.random.default_rng(seed)
+    with [*Fence][seed // 2 % 2].around_runtime():
+        for rows, turns in (2, 4), (2, 2), (40, 3), (2, 0), (1, 4), (0, 1):
+            x, z = (values.standard_normal((n, 3), np.float32) for n in (4, rows))
+            feeds = {"x": x, "z": z, "turns": np.array(turns)}
+            for result, answer in zip(loaded.run(feeds).values(), onnx_runtime(proto, **feeds), strict=True):
+                np.testing.assert_allclose(result, answer, 0, 2e-3, strict=True)
+    assert len(programs(loaded)) == 1
