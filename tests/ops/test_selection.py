@@ -32,7 +32,11 @@ def test_top_k_with_a_count_that_is_data():
 
 @pytest.mark.parametrize("centred", [0, 1])
 def test_non_max_suppression(centred):
-    agrees("NonMaxSuppression", abs(noise(2, 40, 4)), noise(2, 3, 40), [9], [0.2], [-0.5], center_point_box=centred)
+    agrees("NonMaxSuppression", noise(2, 40, 4), noise(2, 3, 40), [30], [0.1], [-0.5], center_point_box=centred)
+
+
+def test_every_box_is_a_candidate_without_a_score_threshold():
+    agrees("NonMaxSuppression", noise(1, 4, 4), np.float32([[[-np.inf, 1, -3, -np.inf]]]), [4], [1.0], by=compiled)
 
 
 @pytest.mark.parametrize("time_axis", [0, 1])

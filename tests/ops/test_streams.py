@@ -34,3 +34,10 @@ def test_nodes_with_one_seed_have_a_stream_each():
     function = f'<domain: "local", opset_import: ["": 21]> F (v) => (a, b) {{ a = {DRAW}(v) b = {DRAW}(v) }}'
     proto = model("p, q = local.F(x) r, s = local.F(x)", "float[3] x", outputs="p, q, r, s", functions=function)
     np.testing.assert_array_equal(lissom.load(proto)(noise(3)), [np.random.RandomState(7).random(3).astype("f4")] * 4)
+
+
+@pytest.mark.parametrize("seed", ["", "<seed=7.0>"])
+def test_each_turn_of_a_loop_draws_anew(seed):
+    body = f"b (int64 i, bool go) => (on, r) {{ on = Identity(go) r = RandomNormalLike{seed}(x) }}"
+    drawn = lissom.load(model(f'y = Loop<body = {body}>(turns, "")', "double[3] x", turns=5))(np.zeros(3))
+    assert len(np.unique(drawn)) == 15

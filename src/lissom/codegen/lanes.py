@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lissom.codegen.values import Val, llvm_type
-from lissom.ir.dtypes import DType
+from lissom.ir.dtypes import U64, DType
 
 # Shuffles within groups of this many bytes are cheap on every target.
 _GROUP_BYTES = 16
@@ -68,3 +68,10 @@ def in_any_lane(flags: Val) -> Val:
     if flags.lanes is None:
         return flags
     return Val(flags.k, flags.dtype, None, flags.k.intrinsic(f"vector.reduce.or.{flags.k.suffix(flags)}", "i1", flags))
+
+
+def bitmask(flags: Val) -> Val:
+    """Up to 64 flags as the low bits of a uint64."""
+    k, kind = flags.k, f"i{flags.lanes}"
+    bits = k.pure(f"bitcast {flags} to {kind}")
+    return Val(k, U64, None, bits if flags.lanes == 64 else k.pure(f"zext {kind} {bits} to i64"))

@@ -19,7 +19,9 @@ from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.products import attention, dequantizing, matmul, recurrent
+from lissom.kernels.random import threefry, twister
 from lissom.kernels.sampling import deform_conv, grid_sample, regions
+from lissom.kernels.selection import non_zero, suppression, unique
 from lissom.kernels.sparse import csr
 from lissom.kernels.windows import border, conv, conv_transpose, sliding, winograd
 from lissom.ops.fused import Attention, WideningMatMul
@@ -89,6 +91,14 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return top_k.top_k
         case ops.Recurrent() if dtype in (F32, F64) and all(map(_is_positive, operands[1].shape)):
             return recurrent.recurrent
+        case ops.NonZero():
+            return non_zero.non_zero
+        case ops.Unique() if is_native(operands[0].dtype):
+            return unique.unique
+        case ops.NonMaxSuppression() if dtype in (F32, F64):
+            return suppression.non_max_suppression
+        case ops.Random() if op.dtype in (F32, F64):
+            return threefry.draw if op.seed is None else twister.draw
         case ops.Iota():
             return pointwise.iota
         case ops.Sizes() if is_native(op.dtype):

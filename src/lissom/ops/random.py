@@ -51,9 +51,18 @@ class Random(Op):
         numbers[numbers == 1] = 0
         return numbers
 
+    def stream_key(self, origin: tuple[str, ...]) -> str:
+        """The name of the generator's state, for a node with this origin."""
+        return str((self.stream or origin, self.distribution, self.dtype.name, self.seed))
+
+    @property
+    def whole_seed(self) -> int:
+        """The seed as 32 bits."""
+        seed = np.array(self.seed, F64)
+        is_natural = float(seed).is_integer() and 0 <= seed < 1 << 32
+        return int(seed if is_natural else seed.astype(F32).view(U32))
+
     @cached_property
     def _sequence(self) -> np.random.RandomState:
         # NumPy promises never to change this generator's numbers.
-        seed = np.array(self.seed, F64)
-        is_natural = float(seed).is_integer() and 0 <= seed < 1 << 32
-        return np.random.RandomState(int(seed if is_natural else seed.astype(F32).view(U32)))
+        return np.random.RandomState(self.whole_seed)

@@ -103,15 +103,15 @@ class NonMaxSuppression(Selection):
             overlap = _overlap(boxes[left[best]], boxes[left])
             if self.sigma > 0:
                 scores = scores * np.exp(overlap * overlap * (-0.5 / self.sigma))
-            alive = (overlap <= most_overlap) & (scores > floor)
+            alive = ~(overlap > most_overlap) & (scores > floor)
             alive[best] = False
             left, scores = left[alive], scores[alive]
 
 
 def _overlap(box: Array, others: Array) -> Array:
-    """Intersection over union; 0 for boxes without area."""
+    """Intersection over union; 0 for boxes whose area is not positive and finite."""
     both = np.vstack([box, others])
     low, high = np.minimum(both[:, :2], both[:, 2:]), np.maximum(both[:, :2], both[:, 2:])
     areas = (high - low).prod(1)
     shared = np.maximum(np.minimum(high[0], high[1:]) - np.maximum(low[0], low[1:]), 0).prod(1)
-    return np.where(shared > 0, shared / (areas[0] + areas[1:] - shared), 0)
+    return np.where((shared > 0) & np.isfinite(areas[0] + areas[1:]), shared / (areas[0] + areas[1:] - shared), 0)

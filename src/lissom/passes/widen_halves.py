@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lissom import ops
-from lissom.graph import Graph, Node, Value
-from lissom.ir.dtypes import F32, is_short_float
+from lissom.graph import Graph, Node, Value, build
+from lissom.ir.dtypes import F32, F64, is_short_float
 from lissom.ops.conv import Windowed
 from lissom.ops.fused import WideningMatMul
 
@@ -35,6 +35,8 @@ def widen(graph: Graph, exact: bool) -> None:
 
     def widened(node: Node) -> Value | Sequence[Value] | None:
         op, short = node.op, [x for x in node.inputs if is_short_float(x.dtype)]
+        if isinstance(op, ops.Random) and is_short_float(op.dtype):
+            return _drawn_wide(op, node.inputs[0])
         if short and _is_between_casts(op):
             results = graph.add_many(op, *(x.cast(F32) if x in short else x for x in node.inputs))
             return [result.cast(x.dtype) for result, x in zip(results, node.outputs, strict=True)]
@@ -57,6 +59,14 @@ def widen(graph: Graph, exact: bool) -> None:
     graph.rewrite(widened)
 
 
+def _drawn_wide(op: ops.Random, like: Value) -> Value:
+    # A seed's sequence is in float64, and is rounded only once.
+    wide = like.graph.add(replace(op, dtype=F32 if op.seed is None else F64), like)
+    if op.distribution == "uniform":
+        wide = build.where(wide.cast(op.dtype).cast(F32) < 1, wide, 0)
+    return wide.cast(op.dtype)
+
+
 def _needed_rounded(graph: Graph) -> set[Value]:
     """The values whose elements someone sees in 16 bits. A tensor has one value, so all their readers must."""
     rounded = {x for x in graph.outputs.values() if is_short_float(x.dtype)}
@@ -76,7 +86,7 @@ def _is_large_matrix(value: Value) -> bool:
 def _is_between_casts(op: ops.Op) -> bool:
     """Whether the operator has no 16-bit kernel, and its operands and results are to be rounded all the same."""
     is_combining = isinstance(op, ops.Scatter) and op.combine != "replace"
-    return is_combining or isinstance(op, ops.Cumulative | ops.TopK | ops.Recurrent)
+    return is_combining or isinstance(op, ops.Cumulative | ops.TopK | ops.Recurrent | ops.NonMaxSuppression | ops.Unique)
 
 
 def _is_arithmetic(op: ops.Op) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from lissom import ops
 from lissom.formats.onnx.read.registry import Context, importer
-from lissom.graph import Value, build
+from lissom.graph import Value, build, pointwise
 from lissom.graph.structure import ints_of, measure
 from lissom.ir.dtypes import I64
 from lissom.lowerings import selecting
@@ -58,7 +60,13 @@ def non_max_suppression(
     graph = boxes.graph
     if center_point_box:
         centres, extents = build.split(boxes, -1, [2, 2])
-        boxes = build.concat([centres - extents * 0.5, centres + extents * 0.5], -1)
+        # A box with a negative extent overlaps nothing.
+        halves = pointwise("max", extents, 0) * 0.5
+        boxes = build.concat([centres - halves, centres + halves], -1)
+    if floor is None:
+        # Then every box is a candidate, even one whose score is -inf or NaN.
+        lowest = graph.constant(np.nextafter(*np.array([-math.inf, 0], scores.dtype)))
+        scores = build.where(scores > lowest, scores, lowest)
     limits = [
         most or graph.constant(0, I64),
         overlap or graph.constant(0, boxes.dtype),
