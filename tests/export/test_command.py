@@ -21,12 +21,13 @@ def refusal(model, *arguments, **options):
 
 
 def test_host_steps_are_listed():
-    path = save("""(float[3, 3] x) => (int64[] y, float[] z) {
-        [finder] y = NonZero(x)
-        [distinct] z = Unique(x)
+    path = save("""(float[3, 3] x) => (float[] z) {
+        [speller] words = Cast<to = 8>(x)
+        [distinct] fewer = Unique(words)
+        z = Cast<to = 1>(fewer)
     }""")
     _, *steps = refusal(path).splitlines()
-    assert any("finder" in step for step in steps)
+    assert any("speller" in step for step in steps)
     assert any("distinct" in step for step in steps)
 
 

@@ -27,7 +27,9 @@ def draw(function, x, machine=Machine()):  # noqa: B008
 
 
 @pytest.mark.parametrize("distribution", ["uniform", "normal"])
-@pytest.mark.parametrize(("dtype", "target"), [(F32, "host"), (F64, "baseline"), (F16, "host"), (BF16, "host")], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "target"), [(F32, "host"), (F64, "baseline"), (F16, "host"), (BF16, "host")], ids=str
+)
 def test_a_seed_gives_numpys_sequence_across_calls(distribution, dtype, target):
     graph = graph_of(drawing(distribution, dtype, 5.0), (None, None))
     program = Program(Machine(target).compile(graph), 1)

@@ -37,7 +37,16 @@ def test_non_zero_of_any_rank(shape):
 def test_unique_rows(ascending):
     compiled = Compiled(lambda x: unique(x, 0, ascending), (None, None), dtype=I64)
     random = np.random.default_rng(0)
-    cases = (0, 2, 9), (3, 0, 9), (1, 1, 9), (40, 3, 2), (900, 9, 1), (3000, 1, 1 << 62), (2000, 2, 30), (65, 1, 1 << 40)
+    cases = (
+        (0, 2, 9),
+        (3, 0, 9),
+        (1, 1, 9),
+        (40, 3, 2),
+        (900, 9, 1),
+        (3000, 1, 1 << 62),
+        (2000, 2, 30),
+        (65, 1, 1 << 40),
+    )
     for rows, columns, reach in cases:
         compiled.check(x := random.integers(-reach, reach, (rows, columns)), peer=False)
         if x.size:

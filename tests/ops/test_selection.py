@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lissom
-from formats.onnx.models import model, noise
+from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from ops.single_node import Fixed, agrees, compiled, integers, interpreted, single_node
 
 
@@ -77,3 +77,19 @@ def test_a_forked_worker_draws_its_own_numbers():
     worker.start()
     assert not np.array_equal(results.get(timeout=30), draw())
     worker.join()
+
+
+SELECTING_TWICE = """a = NonZero(x) b = NonZero(x) c = NonZero(a) d = NonZero(b) length = Size(d)
+    sum = Add(c, d) z = Add(sum, length)"""
+
+
+@pytest.mark.parametrize("looped", [False, True])
+def test_equal_selections_are_merged(looped):
+    body = f"step (int64 i, bool go, int64[2, ?] old) => (on, z) {{ on = Identity(go) {SELECTING_TWICE} }}"
+    loop = f'y = Loop<body = {body}>(two, "", first)'
+    proto = model(
+        loop if looped else f"{SELECTING_TWICE} y = Identity(z)", "float[n] x", two=2, first=np.zeros((2, 0), np.int64)
+    )
+    loaded, x = lissom.load(proto), np.float32([1, 0, 2, 3])
+    assert_same([loaded(x)], onnx_runtime(proto, x=x))
+    assert [step.kernel for step in loaded.profile({"x": x})].count("non zero") == 2

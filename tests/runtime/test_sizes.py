@@ -79,12 +79,15 @@ def positives(x):
     return build.gather(doubled, where.reshape([-1]), 0) + 1
 
 
-def test_a_host_step_between_native_steps():
+@pytest.mark.parametrize("host_steps", [0, 1])
+def test_a_size_from_data_between_native_steps(host_steps, monkeypatch):
+    if host_steps:
+        monkeypatch.setattr("lissom.kernels.selection.non_zero.non_zero", None)
     model = lissom.load(graph_of(positives, (None,)))
     for x in (noise((50,)), noise((50,), seed=1), -np.ones(50, "f4"), noise((9000,)), noise((50,))):
         np.testing.assert_array_equal(model(x), x[x > 0] * 2 + 1, strict=True)
     natives = [step.native for step in model.profile({"x0": noise((50,))})]
-    assert natives[0] and natives[-1] and natives.count(False) == 1
+    assert natives[0] and natives[-1] and natives.count(False) == host_steps
 
 
 def test_a_guard_on_a_size_that_the_data_decides():

@@ -7,7 +7,7 @@ from lissom.graph import Graph
 from lissom.ir.dtypes import U8, DType
 from lissom.passes.attention import fuse_attention
 from lissom.passes.centring import fuse_centring
-from lissom.passes.common_subexpressions import merge_duplicates
+from lissom.passes.common_subexpressions import merge_with_counts
 from lissom.passes.dead_channels import remove_dead_channels
 from lissom.passes.denormal_weights import zero_denormal_weights
 from lissom.passes.fold_affine import fold_affine
@@ -34,7 +34,7 @@ Pass = tuple[str, Callable[[Graph], None]]
 PORTABLE: list[Pass] = [
     ("unify sizes", unify_sizes),
     ("tidy", tidy),
-    ("merge duplicates", merge_duplicates),
+    ("merge duplicates", merge_with_counts),
     ("recognise", recognise),
     ("fold affine", fold_affine),
     ("fold padding", fold_padding),

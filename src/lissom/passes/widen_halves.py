@@ -86,7 +86,9 @@ def _is_large_matrix(value: Value) -> bool:
 def _is_between_casts(op: ops.Op) -> bool:
     """Whether the operator has no 16-bit kernel, and its operands and results are to be rounded all the same."""
     is_combining = isinstance(op, ops.Scatter) and op.combine != "replace"
-    return is_combining or isinstance(op, ops.Cumulative | ops.TopK | ops.Recurrent | ops.NonMaxSuppression | ops.Unique)
+    return is_combining or isinstance(
+        op, ops.Cumulative | ops.TopK | ops.Recurrent | ops.NonMaxSuppression | ops.Unique
+    )
 
 
 def _is_arithmetic(op: ops.Op) -> bool:

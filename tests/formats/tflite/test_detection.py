@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+import lissom
 from formats.tflite.builder import Model, fed, given, op, weights
 from formats.tflite.compare import assert_agrees, assert_close, interpreted, litert
 
@@ -25,9 +26,10 @@ def test_suppression(most):
     assert_agrees(op("NON_MAX_SUPPRESSION_V5", *inputs, 0.5, out=[I32, F, I32]), calls=3)
 
 
-def test_an_overlap_at_the_threshold_suppresses():
-    boxes = given([[0.0, 0, 1, 2], [0, 0, 1, 1], [5, 5, 6, 6]])
-    assert_agrees(op("NON_MAX_SUPPRESSION_V4", boxes, given([0.9, 0.8, 0.25]), 3, 0.5, 0.25, out=[I32, I32]))
+@pytest.mark.parametrize("overlap", [0.5, 0.5 + 2**-24, 0.875, 0.875 + 2**-24])
+def test_an_overlap_at_the_threshold_suppresses(overlap):
+    boxes = given([[0.0, 0, 1, 2], [0, 0, 1, round(overlap * 2, 2)], [5, 5, 6, 6]])
+    assert_agrees(op("NON_MAX_SUPPRESSION_V4", boxes, given([0.9, 0.8, 0.25]), 3, overlap, 0.25, out=[I32, I32]))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,8 @@ def test_an_overlap_at_the_threshold_suppresses():
     ],
 )
 def test_detection_postprocess(options):
-    assert_agrees(detector(**options), calls=3)
+    assert_agrees(model := Model(detector(**options)), calls=3)
+    assert all(step.native for step in lissom.load(model.data, threads=1).profile(model.feeds()))
 
 
 def test_a_quantised_score_at_the_threshold_counts():

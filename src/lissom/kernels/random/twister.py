@@ -33,7 +33,7 @@ def draw(ctx: KernelContext, op: Random, sink: Sink, like: View) -> None:
         batch, words = (state + _NUMBERS).of(F64), (state + _TWISTER).of(U32)
         for indices in k.grid(k.sizes(sink.shape[:-1])):
             done = k.variable(0)
-            with k.while_(lambda: done.value < length):  # noqa: B023
+            with k.while_(lambda: done.value < length):
                 with k.when(state[_NEXT].equals(state[_LENGTH])):
                     _twist(k, words)
                     _temper(k, words, batch)

@@ -35,7 +35,7 @@ def list_passing(k: Kernel, length: Index, test: Test, lanes: int, positions: Po
     for start in k.loop(whole, step=lanes):
         bits, slot, more = k.variable(bitmask(test(Span.whole(start, lanes)))), k.variable(count.value), k.variable(1)
         count.value += _population(bits.value)
-        with k.while_(lambda: more.value.differs(0)):  # noqa: B023
+        with k.while_(lambda: more.value.differs(0)):
             for ahead in range(SLACK):
                 positions[slot.value + ahead] = (lowest_bit(bits.value) + start).to(I32)
                 bits.value &= bits.value - 1

@@ -60,7 +60,13 @@ class _Class:
 
 
 def non_max_suppression(
-    ctx: KernelContext, op: NonMaxSuppression, sinks: Sequence[Sink], boxes: View, scores: View, most: View, *limits: View
+    ctx: KernelContext,
+    op: NonMaxSuppression,
+    sinks: Sequence[Sink],
+    boxes: View,
+    scores: View,
+    most: View,
+    *limits: View,
 ) -> None:
     images, classes, length = scores.shape
     room = length if most.constant is None else dims.minimum(length, min(max(int(most.constant), 0), (1 << 31) - 1))
@@ -128,14 +134,14 @@ def _hard(task: _Class) -> None:
 
         def is_in_round(span: Span) -> Val:
             scores = task.scores.load(span)
-            return (scores > cutoff) & (scores <= ceiling.value)  # noqa: B023
+            return (scores > cutoff) & (scores <= ceiling.value)
 
         count = list_passing(k, k.size(task.length), is_in_round, _FILTER_LANES, entries.places)
         for i in k.loop(count):
             entries.keys[i] = ~sort_key(task.scores[entries.places[i].to(I64)])
         sort(k, entries, count, spare)
         turn = k.variable(0)
-        with k.while_(lambda: (turn.value < count) & task.wants_more):  # noqa: B023
+        with k.while_(lambda: (turn.value < count) & task.wants_more):
             place = entries.places[turn.value]
             box = Box.read(task.corners[place.to(I64)])
             box = box._replace(weight=_allowance(box.area, task.most_overlap))
@@ -178,13 +184,13 @@ def _soft(task: _Class, sigma: float) -> None:
     for suggested in _cutoffs(task):
         # A negative score rises as it shrinks, and might pass a negative cutoff.
         cutoff = k.select(suggested < 0, task.floor, suggested)
-        count = list_passing(k, k.size(task.length), lambda x: task.scores.load(x) > cutoff, _FILTER_LANES, places)  # noqa: B023
+        count = list_passing(k, k.size(task.length), lambda x: task.scores.load(x) > cutoff, _FILTER_LANES, places)
         left.count.value, task.count.value, best = 0, 0, k.variable(cutoff)
         for i in k.loop(count):
             score = task.scores[places[i].to(I64)]
             left.append(Box.read(task.corners[places[i].to(I64)])._replace(weight=score))
             best.value = at_least(best.value, score)
-        with k.while_(lambda: (best.value > cutoff) & task.wants_more):  # noqa: B023
+        with k.while_(lambda: (best.value > cutoff) & task.wants_more):
             place = places[_take(left, best.value)]
             task.pick(place, best.value)
             box, tops = Box.read(task.corners[place.to(I64)]), k.variable(k.splat(cutoff, lanes))

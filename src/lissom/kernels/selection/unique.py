@@ -86,7 +86,7 @@ def _group(rows: _Rows, length: Dim, firsts: Pointer, groups: Pointer, sizes: Po
             table.store(span, k.constant(_EMPTY, I32))
         for group in k.loop(count.value):
             slot = k.variable((hashes[group] >> shift).to(I64))
-            with k.while_(lambda: table[slot.value].differs(_EMPTY)):  # noqa: B023
+            with k.while_(lambda: table[slot.value].differs(_EMPTY)):
                 slot.value = slot.value + 1 & slots - 1
             table[slot.value] = k.lift(group).to(I32)
         with k.while_(lambda: (row.value < k.size(length)) & (count.value * _SLOTS_PER_GROUP < slots)):

@@ -112,9 +112,10 @@ def _decoded(encodings: Value, anchors: Value) -> Value:
 
 
 def _just_below(threshold: Value) -> Value:
-    """A slightly lower threshold, which turns the core operator's > into >=."""
+    """The next lower float, which turns the core operator's > into >=."""
     limits = np.finfo(F32)
-    return threshold - (pointwise("abs", threshold) * float(limits.eps) + float(limits.tiny))
+    # This is between half a last place and one and a half.
+    return threshold - (pointwise("abs", threshold) * float(0.625 * limits.eps) + float(limits.tiny))
 
 
 def _column(picks: Value, column: int) -> Value:

@@ -33,4 +33,6 @@ def multinomial(logits: Value, samples: Value, *, node: Context, seed: int = 0, 
 
 def _draw(node: Context, distribution: Literal["uniform", "normal"], shape: Shape, *seeds: int) -> Value:
     seed = hash(seeds) % (1 << 32) if any(seeds) else None
-    return node.graph.add(ops.Random(distribution, F32, seed, node.operator.label), build.full(node.graph, shape, 0, F32))
+    return node.graph.add(
+        ops.Random(distribution, F32, seed, node.operator.label), build.full(node.graph, shape, 0, F32)
+    )
