@@ -88,6 +88,17 @@ def test_loops_detections_and_single_operators(name):
         pair.run(zoo.feeds(name, seed))
 
 
+@pytest.mark.parametrize("name", zoo.names("open"))
+def test_one_compilation_serves_every_batch_and_image_size(name):
+    pair, rng = Pair(name), np.random.default_rng(0)
+    # RT-DETR's feature pyramid needs multiples of 32, and Swin's exports the windows of their example.
+    odd = [] if name.startswith(("rt_detr", "swin")) else [(2, 101, 75)]
+    for batch, height, width in (1, 224, 224), (2, 160, 224), (3, 96, 128), (1, 64, 320), *odd:
+        pair.run({"pixels": rng.uniform(-2, 2, (batch, 3, height, width)).astype(np.float32)})
+    (program,) = programs(pair.model)
+    assert [step.nodes for step in program.steps if not step.native] == []
+
+
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_resnet_names_a_cat_and_a_coffee(name):
     (logits,) = Pair(name).check(*map(samples.for_imagenet, photographs()))

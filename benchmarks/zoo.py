@@ -130,6 +130,12 @@ def _by_decoder_export(name: str, entry: dict, target: Path) -> None:
     export(entry["decoder"], target)
 
 
+def _by_open_export(name: str, entry: dict, target: Path) -> None:
+    from benchmarks.open_export import export
+
+    export(entry["network"], entry["exporter"], target)
+
+
 def _by_pruning(name: str, entry: dict, target: Path) -> None:
     """Zero the smallest weights of every large layer. For timing: accuracy is not kept."""
     import onnx
@@ -190,6 +196,7 @@ _SOURCES = {
     "hub": _from_hub,
     "export": _by_export,
     "decoder": _by_decoder_export,
+    "network": _by_open_export,
     "prune": _by_pruning,
     "quantize": _by_quantizing,
     "dynamic": _by_dynamic_quantizing,

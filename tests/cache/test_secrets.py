@@ -102,11 +102,11 @@ def assert_runs(loaded, proto, **feeds):
         (IS_LARGE + if_("a = Neg(top)", "b = Neg(ids)"), 2),
         (AXES + f"y = {SUM}", 2),
         (AXES + f"s = {SUM} f = Cast<to=1>(ids) y = Concat<axis=0>(s, f)", 2),
-        (AXES + "rows = Add(axes, one) rest = Neg(one) s = Concat<axis=0>(rows, rest) y = Reshape(x, s)", 2),
+        (AXES + "rows = Add(axes, one) rest = Neg(one) s = Concat<axis=0>(rows, rest) y = Reshape(x, s)", 1),
         (
             AXES
             + "step = Add(axes, one) start = Sub(one, one) end = Shape(ids) y = Slice(ids, start, end, start, step)",
-            2,
+            1,
         ),
         (loop(AXES + f"r = {SUM}"), 2),
         (AXES + loop(f"r = {SUM}"), 2),
@@ -151,17 +151,18 @@ def test_a_tflite_if_on_data_runs_as_a_branch():
 @pytest.mark.parametrize(
     ("body", "declared", "value"),
     [
-        ("r = Tile(x, k) s = ReduceSum(r) f = Cast<to=1>(k) y = Mul(s, f)", "int64[2] k", np.array([3, 7])),
-        ("r = Tile(x, k) " + loop("f = Cast<to=1>(k) s = ReduceSum(r) t = Mul(s, f)").replace("e, r)", "e, t)"),
-         "int64[2] k", np.array([3, 7])),
-        ('y = Resize(x, "", k)', "float[2] k", np.float32([1, 1.5])),
-        ("s = ReduceMin(k) r = Concat<axis=0>(s, one) y = Reshape(x, r)", "int64[2] k", np.array([8, 4821])),
+        ("s = ReduceSum(x, k) f = Cast<to=1>(k) y = Mul(s, f)", "int64[1] k", np.array([1])),
+        ("s = ReduceSum(x, k) " + loop("f = Cast<to=1>(k) r = Mul(s, f)"), "int64[1] k", np.array([1])),
+        ("n = Constant<value_int=8>() e = Constant<value_float=4.0>() y = MelWeightMatrix(n, n, n, k, e)",
+         "float k", np.array(0.5, "f4")),
+        ("s = ReduceMin(k) y = ReduceSum(x, s)", "int64[2] k", np.array([1, 4821])),
     ],
     ids=["also data", "data in a loop", "floats", "derived numbers"],
 )  # fmt: skip
 def test_a_program_that_may_hold_data_is_not_stored(body, declared, value):
     proto = model(body, f"float[2, 4] x, {declared}", **CONSTANTS)
     loaded, before = lissom.load(proto, threads=1, cache=True), stored()
+    assert not programs(loaded)
     assert_runs(loaded, proto, x=noise(2, 4), k=value)
     assert stored() == before
 

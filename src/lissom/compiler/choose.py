@@ -12,7 +12,7 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
-from lissom.kernels import gather, lookup, pointwise, reduce, resample, resize, scan, scatter, top_k
+from lissom.kernels import fractions, gather, lookup, pointwise, reduce, resample, resize, scan, scatter, top_k
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
 from lissom.kernels.core.context import KernelContext
@@ -99,6 +99,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return suppression.non_max_suppression
         case ops.Random() if op.dtype in (F32, F64):
             return threefry.draw if op.seed is None else twister.draw
+        case ops.SimplestFraction():
+            return fractions.simplest_fraction
         case ops.Iota():
             return pointwise.iota
         case ops.Sizes() if is_native(op.dtype):

@@ -34,6 +34,8 @@ class Request:
     examples: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Whether to allow for any symbolic size being 1 where it broadcasts.
     stretch: bool = False
+    # The guesses about data that a call has shown to be wrong, by name.
+    overruled: tuple[str, ...] = ()
     # Whether to assume nothing about open sizes and to keep overridable initializers as inputs, as a file needs.
     general: bool = False
     # Whether to spell quantised operators in the very integer arithmetic of the format's reference kernels.
@@ -64,7 +66,7 @@ class Request:
 
     def declare(self, graph: Graph, name: str, dtype: DType, shape: Sequence[Declared]) -> Value:
         """Add a file's input to the graph, as a constant or with fixed sizes if that was asked for."""
-        graph.answers = self.answers
+        graph.answers, graph.overruled = self.answers, self.overruled
         if name in self.values:
             array = _converted(name, self.values[name], dtype)
             if array.size == 1 and all(dim == 1 for dim in shape):

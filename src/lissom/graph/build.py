@@ -80,10 +80,7 @@ def is_negative(graph: Graph, index: Dim) -> Dim:
     """1 if an index counts from the end, else 0. Only for data, or in a general graph, may that stay open."""
     if graph.checks.may_assume_about(index):
         return 0 if graph.checks.decide(index, 0, likely=not dims.at_least(0, index)) else 1
-    # A tensor's length is never negative, though its formula may not show that.
-    if dims.at_least(index, 0) or any(index in y.shape for node in graph.nodes for y in node.outputs):
-        return 0
-    return dims.minimum(dims.maximum(-index, 0), 1)
+    return 0 if graph.checks.proves(index, 0) else dims.minimum(dims.maximum(-index, 0), 1)
 
 
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:

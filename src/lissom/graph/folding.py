@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +14,7 @@ from lissom.graph import ratios
 from lissom.graph.ratios import MOST_SIZES
 from lissom.graph.value import Value
 from lissom.ir import dims, dtypes
+from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, Array
 from lissom.ir.limits import FOLDED_BYTES, MOST_CONJURED_BYTES, MOST_FOLDING_EFFORT, MOST_GROWTH
 from lissom.ir.types import TensorType
@@ -21,6 +24,10 @@ if TYPE_CHECKING:
 
 # Shapes, axes and the like are smaller than this, and must fold whatever else has.
 _TRIFLING_BYTES = 4096
+_LONGEST_DETOUR = 12
+_ROUNDING_DOWN = {"div": "floor_div", "fmod": "mod"}
+# A division that allows for either sign repeats its operands, so a chain of them would grow exponentially.
+_LONGEST_SIGNED = 100
 
 
 def fold(graph: Graph, op: ops.Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...] | None:
@@ -73,7 +80,63 @@ def _fold_sizes(graph: Graph, op: ops.Op, inputs: Sequence[Value], result: Tenso
     operands = [sizes for sizes in map(as_sizes, inputs) if sizes is not None]
     if len(operands) < len(inputs) or dims.static(result.size) > MOST_SIZES:
         return None
+    elements = _on_sizes(graph, op, operands)
+    return None if elements is None else (graph.sizes(elements, result.dtype),)
+
+
+def _on_sizes(graph: Graph, op: ops.Op, operands: Sequence[Array]) -> Array | None:
+    if isinstance(op, ops.Pointwise) and op.primitive in _ROUNDING_DOWN and dtypes.is_integer(op.dtype):
+        sizes = [size for x in operands for size in x.flat]
+        if all(_is_natural(graph, size) for size in sizes):
+            # Windows round down too, so PyTorch's `(W - 1) / 2 + 1` is then seen to equal a convolution's size.
+            op = replace(op, primitive=_ROUNDING_DOWN[op.primitive])
+        elif any(len(str(size)) > _LONGEST_SIGNED for size in sizes):
+            return None
+    elif isinstance(op, ops.Pointwise) and op.result_dtype == BOOL:
+        # A comparison sees only formulas, so they must show what the graph knows of their signs.
+        signed = np.frompyfunc(lambda size: dims.maximum(size, 0) if graph.checks.proves(size, 0) else size, 1, 1)
+        if (outcomes := op.evaluate_sizes(*map(signed, operands))) is not None:
+            return outcomes
     elements = op.evaluate_sizes(*operands)
-    if elements is None or any(isinstance(e, int) and abs(e) >= 1 << 63 for e in elements.flat):
-        return None
-    return (graph.sizes(elements, result.dtype),)
+    overflows = elements is not None and any(isinstance(e, int) and abs(e) >= 1 << 63 for e in elements.flat)
+    return None if overflows else elements
+
+
+def _is_natural(graph: Graph, size: Dim) -> bool:
+    """Whether a size is not negative. If only an empty input could make it so, that gets a program of its own."""
+    if graph.checks.proves(size, 0):
+        return True
+    unless_empty = dims.substitute(size, {name: dims.symbol(name) + 1 for name in dims.symbols([size])})
+    return dims.at_least(unless_empty, 0) and graph.checks.can_assume(size, 0)
+
+
+def known_elements(value: Value) -> Array:
+    """A short tensor of static shape as an object array: a dimension for each element that needs no data, or None."""
+
+    @cache
+    def traced(x: Value, effort: int) -> Array:
+        if (sizes := as_sizes(x)) is not None:
+            return sizes
+        result, op = np.full(dims.static_shape(x.shape), None), x.op
+        if op is None or op.symbols or not effort or not all(map(is_short, x.operands)):
+            return result
+        if isinstance(op, ops.Movement):
+            return np.asarray(op.evaluate(*(traced(y, effort - 1) for y in x.operands)), object)
+        if isinstance(op, ops.Pointwise):
+            operands = np.broadcast_arrays(*(traced(y, effort - 1) for y in x.operands))
+            for at in np.ndindex(result.shape):
+                result[at] = _known_element(x.graph, op, [y.item(at) for y in operands])
+        return result
+
+    return traced(value, _LONGEST_DETOUR)
+
+
+def is_short(x: Value) -> bool:
+    return dims.is_static(x.shape) and dims.static(x.type.size) <= MOST_SIZES
+
+
+def _known_element(graph: Graph, op: ops.Pointwise, operands: Sequence[Dim | None]) -> Dim | None:
+    if op.primitive == "where" and operands[0] in (0, 1):
+        return operands[1] if operands[0] == 1 else operands[2]
+    known = None if None in operands else _on_sizes(graph, op, [np.array(y, object) for y in operands])
+    return None if known is None else known.item()

@@ -26,7 +26,7 @@ Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
 
 class Graph:
     def __init__(self, stretch: bool = False, general: bool = False) -> None:
-        # Whether pointwise nodes allow for symbolic sizes of 1, in place of guarding against them.
+        # Whether nodes that broadcast allow for symbolic sizes of 1, in place of guarding against them.
         self.stretch = stretch
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
@@ -45,6 +45,8 @@ class Graph:
         self.conjured_bytes = 0
         # What a call gives the operands that shape the graph, by the fingerprints of their probes.
         self.answers: Mapping[str, Array] = {}
+        # The guesses about data that a call has shown to be wrong, by name.
+        self.overruled: Container[str] = ()
         self._origin: tuple[str, ...] = ()
 
     @property
@@ -106,14 +108,15 @@ class Graph:
 
     def add_many(self, op: ops.Op, *inputs: Value) -> tuple[Value, ...]:
         """Append a node and give its results. What can be computed now is, and leaves no node."""
-        if self.stretch and isinstance(op, ops.Pointwise):
-            inputs = stretching.stretched(inputs)
+        if self.stretch:
+            inputs = stretching.operands_for(op, inputs)
         if op.defines:
             self.checks.data_symbols |= dims.symbols(op.defines)
         inferred = op.infer(self.checks, *(x.type for x in inputs))
         types = inferred if isinstance(inferred, tuple) else (inferred,)
         for result in types:
             limits.check_type(result)
+            self.checks.lengths.update(result.shape)
         folded = folding.fold(self, op, inputs, types)
         if folded is not None:
             for value in folded:

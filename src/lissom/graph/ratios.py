@@ -47,7 +47,7 @@ _ARITHMETIC: dict[str, Callable[[Ratio, Ratio], Ratio | None]] = {
 
 
 def _truncated(x: Ratio) -> Dim:
-    return dims.floordiv(dims.maximum(x.above, 0), x.below) - dims.floordiv(dims.maximum(-x.above, 0), x.below)
+    return dims.truncdiv(x.above, x.below)
 
 
 _ROUNDINGS: dict[str, Callable[[Ratio], Dim]] = {

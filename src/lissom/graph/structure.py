@@ -1,7 +1,8 @@
 """Reading operands that shape the graph: target shapes, axes, conditions.
 
-Such an operand may hang on a call. An input that is the operand, or part of it, is a setting, and is pinned: the model
-is read again with it as a constant. Any other input is data, and only what a probe works out from it is fixed.
+Sizes that hang on a call are measured as it runs. Axes and ranks must be known to build the graph. An input that is
+such an operand, or part of it, is a setting, and is pinned: the model is read again with it as a constant. Any other
+input is data, and only what a probe works out from it is fixed.
 """
 
 from __future__ import annotations
@@ -12,15 +13,15 @@ import numpy as np
 
 from lissom import ops
 from lissom.errors import UnsupportedError
-from lissom.graph.folding import as_sizes
+from lissom.graph.folding import as_sizes, known_elements
 from lissom.graph.graph import Graph
 from lissom.graph.probes import fingerprint, probe_for
 from lissom.graph.ratios import MOST_SIZES
-from lissom.graph.value import Node, Value
+from lissom.graph.value import Node, Value, pointwise
 from lissom.ir import dims
-from lissom.ir.dims import Dim, Shape
+from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.dtypes import I64, Array, is_float, is_integer
-from lissom.ir.guards import OpError
+from lissom.ir.guards import OpError, guess_name
 from lissom.ir.types import TensorType
 
 # No structure follows from an input larger than this, unless it is a vector of open length.
@@ -64,8 +65,8 @@ class Lineage:
 
     @property
     def settings(self) -> set[str]:
-        """The inputs that are copied whole into the operand, or into a size on the way to it."""
-        pending = [self.operand, *(node.inputs[0] for node in self.nodes if isinstance(node.op, ops.Measure))]
+        """The inputs that are copied whole into the operand."""
+        pending = [self.operand]
         seen = set(pending)
         for x in pending:
             sources = x.operands if _only_copies(x) else self.captured_as(x)
@@ -108,12 +109,6 @@ def constant_of(value: Value) -> Array:
     raise Unpinned(value, lineage.values, lineage.shapes, lineage if is_derived else None)
 
 
-def pin(*values: Value) -> None:
-    """Ask for all the small inputs among these to be fixed at once, so that the model is read again only once."""
-    if names := {x.name for x in values if is_input(x)}:
-        raise Unpinned(values[0], names, set())
-
-
 def reads_pinned(graph: Graph) -> bool:
     """Whether a graph computes with a pinned input, which is then data as well as a setting."""
     operands = (x for node in graph.nodes for x in node.inputs)
@@ -139,21 +134,6 @@ def is_known(value: Value) -> bool:
     return value.constant is not None or isinstance(value.op, ops.Sizes)
 
 
-def can_be_pinned(value: Value) -> bool:
-    """Whether fixing small inputs and input shapes would make the value a constant."""
-    return value.constant is not None or _lineage(value) is not None
-
-
-def is_input(value: Value) -> bool:
-    """Whether the caller hands in this very tensor, and it is small enough to specialise on."""
-    return (
-        value.producer is None
-        and value.constant is None
-        and not isinstance(value.graph, BodyGraph)
-        and can_be_pinned(value)
-    )
-
-
 def deciding_inputs(value: Value) -> list[Value] | None:
     """The small inputs from whose values, together with shapes, a value follows. None if it needs more."""
     if value.constant is not None:
@@ -166,14 +146,11 @@ def elements_of(vector: Value) -> list[Value]:
     """A short tensor as vectors of one element. Those that are known stay so, even if others are data."""
     if isinstance(vector.op, ops.Concat) and vector.rank == 1:
         return [element for part in vector.operands for element in elements_of(part)]
-    (count,) = ints_of(vector.graph.sizes([vector.type.size]))
-    vector.graph.checks.require(count <= 2 * MOST_SIZES, f"{count} elements are too many for a shape")
-    return [vector.reshape([count]).narrow(0, position, 1) for position in range(count)]
-
-
-def shape_from(value: Value) -> Shape:
-    """The sizes in an operand. If it is an input, its values are fixed, since a 1 among them may broadcast."""
-    return dims_of(value) if is_input(value) else measure(value)
+    flat = _flattened(vector, 2 * MOST_SIZES)
+    return [
+        flat.narrow(0, position, 1) if size is None or is_known(flat) else flat.graph.sizes([size], flat.dtype)
+        for position, size in enumerate(known_elements(flat))
+    ]
 
 
 def measure(value: Value) -> Shape:
@@ -184,14 +161,62 @@ def measure(value: Value) -> Shape:
         return tuple(size for part in value.operands for size in measure(part))
     if isinstance(value.op, ops.Reshape):
         return measure(value.operands[0])
-    for user in value.uses:
-        if user and isinstance(user.op, ops.Measure):
-            return user.op.sizes
+    known = known_elements(flat := _flattened(value, MOST_SIZES))
+    if None not in list(known):
+        return tuple(known)
+    model, _ = _nesting(value.graph)
+    if model.defaults and (lineage := _lineage(value)) and (overridable := lineage.values & model.defaults.keys()):
+        # Hardly anyone overrides such an initializer, and the graph would lose every size that follows from it.
+        raise Unpinned(value, overridable, set())
+    if not (op := next((user.op for user in value.uses if user and isinstance(user.op, ops.Measure)), None)):
+        op = ops.Measure(tuple(value.graph.symbol() for _ in known))
+        value.graph.add_many(op, value if value.dtype == I64 else flat.cast(I64))
+    return tuple(fresh if size is None else size for size, fresh in zip(known, op.sizes, strict=True))
+
+
+def measure_signed(value: Value) -> Shape:
+    """As `measure`, for numbers of either sign. A symbol is never negative, so each is the difference of two."""
+    if is_known(value):
+        return dims_of(value)
+    whole = value.cast(I64)
+    above = pointwise("relu", whole)
+    return tuple(a - b for a, b in zip(measure(above), measure(above - whole), strict=True))
+
+
+def axes_of_one(x: Value) -> list[int]:
+    """The axes of length 1. Programs differ in which those are, and serve any lengths of the others."""
+    graph, checks = x.graph, x.graph.checks
+    gaps = [1 if checks.proves(length, 2) else dims.differ(length, 1) for length in x.shape]
+    if dims.symbols(gaps) <= checks.examples.keys():
+        gaps = [checks.decide(gap, 1, likely=dims.substitute(gap, checks.examples) == 1) for gap in gaps]
+    elif checks.general or not checks.is_data(*gaps) or _lineage(graph.sizes(gaps), through_bodies=True):
+        gaps = list(constant_of(graph.sizes(gaps) > 0))
+    return [axis for axis, gap in enumerate(gaps) if _is_guessed_zero(graph, gap, f"the length of axis {axis}")]
+
+
+def guess(graph: Graph, left: Dim, right: Dim, complaint: str) -> bool:
+    """Whether to go on as if left >= right, for sizes that are data. A call that differs has the model read again."""
+    model, _ = _nesting(graph)
+    if graph.checks.general or guess_name(graph.checks.origin, complaint) in model.overruled:
+        return False
+    graph.checks.guess(left, right, complaint)
+    return True
+
+
+def _is_guessed_zero(graph: Graph, gap: Dim, what: str) -> bool:
+    if not isinstance(gap, Expr):
+        return not gap
+    complaint = f"the result's rank depends on whether {what} is 1, which must not change within a call"
+    if guess(graph, gap, 1, complaint):
+        return False
+    graph.checks.guess(0, gap, complaint)
+    return True
+
+
+def _flattened(value: Value, most: int) -> Value:
     (count,) = ints_of(value.graph.sizes([value.type.size]))
-    value.graph.checks.require(count <= MOST_SIZES, f"{count} elements are too many for a shape")
-    sizes = tuple(value.graph.symbol() for _ in range(count))
-    value.graph.add_many(ops.Measure(sizes), value.cast(I64))
-    return sizes
+    value.graph.checks.require(count <= most, f"{count} elements are too many for a shape")
+    return value.reshape([count])
 
 
 def _lineage(value: Value, through_bodies: bool = False) -> Lineage | None:

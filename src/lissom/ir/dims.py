@@ -208,6 +208,16 @@ def maximum(*dims: Dim) -> Dim:
     return _extreme("max", dims, at_least)
 
 
+def differ(a: Dim, b: Dim) -> Dim:
+    """0 if the two are equal, and else 1."""
+    return minimum(maximum(a - b, b - a), 1)
+
+
+def truncdiv(a: Dim, b: Dim) -> Dim:
+    """Division that rounds towards zero, by a divisor that is not negative."""
+    return floordiv(maximum(a, 0), b) - floordiv(maximum(-a, 0), b)
+
+
 def broadcast(*dims: Dim) -> Dim:
     """The length that these lengths broadcast to, given that they do: the one that is not 1, if there is one."""
     kept: list[Dim] = []

@@ -11,6 +11,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 
 WINDOW_TOO_LARGE = "an axis of {} cells, padding included, is smaller than the window of {}"
+_MOST_RULED_OUT = 64
 
 
 class OpError(Exception):
@@ -28,6 +29,8 @@ class Relation(enum.Enum):
     ASSUMED = ">=?"
     # As ASSUMED, for a window in its image. The graph spells no special case, so a written file needs no condition.
     FITS = "fits"
+    # As ASSUMED, about data. The other code comes from reading the model again with this guess overruled.
+    GUESSED = "guessed"
 
     def holds(self, left: int, right: int) -> bool:
         if self is Relation.COMPATIBLE:
@@ -61,6 +64,12 @@ class GuardError(InputError):
     def __init__(self, relation: Relation, origin: str, complaint: str, left: int, right: int) -> None:
         super().__init__(f"{origin}: {complaint.format(left, right)}".removeprefix(": "))
         self.can_recompile = relation.can_recompile(left, right)
+        self.wrong_guess = guess_name(origin, complaint) if relation is Relation.GUESSED else None
+
+
+def guess_name(origin: str, complaint: str) -> str:
+    """What a guess is known by in every reading of a model."""
+    return f"{origin}: {complaint}"
 
 
 def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> list[Guard]:
@@ -86,6 +95,17 @@ class Checks:
         self.examples: dict[str, int] = {}
         # The symbols that fixing the inputs' shapes would leave open: counts, measured sizes, a loop's turn.
         self.data_symbols: set[str] = set()
+        # The least value that the guards so far allow each symbol, as a window does for its image.
+        self._least: dict[str, int] = {}
+        # The lengths of tensors. None is negative, though its formula may not show that.
+        self.lengths: set[Dim] = set()
+
+    def proves(self, left: Dim, right: Dim) -> bool:
+        """Whether left >= right in every call that passes the guards so far."""
+        if left - right in self.lengths or dims.at_least(left, right):
+            return True
+        shifted = {name: dims.symbol(name) + self._least.get(name, 0) for name in dims.symbols((left, right))}
+        return dims.at_least(dims.substitute(left - right, shifted), 0)
 
     def is_data(self, *sizes: Dim) -> bool:
         return not self.data_symbols.isdisjoint(dims.symbols(sizes))
@@ -112,10 +132,14 @@ class Checks:
             if dims.at_least(right, left + 1):
                 raise OpError(complaint.format(left, right))
             self._guard(Relation.AT_LEAST, left, right, complaint)
+            self._learn_least(left - right)
+
+    def guess(self, left: Dim, right: Dim, complaint: str) -> None:
+        self._guard(Relation.GUESSED, left, right, complaint)
 
     def decide(self, left: Dim, right: Dim, likely: bool) -> bool:
         """Whether left >= right. If that is open, go on as is `likely`; a call that differs is compiled anew."""
-        if dims.at_least(left, right):
+        if self.proves(left, right):
             return True
         if dims.at_least(right, left + 1):
             return False
@@ -139,7 +163,7 @@ class Checks:
 
     def can_assume(self, left: Dim, right: Dim) -> bool:
         """Whether a shortcut that needs left >= right may be taken. Data and general graphs need proof."""
-        return self.decide(left, right, True) if self.may_assume_about(left, right) else dims.at_least(left, right)
+        return self.decide(left, right, True) if self.may_assume_about(left, right) else self.proves(left, right)
 
     def broadcast(self, *shapes: Sequence[Dim]) -> Shape:
         """NumPy's broadcasting, where only a literal 1 stretches unless the graph is general."""
@@ -156,6 +180,15 @@ class Checks:
                     self._guard(relation, result[axis], dim, "sizes {} and {} do not broadcast")
                     result[axis] = (dims.broadcast if self.general else dims.simplest)(result[axis], dim)
         return tuple(result)
+
+    def _learn_least(self, gap: Dim) -> None:
+        """Rule out the first few values of a lone symbol that make `gap` negative."""
+        if len(names := dims.symbols([gap])) == 1:
+            (name,) = names
+            least = self._least.get(name, 0)
+            while least < _MOST_RULED_OUT and dims.static(dims.substitute(gap, {name: least})) < 0:
+                least += 1
+            self._least[name] = least
 
     def _guard(self, relation: Relation, left: Dim, right: Dim, complaint: str) -> None:
         self.guards.setdefault(Guard(relation, left, right, complaint, self.origin))

@@ -2,6 +2,7 @@
 
 from lissom.ops.base import Op
 from lissom.ops.conv import Conv, ConvTranspose, Pool, Window
+from lissom.ops.fractions import SimplestFraction
 from lissom.ops.indexing import Gather, Scatter
 from lissom.ops.matmul import MatMul
 from lissom.ops.movement import Concat, Expand, Movement, Pad, Reshape, Slice, Transpose
@@ -52,6 +53,7 @@ __all__ = [
     "RoiPool",
     "Sampling",
     "Scatter",
+    "SimplestFraction",
     "Sizes",
     "Slice",
     "Softmax",

@@ -72,14 +72,13 @@ def _equal(a: Dim, b: Dim) -> Dim | None:
     return 1 if a == b else 0 if 1 in (_less(a, b), _less(b, a)) else None
 
 
-def _if_natural(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
-    """Restrict a function of sizes to operands that are not negative, where truncation equals the floor."""
-    return lambda a, b: function(a, b) if dims.at_least(a, 0) and dims.at_least(b, 0) else None
+def _truncated(a: Dim, b: Dim) -> Dim:
+    return dims.truncdiv(a, dims.maximum(b, 0)) - dims.truncdiv(a, dims.maximum(-b, 0))
 
 
-def _remainder(a: Dim, b: Dim) -> Dim:
-    """The remainder of sizes: 0 when divided by 0, as in a tensor."""
-    return (a - dims.floordiv(a, b) * b) * dims.minimum(b, 1)
+def _remainder(divide: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim]:
+    """The remainder of a division of sizes: 0 when divided by 0, as in a tensor."""
+    return lambda a, b: (a - divide(a, b) * b) * dims.differ(b, 0)
 
 
 def _floats(meaning: Callable[..., Any], arity: int = 1) -> Primitive:
@@ -93,15 +92,15 @@ def _rounding(meaning: Callable[..., Any]) -> Primitive:
 PRIMITIVES: dict[str, Primitive] = {
     "neg": Primitive(1, Domain.NUMBERS, np.negative, operator.neg),
     "abs": Primitive(1, Domain.NUMBERS, np.abs, lambda a: dims.maximum(a, -a)),
-    "sign": Primitive(1, Domain.NUMBERS, np.sign),
+    "sign": Primitive(1, Domain.NUMBERS, np.sign, lambda a: dims.minimum(dims.maximum(a, -1), 1)),
     "add": Primitive(2, Domain.NUMBERS, np.add, operator.add),
     "sub": Primitive(2, Domain.NUMBERS, np.subtract, operator.sub),
     "mul": Primitive(2, Domain.NUMBERS, np.multiply, operator.mul),
-    "div": Primitive(2, Domain.NUMBERS, _divide, _if_natural(dims.floordiv)),
+    "div": Primitive(2, Domain.NUMBERS, _divide, _truncated),
     "floor_div": Primitive(2, Domain.INTEGERS, np.floor_divide, dims.floordiv),
     # The remainder with the divisor's sign, and with the dividend's.
-    "mod": Primitive(2, Domain.NUMBERS, np.mod, _if_natural(_remainder)),
-    "fmod": Primitive(2, Domain.NUMBERS, np.fmod, _if_natural(_remainder)),
+    "mod": Primitive(2, Domain.NUMBERS, np.mod, _remainder(dims.floordiv)),
+    "fmod": Primitive(2, Domain.NUMBERS, np.fmod, _remainder(_truncated)),
     "pow": Primitive(2, Domain.NUMBERS, _power),
     "min": Primitive(2, Domain.ANYTHING, np.minimum, dims.minimum),
     "max": Primitive(2, Domain.ANYTHING, np.maximum, dims.maximum),

@@ -90,11 +90,11 @@ def test_namesakes_stay_apart():
 
 
 def test_an_input_that_shapes_the_graph_must_be_pinned():
-    data = Model(op("RESHAPE", fed(2, 3, name="x"), given([3, -1], name="shape"), out=Tensor(name="y"))).data
+    data = Model(op("TRANSPOSE", fed(2, 3, name="x"), given([1, 0], name="axes"), out=Tensor(name="y"))).data
     with pytest.raises(Unpinned) as caught:
         read(data, Request())
-    assert (caught.value.values, list(caught.value.outputs)) == ({"shape"}, ["y"])
-    assert read(data, Request(values={"shape": [-1, 2]})).outputs["y"].shape == (3, 2)
+    assert (caught.value.values, list(caught.value.outputs)) == ({"axes"}, ["y"])
+    assert read(data, Request(values={"axes": [1, 0]})).outputs["y"].shape == (3, 2)
 
 
 def test_the_first_signature_is_read():

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from lissom.formats.tflite.schema import MOST_AXES
 from lissom.graph import Value, build
-from lissom.graph.structure import BodyGraph, can_be_pinned, dims_of, ints_of, is_known, measure, shape_from
+from lissom.graph.structure import elements_of, ints_of, measure
 from lissom.ir import dtypes
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.guards import OpError
 from lissom.ir.padding import Widths
+from lissom.ir.types import T
 
 # Of a list whose length the operator leaves open: a shape, or axes that may repeat.
 _MOST_SIZES = 2 * MOST_AXES
@@ -21,7 +22,7 @@ def static(like: Value, dim: Dim) -> int:
 
 def integers(value: Value) -> tuple[int, ...]:
     """Axes and the like, which must be numbers to build the graph."""
-    return ints_of(_short_integers(value))
+    return ints_of(short_integers(value))
 
 
 def integer(value: Value) -> int:
@@ -30,16 +31,12 @@ def integer(value: Value) -> int:
 
 def sizes(value: Value, count: int | None = None) -> Shape:
     """Numbers that are never negative. Those that are data become fresh symbols."""
-    return _counted(value, shape_from(_short_integers(value, count)), count)
+    return _counted(value, measure(short_integers(value, count)), count)
 
 
-def bounds(value: Value, count: int | None = None) -> Shape:
-    """Numbers that may be negative, such as slice bounds. Data that cannot be pinned is taken not to be."""
-    # What a loop carries is small too, but differs from turn to turn.
-    is_settled = is_known(_short_integers(value, count)) or (
-        not isinstance(value.graph, BodyGraph) and can_be_pinned(value)
-    )
-    return _counted(value, dims_of(value) if is_settled else measure(value), count)
+def bounds(value: Value, count: int | None = None) -> tuple[Value, ...]:
+    """Numbers that may be negative, and may be data, each as an int64 vector of one element."""
+    return _counted(value, tuple(x.cast(dtypes.I64) for x in elements_of(short_integers(value, count))), count)
 
 
 def size(value: Value) -> Dim:
@@ -68,13 +65,13 @@ def single(value: Value) -> Value:
     return value.reshape([])
 
 
-def _short_integers(value: Value, count: int | None = None) -> Value:
+def short_integers(value: Value, count: int | None = None) -> Value:
     if not dtypes.is_integer(value.dtype) or static(value, value.type.size) > max(_MOST_SIZES, count or 0):
         raise OpError(f"{value.name or 'an operand'!r} must be a short list of integers, not {value.type}")
     return value
 
 
-def _counted(value: Value, found: Shape, count: int | None) -> Shape:
+def _counted(value: Value, found: tuple[T, ...], count: int | None) -> tuple[T, ...]:
     if count not in (None, len(found)):
         raise OpError(f"{value.name or 'an operand'!r} must hold {count} numbers, not {len(found)}")
     return found

@@ -45,7 +45,7 @@ def constant(
 @importer("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
     fill = shape.graph.constant(np.float32(0) if value is None else value)
-    return fill.reshape(()).expand(structure.shape_from(shape))
+    return fill.reshape(()).expand(structure.measure(shape))
 
 
 @importer("Shape")

@@ -74,7 +74,7 @@ def tensor_scatter(
 
 @importer("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, node: Context, axis: int = -1) -> Value:
-    (classes,) = structure.shape_from(depth if structure.is_input(depth) else depth.cast(I64).reshape([1]))
+    (classes,) = structure.measure(depth.cast(I64).reshape([1]))
     hot = indices.cast(I64).unsqueeze(axis)
     if node.opset >= 11:
         hot = build.where(hot < 0, hot + classes, hot)

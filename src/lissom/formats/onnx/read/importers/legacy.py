@@ -122,12 +122,14 @@ def reshape_1(x: Value, *, shape: Sequence[int]) -> Value:
 def split_1(
     x: Value, lengths: Value | None, *, node: Context, axis: int = 0, split: Sequence[USize] = ()
 ) -> list[Value]:
-    return movement.split_2(x, node=node, axis=axis, split=structure.ints_of(lengths) if lengths else split)
+    if lengths and lengths.type.size != 0:
+        return movement.split(x, lengths, node=node, axis=axis)
+    return movement.split_2(x, node=node, axis=axis, split=split)
 
 
 @importer("Tile")
 def tile_1(x: Value, tiles: Value, axis: Value) -> Value:
-    (count,), (along,) = structure.ints_of(tiles), structure.ints_of(axis)
+    (count,), (along,) = structure.measure(tiles), structure.ints_of(axis)
     return build.tile(x, replace_at([1] * x.rank, x.axis(along), count))
 
 

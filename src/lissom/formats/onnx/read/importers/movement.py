@@ -10,8 +10,10 @@ from lissom.formats.onnx.read.registry import AnyValue, Context, importer
 from lissom.graph import Value, build, pointwise, structure
 from lissom.graph.stretching import stretched
 from lissom.ir import dims
-from lissom.ir.dims import Dim, Shape
+from lissom.ir.dims import Dim
 from lissom.ir.dtypes import I64
+from lissom.lowerings.reshaping import reshaped
+from lissom.lowerings.slicing import sliced
 
 
 @importer("Identity")
@@ -21,45 +23,7 @@ def identity(x: AnyValue) -> Value:
 
 @importer("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
-    if not structure.is_known(shape) and not structure.can_be_pinned(shape):
-        return x.reshape(_measured_shape(x, shape, allowzero))
-    target, checks = structure.dims_of(shape), x.graph.checks
-    if any(checks.is_data(dim) and build.is_negative(x.graph, dim) != 0 for dim in target):
-        return x.reshape(_measured_shape(x, shape, allowzero))
-    return x.reshape(target if allowzero else [_copied_if_zero(x, axis, dim) for axis, dim in enumerate(target)])
-
-
-def _copied_if_zero(x: Value, axis: int, dim: Dim) -> Dim:
-    """The length that a target size asks for: 0 means that of the operand's own axis."""
-    if isinstance(dim, int):
-        return dim or x.shape[x.axis(axis)]
-    if x.graph.checks.may_assume_about(dim) or axis >= x.rank or _is_zero_only_if_empty(dim, x):
-        return dim
-    return dim + x.shape[axis] * (1 - dims.minimum(dims.maximum(dim, -dim), 1))
-
-
-def _is_zero_only_if_empty(dim: Dim, x: Value) -> bool:
-    """Whether `dim` is provably positive while `x` has elements. Most sizes are, and so keep their short formulas."""
-    size = x.type.size
-    needed = [name for name in dims.symbols([dim]) if dims.substitute(size, {name: 0}) == 0]
-    return size % dim == 0 or dims.at_least(dims.substitute(dim, {name: dims.symbol(name) + 1 for name in needed}), 1)
-
-
-def _measured_shape(x: Value, shape: Value, allowzero: bool) -> Shape:
-    """A target shape that is data, with the meanings of 0 and -1 worked out as the model runs."""
-    parts = structure.elements_of(shape)
-    for axis, part in enumerate(parts[: 0 if allowzero else x.rank]):
-        if structure.is_known(part):
-            parts[axis] = x.graph.sizes([_copied_if_zero(x, axis, *structure.dims_of(part))])
-        else:
-            parts[axis] = build.where(pointwise("equal", part, 0), x.graph.sizes([x.shape[axis]]), part)
-    if not any(part.scalar == -1 for part in parts):
-        given = pointwise("abs", build.reduce("prod", build.concat(parts, 0), [0]))
-        rest = x.graph.sizes([x.type.size]) / given
-        for axis, part in enumerate(parts):
-            if (is_rest := pointwise("equal", part, -1)).scalar is None:
-                parts[axis] = build.where(is_rest, rest, part)
-    return tuple(structure.measure(part)[0] for part in parts)
+    return reshaped(x, shape, zero_copies=not allowzero)
 
 
 @importer("Flatten")
@@ -70,10 +34,7 @@ def flatten(x: Value, *, node: Context, axis: int = 1) -> Value:
 
 @importer("Squeeze")
 def squeeze_1(x: Value, *, axes: Sequence[int] = ()) -> Value:
-    if not axes:
-        shape = structure.ints_of(x.graph.sizes(x.shape))
-        return x.reshape([length for length in shape if length != 1])
-    return x.squeeze(*axes)
+    return x.squeeze(*(axes or structure.axes_of_one(x)))
 
 
 @importer("Squeeze", since=13)
@@ -113,7 +74,7 @@ def split(
     count = len(node.outputs)
     node.require(num_outputs in (None, count), f"num_outputs is {num_outputs}, but the node has {count} outputs")
     if split and split.type.size != 0:
-        return build.split(x, axis, structure.shape_from(split))
+        return build.split(x, axis, structure.measure(split))
     length = x.shape[x.axis(axis)]
     if num_outputs is None:
         return build.split(x, axis, _even_parts(length, count))
@@ -133,55 +94,38 @@ def slice_1(x: Value, *, starts: Sequence[int], ends: Sequence[int], axes: Seque
 
 @importer("Slice", since=10)
 def slice_(x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> Value:
-    structure.pin(*filter(None, (axes, steps)), *filter(structure.is_input, (starts, ends)))
     firsts, lasts = structure.elements_of(starts), structure.elements_of(ends)
     along = x.axes(structure.ints_of(axes) if axes else range(len(firsts)))
-    strides = structure.ints_of(steps) if steps else (1,) * len(firsts)
+    strides = structure.elements_of(steps) if steps else [x.graph.constant([1], I64)] * len(firsts)
     x.graph.checks.require(
         len(firsts) == len(lasts) == len(set(along)) == len(along) == len(strides),
         "each axis needs one start, end and step",
     )
-    for axis, start, end, step in zip(along, firsts, lasts, strides, strict=True):
-        if structure.is_known(start) and structure.is_known(end):
-            (first,), (last,) = structure.dims_of(start), structure.dims_of(end)
-            x = build.slice_axis(x, axis, first, last, step, start_on_axis=True)
-        else:
-            x = _measured_slice(x, axis, start.cast(I64), end.cast(I64), step)
+    for cut in zip(along, firsts, lasts, strides, strict=True):
+        x = sliced(x, *cut, start_on_axis=True)
     return x
-
-
-def _measured_slice(x: Value, axis: int, start: Value, end: Value, step: int) -> Value:
-    x.graph.checks.require(step != 0, "a slice's step cannot be 0")
-    length = x.graph.sizes([x.shape[axis]])
-    high = length if step > 0 else length - 1
-    start, end = (build.where(bound < 0, bound + length, bound) for bound in (start, end))
-    start, end = pointwise("clip", start, 0, high), pointwise("clip", end, 0 if step > 0 else -1, high)
-    count = pointwise("max", -pointwise("floor_div", start - end, step), 0)
-    # An endless step takes one element at most, and would overflow the slice's bounds.
-    stride = 1 if build.is_endless(step) else step
-    return x.narrow(axis, structure.measure(pointwise("max", start, 0))[0], structure.measure(count)[0], stride)
 
 
 @importer("Expand")
 def expand(x: Value, shape: Value) -> Value:
     if x.graph.stretch:
-        x, like = stretched([x, x.graph.constant(0).expand(structure.shape_from(shape))])
+        x, like = stretched([x, x.graph.constant(0).expand(structure.measure(shape))])
         return x.expand(x.graph.checks.broadcast(x.shape, like.shape))
-    if structure.is_known(shape) or structure.is_input(shape):
+    if structure.is_known(shape):
         return x.expand(x.graph.checks.broadcast(x.shape, structure.dims_of(shape)))
     parts = structure.elements_of(shape)
     x = x.with_rank(len(parts))
     target = list(x.shape)
     for axis, part in enumerate(parts, x.rank - len(parts)):
         if not structure.is_known(part) and target[axis] != 1:
-            part = build.where(pointwise("equal", part, 1), x.graph.sizes([target[axis]]), part)
+            part = build.where(pointwise("equal", part, 1), x.graph.sizes([target[axis]], part.dtype), part)
         (target[axis],) = x.graph.checks.broadcast([target[axis]], structure.measure(part))
     return x.expand(target)
 
 
 @importer("Tile", since=6)
 def tile(x: Value, repeats: Value) -> Value:
-    return build.tile(x, structure.shape_from(repeats))
+    return build.tile(x, structure.measure(repeats))
 
 
 @importer("DepthToSpace")

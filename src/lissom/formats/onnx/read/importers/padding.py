@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from lissom import ops
 from lissom.formats.onnx.read.registry import importer
-from lissom.graph import Value, build, pointwise, structure
+from lissom.graph import Value, build, structure
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import I64
@@ -23,8 +23,7 @@ def pad_2(x: Value, *, pads: Sequence[int], mode: Mode = "constant", value: floa
 
 @importer("Pad", since=11)
 def pad(x: Value, pads: Value, value: Value | None, axes: Value | None, *, mode: Mode = "constant") -> Value:
-    structure.pin(*filter(None, [axes]), *filter(structure.is_input, [pads]))
-    widths = _widths(x, _signed_sizes(pads), structure.ints_of(axes) if axes else range(x.rank))
+    widths = _widths(x, structure.measure_signed(pads), structure.ints_of(axes) if axes else range(x.rank))
     if mode != "constant":
         return build.pad(x, widths, padding_mode(mode))
     if value is None or value.type.size == 0:
@@ -34,7 +33,7 @@ def pad(x: Value, pads: Value, value: Value | None, axes: Value | None, *, mode:
 
 @importer("CenterCropPad")
 def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] | None = None) -> Value:
-    along, sizes = x.axes(range(x.rank) if axes is None else axes), structure.shape_from(shape)
+    along, sizes = x.axes(range(x.rank) if axes is None else axes), structure.measure(shape)
     x.graph.checks.require(len(sizes) == len(along), f"{len(sizes)} sizes for {len(along)} axes")
     growth = [size - x.shape[axis] for axis, size in zip(along, sizes, strict=True)]
     before = [dims.maximum(cells, 0) // 2 - dims.maximum(-cells, 0) // 2 for cells in growth]
@@ -51,17 +50,6 @@ def _filled(x: Value, widths: Widths, value: Value) -> Value:
     for axis, ((before, after), (front, back)) in enumerate(zip(widths, added, strict=True)):
         x = x.narrow(axis, front - before, x.shape[axis] + before - front + after - back)
     return x
-
-
-def _signed_sizes(pads: Value) -> Sequence[Dim]:
-    """Pads that may be negative data. A symbol is never negative, so each is the difference of two."""
-
-    def signed(part: Value) -> Dim:
-        if structure.is_known(part):
-            return structure.dims_of(part)[0]
-        return structure.measure(pointwise("relu", part))[0] - structure.measure(pointwise("relu", -part))[0]
-
-    return [signed(part) for part in structure.elements_of(pads)]
 
 
 def _widths(x: Value, pads: Sequence[Dim], axes: Iterable[int]) -> Widths:

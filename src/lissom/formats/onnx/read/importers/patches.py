@@ -9,7 +9,7 @@ from lissom.formats.onnx.read.importers.arithmetic import widened
 from lissom.formats.onnx.read.importers.convolution import window_of
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
-from lissom.graph.structure import dims_of
+from lissom.graph.structure import dims_of, measure
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL
 from lissom.ir.padding import grown
@@ -28,7 +28,7 @@ def col2im(
     strides: Sequence[int] = (),
 ) -> Value:
     node.require(columns.rank == 3, f"the columns must have rank 3, not {columns.type}")
-    size = dims_of(image_shape)
+    size = measure(image_shape)
     blank = build.full(node.graph, (0, 0, *size), 0, columns.dtype)
     window = window_of(blank, dims_of(block_shape), strides, dilations, pads, "NOTSET")
     blocks = window.output_size(node.graph.checks, columns.dtype, size)
@@ -81,7 +81,7 @@ def max_unpool(
     window = window_of(x, kernel_shape, strides, (), pads, "NOTSET")
     geometry = zip(x.shape[2:], window.strides, window.kernel, window.pads, strict=True)
     space = [(length - 1) * stride + taps - before - after for length, stride, taps, (before, after) in geometry]
-    shape = dims_of(output_shape) if output_shape else (*x.shape[:2], *space)
+    shape = measure(output_shape) if output_shape else (*x.shape[:2], *space)
     canvas = build.full(node.graph, [dims.product(shape)], 0, x.dtype)
     return node.graph.add(ops.Scatter(), canvas, x.reshape([-1]), indices.reshape([-1])).reshape(shape)
 

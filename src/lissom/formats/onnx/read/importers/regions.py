@@ -9,7 +9,7 @@ from lissom import ops
 from lissom.formats.onnx.read.importers.arithmetic import widened
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
-from lissom.graph.structure import dims_of
+from lissom.graph.structure import measure
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, F64, I64
 from lissom.ir.types import replace_at
@@ -42,7 +42,7 @@ def grid_sample(
 
 @importer("AffineGrid")
 def affine_grid(theta: Value, size: Value, *, node: Context, align_corners: bool = False) -> Value:
-    space, matrices = dims_of(size)[2:], _wide(theta)
+    space, matrices = measure(size)[2:], _wide(theta)
     node.require(theta.rank == 3 and len(space) in (2, 3), f"{theta.type} cannot map a grid of size {list(space)}")
     node.graph.checks.equal(theta.shape[1], len(space), "the matrices have {} rows for {} axes")
     *columns, grid = (

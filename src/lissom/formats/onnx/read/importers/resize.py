@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +16,8 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32
 from lissom.ir.guards import OpError
+from lissom.ir.types import replace_at
+from lissom.ops.fractions import FINEST, simplest_fraction
 
 Coordinates: TypeAlias = Literal[
     "half_pixel",
@@ -28,6 +29,7 @@ Coordinates: TypeAlias = Literal[
     "tf_crop_and_resize",
 ]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Ratio: TypeAlias = tuple[Dim, Dim]
 
 ROUNDINGS: dict[Rounding, Literal["floor", "ceil", "half_up", "half_down"]] = {
     "round_prefer_floor": "half_down",
@@ -35,8 +37,6 @@ ROUNDINGS: dict[Rounding, Literal["floor", "ceil", "half_up", "half_down"]] = {
     "floor": "floor",
     "ceil": "ceil",
 }
-# Positions are computed in int64, so no fraction may be finer than this.
-_FINEST = 1 << 24
 
 
 class Stretch(NamedTuple):
@@ -62,7 +62,8 @@ def resize_10(x: Value, scales: Value, *, node: Context, mode: Literal["nearest"
     samplings = [sampling_for(axis, stretch, "asymmetric") for axis, stretch in enumerate(stretches)]
     if mode == "nearest":
         # The text is silent on rounding. ONNX Runtime, which these models were made for, rounds up when shrinking.
-        samplings = [s.rounded("ceil") if dims.at_least(s.step, s.divisor + 1) else s for s in samplings]
+        shrinks = [dims.minimum(dims.maximum(s.step - s.divisor, 0), 1) for s in samplings]
+        samplings = [replace(s, offset=flag * (s.divisor - 1)) for s, flag in zip(samplings, shrinks, strict=True)]
     return _resampled(x, ops.Resize(mode, tuple(samplings)))
 
 
@@ -94,7 +95,7 @@ def resize(
 
     is_cropping = coordinate_transformation_mode == "tf_crop_and_resize"
     if is_cropping:
-        box = [simplest_fraction(end) for end in structure.constant_of(roi).flat] if roi else []
+        box = _ratios(roi) if roi else []
         node.require(len(box) == 2 * len(along), f"{len(box)} roi values for {len(along)} axes")
         exact = list(map(_crop_sampling, along, stretches, box, box[len(along) :]))
     else:
@@ -112,40 +113,48 @@ def resize(
     return y
 
 
-def simplest_fraction(number: np.floating) -> Fraction:
-    """The fraction that a file's author meant: the first convergent that rounds to this float."""
-    if not abs(float(number)) < _FINEST:
+def _ratios(numbers: Value) -> list[Ratio]:
+    """The simplest fraction of each float. No file could spell how those of data are found, so there they are fixed."""
+    graph, parts = numbers.graph, structure.elements_of(numbers)
+    if numbers.constant is not None or numbers.dtype != F32 or graph.checks.general:
+        return list(map(_ratio, structure.constant_of(numbers).flat))
+    above, below = graph.add_many(ops.SimplestFraction(), numbers.reshape([len(parts)]))
+    ratios = zip(structure.measure_signed(above), structure.measure(below), strict=True)
+    found = [ratio if x.constant is None else _ratio(x.constant[0]) for x, ratio in zip(parts, ratios, strict=True)]
+    for _, down in found:
+        graph.checks.at_least(down, 1, f"cannot resize by NaN, or by {FINEST} or more")
+    return found
+
+
+def _ratio(number: np.floating) -> Ratio:
+    if not abs(float(number)) < FINEST:
         raise OpError(f"cannot resize by {number}")
-    rest, earlier, latest = Fraction(float(number)), (0, 1), (1, 0)
-    while True:
-        whole = math.floor(rest)
-        earlier, latest = latest, (whole * latest[0] + earlier[0], whole * latest[1] + earlier[1])
-        if latest[1] > _FINEST:
-            return Fraction(*earlier)
-        if type(number)(latest[0] / latest[1]) == number:
-            return Fraction(*latest)
-        rest = 1 / (rest - whole)
+    return simplest_fraction(number).as_integer_ratio()
 
 
 def _from_scales(x: Value, axes: Sequence[int], scales: Value) -> list[Stretch]:
-    factors = [simplest_fraction(scale) for scale in structure.constant_of(scales).flat]
-    x.graph.checks.require(len(factors) == len(axes), f"{len(factors)} scales for {len(axes)} axes")
-    x.graph.checks.require(all(factor > 0 for factor in factors), "scales must be positive")
+    checks, ratios = x.graph.checks, _ratios(scales)
+    checks.require(len(ratios) == len(axes), f"{len(ratios)} scales for {len(axes)} axes")
+    for up, _ in ratios:
+        checks.at_least(up, 1, "scales must be positive")
     return [
-        Stretch(x.shape[axis], x.shape[axis] * factor.numerator // factor.denominator, *factor.as_integer_ratio())
-        for axis, factor in zip(axes, factors, strict=True)
+        Stretch(x.shape[axis], dims.maximum(x.shape[axis] * up, 0) // down, up, down)
+        for axis, (up, down) in zip(axes, ratios, strict=True)
     ]
 
 
 def _from_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> list[Stretch]:
-    lengths = [x.shape[axis] for axis in axes]
-    targets = structure.shape_from(sizes) if policy == "stretch" else structure.ints_of(sizes)
-    x.graph.checks.require(len(targets) == len(axes), f"{len(targets)} sizes for {len(axes)} axes")
-    if policy == "stretch":
+    graph, lengths, targets = x.graph, [x.shape[axis] for axis in axes], structure.measure(sizes)
+    graph.checks.require(len(targets) == len(axes), f"{len(targets)} sizes for {len(axes)} axes")
+    if policy == "stretch" or not axes:
         return [Stretch(length, size, *size_ratio(size, length)) for length, size in zip(lengths, targets, strict=True)]
-    known = structure.ints_of(x.graph.sizes(lengths))
-    scale = (min if policy == "not_larger" else max)(map(Fraction, dims.static_shape(targets), known))
-    return [Stretch(n, math.floor(n * scale + Fraction(1, 2)), *scale.as_integer_ratio()) for n in known]
+    best, *others = (graph.sizes(pair) for pair in zip(targets, lengths, strict=True))
+    for other in others:
+        (a, b), (c, d) = structure.elements_of(best), structure.elements_of(other)
+        best = build.where(c * b < a * d if policy == "not_larger" else c * b > a * d, other, best)
+    up, down = structure.measure(best)
+    graph.checks.at_least(down, 1, "cannot resize an axis of {} cells: it needs {}")
+    return [Stretch(n, (2 * n * up + down) // (2 * down), up, down) for n in lengths]
 
 
 def size_ratio(size: Dim, length: Dim) -> tuple[Dim, Dim]:
@@ -176,21 +185,33 @@ def sampling_for(axis: int, stretch: Stretch, coordinates: Coordinates) -> ops.S
     return ops.Sampling(axis, size, 2 * down, down - up, 2 * up)
 
 
-def _crop_sampling(axis: int, stretch: Stretch, start: Fraction, end: Fraction) -> ops.Sampling:
-    unit = min(math.lcm(start.denominator, end.denominator), _FINEST)
-    first, last = (round(bound * unit) * (stretch.length - 1) for bound in (start, end))
-    gaps = stretch.size - 1
-    if gaps == 0:
-        return ops.Sampling(axis, 1, 0, first + last, 2 * unit)
-    return ops.Sampling(axis, stretch.size, last - first, first * gaps, unit * gaps)
+def _crop_sampling(axis: int, stretch: Stretch, start: Ratio, end: Ratio) -> ops.Sampling:
+    downs = start[1], end[1]
+    unit = dims.minimum(math.lcm(*dims.static_shape(downs)) if dims.is_static(downs) else dims.product(downs), FINEST)
+    first, last = ((2 * up * unit + down) // (2 * down) * (stretch.length - 1) for up, down in (start, end))
+    # A lone output stands in the middle.
+    gaps, is_lone = dims.maximum(stretch.size - 1, 1), 1 - dims.differ(stretch.size, 1)
+    offset = 2 * first * gaps + is_lone * (last - first)
+    return ops.Sampling(axis, stretch.size, 2 * (last - first), offset, 2 * unit * gaps)
 
 
 def _resampled(x: Value, op: ops.Resize) -> Value:
-    def is_identity(s: ops.Sampling) -> bool:
-        is_on_cell = dims.floordiv(s.offset, s.divisor) == 0 if op.kind == "nearest" else s.offset == 0
-        return s.size == x.shape[s.axis] and s.step == s.divisor and is_on_cell
+    def departures(s: ops.Sampling) -> tuple[Dim, Dim, Dim]:
+        """All 0 if the sampling leaves its axis alone."""
+        shift = dims.floordiv(s.offset, s.divisor) if op.kind == "nearest" else s.offset
+        return s.size - x.shape[s.axis], s.step - s.divisor, shift
 
-    samplings = sorted((_in_lowest_terms(s) for s in op.samplings if not is_identity(s)), key=lambda s: s.axis)
+    samplings = sorted((_in_lowest_terms(s) for s in op.samplings if departures(s) != (0, 0, 0)), key=lambda s: s.axis)
+    checks = x.graph.checks
+    # Data that names the trailing axes and the batch or channels too most likely leaves those two alone.
+    from_data = {s.axis for s in samplings if checks.is_data(s.size, s.step, s.offset)}
+    for s in [s for s in samplings if s.axis < 2 < x.rank and from_data.issuperset(range(s.axis, x.rank))]:
+        growth, drift, shift = (dims.differ(departure, 0) for departure in departures(s))
+        change = growth + shift + drift * dims.minimum(dims.maximum(s.size - 1, 0), 1)
+        if structure.guess(x.graph, 0, change, f"axis {s.axis} was taken to stay as it is"):
+            # The length is spelled as asked for, so that no later node can refuse the model for a wrong guess.
+            x = x.expand(replace_at(x.shape, s.axis, s.size))
+            samplings.remove(s)
     return x.graph.add(replace(op, samplings=tuple(samplings)), x) if samplings else x
 
 

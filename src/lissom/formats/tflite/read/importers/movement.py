@@ -10,7 +10,7 @@ from lissom.formats.tflite.read import operands, quantized
 from lissom.formats.tflite.read.registry import Context, importer
 from lissom.graph import Value, build
 from lissom.ir import dims
-from lissom.ir.dims import Dim
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import I64
 from lissom.ir.padding import Padding, PaddingMode, Widths
 from lissom.ir.types import replace_at
@@ -139,9 +139,11 @@ def dilated(x: Value, steps: Sequence[Dim], fill: Value) -> Value:
     return x
 
 
-def _block(x: Value, block_shape: Value) -> tuple[int, ...]:
-    block = operands.integers(block_shape)
-    x.graph.checks.require(len(block) == x.rank - 2 and min(block, default=0) > 0, f"no blocks of {block} in {x.type}")
+def _block(x: Value, block_shape: Value) -> Shape:
+    block = operands.sizes(block_shape)
+    x.graph.checks.require(0 < len(block) == x.rank - 2, f"no blocks of {dims.show(block)} in {x.type}")
+    for side in block:
+        x.graph.checks.at_least(side, 1, "a block's side of {} is below {}")
     return block
 
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
+
 from lissom.formats.tflite.read import operands
 from lissom.formats.tflite.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
+from lissom.graph.stretching import common_length
+from lissom.graph.structure import axes_of_one
 from lissom.ir import dims
 from lissom.ir.dtypes import I32, I64
 from lissom.lowerings.ranges import range_length
+from lissom.lowerings.reshaping import reshaped
 
 
 @importer("SHAPE", stored=True)
@@ -22,13 +27,17 @@ def rank(x: Value) -> Value:
 
 @importer("BROADCAST_ARGS", stored=True)
 def broadcast_args(a: Value, b: Value) -> Value:
-    return a.graph.sizes(a.graph.checks.broadcast(operands.sizes(a), operands.sizes(b)), a.dtype)
+    checks, shapes = a.graph.checks, (operands.sizes(a), operands.sizes(b))
+    if not checks.is_data(*shapes[0], *shapes[1]):
+        return a.graph.sizes(checks.broadcast(*shapes), a.dtype)
+    pairs = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return a.graph.sizes([common_length(checks, *pair) for pair in pairs][::-1], a.dtype)
 
 
 @importer("RESHAPE", stored=True)
 def reshape(x: Value, shape: Value | None, *, new_shape: tuple[int, ...] = ()) -> Value:
     if shape is not None and shape.rank == 1:
-        return x.reshape(operands.bounds(shape))
+        return reshaped(x, operands.short_integers(shape), zero_copies=False)
     # Old converters wrote [0] for a scalar.
     return x.reshape(() if new_shape == (0,) else new_shape)
 
@@ -40,7 +49,7 @@ def expand_dims(x: Value, axis: Value) -> Value:
 
 @importer("SQUEEZE", stored=True)
 def squeeze(x: Value, *, squeeze_dims: tuple[int, ...] = ()) -> Value:
-    return x.squeeze(*(squeeze_dims or (axis for axis, dim in enumerate(x.shape) if operands.static(x, dim) == 1)))
+    return x.squeeze(*(squeeze_dims or axes_of_one(x)))
 
 
 @importer("BROADCAST_TO", stored=True)

@@ -1,11 +1,12 @@
-"""Operators that cut a tensor at positions that are sizes."""
+"""Operators that cut a tensor at positions, which may be data."""
 
 from __future__ import annotations
 
 from lissom.formats.tflite.read import operands
 from lissom.formats.tflite.read.registry import Context, importer
-from lissom.graph import Value, build
-from lissom.ir.dims import Dim
+from lissom.graph import Value, build, pointwise
+from lissom.lowerings.reshaping import size_or
+from lissom.lowerings.slicing import from_start, sliced
 
 
 @importer("SLICE", stored=True)
@@ -13,7 +14,7 @@ def slice_(x: Value, begin: Value, size: Value) -> Value:
     for axis, (start, count) in enumerate(
         zip(operands.sizes(begin, x.rank), operands.bounds(size, x.rank), strict=True)
     ):
-        x = x.narrow(axis, start, x.shape[axis] - start if count == -1 else count)
+        x = x.narrow(axis, start, size_or(count, x.graph.sizes([x.shape[axis] - start])))
     return x
 
 
@@ -33,7 +34,7 @@ def strided_slice(
     offset: bool = False,
 ) -> Value:
     """NumPy's indexing, where bit i of each mask applies to entry i between the brackets."""
-    steps = operands.integers(strides)
+    steps = operands.bounds(strides)
     entries = zip(operands.bounds(begin, len(steps)), operands.bounds(end, len(steps)), steps, strict=True)
     axis = 0
     for entry, (start, stop, step) in enumerate(entries):
@@ -45,13 +46,14 @@ def strided_slice(
         elif new_axis_mask & bit:
             x, axis = x.unsqueeze(axis), axis + 1
         elif shrink_axis_mask & bit:
-            x = _element(x, axis, 0 if begin_mask & bit else start)
+            (position,) = (0,) if begin_mask & bit else operands.sizes(_from_start(x, axis, start))
+            x = x.narrow(axis, position, 1).squeeze(axis)
         else:
-            if offset:
-                stop += _from_start(x, axis, 0 if begin_mask & bit else start)
+            if offset and not begin_mask & bit:
+                stop += _from_start(x, axis, start)
             first = None if begin_mask & bit else start
             last = None if end_mask & bit else stop
-            x, axis = build.slice_axis(x, axis, first, last, step), axis + 1
+            x, axis = sliced(x, axis, first, last, step), axis + 1
     return x
 
 
@@ -66,8 +68,8 @@ def split(axis: Value, x: Value, *, node: Context, num_splits: int) -> list[Valu
 def split_v(x: Value, size_splits: Value, axis: Value, *, node: Context, num_splits: int) -> list[Value]:
     _check_count(node, num_splits)
     along, sizes = x.axis(operands.integer(axis)), operands.bounds(size_splits, num_splits)
-    rest = x.shape[along] - sum(size for size in sizes if size != -1)
-    return build.split(x, along, [rest if size == -1 else size for size in sizes])
+    rest = x.graph.sizes([x.shape[along]]) - sum(pointwise("relu", size) for size in sizes)
+    return build.split(x, along, [size_or(size, rest) for size in sizes])
 
 
 @importer("UNPACK", stored=True)
@@ -76,12 +78,8 @@ def unpack(x: Value, *, node: Context, num: int, axis: int) -> list[Value]:
     return build.unstack(x, axis, num)
 
 
-def _element(x: Value, axis: int, index: Dim) -> Value:
-    return x.narrow(axis, _from_start(x, axis, index), 1).squeeze(axis)
-
-
-def _from_start(x: Value, axis: int, index: Dim) -> Dim:
-    return index + build.is_negative(x.graph, index) * x.shape[x.axis(axis)]
+def _from_start(x: Value, axis: int, index: Value) -> Value:
+    return from_start(index, x.graph.sizes([x.shape[x.axis(axis)]]))
 
 
 def _check_count(node: Context, parts: int) -> None:
