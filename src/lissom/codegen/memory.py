@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lissom.codegen.values import Flag, Index, Number, Val, llvm_type
-from lissom.ir.dtypes import I32, I64, U8, DType
+from lissom.ir.dtypes import BOOL, I32, I64, U8, DType
 
 if TYPE_CHECKING:
     from lissom.codegen.emitter import Emitter
@@ -122,6 +122,15 @@ class Pointer:
         else:
             stored = vector.to(self._stored)
             k.intrinsic(f"masked.store.{k.suffix(stored)}.p0", "void", stored, first._aligned, span.mask(k))
+
+    def gather(self, offsets: Val, word: DType) -> Val:
+        """The `word` at each of these offsets, by one instruction. See `Target.has_fast_gathers`."""
+        k, lanes = self.k, offsets.lanes
+        result, every = k.constant(0, word, lanes), k.constant(True, BOOL, lanes)
+        name, pointers = f"@llvm.masked.gather.{k.suffix(result)}.v{lanes}p0", f"<{lanes} x ptr>"
+        k.declarations[name] = f"declare {result.type} {name}({pointers}, {every.type}, {result.type})"
+        aligned = f"{pointers} align {self.dtype.itemsize} {self._offset(offsets)}"
+        return Val(k, word, lanes, k.call(name, result.type, aligned, every, result))
 
     def prefetch(self, into_l1: bool = False, write: bool = False) -> None:
         """Ask for this cache line. Any address will do, since a prefetch never faults."""

@@ -40,6 +40,11 @@ class Target:
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def has_fast_gathers(self) -> bool:
+        """Whether a gather beats separate loads. On AMD, and on Intel before Sapphire Rapids, it may be far slower."""
+        return self.has("avx512fp16")
+
+    @property
     def system(self) -> str | None:
         """A key of SYSTEMS."""
         return _system(self.triple)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import TypeAlias
 
 from lissom.codegen import Index, Pointer
 from lissom.ir import dims
+from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I32, I64
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
@@ -15,20 +17,27 @@ from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.products.panels import Panels, pack_for
 from lissom.kernels.products.tile import Depth
-from lissom.kernels.sampling.pixels import Blender, in_vectors
+from lissom.kernels.sampling.pixels import Blender, channel_lanes, in_vectors
 from lissom.kernels.windows.conv import as_matrices
 from lissom.ops import DeformConv
 
+# The offsets and, if there is one, the mask, each as [batch, channels, pixels].
+Moves: TypeAlias = tuple[View, ...]
+
 
 def deform_conv(ctx: KernelContext, op: DeformConv, sink: Sink, x: View, w: View, *moves: View) -> None:
-    """`moves` are the offsets and, if there is one, the mask."""
     # Guards hold the channels and the window to what the weights need, which are numbers.
     op = replace(op, window=replace(op.window, kernel=w.shape[1:-1]))
-    x = dense_rows(ctx, x).expand((*x.shape[:-1], w.shape[-1] * op.groups))
-    panels = pack_for(ctx, as_matrices(ctx, w, op.groups), dims.product(sink.shape[1:-1]))
-    detail = f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} groups={op.groups} {panels}"
-    flops, tables = 2 * sink.out.size * dims.product(w.shape[1:]), [_by_channel(ctx, view) for view in moves]
-    ctx.launch("deform conv", sink.describe(detail), flops, _in_blocks, op, sink, x, panels, *tables)
+    x, space = dense_rows(ctx, x).expand((*x.shape[:-1], w.shape[-1] * op.groups)), sink.shape[1:-1]
+    detail = f"{dims.show(x.shape[1:])} -> {dims.show(sink.shape[1:])} {op.window} groups={op.groups}"
+    flops, tables = 2 * sink.out.size * dims.product(w.shape[1:]), tuple(_by_channel(ctx, view) for view in moves)
+    sink, _ = sink.collapse(start=1, stop=x.rank - 1)
+    if w.shape[0] == op.groups and w.shape[-1] == 1:
+        filters = dense(ctx, w.move_axis(0, -1)).as_dense((dims.product(w.shape[1:]), op.groups))
+        ctx.launch("deform conv", sink.describe(detail), flops, _depthwise, op, sink, x, space, tables, filters)
+    else:
+        panels = pack_for(ctx, as_matrices(ctx, w, op.groups), dims.product(space))
+        ctx.launch("deform conv", sink.describe(f"{detail} {panels}"), flops, _gemm, op, sink, x, space, tables, panels)
 
 
 def _by_channel(ctx: KernelContext, image: View) -> View:
@@ -37,49 +46,71 @@ def _by_channel(ctx: KernelContext, image: View) -> View:
     return (image.reshape(shape) or dense(ctx, image).as_dense(shape)).move_axis(-1, 1)
 
 
-def _in_blocks(
-    ctx: KernelContext, k: Kernel, op: DeformConv, sink: Sink, x: View, panels: Panels, offsets: View, *mask: View
+def _gemm(
+    ctx: KernelContext, k: Kernel, op: DeformConv, sink: Sink, x: View, space: Shape, moves: Moves, panels: Panels
 ) -> None:
-    window, (batch, *space, outputs), channels = op.window, sink.shape, dims.static(x.shape[-1])
-    taps, pixels, lanes = dims.static(dims.product(window.kernel)), dims.product(space), k.target.lanes_of(x.dtype)
-    shared, grouped = channels // op.offset_groups, channels // op.groups
-    each = _block(ctx, panels, ctx.nominal(pixels), taps * channels * x.dtype.itemsize, ctx.nominal(batch), op.groups)
+    batch, pixels, groups = sink.shape[0], dims.product(space), op.groups
+    channels, taps = dims.static_shape((x.shape[-1], dims.product(op.window.kernel)))
+    # A block is whole tiles and vectors, and stays in the cache while the weights pass.
+    unit = math.lcm(panels.height, k.lanes)
+    fitting = ctx.target.l2_bytes // (1 if panels.is_large(ctx) else 8) // max(taps * channels * x.dtype.itemsize, 1)
+    ways = min(ctx.ways(panels.cycles(ctx, ctx.nominal(pixels)) * groups * ctx.nominal(batch)), 4 * ctx.threads)
+    each = max(min(fitting, ctx.nominal(batch * pixels) // ways) // unit, 1) * unit
+
     image, part = k.tasks(batch, dims.ceildiv(pixels, each))
     first, count = k.share(part, each, pixels)
-
-    columns = Strided(k.scratch(x.dtype, each * taps * channels), (taps * channels, channels, 1))
-    source, blender = (
-        k.tensor(x.split_axis(-1, op.offset_groups, shared).move_axis(-2, 1))[image],
-        Blender(k, x.dtype, shared),
-    )
-    lengths = [k.lift(length).to(offsets.dtype) for length in k.sizes(x.shape[1:-1])]
-    for points in k.spans(count, lanes=lanes):
-        at = points.at(first + points.start)
-        places = [k.lift(place).to(I32) for place in k.unravel(k.iota(I64, lanes) + at.start, k.sizes(space))]
-        for group, tap in k.grid([op.offset_groups, taps]):
-            axes, number = [], group * taps + tap
-            for axis, index in enumerate(k.unravel(tap, k.sizes(window.kernel))):
-                shift = k.lift(index * window.dilations[axis] - k.size(window.pads[axis][0])).to(I32)
-                cell = (places[axis] * window.strides[axis] + shift).to(offsets.dtype)
-                offset = k.tensor(offsets)[image, number * window.rank + axis].load(at)
-                axes.append(op.taps(in_vectors, cell + offset, lengths[axis]))
-            scale = k.tensor(mask[0])[image, number].load(at) if mask else None
-            blender.blend(source[group], axes, points, lambda n: columns[n, tap].base + group * shared, scale)
-
-    sink, _ = sink.collapse(start=1, stop=len(space) + 1)
-    out = sink.map(lambda view: view.split_axis(-1, op.groups, outputs // op.groups).move_axis(-2, 1)).open(k)[image]
-    depth = Depth(taps * channels) if op.groups == 1 else Depth(grouped, ((taps, channels),))
-    for group in k.loop(op.groups):
+    columns = _im2col(k, op, x, space, moves, image, first, count, each)
+    out = sink.map(lambda view: view.split_axis(-1, groups, view.shape[-1] // groups).move_axis(-2, 1)).open(k)[image]
+    depth = Depth(taps * channels) if groups == 1 else Depth(channels // groups, ((taps, channels),))
+    for group in k.loop(groups):
 
         def row(n: Index) -> tuple[Pointer, Writer]:
-            return columns[n].base + group * grouped, out[group][k.unravel(first + n, k.sizes(sink.shape[1:-1]))]
+            place = k.unravel(first + n, k.sizes(sink.shape[1:-1]))
+            return columns[n].base + group * (channels // groups), out[group][place]
 
         panels.multiply(ctx, k, [group], 0, k.size(panels.count), count, row, depth)
 
 
-def _block(ctx: KernelContext, panels: Panels, pixels: int, row_bytes: int, images: int, groups: int) -> int:
-    """The pixels of one task: whole tiles and vectors, and few enough to stay in the cache while the weights pass."""
-    unit = math.lcm(panels.height, ctx.target.lanes)
-    fitting = ctx.target.l2_bytes // (2 if panels.is_large(ctx) else 8) // max(row_bytes, 1)
-    ways = min(ctx.ways(panels.cycles(ctx, pixels) * groups * images), 4 * ctx.threads)
-    return max(min(fitting, pixels * images // ways) // unit, 1) * unit
+def _depthwise(
+    ctx: KernelContext, k: Kernel, op: DeformConv, sink: Sink, x: View, space: Shape, moves: Moves, filters: View
+) -> None:
+    (taps, channels), pixels, each = dims.static_shape(filters.shape), dims.product(space), k.lanes
+    out, weights, lanes = sink.open(k), k.tensor(filters), channel_lanes(k.target, x.dtype, channels)
+    for image, part in ctx.nest(k, (sink.shape[0], dims.ceildiv(pixels, each)), each * taps * (8 + channels / 2)):
+        first, count = k.share(part, each, pixels)
+        columns = _im2col(k, op, x, space, moves, image, first, count, each)
+        for n in k.loop(count):
+            pixel = out[image][k.unravel(first + n, k.sizes(sink.shape[1:-1]))]
+            for span in k.spans(channels, lanes=lanes):
+                total = k.variable(k.constant(0, x.dtype, lanes))
+                for tap in k.loop(taps):
+                    total.add_product(columns[n, tap].load(span), weights[tap].load(span))
+                pixel.store(span, total.value)
+
+
+def _im2col(
+    k: Kernel, op: DeformConv, x: View, space: Shape, moves: Moves, image: Index, first: Index, count: Index, most: int
+) -> Strided:
+    """Sample the windows of up to `most` pixels into scratch, as [pixels, taps, channels]."""
+    window, lanes, (offsets, *mask) = op.window, k.target.lanes_of(x.dtype), (k.tensor(view)[image] for view in moves)
+    channels, taps = dims.static_shape((x.shape[-1], dims.product(window.kernel)))
+    shared, real = channels // op.offset_groups, offsets.base.dtype
+    columns = Strided(k.scratch(x.dtype, most * taps * channels), (taps * channels, channels, 1))
+    source = k.tensor(x.split_axis(-1, op.offset_groups, shared).move_axis(-2, 1))[image]
+    blender = Blender(k, x.dtype, shared, 2**window.rank, taps)
+    for points in k.spans(count, lanes=lanes):
+        at = points.at(first + points.start)
+        places = [k.lift(place).to(I32) for place in k.unravel(k.iota(I64, lanes) + at.start, k.sizes(space))]
+        for group in k.loop(op.offset_groups):
+            for tap in k.loop(taps):
+                axes, number = [], group * taps + tap
+                for axis, index in enumerate(k.unravel(tap, k.sizes(window.kernel))):
+                    shift = k.lift(index * window.dilations[axis] - k.size(window.pads[axis][0])).to(I32)
+                    cell, length = places[axis] * window.strides[axis] + shift, k.lift(k.size(x.shape[1 + axis]))
+                    offset = offsets[number * window.rank + axis].load(at)
+                    axes.append(op.taps(in_vectors, cell.to(real) + offset, length.to(real)))
+                blender.aim(tap, source[group], axes, mask[0][number].load(at) if mask else None)
+            # A pixel's taps read much the same cells as its neighbour's, which are then still in the nearest cache.
+            for point, tap in k.grid([points.count, taps]):
+                blender.blend(tap, point, columns[points.start + point, tap].base + group * shared)
+    return columns

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -52,45 +51,44 @@ def abreast(k: Kernel, channels: Index, lanes: int, most: int) -> Iterator[list[
 
 
 class Blender:
-    """Interpolates pixels whose channels are neighbours in memory."""
+    """Interpolates pixels whose channels are neighbours in memory, at the points of one or more vectors."""
 
-    def __init__(self, k: Kernel, dtype: DType, channels: Dim) -> None:
+    def __init__(self, k: Kernel, dtype: DType, channels: Dim, corner_count: int, vectors: int = 1) -> None:
         self.k, self.channels, self.lanes = k, k.size(channels), channel_lanes(k.target, dtype, channels)
+        self.corner_count, self.points = corner_count, k.target.lanes_of(dtype)
+        self.addresses, self.weights = (k.scratch(kind, vectors * corner_count * self.points) for kind in (I64, dtype))
         # A corner that does not count is read from here, since its own cell may hold a NaN.
         self.zeros = k.scratch(dtype, channels)
         for span in k.spans(self.channels, lanes=self.lanes):
             self.zeros.store(span, k.constant(0, dtype, self.lanes))
 
-    def blend(
-        self,
-        image: Strided,
-        axes: Sequence[Sequence[Tap]],
-        points: Span,
-        destination: Callable[[Index], Destination],
-        scale: Val | None = None,
-    ) -> None:
-        """Store the samples at a vector of confined taps, each where `destination` says for its point's number."""
-        k, dtype, count = self.k, image.base.dtype, math.prod(map(len, axes))
-        addresses, weights = (k.local(kind, count * points.lanes) for kind in (I64, dtype))
+    def aim(self, vector: Index, image: Strided, axes: Sequence[Sequence[Tap]], scale: Val | None = None) -> None:
+        """Record the corners of a vector of points, from their confined taps."""
+        k, dtype = self.k, self.weights.dtype
         offsets = [
             [Tap(cell.to(I32).to(I64) * (stride * dtype.itemsize), weight) for cell, weight in axis]
             for axis, stride in zip(axes, image.strides, strict=False)
         ]
-        for start, (parts, weight) in zip(itertools.count(0, points.lanes), corners(offsets)):
-            row, weight = points.whole(start, points.lanes), weight.to(dtype)
-            addresses.store(row, k.select(weight.equals(0), self.zeros.address, sum(parts, image.base.address)))
-            weights.store(row, weight if scale is None else weight * scale)
-        for point in k.loop(points.count):
-            out = destination(points.start + point)
-            for spans in abreast(k, self.channels, self.lanes, 4):
-                sums = [k.variable(k.constant(0, dtype, self.lanes)) for _ in spans]
-                for corner in turns(k, count):
-                    at = point + corner * points.lanes
-                    pixel, factor = (addresses + at).follow(dtype), weights[at]
-                    for total, span in zip(sums, spans, strict=True):
-                        total.add_product(pixel.load(span), factor)
+        for corner, (parts, product) in enumerate(corners(offsets)):
+            row, weight = Span.whole(self._row(vector, corner), self.points), product.to(dtype)
+            self.addresses.store(row, k.select(weight.equals(0), self.zeros.address, sum(parts, image.base.address)))
+            self.weights.store(row, weight if scale is None else weight * scale)
+
+    def blend(self, vector: Index, point: Index, out: Destination) -> None:
+        """Store the sample at one point of a vector."""
+        k, dtype = self.k, self.weights.dtype
+        for spans in abreast(k, self.channels, self.lanes, 8):
+            sums = [k.variable(k.constant(0, dtype, self.lanes)) for _ in spans]
+            for corner in turns(k, self.corner_count):
+                at = point + self._row(vector, corner)
+                pixel, weight = (self.addresses + at).follow(dtype), self.weights[at]
                 for total, span in zip(sums, spans, strict=True):
-                    out.store(span, total.value)
+                    total.add_product(pixel.load(span), weight)
+            for total, span in zip(sums, spans, strict=True):
+                out.store(span, total.value)
+
+    def _row(self, vector: Index, corner: Index) -> Index:
+        return (vector * self.corner_count + corner) * self.points
 
 
 class Block:

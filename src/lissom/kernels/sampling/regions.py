@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from lissom.codegen import Index, Span, Val, maths
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
@@ -24,6 +26,8 @@ from lissom.ops.regions import Regional, RoiAlign
 
 # The pixels that a bin is likely to read.
 LIKELY_TAPS = 9
+# Reading a bin from planes takes as much longer as transposing this many pixels does.
+PIXELS_PER_BIN = 5
 
 
 def pool_regions(ctx: KernelContext, op: Regional, sink: Sink, x: View, boxes: View, images: View) -> None:
@@ -34,7 +38,7 @@ def pool_regions(ctx: KernelContext, op: Regional, sink: Sink, x: View, boxes: V
     is_transposed: Dim = 1
     if not x.has_dense_rows:
         # Planes are read lane by lane, unless this call has enough boxes to pay for transposing them.
-        reads = dims.product(sink.shape[:-1]) * LIKELY_TAPS
+        reads = dims.product(sink.shape[:-1]) * PIXELS_PER_BIN
         is_transposed = dims.minimum(reads // dims.maximum(dims.product(x.shape[:-1]), 1), 1)
         transposed = ctx.temporary(x.dtype, (x.shape[0] * is_transposed, *x.shape[1:]))
         copy(ctx, x.narrow(0, 0, transposed.shape[0]), transposed)
@@ -99,8 +103,15 @@ def _pooled(
                 if op.kind == "mean":
                     total.add_product(pixel.load(span), weight)
                 else:
-                    total.value = maths.maximum(total.value, pixel.load(span) * weight)
+                    value = pixel.load(span)
+                    total.value = _maximum(total.value, value if op.taps_per_sample == 1 else value * weight)
     return [total.value for total in totals]
+
+
+def _maximum(a: Val, b: Val) -> Val:
+    """As `maths.maximum`, but a NaN comes out with all bits set, which saves a blend."""
+    bits = np.dtype(f"i{a.dtype.itemsize}")
+    return (maths.at_least(a, b).bits_as(bits) | -b.differs(b).to(bits)).bits_as(a.dtype)
 
 
 class _Taps:
