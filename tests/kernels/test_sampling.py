@@ -112,3 +112,25 @@ def test_any_number_of_any_boxes(kind):
         layer.check((1, 20, 12, 14), chosen, np.zeros(len(chosen), F32), peer=False)
     with pytest.raises(InputError, match="index 1 is out of range"):
         layer.run(noise((1, 20, 12, 14)), boxes[:1], np.ones(1, F32))
+
+
+def test_sampling_between_convolutions_transposes_nothing():
+    def network(x):
+        def mixed(y, outputs):
+            return x.graph.add(ops.Conv(point, channels_last=False), y, weights(x, outputs, 16, 1, 1))
+
+        x, point = x.move_axis(-1, 1), ops.Window.plain((1, 1))
+        x = x.graph.add(ops.GridSample(channels_last=False), mixed(x, 16), mixed(x, 2) * 0.1)
+        x = x.graph.add(ops.DeformConv(point, channels_last=False), x, weights(x, 16, 16, 1, 1), mixed(x, 2) * 0.01)
+        boxes, images = x.graph.constant([[0, 1, 4, 3]], F32), x.graph.constant([0])
+        return x.graph.add(ops.RoiAlign((2, 2), kind="mean", channels_last=False), x, boxes, images)
+
+    layers = Compiled(network, (1, 4, 4, 16))
+    assert not {"transpose", "copy"} & {step.kernel for step in layers.plan.steps}
+    layers.check((1, 4, 4, 16), peer=False)
+
+
+def test_depthwise_deform_conv():
+    op = ops.DeformConv(ops.Window.plain((2, 2)), 21, 3, channels_last=False)
+    shapes = (1, 21, 6, Free(7)), (1, 24, 5, Free(6))
+    check(lambda x, offsets: x.graph.add(op, x, weights(x, 21, 1, 2, 2), offsets), *shapes, peer=False)

@@ -53,6 +53,19 @@ def awkward_arithmetic(x):
     return *functions, *doubles, narrow, pointwise("mod", whole, whole + 1), x.cast(U64).cast(F32), wide / 3, zeros
 
 
+def sampling(x):
+    add, boxes = x.graph.add, x.reshape([-1, 4])
+    warped = add(ops.GridSample("linear", "reflection", channels_last=False), x, x.narrow(1, 0, 2))
+    deformed = add(
+        ops.DeformConv(ops.Window.plain((1, 1)), channels_last=False), x, weights(x, 4, 4, 1, 1), x.narrow(1, 0, 2)
+    )
+    return (
+        warped,
+        deformed,
+        add(ops.RoiAlign((2, 2), channels_last=False), x, boxes, build.arange(x.graph, boxes.shape[0])),
+    )
+
+
 def undefined_symbols(elf):
     (table,), (size, count) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<HH", elf, 0x3A)
     sections = [struct.unpack_from("<4xI16xQQI", elf, table + number * size) for number in range(count)]
@@ -75,6 +88,11 @@ def test_objects_need_no_library(target):
     objects = [Machine(target, threads=2).compile(graph, assemble_graph).module.object_code() for graph in graphs]
     for elf in (*objects, worker_module(target).object_code()):
         assert undefined_symbols(elf) == []
+
+
+def test_sampling_needs_no_library_on_the_baseline():
+    assembled = Machine(PROCESSORS["baseline"]).compile(graph_of(sampling, (1, 4, 4, 4)), assemble_graph)
+    assert undefined_symbols(assembled.module.object_code()) == []
 
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)

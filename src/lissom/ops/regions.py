@@ -108,6 +108,7 @@ class Regional(OnImages):
 class RoiAlign(Regional):
     """Sample each bin evenly, by linear interpolation. A sample more than a cell outside the image is 0."""
 
+    kind: Literal["mean", "max"] = "mean"
     # The samples in a bin along each axis, or 0 for one in every cell.
     ratio: int = 0
     # Whether cell i lies at i + 1/2 in a box's terms. If not it lies at i, and a box is at least one cell wide.

@@ -111,6 +111,7 @@ class Block:
                 for row, vector in enumerate(transposed(square)):
                     strip[row].store(Span.whole(start, side), vector)
             for number in k.loop(k.minimum(self.channels - channel, side)):
-                out, source = plane(channel + number), strip[number]
+                out, source, ahead = plane(channel + number), strip[number], plane(channel + number + side).out.base
                 for span in k.spans(count, lanes=side):
+                    (ahead + (first + span.start)).prefetch(write=True)
                     out.store(span.at(first + span.start), source.load(Span.whole(span.start, side)))

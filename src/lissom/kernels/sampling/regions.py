@@ -34,34 +34,31 @@ def pool_regions(ctx: KernelContext, op: Regional, sink: Sink, x: View, boxes: V
     detail = sink.describe(f"{op.kind} {dims.show(x.shape)} -> {dims.show(sink.shape)}")
     if not op.channels_last:
         sink, x = sink.map(lambda view: view.move_axis(1, -1)), x.move_axis(1, -1)
-    transposed = x
-    is_transposed: Dim = 1
-    if not x.has_dense_rows:
-        # Planes are read lane by lane, unless this call has enough boxes to pay for transposing them.
-        reads = dims.product(sink.shape[:-1]) * PIXELS_PER_BIN
-        is_transposed = dims.minimum(reads // dims.maximum(dims.product(x.shape[:-1]), 1), 1)
-        transposed = ctx.temporary(x.dtype, (x.shape[0] * is_transposed, *x.shape[1:]))
-        copy(ctx, x.narrow(0, 0, transposed.shape[0]), transposed)
-    sources = (transposed, is_transposed), (x, 1 - is_transposed)
-    name = "roi align" if isinstance(op, RoiAlign) else "roi pool"
-    ctx.launch(name, detail, 2 * LIKELY_TAPS * sink.out.size, _by_boxes, op, sink, x.shape, sources, boxes, images)
+    name, flops = "roi align" if isinstance(op, RoiAlign) else "roi pool", 2 * LIKELY_TAPS * sink.out.size
+    ctx.launch(name, detail, flops, _by_boxes, op, sink, _sources(ctx, x, sink.shape), boxes, images)
+
+
+def _sources(ctx: KernelContext, x: View, result: Shape) -> list[tuple[View, Dim]]:
+    """The forms of the images, each with a size that is 1 in the calls that read it and 0 in the others.
+
+    Planes are read lane by lane, unless a call has enough boxes to pay for transposing them.
+    """
+    if x.has_dense_rows:
+        return [(x, 1)]
+    worth = dims.product(result[:-1]) * PIXELS_PER_BIN
+    pays = dims.minimum(worth // dims.maximum(dims.product(x.shape[:-1]), 1), 1)
+    transposed = ctx.temporary(x.dtype, (x.shape[0] * pays, *x.shape[1:]))
+    copy(ctx, x.narrow(0, 0, transposed.shape[0]), transposed)
+    return [(x, 1 - pays), (transposed, pays)]
 
 
 def _by_boxes(
-    ctx: KernelContext,
-    k: Kernel,
-    op: Regional,
-    sink: Sink,
-    shape: Shape,
-    sources: Sequence[tuple[View, Dim]],
-    boxes: View,
-    images: View,
+    ctx: KernelContext, k: Kernel, op: Regional, sink: Sink, sources: list[tuple[View, Dim]], boxes: View, images: View
 ) -> None:
-    """`sources` are the forms of the images, each with a size that is 1 if this call is to read it."""
-    (count, height, width, channels), dtype = sink.shape, sources[0][0].dtype
+    count, channels, shape, dtype = sink.shape[0], sink.shape[-1], sources[0][0].shape, sources[0][0].dtype
     lanes, (height, width) = channel_lanes(k.target, dtype, channels), op.bins
     row_cycles = width * (40 + math.ceil(ctx.nominal(channels) / lanes) * (2 * LIKELY_TAPS + sink.cycles))
-    fitting = ctx.target.l2_bytes // 4 // (width * max(ctx.nominal(channels), k.lanes) * dtype.itemsize)
+    fitting = ctx.target.l2_bytes // 2 // (width * max(ctx.nominal(channels), k.lanes) * dtype.itemsize)
     # Each part of a box lists the columns' taps again, so boxes are cut only as far as is needed.
     parts = max(math.ceil(height / max(fitting, 1)), min(height, 2 * (ctx.threads - 1) // ctx.nominal(count) + 1))
     each = math.ceil(height / parts)
