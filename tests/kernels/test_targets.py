@@ -54,16 +54,11 @@ def awkward_arithmetic(x):
 
 
 def sampling(x):
-    add, boxes = x.graph.add, x.reshape([-1, 4])
-    warped = add(ops.GridSample("linear", "reflection", channels_last=False), x, x.narrow(1, 0, 2))
-    deformed = add(
-        ops.DeformConv(ops.Window.plain((1, 1)), channels_last=False), x, weights(x, 4, 4, 1, 1), x.narrow(1, 0, 2)
-    )
-    return (
-        warped,
-        deformed,
-        add(ops.RoiAlign((2, 2), channels_last=False), x, boxes, build.arange(x.graph, boxes.shape[0])),
-    )
+    add, pairs, boxes = x.graph.add, x.narrow(1, 0, 2), x.reshape([-1, 4])
+    warped = add(ops.GridSample("linear", "reflection", channels_last=False), x, pairs)
+    deformed = add(ops.DeformConv(ops.Window.plain((1, 1)), channels_last=False), x, weights(x, 4, 4, 1, 1), pairs)
+    pooled = add(ops.RoiAlign((2, 2), channels_last=False), x, boxes, build.arange(x.graph, boxes.shape[0]))
+    return warped, deformed, pooled
 
 
 def undefined_symbols(elf):
