@@ -28,15 +28,14 @@ class Pair:
 
     def __init__(self, name: str, folder: Path, threads: int = 1) -> None:
         self.folder, self.feeds, path = folder, zoo.feeds(name), zoo.path(name)
-        # Its structure hangs on the rate and the sizes.
-        values = {"sr": self.feeds.pop("sr")} if name == "silero_vad" else {}
-        shapes = {key: array.shape for key, array in self.feeds.items()} if values else {}
-        request, layout, start = Request(shapes, values), lissom.CpuLayout.NO_CONVERSION_ON_CPU, time.perf_counter()
+        # The ranks of its tensors hang on the sizes.
+        shapes = {key: array.shape for key, array in self.feeds.items()} if name == "silero_vad" else {}
+        request, layout, start = Request(shapes), lissom.CpuLayout.NO_CONVERSION_ON_CPU, time.perf_counter()
         exported = export(path, folder / "net.o", None, request, layout, Options(threads))
         self.export_seconds, self.code_bytes = time.perf_counter() - start, exported.code_bytes
         del exported
         subprocess.run(["cc", "-O2", "-I.", EXAMPLE, "net.o", "-pthread", "-o", "example"], cwd=folder, check=True)
-        self.model = lissom.load(path, threads=threads, shapes=shapes, values=values)
+        self.model = lissom.load(path, threads=threads, shapes=shapes)
         self.files = []
         for number, x in enumerate(self.model.inputs):
             self.feeds[x.name].tofile(folder / f"in{number}")

@@ -10,7 +10,7 @@ from benchmarks.export import Pair
 MOST_CODE_BYTES = {"tiny_resnet8": 150_000, "resnet50": 1_000_000}
 
 
-@pytest.mark.parametrize("name", zoo.names("dense", "sparse", "int8"))
+@pytest.mark.parametrize("name", zoo.names("dense", "sparse", "int8", "whole", "operator", "piper"))
 def test_exports_and_gives_the_same_bits(name, tmp_path, record_property):
     pair = Pair(name, tmp_path)
     record_property("code_bytes", pair.code_bytes)

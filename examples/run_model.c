@@ -45,7 +45,7 @@ static void set_shape(int input, char *argument) {
 
 static void *buffer_for(const net_tensor *tensor) {
     void *data;
-    if (posix_memalign(&data, 64, tensor->bytes + 1)) stop(tensor->name, "out of memory");
+    if (posix_memalign(&data, 64, tensor->capacity + 1)) stop(tensor->name, "out of memory");
     return data;
 }
 
@@ -61,6 +61,17 @@ static void write_file(const char *path, const void *data, size_t bytes) {
     if (!file || fwrite(data, 1, bytes, file) != bytes || fclose(file)) stop(path, "cannot be written");
 }
 
+/* Binds an arena and outputs that are as large as the model asks for. */
+static void make_room(void **outputs) {
+    int i;
+    check(net_allocate(model));
+    for (i = 0; i < NET_OUTPUT_COUNT; i++) {
+        const net_tensor *output = net_output(model, i);
+        free(outputs[i]);
+        check(net_bind_output(model, i, outputs[i] = buffer_for(output), output->capacity));
+    }
+}
+
 static double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -68,8 +79,8 @@ static double now(void) {
 }
 
 int main(int argc, char **argv) {
-    void *buffers[FILES];
-    int threads = NET_MAX_THREADS, runs = 1, i, axis;
+    void *buffers[FILES] = {0};
+    int threads = NET_MAX_THREADS, runs = 1, i, axis, status;
     double fastest = 0;
     for (argc--, argv++; argc >= 2 && (!strcmp(*argv, "-t") || !strcmp(*argv, "-n")); argc -= 2, argv += 2)
         *(argv[0][1] == 't' ? &threads : &runs) = atoi(argv[1]);
@@ -78,20 +89,18 @@ int main(int argc, char **argv) {
     check(net_create(&model));
     check(net_set_threads(model, threads));
     for (i = 0; i < NET_INPUT_COUNT; i++) set_shape(i, argv[i]);
-    check(net_allocate(model));
+    make_room(buffers + NET_INPUT_COUNT);
     for (i = 0; i < NET_INPUT_COUNT; i++) {
         const net_tensor *input = net_input(model, i);
         read_file(argv[i], buffers[i] = buffer_for(input), input->bytes);
         check(net_bind_input(model, i, buffers[i], input->bytes));
     }
-    for (i = 0; i < NET_OUTPUT_COUNT; i++) {
-        const net_tensor *output = net_output(model, i);
-        check(net_bind_output(model, i, buffers[NET_INPUT_COUNT + i] = buffer_for(output), output->bytes));
-    }
 
     for (i = 0; i < runs; i++) {
         double start = now(), seconds;
-        check(net_run(model));
+        /* Sizes that are data, and have no bound, may outgrow the buffers. */
+        while ((status = net_run(model)) == NET_NEEDS_ROOM) make_room(buffers + NET_INPUT_COUNT);
+        check(status);
         seconds = now() - start;
         if (i == 0 || seconds < fastest) fastest = seconds;
     }

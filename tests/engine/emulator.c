@@ -80,13 +80,12 @@ static void serve(void *library) {
         bind_input(model, i, data, bytes);
     }
     if (!status) status = prepare(model);
-    if (!status) {
+    if (!status) status = net_set_threads(model, threads);
+    if (!status) do {
         bind_arena(model, fenced(arena_bytes(model)), arena_bytes(model));
         for (i = 0; output(model, i); i++)
-            bind_output(model, i, results[i] = fenced(output(model, i)->bytes), output(model, i)->bytes);
-        status = net_set_threads(model, threads);
-    }
-    if (!status) status = run(model);
+            bind_output(model, i, results[i] = fenced(output(model, i)->capacity), output(model, i)->capacity);
+    } while ((status = run(model)) == NET_NEEDS_ROOM);
     net_set_threads(model, 1);
 
     give_number(status);

@@ -9,7 +9,7 @@ import pytest
 
 import lissom
 from engine.fences import Fence
-from formats.onnx.models import model, noise, onnx_runtime
+from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from lissom.model import programs
 
 CONSTANTS = {
@@ -143,3 +143,80 @@ def test_drawn_programs(seed):
             for result, answer in zip(loaded.run(feeds).values(), onnx_runtime(proto, **feeds), strict=True):
                 np.testing.assert_allclose(result, answer, 0, 2e-3, strict=True)
     assert len(programs(loaded)) == 1
+
+
+def steps_in_loop(loaded):
+    """The kernels that run on every turn."""
+    steps = programs(loaded)[0].steps
+    (bottom,) = (number for number, step in enumerate(steps) if step.kernel == "repeat")
+    return [step.kernel for step in steps[steps[bottom].target : bottom] if step.kernel != "prepare"]
+
+
+def assert_runs(loaded, proto, **feeds):
+    assert_same(list(loaded.run(feeds).values()), onnx_runtime(proto, **feeds))
+
+
+def test_what_no_turn_changes_is_computed_and_packed_before_the_loop():
+    body = """b (int64 i, bool go, float[2, 16] h, float[16, 16] a) => (on, g, same) { on = Identity(go)
+        t = Transpose(a)  same = Transpose(t)  p = MatMul(a, w)  q = MatMul(h, p)  g = Tanh(q) }"""
+    inputs = "int64 turns, float[2, 16] x, float[16, 16] v"
+    proto = model(f'y, z = Loop<body = {body}>(turns, "", x, v)', inputs, outputs="y, z", w=noise(16, 16) / 9)
+    loaded = lissom.load(proto)
+    for turns in 0, 3:
+        assert_runs(loaded, proto, turns=np.array(turns), x=noise(2, 16), v=noise(16, 16) / 2)
+    assert steps_in_loop(loaded) == ["matmul"]
+
+
+@pytest.mark.parametrize("backwards", [0, 1])
+def test_a_scan_multiplies_all_its_rows_at_once(backwards):
+    body = "b (float[2, 8] h, float[2, 5] row) => (g) { p = MatMul(row, w)  s = Add(h, p)  g = Tanh(s) }"
+    scan = f"y = Scan<num_scan_inputs = 1, scan_input_directions = [{backwards}], body = {body}>(first, x)"
+    loaded = lissom.load(proto := model(scan, "float[n, 2, 5] x", first=noise(2, 8), w=noise(5, 8)))
+    for rows in 1, 7:
+        assert_runs(loaded, proto, x=noise(rows, 2, 5))
+    assert steps_in_loop(loaded) == ["pointwise"]
+
+
+def test_a_row_beyond_the_end_is_an_error():
+    body = "b (int64 i, bool go) => (on, p) { on = Identity(go)  row = Gather(x, i)  p = MatMul(row, w) }"
+    proto = model(f'y = Loop<body = {body}>(turns, "")', "int64 turns, float[4, 3] x", w=noise(3, 3))
+    loaded = lissom.load(proto)
+    with pytest.raises(lissom.InputError, match="Gather 'row': an axis of length 4 is too short for 5 turns"):
+        loaded(9, noise(4, 3))
+    assert_runs(loaded, proto, turns=np.array(4), x=noise(4, 3))
+
+
+def test_a_counter_wraps_around_as_any_integer():
+    body = """b (int64 i, bool go) => (on, h) { on = Identity(go)
+        narrow = Cast<to = 6>(i)  p = Mul(narrow, large)  h = Div(p, seven) }"""
+    proto = model(f'y = Loop<body = {body}>(turns, "")', "int64 turns", large=np.int32(1103515245), seven=np.int32(7))
+    assert_runs(lissom.load(proto), proto, turns=np.array(9))
+
+
+def test_strings_are_carried_stacked_and_chosen_between_native_steps():
+    arms = "then_branch = t () => (c) { c = Concat<axis = 0>(a, word) }, else_branch = e () => (d) { d = Identity(a) }"
+    body = f"""b (int64 i, bool go, string[?] a, float[1] v) => (on, z, u, word) {{ on = Identity(go)
+        row = Reshape(i, one)  word = Cast<to = 8>(row)  u = Neg(v)  odd = Less(u, nought)  z = If<{arms}>(odd) }}"""
+    inputs, outputs = "int64 turns, string[n] x, float[1] s", "y, z0, words"
+    proto = model(f'{outputs} = Loop<body = {body}>(turns, "", x, s)', inputs, outputs=outputs, one=[1], nought=0.0)
+    assert_runs(lissom.load(proto), proto, turns=np.array(5), x=np.array(["a", "b"], object), s=np.float32([1]))
+
+
+def test_memory_follows_the_real_sizes_and_is_used_again():
+    layer = "m{0} = Greater(x{0}, nought)  k{0} = Compress(x{0}, m{0})  e{0} = Expand(k{0}, tall)  f{0} = Softmax(e{0})"
+    layer += "  s{0} = ReduceMax<keepdims = 0>(f{0})  x{1} = Add(x{0}, s{0})"
+    text = " ".join(layer.format(n, n + 1) for n in range(8))
+    loaded = lissom.load(model(text, "float[4096] x0", outputs="x8", nought=0.0, tall=[256, 1]), threads=1)
+    for count in 16, 1024:
+        loaded(np.where(np.arange(4096) < count, np.float32(1), np.float32(-9)))
+        (frame,) = programs(loaded)[0].idle
+        assert 1024 * count < frame.needed_bytes < 1.5 * 1024 * count + 200_000
+
+
+def test_a_profile_adds_up_the_turns():
+    body = "b (int64 i, bool go, float[2, 16] h) => (on, g) { on = Identity(go)  g = MatMul(h, w) }"
+    loaded = lissom.load(
+        model(f'y = Loop<body = {body}>(turns, "", x)', "int64 turns, float[2, 16] x", w=np.eye(16, dtype="f") + 1)
+    )
+    for turns, flops in (0, []), (5, [5 * 2 * 2 * 16 * 16]):
+        assert [step.flops for step in loaded.profile({"turns": turns, "x": noise(2, 16)}) if step.flops] == flops

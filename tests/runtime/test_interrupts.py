@@ -13,6 +13,7 @@ from cache.layers import assert_right, kept, python, save
 from formats.onnx.models import model, noise
 from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
 from lissom.codegen import workers
+from lissom.runtime import watch
 from lissom.runtime.pool import pool
 from lissom.runtime.scheduler import SharedState
 
@@ -32,10 +33,11 @@ def interrupt():
     signal.signal(signal.SIGALRM, before)
 
 
-def test_an_endless_loop_on_several_threads(interrupt):
+def test_an_endless_loop_on_several_threads(interrupt, monkeypatch):
     body = "b (int64 n, bool go, float[64, 256] a) => (bool on, z) { on = Identity(go) z = Softmax(a) }"
     loaded = lissom.load(model(f'y = Loop<body = {body}>(turns, "", x)', "int64 turns, float[64, 256] x"), threads=2)
     expected = loaded(3, x := noise(64, 256))
+    monkeypatch.setattr(watch, "SLICE_SECONDS", 1e-4)
     for seconds in np.linspace(1e-4, 2e-3, 200):
         interrupt(seconds, loaded, 2**62, x)
         assert not pool._served and not pool._shared[SharedState.BUSY]

@@ -59,6 +59,23 @@ def merge_layers(result: Value, middle: Value, weights: Value) -> Value | None:
 
 
 @rules.on(ops.MatMul)
+def merge_products(result: Value, middle: Value, second: Value) -> Value | None:
+    """Merge two dense layers with no activation between them, where the second is narrow, as in a head."""
+    layer = layer_of(middle)
+    if not layer or not isinstance(layer[0].op, ops.MatMul) or second.constant is None:
+        return None
+    (x, first), bias = layer[0].operands, layer[1]
+    if first.constant is None or any(w.type.size != dims.product(w.shape[-2:]) for w in (first, second)):
+        return None
+    (inputs, inner), outputs = dims.static_shape(first.shape[-2:]), dims.static(second.shape[-1])
+    # Far less work, since the merged weights are dense even if these are pruned.
+    if inputs * outputs * 4 > inner * (inputs + outputs) or not (is_learned(result) and is_learned(layer[0])):
+        return None
+    merged = x @ (first @ second)
+    return merged if bias is None else merged + bias.expand((*bias.shape[:-1], inner)) @ second
+
+
+@rules.on(ops.MatMul)
 def scale_after_multiplying(result: Value, a: Value, b: Value) -> Value | None:
     """Move operands' scales into the product's epilogue, which saves a pass over all the keys of a cache."""
     if a.constant is not None or b.constant is not None or not dtypes.is_float(result.dtype):

@@ -9,6 +9,7 @@ from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
+from lissom.kernels.products import gemv
 from lissom.kernels.products.packing import pack_cheapest, zero_of
 from lissom.kernels.products.panels import Packed, Rows
 from lissom.kernels.products.tile import Depth
@@ -26,6 +27,9 @@ def matmul(ctx: KernelContext, op: Op, sink: Sink, a: View, b: View, name: str =
     sink, (a,) = sink.collapse(a, start=varying, stop=a.rank - 1)
     for _ in range(matrices.rank - 2 - varying):
         b = b.drop_axis(-3) if b.rank > 2 else b
+    if zero_of(op) is None and gemv.fits(ctx, a, b):
+        gemv.gemv(ctx, name, sink, a, b)
+        return
     panels = pack_cheapest(ctx, b, Rows(sink.shape[-2], a.dtype, depth, depth, zero_of(op)))
     multiply_packed(ctx, name, sink, a, panels, 2 * sink.out.size * depth, varying)
 
