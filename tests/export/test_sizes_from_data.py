@@ -90,7 +90,9 @@ def test_an_arm_that_these_shapes_rule_out_fails_when_it_is_taken():
 
 def test_another_thread_stops_an_endless_loop():
     text = """(int64 turns) => (float[] y) {
-        y = Loop<body = b (int64 i, bool go, float a) => (bool on, float c) { on = Identity(go)  c = Neg(a) }>(turns, "", one)
+        y = Loop<body = b (int64 i, bool go, float a) => (bool on, float c) {
+            on = Identity(go)  c = Neg(a)
+        }>(turns, "", one)
     }"""
     compile_model(save(text, one=np.float32(1)))
     with open("stopper.h", "w") as header:

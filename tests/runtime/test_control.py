@@ -12,9 +12,11 @@ from engine.fences import Fence
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from lissom.model import programs
 
+# Nested loops magnify rounding errors, so drawn programs use float64.
 CONSTANTS = {
     "zero": [0], "one": [1], "four": [4], "end": [2**62], "back": [-1], "last_five": [-5], "by_three": [-1, 3],
-    "cell": [1, 1], "nought": 0.0, "yes": True, "unit": 1, "w": noise(3, 3), "turns0": 0, "turns1": 1, "turns3": 3,
+    "cell": [1, 1], "nought": np.float64(0), "yes": True,
+    "unit": 1, "w": np.float64(noise(3, 3)), "turns0": 0, "turns1": 1, "turns3": 3,
 }  # fmt: skip
 
 
@@ -62,7 +64,7 @@ class Scope:
                 return node(f"Add({x}, {node(f'MatMul({row}, w)')})")
             case 6:
                 square = node(f"MatMul({x}, {node(f'Transpose({self.pick()})')})")
-                return node(f"Cos({node(f'MatMul({square}, {self.pick()})')})")
+                return node(f"Sin({node(f'MatMul({square}, {self.pick()})')})")
         return node(f"Identity({x})")
 
     def open_from(self, x):
@@ -113,7 +115,7 @@ class Scope:
         states = [body.fixed_from(a), self.draw.choice([a, b, body.pick()]), body.open_from(c)]
         counted = body.node(f"Add({counter}, unit)")
         go_on = self.draw.choice([going, body.truth(), body.node(f"Less({counted}, turns3)")])
-        inputs = [f"int64 {turn}", f"bool {going}", f"int64 {counter}", *(f"float[?, 3] {x}" for x in (a, b, c))]
+        inputs = [f"int64 {turn}", f"bool {going}", f"int64 {counter}", *(f"double[?, 3] {x}" for x in (a, b, c))]
         graph = body.graph(inputs, [go_on, counted, *states, body.pick()])
         limit, start = (
             self.draw.choice(["turns0", "turns1", "turns3", "turns", "turns"]),
@@ -133,15 +135,15 @@ def test_drawn_programs(seed):
     scope.loop() if seed % 3 else scope.branch()
     scope.fill()
     outputs = [*dict.fromkeys([*scope.fixed[1:][-2:], *scope.open[1:][-3:]])]
-    inputs = "float[4, 3] x, float[n, 3] z, int64 turns"
+    inputs = "double[4, 3] x, double[n, 3] z, int64 turns"
     proto = model(" ".join(scope.lines), inputs, outputs=", ".join(outputs), **CONSTANTS)
     loaded, values = lissom.load(proto, threads=1 + seed % 2), np.random.default_rng(seed)
     with [*Fence][seed // 2 % 2].around_runtime():
         for rows, turns in (2, 4), (2, 2), (40, 3), (2, 0), (1, 4), (0, 1):
-            x, z = (values.standard_normal((n, 3), np.float32) for n in (4, rows))
+            x, z = (values.standard_normal((n, 3)) for n in (4, rows))
             feeds = {"x": x, "z": z, "turns": np.array(turns)}
             for result, answer in zip(loaded.run(feeds).values(), onnx_runtime(proto, **feeds), strict=True):
-                np.testing.assert_allclose(result, answer, 0, 2e-3, strict=True)
+                np.testing.assert_allclose(result, answer, 0, 1e-5, strict=True)
     assert len(programs(loaded)) == 1
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import lissom
 from formats.onnx.models import model, noise
-from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
+from formats.tflite.builder import Model, Subgraph, Tensor, constant, fed, op
 from formats.tflite.test_control import handle, initialiser
 from lissom.compat import onnxruntime
 from lissom.runtime.cores import usable_cores
@@ -50,13 +50,13 @@ def test_a_timeout_is_a_number_of_seconds(timeout):
 
 def test_a_stopped_call_leaves_the_state():
     x, tested, stepped = fed(1), fed(1), fed(1)
-    first = initialiser(total=[0.0])
+    first = initialiser(total=constant([0.0]))
     total = op("ADD", op("READ_VARIABLE", handle("total"), out="float32"), x)
     positive = Subgraph([op("GREATER", tested, 0.0, out="bool")], [tested])
     less_one = Subgraph([op("SUB", stepped, 1.0)], [stepped])
     loop = op("WHILE", x, out=[Tensor("float32", (1,))], cond_subgraph_index=positive, body_subgraph_index=less_one)
     loaded = lissom.load(
-        Model([total, loop], effects=[first, op("ASSIGN_VARIABLE", handle("total"), total, out=[])]).data
+        Model([total, *loop], effects=[first, op("ASSIGN_VARIABLE", handle("total"), total, out=[])]).data
     )
     assert loaded([2.0])[0] == 2
     with pytest.raises(TimeoutError):
