@@ -151,3 +151,8 @@ def test_sizes_and_ranges_as_tensors():
 def test_a_transpose_with_a_corner_of_two_cells(shape):
     """LLVM aborted on these with AVX-512."""
     check(lambda x: x.transpose((1, 0)), shape, tolerance=EXACT)
+
+
+@pytest.mark.parametrize("width", [2500, Free(2500)], ids=repr)
+def test_threads_share_a_transpose_into_a_few_long_rows(width):
+    check(lambda x: x.transpose((1, 0)), (width, 20), machine=Machine(threads=2), tolerance=EXACT)

@@ -89,9 +89,14 @@ def _transpose(ctx: KernelContext, k: Kernel, source: View, destination: View) -
     # Strips of a cache line or more across the source, so that each line is fetched once.
     strip = 4 * side
     columns, rows = k.tensor(source.move_axis(-1, -2)), k.tensor(destination)
-    for *indices, part in ctx.nest(k, (*outer, dims.ceildiv(height, strip)), ctx.nominal(width) * strip / 3):
-        top, count = k.share(part, strip, height)
-        for across in k.spans(k.size(width), lanes=side):
+    strips = (*outer, dims.ceildiv(height, strip))
+    # Too few strips to go round, as when the channels of one image move first, are cut across as well.
+    is_cut = ctx.nominal(dims.product(strips)) < 4 * (ctx.threads - 1)
+    each = 16 * strip if is_cut else dims.maximum(width, 1)
+    pieces = dims.ceildiv(width, each) if is_cut else 1
+    for *indices, part, piece in ctx.nest(k, (*strips, pieces), min(ctx.nominal(width), ctx.nominal(each)) * strip / 3):
+        (top, count), (left, length) = k.share(part, strip, height), k.share(piece, each, width)
+        for across in (span.at(left + span.start) for span in k.spans_of_share(length, width, side)):
             for down in k.spans(count, lanes=side):
                 picked = (across.start + k.minimum(lane, across.count - 1) for lane in range(side))
                 square = transposed([columns[*indices, x].load(down.at(top + down.start)) for x in picked])
