@@ -120,13 +120,14 @@ def test_the_kernel_finds_the_fractions_that_constant_scales_get():
 
 def test_a_resize_of_the_leading_axes_compiles_once_more():
     proto, loaded = loaded_with('r = Resize(x, "", "", p) y = Add(r, pair)', (1, 5, 6, 2), [1, 5, 9, 2])
-    for p, count in ([1, 5, 9, 2], 1), ([1, 8, 9, 2], 2), ([1, 3, 4, 2], 2), ([1, 5, 7, 2], 2):
+    for p, count in ([1, 5, 9, 2], 1), ([1, 8, 9, 2], 2), ([1, 3, 4, 2], 2), ([1, 5, 7, 2], 2), ([1, 4, 7, 1], 4):
         assert_runs(loaded, proto, x=noise(1, 5, 6, 2), p=p)
         assert len(programs(loaded)) == count
 
 
 def test_a_wrong_guess_refuses_no_model():
-    proto = model('r = Resize(x, "", "", p) y = Add(r, w)', "float[1, 3, 4] x, int64[3] p", w=noise(1, 6, 8))
+    body = 'r = Resize(x, "", "", p) s = Add(r, w) y = Slice(s, one, five, one)'
+    proto = model(body, "float[1, 3, 4] x, int64[3] p", w=noise(1, 6, 8), one=[1], five=[5])
     assert_runs(lissom.load(proto), proto, x=noise(1, 3, 4), p=[1, 6, 8])
 
 

@@ -129,7 +129,8 @@ class Expand(Movement):
         return np.broadcast_to(x, dims.static_shape(self.shape))
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
-        return broadcasting(operands[0].shape)
+        (x,) = operands
+        return {axis: link for axis, link in broadcasting(x.shape).items() if x.shape[axis] in (1, self.shape[axis])}
 
     def resized(self, shape: Shape) -> Op:
         return Expand(shape)

@@ -89,9 +89,15 @@ def multiply_without_reshaping(result: Value, product: Value) -> Value | None:
 
 @rules.on(ops.Pointwise)
 def compute_before_expanding(result: Value, *operands: Value) -> Value | None:
-    if result.op is None or not any(isinstance(x.op, ops.Expand) for x in operands):
+    def unexpanded(x: Value) -> Value:
+        if not isinstance(x.op, ops.Expand):
+            return x
+        # A length may equal data only by a guess, and then nothing else may be held against it.
+        respelled = (new for old, new in zip(x.operands[0].shape, x.shape, strict=True) if old not in (1, new))
+        return x if x.graph.checks.is_data(*respelled) else x.operands[0]
+
+    if result.op is None or (small := tuple(map(unexpanded, operands))) == operands:
         return None
-    small = [x.operands[0] if isinstance(x.op, ops.Expand) else x for x in operands]
     return result.graph.add(result.op, *small).expand(result.shape)
 
 

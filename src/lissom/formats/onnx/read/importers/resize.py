@@ -16,7 +16,6 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32
 from lissom.ir.guards import OpError
-from lissom.ir.types import replace_at
 from lissom.ops.fractions import FINEST, simplest_fraction
 
 Coordinates: TypeAlias = Literal[
@@ -201,18 +200,25 @@ def _resampled(x: Value, op: ops.Resize) -> Value:
         shift = dims.floordiv(s.offset, s.divisor) if op.kind == "nearest" else s.offset
         return s.size - x.shape[s.axis], s.step - s.divisor, shift
 
-    samplings = sorted((_in_lowest_terms(s) for s in op.samplings if departures(s) != (0, 0, 0)), key=lambda s: s.axis)
-    checks = x.graph.checks
-    # Data that names the trailing axes and the batch or channels too most likely leaves those two alone.
-    from_data = {s.axis for s in samplings if checks.is_data(s.size, s.step, s.offset)}
-    for s in [s for s in samplings if s.axis < 2 < x.rank and from_data.issuperset(range(s.axis, x.rank))]:
-        growth, drift, shift = (dims.differ(departure, 0) for departure in departures(s))
-        change = growth + shift + drift * dims.minimum(dims.maximum(s.size - 1, 0), 1)
-        if structure.guess(x.graph, 0, change, f"axis {s.axis} was taken to stay as it is"):
-            # The length is spelled as asked for, so that no later node can refuse the model for a wrong guess.
-            x = x.expand(replace_at(x.shape, s.axis, s.size))
-            samplings.remove(s)
-    return x.graph.add(replace(op, samplings=tuple(samplings)), x) if samplings else x
+    def guess_unchanged(axis: int) -> bool:
+        growth, drift, shift = (dims.differ(departure, 0) for departure in departures(changed[axis]))
+        change = growth + shift + drift * dims.minimum(dims.maximum(changed[axis].size - 1, 0), 1)
+        if is_unchanged := structure.guess(x.graph, 0, change, f"axis {axis} was taken to stay as it is"):
+            del changed[axis]
+        return is_unchanged
+
+    changed = {s.axis: _in_lowest_terms(s) for s in op.samplings if departures(s) != (0, 0, 0)}
+    shape = [changed[axis].size if axis in changed else length for axis, length in enumerate(x.shape)]
+    from_data = {axis for axis, s in changed.items() if x.graph.checks.is_data(s.size, s.step, s.offset)}
+    # Data that covers the batch and the channels too most likely leaves them alone. Channels come first, or else last.
+    if x.rank > 2 and from_data.issuperset(range(1, x.rank)):
+        if 0 in from_data:
+            guess_unchanged(0)
+        if not guess_unchanged(1):
+            guess_unchanged(x.rank - 1)
+    samplings = tuple(changed[axis] for axis in sorted(changed))
+    # The lengths are spelled as they were asked for, so that no later node can refuse the model for a wrong guess.
+    return (x.graph.add(replace(op, samplings=samplings), x) if samplings else x).expand(shape)
 
 
 def _in_lowest_terms(s: ops.Sampling) -> ops.Sampling:
