@@ -43,12 +43,15 @@ def test_unique_rows(ascending):
         (1, 1, 9),
         (40, 3, 2),
         (900, 9, 1),
+        (600, 19, 1),
         (3000, 1, 1 << 62),
         (2000, 2, 30),
         (65, 1, 1 << 40),
     )
     for rows, columns, reach in cases:
-        compiled.check(x := random.integers(-reach, reach, (rows, columns)), peer=False)
+        x = random.integers(-reach, reach, (rows, columns))
+        x[rows // 2 :: 3] = x[:1]
+        compiled.check(x, peer=False)
         if x.size:
             assert_same(compiled.run(x), peer("Unique", x, outputs=4, axis=0, sorted=int(ascending)))
 

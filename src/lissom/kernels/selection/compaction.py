@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.lanes import bitmask
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
-from lissom.ir.dtypes import I32, I64, U64
+from lissom.ir.dtypes import BOOL, I32, I64, U64
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.view import View
@@ -21,28 +21,23 @@ SLACK = 4
 
 
 def count_passing(k: Kernel, length: Index, test: Test, lanes: int) -> Val:
-    count, whole = k.variable(0), length - length % lanes
-    for start in k.loop(whole, step=lanes):
-        count.value += _population(bitmask(test(Span.whole(start, lanes))))
-    for position in k.loop(length, whole):
-        count.value += test(Span.whole(position, 1)).lane(0).to(I64)
+    count = k.variable(0)
+    for _, bits in _bitmasks(k, length, test, lanes):
+        count.value += _population(bits)
     return count.value
 
 
 def list_passing(k: Kernel, length: Index, test: Test, lanes: int, positions: Pointer) -> Val:
     """Write the int32 positions of the elements that pass, and up to SLACK more. Give how many passed."""
-    count, whole = k.variable(0), length - length % lanes
-    for start in k.loop(whole, step=lanes):
-        bits, slot, more = k.variable(bitmask(test(Span.whole(start, lanes)))), k.variable(count.value), k.variable(1)
-        count.value += _population(bits.value)
-        with k.while_(lambda: more.value.differs(0)):
+    count = k.variable(0)
+    for start, bits in _bitmasks(k, length, test, lanes):
+        left, slot, goes_on = k.variable(bits), k.variable(count.value), k.variable(k.constant(True, BOOL))
+        count.value += _population(bits)
+        with k.while_(lambda: goes_on.value):
             for ahead in range(SLACK):
-                positions[slot.value + ahead] = (lowest_bit(bits.value) + start).to(I32)
-                bits.value &= bits.value - 1
-            slot.value, more.value = slot.value + SLACK, bits.value.to(I64)
-    for position in k.loop(length, whole):
-        positions[count.value] = k.lift(position).to(I32)
-        count.value += test(Span.whole(position, 1)).lane(0).to(I64)
+                positions[slot.value + ahead] = (lowest_bit(left.value) + start).to(I32)
+                left.value &= left.value - 1
+            slot.value, goes_on.value = slot.value + SLACK, left.value.differs(0)
     return count.value
 
 
@@ -65,6 +60,21 @@ def require_int32(k: Kernel, length: Dim) -> None:
     most = (1 << 31) - 1
     if not dims.at_least(most, length):
         k.require(k.lift(k.size(length)) <= most, "{} items are too many; the limit is {}", k.size(length), most)
+
+
+def _bitmasks(k: Kernel, length: Index, test: Test, lanes: int) -> Iterator[tuple[Index, Val]]:
+    """Loop over the outcomes, `lanes` at a time, with the position of the first."""
+    whole = length - length % lanes
+    for start in k.loop(whole, step=lanes):
+        yield start, bitmask(test(Span.whole(start, lanes)))
+    for _ in k.provided(whole < length):
+        # Few processors can mask a load of bytes, so the last vector reaches back over the one before.
+        bits = k.variable(k.constant(0, U64))
+        for _ in k.provided(whole > 0):
+            bits.value = bitmask(test(Span.whole(length - lanes, lanes))) >> k.lift(whole + lanes - length).to(U64)
+        for position in k.loop(k.select(whole > 0, 0, length)):
+            bits.value |= bitmask(test(Span.whole(position, 1))) << k.lift(position).to(U64)
+        yield whole, bits.value
 
 
 def _prefix_sums(ctx: KernelContext, k: Kernel, counts: View, starts: View) -> None:

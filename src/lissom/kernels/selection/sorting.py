@@ -77,10 +77,15 @@ def _by_rank(k: Kernel, source: Entries, count: Val, target: Entries) -> None:
     ranks = k.local(dtype, _FEW_VECTORS * lanes)
     for start in k.loop(count, step=lanes):
         keys, own = source.keys.vector(start, lanes), k.iota(dtype, lanes) + k.lift(start).to(dtype)
-        rank = k.variable(k.constant(0, dtype, lanes))
-        for j in k.loop(count):
+        rank = k.variable(k.splat(k.lift(start).to(dtype), lanes))
+        # Of equal keys the earlier comes first, which only within this vector differs from lane to lane.
+        for j in k.loop(start):
+            rank.value -= (source.keys[j] > keys).to(dtype)
+        for j in k.loop(k.minimum(start + lanes, count), start):
             other = source.keys[j]
             rank.value += ((other < keys) | (other.equals(keys) & (k.lift(j).to(dtype) < own))).to(dtype)
+        for j in k.loop(count, start + lanes):
+            rank.value += (source.keys[j] < keys).to(dtype)
         ranks.store(Span.whole(start, lanes), rank.value)
     for i in k.loop(count):
         source.copy(i, target, ranks[i].to(I64))

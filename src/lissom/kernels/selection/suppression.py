@@ -105,7 +105,7 @@ def _cutoffs(task: _Class) -> Iterator[Val]:
     k, dtype, length = task.k, task.floor.dtype, task.k.size(task.length)
     sample, lanes = k.local(dtype, _SAMPLES), k.target.lanes_of(dtype)
     passing, depth = k.variable(0), k.variable(_SAMPLES)
-    for _ in k.provided(length >= 2 * _SAMPLES):
+    for _ in k.provided(length >= _SAMPLES):
         depth.value = task.limit * (3 * _SAMPLES // 2) // length + 2
         for i in k.loop(k.select(depth.value < _SAMPLES, _SAMPLES, 0)):
             sample[i] = score = task.scores[i * (length // _SAMPLES)]

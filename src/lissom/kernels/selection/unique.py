@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lissom.codegen import Index, Pointer, Val
+from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen.lanes import in_any_lane, reinterpreted
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import BOOL, I32, I64, U64
+from lissom.ir.dtypes import BOOL, I32, I64, U32, U64
 from lissom.kernels import pointwise
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.selection.compaction import require_int32
-from lissom.kernels.selection.sorting import Entries, sort, sort_key
+from lissom.kernels.selection.sorting import Entries, key_type, sort, sort_key
 from lissom.ops import Unique
 
 # The table starts with 2**_FIRST_BITS slots, and grows by 2**_GROWTH_BITS whenever a quarter of them are taken.
@@ -34,22 +35,48 @@ class _Rows:
 
     def hash(self, row: Index) -> Val:
         """Each step can be undone, so rows of one element have equal hashes only if they are equal."""
-        mixed = self.k.variable(self.k.constant(0, U64))
-        for column in self.k.loop(self.width):
-            mixed.value = (mixed.value ^ mixed.value >> 32 ^ self.key(row, column).to(U64)) * 0x9E3779B97F4A7C15
-        return (mixed.value ^ mixed.value >> 32) * 0xD6E8FEB86659FD93
+        k, lanes, whole = self.k, self._lanes, self._in_vectors
+        hashed = k.variable(k.constant(0, U64))
+        for _ in k.provided(whole > 0):
+            words = k.variable(k.constant(0, U32, k.lanes))
+            for start in k.loop(whole, step=lanes):
+                words.value = _mixed(words.value, reinterpreted(self._keys(row, start), U32))
+            for pair in range(k.lanes // 2):
+                hashed.value = _mixed(hashed.value, reinterpreted(words.value, U64).lane(pair))
+        for column in k.loop(self.width, whole):
+            hashed.value = _mixed(hashed.value, self.key(row, column).to(U64))
+        return _mixed(hashed.value, 0)
 
     def are_equal(self, row: Index, other: Index) -> Val:
         equal = self.k.variable(self.k.constant(True, BOOL))
-        for column in self.k.loop(self.width):
+        for start in self.k.loop(self._in_vectors, step=self._lanes):
+            equal.value &= ~in_any_lane(self._keys(row, start).differs(self._keys(other, start)))
+        for column in self.k.loop(self.width, self._in_vectors):
             equal.value &= self.key(row, column).equals(self.key(other, column))
         return equal.value
+
+    @property
+    def _lanes(self) -> int:
+        return self.k.target.lanes_of(key_type(self.elements.base.dtype))
+
+    @property
+    def _in_vectors(self) -> Index:
+        return self.width - self.width % self._lanes
+
+    def _keys(self, row: Index, start: Index) -> Val:
+        return sort_key(self.elements[row].load(Span.whole(start, self._lanes)))
+
+
+def _mixed(hashed: Val, word: Index) -> Val:
+    """Add a word to a hash. The factor is odd, and near the golden ratio's share of the range."""
+    bits = 8 * hashed.dtype.itemsize
+    return (hashed ^ hashed >> bits // 2 ^ word) * (0x9E3779B97F4A7C15 >> 64 - bits)
 
 
 def unique(ctx: KernelContext, op: Unique, sinks: Sequence[Sink], x: View) -> None:
     length, detail = x.shape[0], dims.show(x.shape)
     shape = (length, dims.product(x.shape[1:]))
-    x = x.reshape(shape) or pointwise.dense(ctx, x).as_dense(shape)
+    x = pointwise.dense_rows(ctx, x.reshape(shape) or pointwise.dense(ctx, x).as_dense(shape))
     count, (firsts, groups, sizes) = ctx.temporary(I64, ()), (ctx.temporary(I32, (length,)) for _ in sinks)
     with ctx.kernel("group", detail) as k:
         rows = _Rows(k, k.tensor(x), k.size(shape[1]))
