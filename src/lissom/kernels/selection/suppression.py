@@ -21,11 +21,19 @@ from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.selection.boxes import Box, BoxList
-from lissom.kernels.selection.compaction import SLACK, list_passing, lowest_bit, measure_total, require_int32
+from lissom.kernels.selection.compaction import (
+    SLACK,
+    count_passing,
+    list_passing,
+    lowest_bit,
+    measure_total,
+    require_int32,
+)
 from lissom.kernels.selection.sorting import Entries, sort, sort_key
 from lissom.ops import NonMaxSuppression
 
-_SAMPLES = 64
+# The sample is of short runs, spread over the boxes.
+_SAMPLES, _RUN = 64, 4
 # Each round reaches so many times further down the sample.
 _GROWTH = 3
 _FILTER_LANES = 32
@@ -107,9 +115,9 @@ def _cutoffs(task: _Class) -> Iterator[Val]:
     passing, depth = k.variable(0), k.variable(_SAMPLES)
     for _ in k.provided(length >= _SAMPLES):
         depth.value = task.limit * (3 * _SAMPLES // 2) // length + 2
-        for i in k.loop(k.select(depth.value < _SAMPLES, _SAMPLES, 0)):
-            sample[i] = score = task.scores[i * (length // _SAMPLES)]
-            passing.value += (score > task.floor).to(I64)
+        for start in range(0, _SAMPLES, _RUN):
+            sample.store(Span.whole(start, _RUN), task.scores.vector(start * (length // _SAMPLES), _RUN))
+        passing.value = count_passing(k, _SAMPLES, lambda span: sample.load(span) > task.floor, _FILTER_LANES)
     is_open = k.variable(k.constant(True, BOOL))
     with k.while_(lambda: is_open.value & task.wants_more):
         # The best of the sample that `depth` others beat.
@@ -169,7 +177,8 @@ def _survives(box: Box, kept: BoxList, most_overlap: Val) -> Val:
     with k.while_(lambda: start.value < kept.count.value):
         others = kept.group(start.value)
         height, width = box.common_sides(others)
-        is_clear = k.fma(at_least(height, 0), width, -others.weight) <= box.weight
+        # Against +0, LLVM would spend two instructions on the maximum.
+        is_clear = k.fma(at_least(height, -0.0), width, -others.weight) <= box.weight
         with k.when(in_any_lane(~is_clear)), k.when(in_any_lane(box.overlap(kept.group(start.value)) > most_overlap)):
             start.value, survives.value = kept.count.value, False
         start.value += kept.lanes
