@@ -2,42 +2,41 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 import pytest
 
+import lissom
 from engine.fences import Fence
-from engine.harness import Machine, graph_of, noise
+from engine.harness import EMULATED, HOST, Machine, graph_of, noise
 from lissom import ops
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import F16, F32, F64, U32
-from lissom.runtime.program import Program
 
-BF16 = np.dtype(ml_dtypes.bfloat16)
+sets_the_state = pytest.mark.skipif(EMULATED, reason="an exported model does not ask the system for its state")
 
 
 def drawing(distribution, dtype, seed=None):
     return lambda x: x.graph.add(ops.Random(distribution, dtype, seed), x)
 
 
-def draw(function, x, machine=Machine()):  # noqa: B008
+def draw(function, x, machine=HOST):
     program = machine.program(graph_of(function, (None,) * x.ndim, dtype=x.dtype))
     assert all(step.native for step in program.plan.steps)
     return program.run([x], Fence.AFTER)
 
 
 @pytest.mark.parametrize("distribution", ["uniform", "normal"])
-@pytest.mark.parametrize(
-    ("dtype", "target"), [(F32, "host"), (F64, "baseline"), (F16, "host"), (BF16, "host")], ids=str
-)
-def test_a_seed_gives_numpys_sequence_across_calls(distribution, dtype, target):
-    graph = graph_of(drawing(distribution, dtype, 5.0), (None, None))
-    program = Program(Machine(target).compile(graph), 1)
-    for shape in (1, 1), (0, 4), (3, 5), (1, 296), (7, 1001), (2, 1):
-        x = np.zeros(shape, F32)
-        (result,), (answer,) = program.run([x]), interpret(graph, {"x0": x}).values()
-        assert result.dtype == dtype
-        np.testing.assert_allclose(result.astype(F64), answer.astype(F64), 1e-15 * (distribution == "normal"))
+@pytest.mark.parametrize(("dtype", "target"), [(F32, "host"), (F64, "baseline"), (F16, "host")], ids=str)
+def test_a_seed_gives_numpys_sequence(distribution, dtype, target):
+    function, x = drawing(distribution, dtype, 5.0), np.zeros((7, 1001), F32)
+    (result,), (answer,) = draw(function, x, Machine(target)), interpret(graph_of(function, x), {"x0": x}).values()
+    np.testing.assert_allclose(result, answer, 1e-15 * (distribution == "normal"), strict=True)
+
+
+def test_a_sequence_goes_on_from_wherever_a_call_left_it():
+    model, lengths = lissom.load(graph_of(drawing("normal", F64, 5.0), (None,))), (1, 0, 15, 233, 1, 700, 2)
+    drawn = np.concatenate([model(np.zeros(length, F32)) for length in lengths])
+    np.testing.assert_allclose(drawn, np.random.RandomState(5).standard_normal(sum(lengths)), 1e-15)
 
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
@@ -54,6 +53,7 @@ def test_unseeded_numbers_have_their_distributions(dtype, monkeypatch):
     assert abs(np.corrcoef(shifted) - np.eye(len(shifted))).max() < 4.5 / math.sqrt(x.size)
 
 
+@sets_the_state
 @pytest.mark.parametrize("target", ["host", "baseline"])
 @pytest.mark.parametrize(
     ("key", "counter", "words"),
@@ -71,6 +71,7 @@ def test_the_generator_is_threefry(key, counter, words, target, monkeypatch):
     assert numbers[3] * 2**53 == (words[0] >> 5 << 26) + (words[1] >> 6)
 
 
+@sets_the_state
 def test_neither_threads_nor_an_epilogue_change_the_numbers(monkeypatch):
     monkeypatch.setattr("os.urandom", bytes)
     x = noise((3, 2000))

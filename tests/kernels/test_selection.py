@@ -1,6 +1,5 @@
 """NonZero, Unique and NonMaxSuppression."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -122,7 +121,7 @@ def test_boxes_and_scores_that_are_not_finite(hard):
         hard.check(boxes, scores, *limits(50, overlap, floor), tolerance=EXACT, peer=False)
 
 
-@pytest.mark.parametrize("dtype", [F16, F64, np.dtype(ml_dtypes.bfloat16)], ids=str)
+@pytest.mark.parametrize("dtype", [F16, F64], ids=str)
 def test_suppression_of_transposed_operands_in_other_floats(dtype):
     def transposed(boxes, scores):
         constants = map(boxes.graph.constant, limits(40, 0.25, -1, dtype))

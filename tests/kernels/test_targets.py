@@ -14,6 +14,7 @@ from lissom.codegen.target import describe
 from lissom.compiler.assemble import assemble_graph
 from lissom.graph import build, pointwise
 from lissom.ir.dtypes import F32, F64, I8, I64, U64
+from lissom.lowerings.selecting import nonzero, unique
 from lissom.runtime.scheduler import worker_module
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -61,6 +62,15 @@ def sampling(x):
     return warped, deformed, pooled
 
 
+def selections(x):
+    """What sorts, counts bits and rotates them."""
+    graph, scores = x.graph, x.narrow(2, 0, 1).transpose((0, 2, 1))
+    limits = graph.constant(9, I64), graph.constant(0.5, F32), graph.constant(0, F32)
+    picked = graph.add_many(ops.NonMaxSuppression(graph.symbol()), x, scores, *limits)
+    drawn = [graph.add(ops.Random("normal", F32, seed), x) for seed in (None, 1.0)]
+    return *picked, *drawn, nonzero(x), *unique(x, 1, True)
+
+
 def undefined_symbols(elf):
     (table,), (size, count) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<HH", elf, 0x3A)
     sections = [struct.unpack_from("<4xI16xQQI", elf, table + number * size) for number in range(count)]
@@ -80,6 +90,7 @@ def test_a_library_call_would_be_noticed():
 @pytest.mark.parametrize("target", PROCESSORS.values(), ids=PROCESSORS)
 def test_objects_need_no_library(target):
     graphs = graph_of(network, (None, 3, 12, None)), graph_of(awkward_arithmetic, (None,))
+    graphs += (graph_of(selections, (1, None, 4)),)
     objects = [Machine(target, threads=2).compile(graph, assemble_graph).module.object_code() for graph in graphs]
     for elf in (*objects, worker_module(target).object_code()):
         assert undefined_symbols(elf) == []

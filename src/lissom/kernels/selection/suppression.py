@@ -1,4 +1,4 @@
-"""Non-maximum suppression. Each class of each image is a task, which takes its candidates in rounds, best first.
+"""Non-maximum suppression. Threads share out images and classes. A class takes its candidates in rounds, best first.
 
 A round ends at a score that a sample suggests, so a small limit leaves most boxes unsorted and unread.
 """
@@ -43,7 +43,7 @@ _ABREAST = 2
 
 @dataclass(frozen=True, eq=False)
 class _Class:
-    """The work of one task."""
+    """One class of one image."""
 
     k: Kernel
     corners: Strided
@@ -90,7 +90,10 @@ def non_max_suppression(
             line, *found = (k.tensor(view)[image, label].base for view in (scores, picks, pick_scores))
             corners, count = k.tensor(boxes)[image], k.variable(0)
             task = _Class(k, corners, line, length, wanted, most_overlap, floor, found[0], found[1], count, room)
-            _soft(task, op.sigma) if op.sigma > 0 else _hard(task)
+            if op.sigma > 0:
+                _soft(task, op.sigma)
+            else:
+                _hard(task)
             k.pointer(counts)[image * k.size(classes) + label] = count.value
     starts = measure_total(ctx, counts, op.count, images * classes * room)
     ctx.launch("list picks", detail, 0, _list_picks, starts, picks, pick_scores, *(sink.out for sink in sinks))
@@ -115,8 +118,8 @@ def _cutoffs(task: _Class) -> Iterator[Val]:
     passing, depth = k.variable(0), k.variable(_SAMPLES)
     for _ in k.provided(length >= _SAMPLES):
         depth.value = task.limit * (3 * _SAMPLES // 2) // length + 2
-        for start in range(0, _SAMPLES, _RUN):
-            sample.store(Span.whole(start, _RUN), task.scores.vector(start * (length // _SAMPLES), _RUN))
+        for slot in range(0, _SAMPLES, _RUN):
+            sample.store(Span.whole(slot, _RUN), task.scores.vector(slot * (length // _SAMPLES), _RUN))
         passing.value = count_passing(k, _SAMPLES, lambda span: sample.load(span) > task.floor, _FILTER_LANES)
     is_open = k.variable(k.constant(True, BOOL))
     with k.while_(lambda: is_open.value & task.wants_more):

@@ -103,7 +103,6 @@ def _group(rows: _Rows, length: Dim, firsts: Pointer, groups: Pointer, sizes: Po
     """Number the groups in order of appearance, by linear probing, and give their count."""
     k = rows.k
     require_int32(k, length)
-    # The last table is no larger than it takes to hold all the rows.
     table = k.scratch(I32, 2 * _SLOTS_PER_GROUP * length + (1 << _FIRST_BITS))
     hashes = k.scratch(U64, length)
     row, count, bits = k.variable(0), k.variable(0), k.variable(_FIRST_BITS)
@@ -139,6 +138,7 @@ def _group(rows: _Rows, length: Dim, firsts: Pointer, groups: Pointer, sizes: Po
             groups[row.value] = found = table[slot.value]
             sizes[found.to(I64)] += 1
             row.value += 1
+        # A smaller last step keeps the table within its room.
         is_ample = slots * 2 >= k.size(length) * _SLOTS_PER_GROUP
         bits.value += k.select(is_ample, 1, _GROWTH_BITS)
     return count.value
