@@ -141,9 +141,15 @@ def test_a_pool_that_counts_its_padding_takes_a_small_image(tmp_path, pool, roun
         f"y = {pool}kernel_shape = [4, 2], strides = [3, 2], {rounding}>(x)", "float[1, 2, h, w] x", opset=18
     )
     lissom.write(lissom.read(source), path := tmp_path / f"model.{suffix}")
-    # One row gives an empty result, which LiteRT's pools cannot.
-    sizes = [(2, 1), (3, 4), (8, 5), *[(1, 2)] * (suffix == "onnx")]
-    assert_alike(source, path, [[(1, 2, h, w)] for h, w in sizes])
+    assert_alike(source, path, [[(1, 2, h, w)] for h, w in [(2, 1), (3, 4), (8, 5), (1, 2)]])
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("window", ["[3, 3]", "[5, 3], strides = [3, 1]", "[5, 3], strides = [3, 1], ceil_mode = 1"])
+def test_a_pools_result_may_be_empty(tmp_path, pool, window):
+    source = model(f"y = {pool}<kernel_shape = {window}>(x)", "float[1, 2, h, w] x")
+    lissom.write(lissom.read(source), path := tmp_path / "model.tflite")
+    assert_alike(source, path, [[(1, 2, h, w)] for h, w in [(2, 4), (6, 2), (3, 3), (9, 5)]])
 
 
 @pytest.mark.parametrize("scores", ["s = Where(c, hidden, x)", "b = Where(c, hidden, none) s = Add(x, b)"])

@@ -57,6 +57,28 @@ def test_top_k(dtype, largest):
         compiled.check(x, (count,), tolerance=EXACT, peer=False)
 
 
+@pytest.mark.parametrize(("dtype", "largest"), [("f4", True), ("i8", False)])
+def test_top_k_of_long_lines_in_any_order(dtype, largest):
+    def problem(x, count):
+        return x.graph.add_many(ops.TopK(count.shape[0], 1, largest), x)
+
+    compiled = Compiled(problem, (1, None), (None,), dtype=dtype, machine=EAGER)
+    for length, count in (1, 1), (67, 3), (257, 40), (5003, 1), (5003, 30), (5003, 700), (1500, 1500):
+        x = noise((1, length), dtype)
+        for line in x, np.sort(x), np.sort(x)[:, ::-1].copy(), tied(x.shape, dtype), np.zeros_like(x):
+            compiled.check(line, (count,), tolerance=EXACT, peer=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "axis"),
+    [((37, 8), 2, 1), ((3, 131), 1, 1), ((23, 300), 5, 0), ((Free(19), Free(9)), 3, 1), ((90, 5), 20, 0)],
+)
+def test_top_k_of_many_lines(shape, count, axis):
+    compiled = Compiled(lambda x: x.graph.add_many(ops.TopK(count, axis), x), shape)
+    for x in shape, tied(tuple(map(int, shape)), "f4"), np.full(shape, -np.inf, "f4"):
+        compiled.check(x, tolerance=EXACT, peer=False)
+
+
 @pytest.mark.parametrize("combine", ["replace", "add", "mul", "min", "max"])
 def test_scatter_rows_at_every_remainder(combine):
     rows = np.array([[3, -1], [0, 3], [3, 1]], np.int32)

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.harness import EXACT, Compiled, Free, check, noise
-from engine.strategies import epilogues, examples, machines, sizes
-from engine.windows import borders, scenes
+from engine.strategies import each, epilogues, examples, machines, sizes
+from engine.windows import Scene, borders, scenes
 from lissom import ops
 from lissom.graph import build
 from lissom.ir import dims
@@ -74,6 +74,37 @@ def test_maximum_keeps_nan_and_minus_infinity():
     image = noise((1, 7, 21, 9))
     image[0, :2, :2], image[0, 3, 4::5, ::2] = -np.inf, np.nan
     check(lambda x: pool(x, "max", STRIDED), image, tolerance=EXACT, peer=False)
+
+
+@examples(8)
+@given(st.data(), kinds, st.booleans(), st.sampled_from([1, 1, 3, 20, 70, Free(5), Free(70)]), epilogues, machines)
+def test_large_windows(data, kind, channels_last, channels, epilogue, machine):
+    kernel = data.draw(st.tuples(st.integers(4, 40), st.integers(4, 40)))
+    strides = data.draw(each(st.sampled_from([1, 1, 2, 3, 5]), 2))
+    pads = tuple(data.draw(each(st.integers(0, taps - 1), 2)) for taps in kernel)
+    size = [data.draw(sizes(max(n - sum(pad), 1), n + 40)) for n, pad in zip(kernel, pads, strict=True)]
+    scene = Scene(ops.Window(kernel, strides, (1, 1), pads), 1, tuple(size), channels_last)
+    counted = data.draw(st.sampled_from([None, pads]))
+    layer = lambda x: epilogue(pool(x, kind, scene.window, counted, channels_last))  # noqa: E731
+    check(layer, scene.image(channels), machine=machine, peer=False)
+
+
+@pytest.mark.parametrize("kind", ["max", "mean"])
+def test_a_long_signal_in_strips_keeps_outliers_to_their_windows(kind):
+    window = ops.Window((301,), (1,), (1,), ((150, 150),))
+    layer = Compiled(lambda x: pool(x, kind, window, channels_last=False), (1, 2, None))
+    for length in 1, 1203, 1204, 1205, 4000:
+        layer.check((1, 2, length))
+    signal = noise((1, 2, 4000))
+    signal[0, 0, 1200], signal[0, 1, 5], signal[0, 1, 2500] = np.nan, np.inf, -np.inf
+    layer.check(signal, peer=False)
+
+
+@pytest.mark.parametrize("kind", ["max", "mean"])
+def test_planes_keep_nan_to_its_windows(kind):
+    window, image = ops.Window((9, 9), (1, 1), (1, 1), ((4, 4), (4, 4))), noise((1, 1, 40, 37))
+    image[0, 0, :10, :10], image[0, 0, 17, 20], image[0, 0, 39, 36] = -np.inf, np.nan, -np.nan
+    check(lambda x: pool(x, kind, window, channels_last=False), image, peer=False)
 
 
 def test_the_mean_of_a_window_that_steps_over_the_image_is_zero():

@@ -1,10 +1,11 @@
 """Resampling."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.harness import EXACT, Compiled, Free, check
+from engine.harness import EXACT, Compiled, Free, Machine, check, noise
 from engine.strategies import epilogues, examples, machines, shapes
 from lissom import ops
 
@@ -52,6 +53,36 @@ def test_nearest_in_every_element_size(dtype):
 
 def test_linear_in_float64():
     check(lambda x: resize(x, "linear", centred, {0: 7, 1: 2}), (3, 5, 11), dtype="f8", peer=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "channels", "dtype", "target"),
+    [
+        ("linear", 1, "f4", "host"),
+        ("linear", 3, "f8", "host"),
+        ("nearest", 3, "u1", "narrow"),
+        ("cubic", 2, "f4", "baseline"),
+    ],
+)
+def test_rows_at_any_scale(kind, channels, dtype, target):
+    def layer(x, like):
+        return resize(x, kind, centred, {0: like.shape[0], 1: like.shape[1]})
+
+    compiled = Compiled(layer, (None, None, channels), (None, None), dtype=dtype, machine=Machine(target))
+    for width, size in [(1, 9), (5, 40), (33, 34), (34, 33), (40, 20), (70, 19), (150, 17), (700, 18), (9, 1), (4, 0)]:
+        compiled.check((3, width, channels), (1 + size % 7, size), peer=False)
+
+
+@pytest.mark.parametrize("kind", ["linear", "cubic"])
+def test_an_output_on_a_cell_ignores_its_neighbours(kind):
+    image = noise((2, 9, 21))
+    image[0, 4, 7], image[1, 0, 20], image[1, 5, 0] = np.nan, np.inf, -np.inf
+    check(lambda x: resize(x, kind, from_corner, {1: 18, 2: 63}), image, peer=False)
+
+
+def test_a_long_signal_backwards_and_past_its_ends():
+    sampling = ops.Sampling(0, 9001, -160, 160 * 9000 - 2000, 441)
+    check(lambda x: x.graph.add(ops.Resize("linear", (sampling,)), x), (3200,), peer=False)
 
 
 def test_to_nothing():

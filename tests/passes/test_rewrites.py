@@ -167,9 +167,17 @@ def test_linear_layers_merge_unless_they_are_a_bottleneck(inner, count):
     assert len(steps(layers, (1, 3, 3, 10))) == count
 
 
-def test_a_large_max_pool_takes_one_axis_at_a_time():
+def test_a_pool_of_wide_planes_transposes_nothing():
     window = ops.Window((5, 7), (1, 1), (1, 2), ((2, 2), (6, 3)))
-    assert len(steps(lambda x: x.graph.add(ops.Pool(window, "max", channels_last=True), x), (2, 6, 9, 3))) == 2
+    assert len(steps(lambda x: x.graph.add(ops.Pool(window, "max", channels_last=False), x), (2, 20, 6, 19))) == 1
+
+
+def test_a_mask_is_transposed_before_it_is_enlarged():
+    def head(x):
+        scores = x.graph.add(ops.Conv(ops.Window.plain([1, 1]), channels_last=False), x, weights(x, 5, 3, 1, 1))
+        return scores.graph.add(ops.Resize("linear", tuple(ops.Sampling(n, 16, 1, 0, 4) for n in (2, 3))), scores)
+
+    assert steps(head, (1, 3, 4, 4))[-1].startswith("resize linear [1, 5, 4, 4]")
 
 
 def test_concatenated_layers_write_in_place():

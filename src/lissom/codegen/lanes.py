@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lissom.codegen.values import Val, llvm_type
-from lissom.ir.dtypes import U64, DType
+from lissom.ir.dtypes import I64, U64, DType
 
 # Shuffles within groups of this many bytes are cheap on every target.
 _GROUP_BYTES = 16
@@ -75,3 +75,16 @@ def bitmask(flags: Val) -> Val:
     k, kind = flags.k, f"i{flags.lanes}"
     bits = k.pure(f"bitcast {flags} to {kind}")
     return Val(k, U64, None, bits if flags.lanes == 64 else k.pure(f"zext {kind} {bits} to i64"))
+
+
+def lowest_bit(bits: Val) -> Val:
+    """The position of a uint64's lowest set bit, or 64."""
+    return Val(bits.k, U64, None, bits.k.intrinsic("cttz.i64", "i64", bits, "i1 false")).to(I64)
+
+
+def set_bits(word: Val) -> Iterator[Val]:
+    """A loop over the numbers of a word's set bits, from the lowest."""
+    k, left = word.k, word.k.variable(word)
+    with k.while_(lambda: left.value.differs(0)):
+        yield lowest_bit(left.value)
+        left.value &= left.value - 1

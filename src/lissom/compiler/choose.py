@@ -12,7 +12,7 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
-from lissom.kernels import fractions, gather, lookup, pointwise, reduce, resample, resize, scan, scatter, top_k
+from lissom.kernels import fractions, gather, lookup, pointwise, reduce, resize, scan, scatter, top_k
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
 from lissom.kernels.core.context import KernelContext
@@ -23,7 +23,7 @@ from lissom.kernels.random import threefry, twister
 from lissom.kernels.sampling import deform_conv, grid_sample, regions
 from lissom.kernels.selection import non_zero, suppression, unique
 from lissom.kernels.sparse import csr
-from lissom.kernels.windows import border, conv, conv_transpose, sliding, winograd
+from lissom.kernels.windows import border, conv, conv_transpose, pool, sliding, winograd
 from lissom.ops.fused import Attention, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv
 
@@ -45,8 +45,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return convolution
         case ops.ConvTranspose(channels_last=True) if is_number and conv_transpose.fits(op, operands[1]):
             return partial(conv_transpose.conv_transpose, conv=convolution)
-        case ops.Pool(channels_last=True) if is_number:
-            return sliding.pool
+        case ops.Pool() if is_number:
+            return pool.pool
         case Attention():
             return attention.attention
         case ops.Reduce(kind="mean") if is_number and dtype not in (F32, F64):
@@ -59,12 +59,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return reduce.norm
         case ops.Resize(kind="nearest") if is_movable(operands[0].dtype):
             return _on_bits(resize.resize)
-        case ops.Resize(kind="linear", antialias=False) if (
-            dtype in (F32, F64) and len(op.samplings) <= resize.MOST_AXES
-        ):
+        case ops.Resize() if is_number:
             return resize.resize
-        case ops.Resize() if is_number and op.samplings:
-            return resample.resample
         case ops.GridSample():
             return grid_sample.grid_sample
         case ops.DeformConv(channels_last=True) if dims.is_static(operands[1].shape):

@@ -14,7 +14,7 @@ from lissom.passes.fold_affine import fold_affine
 from lissom.passes.fold_padding import fold_padding
 from lissom.passes.fusion import fuse
 from lissom.passes.hoist import hoist
-from lissom.passes.layout import channels_last
+from lissom.passes.layout import suit_kernels
 from lissom.passes.quantized.expand import expand_quantization
 from lissom.passes.quantized.integer_products import form_integer_products
 from lissom.passes.quantized.lookup_tables import tabulate
@@ -50,7 +50,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("integer products", partial(form_integer_products, byte_type=byte_type)),
         ("centring", fuse_centring),
         ("widen", partial(widen, exact=exact)),
-        ("layout", channels_last),
+        ("layout", suit_kernels),
         ("fold padding after layout", fold_padding),
         ("pools", simplify_pools),
         ("slice early", slice_early),

@@ -7,7 +7,7 @@ the transposes on its boundary; those on constants fold away, and those that mee
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from lissom import ops
@@ -22,21 +22,36 @@ from lissom.passes.tidy import tidy
 
 Region = dict[Node, None]
 
+# From this many pixels on, a kernel that runs along a row wastes little at its ends.
+LONG_ROW = 16
+
 
 def channels_last(graph: Graph) -> None:
     change_format(graph, last=True, keep_interface=True)
 
 
+def suit_kernels(graph: Graph) -> None:
+    """Put the channels last, but let resizes and pools whose kernels take either format follow their neighbours."""
+    _change_format(graph, last=True)
+    sizes = nominal_sizes(graph)
+    if any(_takes_either_format(node, sizes) for node in graph.nodes):
+        _reorder_regions(graph, lambda node: _is_flexible(node) or _takes_either_format(node, sizes))
+    _reshape_for_trivial_transposes(graph)
+
+
 def change_format(graph: Graph, last: bool, keep_interface: bool) -> None:
     """Put the channels last, or first, in every operator that has an image format."""
+    _change_format(graph, last, keep_interface)
+    _reshape_for_trivial_transposes(graph)
+
+
+def _change_format(graph: Graph, last: bool, keep_interface: bool = True) -> None:
     flip = to_channels_last if last else to_channels_first
     to_flip = [node for node in graph.nodes if _format(node) is (not last)]
     if not keep_interface:
         transpose_interface(graph, *image_interface(graph, last))
     _permute_nodes(graph, {node: flip(node.inputs[0].rank) for node in to_flip})
-    _reorder_regions(graph)
-    graph.rewrite(_reshape_for_trivial_transpose, {ops.Transpose})
-    tidy(graph)
+    _reorder_regions(graph, _is_flexible)
 
 
 def image_interface(graph: Graph, last: bool) -> tuple[dict[str, Perm], dict[str, Perm]]:
@@ -67,6 +82,16 @@ def _is_flexible(node: Node) -> bool:
     )
 
 
+def _takes_either_format(node: Node, sizes: Mapping[str, int]) -> bool:
+    """Whether this is a resize or a pool whose rows would fill vectors about as well as its channels do."""
+    if not isinstance(node.op, ops.Resize | ops.Pool) or (is_last := _format(node)) is None:
+        return False
+    lengths = map(dims.maximum, node.inputs[0].shape, node.output.shape)
+    shape = [dims.static(dims.substitute(length, sizes)) for length in lengths]
+    width, channels = shape[-2:] if is_last else (shape[-1], shape[1])
+    return width >= min(channels, LONG_ROW)
+
+
 def _images(image_nodes: Iterable[Node]) -> set[Value]:
     """The images that these nodes take and give, and the values that share their order of axes."""
     pending = [x for node in image_nodes for x in (node.inputs[0], *node.outputs) if x.rank >= 4]
@@ -92,25 +117,25 @@ def _permute_nodes(graph: Graph, perms: Mapping[Node, Perm]) -> None:
     merge_duplicates(graph)
 
 
-def _reorder_regions(graph: Graph) -> None:
+def _reorder_regions(graph: Graph, is_flexible: Callable[[Node], bool]) -> None:
     """Permute regions for as long as that pays.
 
     The choices rest on estimates, so progress is measured: the bytes moved must keep reaching new lows. Between two
     lows there is only time for a transpose to cross each region once.
     """
-    sizes, regions = nominal_sizes(graph), len(list(_regions(graph)))
+    sizes, regions = nominal_sizes(graph), len(list(_regions(graph, is_flexible)))
     lowest, level_rounds = math.inf, 0
-    while level_rounds <= regions and (choices := _better_orders(graph, sizes)):
+    while level_rounds <= regions and (choices := _better_orders(graph, sizes, is_flexible)):
         _permute_nodes(graph, choices)
         moved = sum(_cost(node.inputs[0], _perm(node), sizes) for node in graph.nodes if _is_transpose(node))
         lowest, level_rounds = (moved, 0) if moved < lowest else (lowest, level_rounds + 1)
 
 
-def _better_orders(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, Perm]:
+def _better_orders(graph: Graph, sizes: Mapping[str, int], is_flexible: Callable[[Node], bool]) -> dict[Node, Perm]:
     """The permutations that pay, for regions that share no transpose."""
     choices: dict[Node, Perm] = {}
     touched: set[Node] = set()
-    for region in _regions(graph):
+    for region in _regions(graph, is_flexible):
         entering = dict.fromkeys(x for node in region for x in node.inputs if x.producer not in region)
         before = [x.producer for x in entering if x.producer and _is_transpose(x.producer)]
         leaving = [x for node in region for x in node.outputs]
@@ -118,7 +143,8 @@ def _better_orders(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, Perm]:
         if not touched.isdisjoint([*before, *after]):
             continue
         candidates = dict.fromkeys([inverse(_perm(node)) for node in before] + [_perm(node) for node in after])
-        costs = {perm: _cost_change(region, entering, leaving, perm, sizes) for perm in candidates}
+        possible = (perm for perm in candidates if all(node.op.permuted(perm) is not None for node in region))
+        costs = {perm: _cost_change(region, entering, leaving, perm, sizes) for perm in possible}
         if not costs:
             continue
         best = min(costs, key=costs.__getitem__)
@@ -130,8 +156,8 @@ def _better_orders(graph: Graph, sizes: Mapping[str, int]) -> dict[Node, Perm]:
     return choices
 
 
-def _regions(graph: Graph) -> Iterable[Region]:
-    unseen = dict.fromkeys(node for node in graph.nodes if _is_flexible(node))
+def _regions(graph: Graph, is_flexible: Callable[[Node], bool]) -> Iterable[Region]:
+    unseen = dict.fromkeys(node for node in graph.nodes if is_flexible(node))
     while unseen:
         members = [unseen.popitem()[0]]
         for node in members:
@@ -185,6 +211,11 @@ def _is_trivial(shape: Shape, perm: Perm) -> bool:
     """Whether a transpose moves only axes of length 1."""
     long_axes = [axis for axis in perm if shape[axis] != 1]
     return long_axes == sorted(long_axes)
+
+
+def _reshape_for_trivial_transposes(graph: Graph) -> None:
+    graph.rewrite(_reshape_for_trivial_transpose, {ops.Transpose})
+    tidy(graph)
 
 
 def _reshape_for_trivial_transpose(node: Node) -> Value | None:

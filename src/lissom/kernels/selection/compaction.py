@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from lissom.codegen import Index, Pointer, Span, Val
-from lissom.codegen.lanes import bitmask
+from lissom.codegen.lanes import bitmask, lowest_bit
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr
 from lissom.ir.dtypes import BOOL, I32, I64, U64
@@ -39,11 +39,6 @@ def list_passing(k: Kernel, length: Index, test: Test, lanes: int, positions: Po
                 left.value &= left.value - 1
             slot.value, goes_on.value = slot.value + SLACK, left.value.differs(0)
     return count.value
-
-
-def lowest_bit(bits: Val) -> Val:
-    """The position of a uint64's lowest set bit, or 64."""
-    return Val(bits.k, U64, None, bits.k.intrinsic("cttz.i64", "i64", bits, "i1 false")).to(I64)
 
 
 def measure_total(ctx: KernelContext, counts: View, symbol: Expr, most: Dim) -> View:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lissom.codegen import Index, Pointer, Span, Val, Variable, maths
-from lissom.codegen.lanes import across, bitmask, in_any_lane
+from lissom.codegen.lanes import across, bitmask, in_any_lane, lowest_bit
 from lissom.codegen.maths import at_least, at_most, float64
 from lissom.ir import dims
 from lissom.ir.dims import Dim
@@ -21,14 +21,7 @@ from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.selection.boxes import Box, BoxList
-from lissom.kernels.selection.compaction import (
-    SLACK,
-    count_passing,
-    list_passing,
-    lowest_bit,
-    measure_total,
-    require_int32,
-)
+from lissom.kernels.selection.compaction import SLACK, count_passing, list_passing, measure_total, require_int32
 from lissom.kernels.selection.sorting import Entries, sort, sort_key
 from lissom.ops import NonMaxSuppression
 

@@ -13,7 +13,10 @@ from lissom.formats.tflite.write.draft import DraftTensor
 from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.formats.tflite.write.exporters.quantize import is_weights, transposed
 from lissom.graph import Value
+from lissom.ir import dims
+from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32
+from lissom.ir.padding import no_widths
 from lissom.ops.conv import Windowed
 
 
@@ -44,7 +47,30 @@ def pool(e: TfliteEmitter, op: ops.Pool, x: Value) -> DraftTensor:
     kind = "MAX_POOL_2D" if op.kind == "max" else "AVERAGE_POOL_2D"
     # Without an activation, a pool of integers can keep its operand's scale and zero point.
     del options["fused_activation_function"]
-    return e.emit(kind, x, filter_height=height, filter_width=width, **options)
+    pooled = e.emit(kind, x, filter_height=height, filter_width=width, **options)
+    if not (axes := _axes_that_may_vanish(op, x, e.result.shape)):
+        return pooled
+    # XNNPACK gives one position where there should be none.
+    stops = [length if axis in axes else 0 for axis, length in enumerate(e.result.shape)]
+    whole = sum(1 << axis for axis in range(4) if axis not in axes)
+    return e.emit("STRIDED_SLICE", pooled, e.sizes([0] * 4), e.sizes(stops), e.sizes([1] * 4), end_mask=whole)
+
+
+def _axes_that_may_vanish(op: ops.Pool, x: Value, shape: Sequence[Dim]) -> list[int]:
+    """The axes on which the source may give an empty result.
+
+    Only ONNX's pools do, and with a stride they come after a pad that varies. The others are left alone, since a slice
+    by computed sizes would keep the rest of the model from XNNPACK.
+    """
+    widths = x.op.padding.widths if isinstance(x.op, ops.Pad) else no_widths(x.rank)
+    return [
+        axis
+        for axis, stride in enumerate(op.window.strides, 1)
+        if op.window.pads[axis - 1] == (0, 0)
+        and not dims.at_least(shape[axis], 1)
+        and op.window.kernel[axis - 1] != 1
+        and (stride == 1 or not dims.is_static(widths[axis]))
+    ]
 
 
 @exporter(ops.MatMul)
