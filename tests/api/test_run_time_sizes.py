@@ -125,6 +125,14 @@ def test_a_resize_of_the_leading_axes_compiles_once_more():
         assert len(programs(loaded)) == count
 
 
+def test_an_endless_bound_beside_one_that_is_data():
+    constants = {"ends": [-FAR - 1, FAR], "axes": [0, 1], "steps": [-1, 1]}
+    proto = model("y = Slice(x, p, ends, axes, steps)", "float[n, m] x, int64[2] p", **constants)
+    loaded = lissom.load(proto)
+    for p in [2, 1], [-9, -2], [9, 9]:
+        assert_runs(loaded, proto, x=noise(*ROWS), p=p)
+
+
 def test_a_wrong_guess_refuses_no_model():
     body = 'r = Resize(x, "", "", p) s = Add(r, w) y = Slice(s, one, five, one)'
     proto = model(body, "float[1, 3, 4] x, int64[3] p", w=noise(1, 6, 8), one=[1], five=[5])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lissom.graph import build, structure
 from lissom.graph.value import Value, pointwise
+from lissom.ir import dims
 from lissom.ir.dtypes import I64
 from lissom.ir.limits import MOST_TENSOR_BYTES
 
@@ -26,6 +27,9 @@ def sliced(
     def clamped(bound: Value | None, forward: Value, backward: Value, least: Value | int) -> Value:
         if bound is None:
             return build.where(is_forward, forward, backward)
+        if structure.is_known(bound) and build.is_endless(index := structure.dims_of(bound)[0]):
+            # Formulas that hold such a number would overflow.
+            return high if dims.constant_term(index) > 0 else pointwise("min", least, high)
         return pointwise("clip", from_start(bound, length), least, high)
 
     begin, end = clamped(start, low, high, 0 if start_on_axis else low), clamped(stop, high, low, low)
