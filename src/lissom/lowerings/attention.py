@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from lissom import ops
 from lissom.graph import build
 from lissom.graph.value import Value, pointwise
+from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32
 
@@ -41,3 +45,26 @@ def similarities(query: Value, key: Value, scale: float | None) -> Value:
 def lead(scores: Value, offset: Value | Dim) -> Value:
     """How far each key lies ahead of each query, when `offset` keys come before the first query."""
     return build.iota(scores, 3) - (build.iota(scores, 2) + offset)
+
+
+def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
+    """The rotary embedding of each head's first features. The angles have x's rank, and one element for each pair."""
+    *outer, size = x.shape
+    count = cos.shape[-1]
+    x.graph.checks.at_least(size, 2 * count, "a head of {} features cannot have {} of them rotated")
+    side, shape = (-1, (count, 2)) if interleaved else (-2, (2, count))
+    pairs = x.narrow(-1, 0, 2 * count).reshape((*outer, *shape))
+    signs = np.array([-1, 1] if interleaved else [[-1], [1]])
+    # The swap is a view, so this is one pointwise pass.
+    y = pairs * cos.unsqueeze(side) + pairs.narrow(side, 1, 2, -1) * (sin.unsqueeze(side) * signs)
+    y = y.reshape((*outer, 2 * count))
+    return y if size == 2 * count else build.concat([y, x.narrow(-1, 2 * count, size - 2 * count)], -1)
+
+
+def write_cache(past: Value, rows: Value, positions: Value, length: Dim) -> Value:
+    """A cache of at least `length` positions, with new rows at `positions`, which are [batch, 1, rows]."""
+    batch, heads, _, size = rows.shape
+    missing = dims.maximum(length - past.shape[2], 0)
+    data = build.concat([past, rows.graph.constant(0, rows.dtype).expand((batch, heads, missing, size))], 2)
+    indices = (build.iota(rows, axis).squeeze(3) for axis in (0, 1))
+    return rows.graph.add(ops.Scatter(), data, rows, *indices, positions)
