@@ -107,6 +107,11 @@ def test_planes_keep_nan_to_its_windows(kind):
     check(lambda x: pool(x, kind, window, channels_last=False), image, peer=False)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_image_that_is_broadcast_along_its_rows(channels):
+    check(lambda x: pool(x.expand((1, 5, 20, channels)), "max", STRIDED), (1, 5, 1, channels), peer=False)
+
+
 def test_the_mean_of_a_window_that_steps_over_the_image_is_zero():
     window = ops.Window((2,), (1,), (3,), ((1, 1),))
     check(lambda x: x.graph.add(ops.Pool(window, "mean", channels_last=True), x), (1, 2, 3))

@@ -133,7 +133,8 @@ def _launch(ctx: KernelContext, op: Pool, down: _Axis, along: _Axis, sink: Sink,
     lanes, channels = ctx.target.lanes_of(x.dtype), x.shape[-1]
     depth = ABREAST * lanes
     if isinstance(channels, int) and channels <= depth:
-        depth, x = channels, x if _flat_rows([x]) and x.strides[-2] in (0, channels) else dense(ctx, x)
+        is_flat = x.shape[-2] == 1 or x.strides[-2] == channels
+        depth, x = channels, x if is_flat else dense(ctx, x)
     elif isinstance(channels, int):
         depth = lanes * math.ceil(channels / math.ceil(channels / depth) / lanes)
     problem = _Separated(op.kind == "max", down, along, sink, dense_rows(ctx, x), depth)
