@@ -18,10 +18,13 @@ def quantize(x: Value, scale: Value, zero: Value, rounding: Rounding, axis: int 
     return x.graph.add(op, x, along(scale, x, axis), along(zero, x, axis))
 
 
-def dequantize(x: Value, scale: Value, zero: Value | None = None, axis: int = 0, block: int = 0) -> Value:
+def dequantize(
+    x: Value, scale: Value, zero: Value | None = None, axis: int = 0, block: int = 0, *, allows_rounding: bool = False
+) -> Value:
     """Dequantise to the scale's dtype."""
     zero = zero or x.graph.constant(np.zeros((), x.dtype))
-    return x.graph.add(ops.Dequantize(blocks=_blocks(x, axis, block)), x, along(scale, x, axis), along(zero, x, axis))
+    op = ops.Dequantize(blocks=_blocks(x, axis, block), allows_rounding=allows_rounding)
+    return x.graph.add(op, x, along(scale, x, axis), along(zero, x, axis))
 
 
 def centred(x: Value, zero: Value | None = None, axis: int = 0) -> Value:

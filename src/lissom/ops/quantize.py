@@ -87,6 +87,9 @@ class Dequantize(Affine):
 
     foldable = False
 
+    # Whether a product with these weights may round its other operand to 8 bits, in the same blocks.
+    allows_rounding: bool = field(default=False, kw_only=True)
+
     def infer(self, checks: Checks, x: TensorType, scale: TensorType, zero: TensorType) -> TensorType:
         self.check_parameters(checks, x, scale, zero)
         check_same_dtype(checks, x, zero)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators on weights of a few bits, with a scale for each block. Activations stay float."""
+"""ONNX Runtime's operators on weights of a few bits, with a scale for each block."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def matmul_nbits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
-    """A product with block-quantised weights. `accuracy_level` only permits rounding x, so it is ignored."""
+    """A product with block-quantised weights. An `accuracy_level` of 4 permits rounding x to 8 bits."""
     if bits not in (2, 4, 8) or weight_prepacked or packed.type.size == 0:
         node.refuse("a weight that is empty, packed for a GPU, or not of 2, 4 or 8 bits")
     node.require(x.rank > 0 and block_size > 0, f"cannot multiply {x.type} by blocks of {block_size}")
@@ -56,7 +56,7 @@ def matmul_nbits(
         zero = columns(zeros, blocks, blocks)
     if groups and (order := _by_block(node, groups, k, block_size)):
         x, weights = build.gather(x, order, -1), build.gather(weights, order, 0)
-    y = x @ dequantize(weights, scales, zero, 0, block_size)
+    y = x @ dequantize(weights, scales, zero, 0, block_size, allows_rounding=accuracy_level == 4)
     if offsets:
         # A zero point between two integers adds one amount to every weight of its block.
         padded = build.pad(x, (*[(0, 0)] * (x.rank - 1), (0, blocks * block_size - k)))
