@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -107,8 +107,8 @@ class Model:
         self._programs = Specialiser(loader, request, streams or Streams())
         self._request, self._asked_threads = request, asked_threads
         self._lock = forks.lock()
-        # The same model with other inputs, by the names and shapes of those.
-        self._variants: dict[frozenset[tuple[str, tuple[int | None, ...]]], Model] = {}
+        # The same model with other inputs or outputs, by what sets each apart.
+        self._variants: dict[Hashable, Model] = {}
         # What a stateful model's last call left. Whatever is missing here has its initial value.
         self._state: dict[str, Array] = {}
         self._input_types = self._programs.interface.inputs
@@ -125,7 +125,7 @@ class Model:
         """
         if timeout is not None:
             return run_watched(self, feeds, Watch(time.monotonic() + checked_seconds(timeout)))
-        if (repeat := self._repeat) and (results := repeat(feeds)):
+        if (repeat := self._repeat) and (results := repeat(feeds)) is not None:
             return results
         return run_watched(self, feeds, None)
 
@@ -204,6 +204,16 @@ def run_watched(model: Model, feeds: Mapping[str, Any], watch: Watch | None) -> 
             return run_watched(variant, feeds, watch)
         raise
     return unbox_results(model._programs.dispatch(model._call, arrays, watch))
+
+
+def updating(model: Model, updates: Mapping[str, str]) -> Model:
+    """The same model, but these outputs are written into the arrays of these inputs, and are not returned."""
+    programs, key = model._programs, tuple(updates.items())
+    with model._lock:
+        if key not in model._variants:
+            request = replace(programs.request, updates=dict(updates))
+            model._variants[key] = Model(programs.loader, request, streams=programs.streams)
+        return model._variants[key]
 
 
 def programs(model: Model) -> list[Program]:

@@ -7,7 +7,8 @@ from engine import strategies
 from engine.harness import TARGETS, Compiled, Free, Machine, noise
 from lissom import ops
 from lissom.graph import build, pointwise
-from lissom.ir.dtypes import BOOL
+from lissom.ir.dtypes import BOOL, F32
+from lissom.lowerings.attention import share_heads, similarities
 
 
 def attend(queries, keys, values, mask=lambda scores: scores, finish=lambda weights: weights):
@@ -19,7 +20,8 @@ def attend(queries, keys, values, mask=lambda scores: scores, finish=lambda weig
 
 def fused(function, *inputs, **options):
     compiled = Compiled(function, *inputs, **options)
-    assert [step.kernel for step in compiled.plan.steps if step.kernel not in ("copy", "transpose")] == ["attention"]
+    helpers = {"copy", "transpose", "join chunks", "visible range"}
+    assert {step.kernel for step in compiled.plan.steps} - helpers == {"attention"}
     return compiled
 
 
@@ -49,17 +51,18 @@ def test_masks(mask_shape, size):
     fused(masked, *inputs).check(*inputs, peer=False)
 
 
+@pytest.mark.parametrize("count", [2, 9])
 @pytest.mark.parametrize("repaired", [False, True])
-def test_a_fully_masked_row_is_as_the_unfused_graph_has_it(repaired):
+def test_a_fully_masked_row_is_as_the_unfused_graph_has_it(repaired, count):
     def repair(weights):
         return build.where(pointwise("is_nan", weights), 0, weights) if repaired else weights
 
     def masked(queries, keys, values, bias):
         return attend(queries, keys, values, lambda scores: scores + bias, repair)
 
-    bias = np.zeros((2, 1, 9, 7), np.float32)
-    bias[0, :, 4], bias[1, ..., 2:] = -np.inf, -np.inf
-    inputs = (*map(noise, shapes(9, 7, 4, 4)), bias)
+    bias = np.zeros((2, 1, count, 7), np.float32)
+    bias[0, :, 1], bias[1, ..., 2:] = -np.inf, -np.inf
+    inputs = (*map(noise, shapes(count, 7, 4, 4)), bias)
     compiled = fused(masked, *inputs)
     compiled.check(*inputs, peer=False)
     assert np.isnan(compiled.run(*inputs)[0]).any() != repaired
@@ -87,3 +90,57 @@ def test_empty_axes(target):
     compiled = fused(attend, *shapes(None, None, None, None), machine=Machine(target))
     for empty in range(4):
         compiled.check(*shapes(*(0 if axis == empty else 9 for axis in range(4))), peer=False)
+
+
+def grouped(queries, keys, values, mask):
+    """Operands are [batch, head, position, feature], as a cache holds them."""
+    heads, scores = queries.shape[1], similarities(queries, keys, 0.3)
+    scores = build.where(mask, scores, -np.inf) if mask.dtype == BOOL else scores + mask
+    return scores.graph.add(ops.Softmax(3), scores) @ share_heads(values, heads)
+
+
+def window(count, length, reach, dtype):
+    """Causal, with the second text padded in front."""
+    ahead = np.arange(length) - np.arange(length - count, length)[:, None]
+    shown = np.stack([(ahead <= 0) & (ahead > -reach) & (np.arange(length) >= pad) for pad in (0, 2)])[:, None]
+    return shown if dtype == BOOL else np.where(shown, 0, np.finfo(np.float32).min).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("target", "group", "depth", "width", "dtype"),
+    [("host", 3, 64, 64, BOOL), ("host", 1, 24, 150, F32), ("baseline", 7, 5, 3, BOOL), ("narrow", 2, 16, 9, F32)],
+)
+def test_grouped_heads_on_a_cache(target, group, depth, width, dtype):
+    def shapes(count, length):
+        return (2, 2 * group, count, depth), (2, 2, length, depth), (2, 2, length, width)
+
+    def network(queries, keys, values, mask):
+        return grouped(queries, keys, values, mask if dtype == F32 else mask > 0)
+
+    machine = Machine(target, threads=2, eager=True)
+    compiled = Compiled(network, *shapes(None, None), (2, 1, None, None), machine=machine)
+    kernels = [step.kernel for step in compiled.plan.steps]
+    assert "copy" not in kernels and kernels.count("attention") == 2 and "visible range" in kernels
+    for count, length, reach in (1, 3, 9), (1, 129, 999), (2, 300, 40), (8, 131, 999), (9, 9, 999), (70, 150, 33):
+        compiled.check(*shapes(count, length), window(count, length, reach, dtype).astype(F32), peer=False)
+
+
+@pytest.mark.parametrize("count", [2, 40])
+@pytest.mark.parametrize("exact", [False, True])
+def test_hidden_keys_are_not_read_unless_exact(count, exact):
+    inputs = [*map(noise, [(2, 2, count, 8), (2, 1, 300, 8), (2, 1, 300, 8)]), window(count, 300, 20, BOOL)]
+    compiled = fused(grouped, *inputs, machine=Machine(exact=exact))
+    (expected,) = compiled.run(*inputs)
+    inputs[2][:, :, :200] = np.nan
+    np.testing.assert_array_equal(compiled.run(*inputs)[0], expected * (np.nan if exact else 1))
+
+
+def test_a_second_mask_keeps_hidden_keys_in_play():
+    """A query whose own keys the first mask hides gives weight to those that the second hides, as both are finite."""
+
+    def twice(queries, keys, values, first, second):
+        return attend(queries, keys, values, lambda scores: build.where(first, scores, -3e38) + second)
+
+    second = np.where(np.arange(20) < 10, 0, -3e38).astype(np.float32) * np.ones((1, 1, 3, 1), np.float32)
+    inputs = (*shapes(3, 20, 4, 4), (np.arange(20) >= 10) & np.ones((1, 1, 3, 1), bool), second)
+    fused(twice, *inputs).check(*inputs, peer=False)

@@ -222,3 +222,10 @@ def test_a_profile_adds_up_the_turns():
     )
     for turns, flops in (0, []), (5, [5 * 2 * 2 * 16 * 16]):
         assert [step.flops for step in loaded.profile({"turns": turns, "x": noise(2, 16)}) if step.flops] == flops
+
+
+def test_a_scatter_into_what_no_turn_changes_starts_afresh():
+    body = """b (int64 i, bool go) => (on, s) { on = Identity(go)
+        canvas = Neg(x)  at = Reshape(i, cell)  s = ScatterND(canvas, at, nine) }"""
+    proto = model(f'y = Loop<body = {body}>(turns, "")', "int64 turns, float[4] x", cell=[1, 1], nine=[9.0])
+    assert_runs(lissom.load(proto), proto, turns=np.array(3), x=noise(4))

@@ -19,6 +19,22 @@ def across(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
     return vector.lane(0)
 
 
+def sums_of(vectors: Sequence[Val]) -> Val:
+    """The sum of each vector's lanes, side by side. There are as many vectors as elements fill a group."""
+    group, lanes, sums = len(vectors), vectors[0].lanes or 1, list(vectors)
+    evens = [
+        side * lanes + start + i for start in range(0, lanes, group) for side in (0, 1) for i in range(0, group, 2)
+    ]
+    while len(sums) > 1:
+        pairs = zip(sums[::2], sums[1::2], strict=True)
+        sums = [a.shuffle(evens, b) + a.shuffle([pick + 1 for pick in evens], b) for a, b in pairs]
+    (total,) = sums
+    while (total.lanes or 1) > group:
+        low, high = parted(total, 2)
+        total = low + high
+    return total
+
+
 def joined(vectors: Sequence[Val]) -> Val:
     """One long vector of several, whose number is a power of two."""
     if len(vectors) == 1:

@@ -16,6 +16,7 @@ from lissom.compiler.batching import batched_inputs
 from lissom.compiler.choose import is_movable
 from lissom.compiler.control import lower_control
 from lissom.compiler.frame import FrameLayout
+from lissom.compiler.in_place import extends_in_place
 from lissom.compiler.lower import Scope, is_host_step
 from lissom.compiler.pipeline import Options, apply, pipeline
 from lissom.compiler.prepare import PrepareWriter
@@ -142,18 +143,28 @@ class _Assembler:
         graph, schedule = self.graph, self.schedule
 
         def is_written_by_kernels(x: Value) -> bool:
-            return is_movable(x.dtype) and x.producer is not None and not is_host_step(x.producer, self.options.target)
+            if x.producer is None:
+                return any(x is graph.inputs[name] for name in graph.updates.values())
+            return is_movable(x.dtype) and not is_host_step(x.producer, self.options.target)
 
         inputs = {x: schedule.new_tensor(x.type) for x in graph.inputs.values()}
-        written = filter(is_written_by_kernels, dict.fromkeys(graph.outputs.values()))
+        returned = {name: x for name, x in graph.outputs.items() if name not in graph.updates}
+        written = filter(is_written_by_kernels, dict.fromkeys(returned.values()))
         homes = {x: schedule.new_output(x.type, schedule.first) for x in written}
-        scope = Scope(schedule, graph, inputs, [*homes.items()], partial(lower_control, self.options))
+        in_place, afterwards = list[tuple[Value, View]](), list[tuple[Value, View]]()
+        for output, name in graph.updates.items():
+            x, buffer = graph.outputs[output], graph.inputs[name]
+            (in_place if extends_in_place(buffer, x) else afterwards).append(
+                (x, replace(inputs[buffer], shape=x.shape))
+            )
+        scope = Scope(schedule, graph, inputs, [*in_place, *homes.items()], partial(lower_control, self.options))
         scope.lower(graph.nodes)
         scope.finish()
+        scope.overwrite(afterwards)
         for guard in schedule.guards:
             if schedule.knows(guard.symbols):
                 schedule.settler([guard.left, guard.right]).guards.append(guard)
-        return {name: homes.get(x) or scope.view(x) for name, x in graph.outputs.items()}
+        return {name: homes.get(x) or scope.view(x) for name, x in returned.items()}
 
     def _results(self) -> dict[Prepare, list[Result]]:
         """The outputs for the caller to allocate after each step."""

@@ -11,7 +11,7 @@ def batched_inputs(graph: Graph) -> tuple[int, ...]:
     """The positions of the inputs whose first axis is a batch of independent items. Every output then has it too."""
     inputs = list(graph.inputs.values())
     batch = next((x.shape[0] for x in inputs if x.rank and dims.symbol_name(x.shape[0])), None)
-    if batch is None or graph.state:
+    if batch is None or graph.state or graph.updates:
         return ()
     ends = [*(x for x in inputs if _axes(x, batch)), *graph.outputs.values()]
     if any(_axes(x, batch) != [0] or x.shape[0] != batch for x in ends):

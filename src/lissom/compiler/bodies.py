@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from lissom import ops
@@ -109,42 +109,3 @@ def multiply_ahead(body: Graph, turn: Expr, turns: Expr, varying: set[Value], no
         return products.narrow(axis, turn, 1).reshape(node.output.shape)
 
     body.rewrite(all_at_once, {ops.MatMul})
-
-
-def updates_in_place(state: Value, following: Value) -> bool:
-    """Whether a loop's next state only changes a part of the current one, which nothing reads afterwards."""
-    if (writer := following.producer) is None or state.shape != following.shape:
-        return False
-    if isinstance(writer.op, ops.Scatter):
-        nodes = state.graph.nodes
-        earlier = set(nodes[: nodes.index(writer)])
-        # A convolution may be put off, to run row by row with the next.
-        readers = (node for node in _readers(state) if node is not writer or _is_read_twice(state, writer))
-        return writer.inputs[0] is state and all(x in earlier and not isinstance(head_of(x), ops.Conv) for x in readers)
-    if not isinstance(writer.op, ops.Concat):
-        return False
-    kept: list[Node | None] = []
-    start: Dim = 0
-    for part in writer.inputs:
-        if isinstance(cut := part.op, ops.Slice) and part.operands[0] is state:
-            starts = tuple(start if axis == writer.op.axis else 0 for axis in range(state.rank))
-            if (cut.starts, set(cut.steps), [*part.uses]) != (starts, {1}, [writer]):
-                return False
-            kept.append(part.producer)
-        start = start + part.shape[writer.op.axis]
-    return set(kept) == state.uses.keys() and bool(kept)
-
-
-def _is_read_twice(state: Value, writer: Node) -> bool:
-    def is_view(x: Value) -> bool:
-        return x is state or (isinstance(x.op, ops.Movement) and any(map(is_view, x.operands)))
-
-    return any(map(is_view, writer.inputs[1:]))
-
-
-def _readers(x: Value) -> Iterator[Node | None]:
-    """The nodes that may read a value's memory, also through views. None stands for the end of the turn."""
-    for user in x.uses:
-        yield user
-        if user and isinstance(user.op, ops.Movement):
-            yield from _readers(user.output)

@@ -13,18 +13,19 @@ from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
 from lissom.kernels import fractions, gather, lookup, pointwise, reduce, resize, scan, scatter, top_k
+from lissom.kernels.attention import attention, visible_range
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
-from lissom.kernels.products import attention, dequantizing, matmul, recurrent
+from lissom.kernels.products import dequantizing, matmul, recurrent
 from lissom.kernels.random import threefry, twister
 from lissom.kernels.sampling import deform_conv, grid_sample, regions
 from lissom.kernels.selection import non_zero, suppression, unique
 from lissom.kernels.sparse import csr
 from lissom.kernels.windows import border, conv, conv_transpose, pool, sliding, winograd
-from lissom.ops.fused import Attention, WideningMatMul
+from lissom.ops.fused import Attention, VisibleRange, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv
 
 # Called as generator(ctx, op, sink, *operands), with a tuple of sinks if there are several results.
@@ -48,7 +49,9 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
         case ops.Pool() if is_number:
             return pool.pool
         case Attention():
-            return attention.attention
+            return attention
+        case VisibleRange():
+            return visible_range
         case ops.Reduce(kind="mean") if is_number and dtype not in (F32, F64):
             return reduce.integer_mean
         case ops.Reduce() if is_number or (is_native(operands[0].dtype) and op.kind in ("min", "max")):

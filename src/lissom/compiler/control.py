@@ -11,8 +11,9 @@ import numpy as np
 
 from lissom import ops
 from lissom.compiler.arena import whole_lines
-from lissom.compiler.bodies import bind, instance_of, multiply_ahead, updates_in_place, varying_values
+from lissom.compiler.bodies import bind, instance_of, multiply_ahead, varying_values
 from lissom.compiler.choose import is_movable
+from lissom.compiler.in_place import updates_in_place
 from lissom.compiler.lower import Scope, Turn
 from lissom.compiler.pipeline import Options, apply, fusions, pipeline, rewrites
 from lissom.compiler.schedule import Element, Prepare
@@ -214,6 +215,8 @@ class _Loop(_Nested):
         schedule, ctx, turn = self.schedule, self.ctx, next(iter(body.inputs.values()))
         varying = {x.producer for x in changing}
         with self.scope(body, self.inputs, self.homes) as scope:
+            # A scatter changes its operand in place, so each turn must write that anew.
+            schedule.held_back |= dict.fromkeys(scope.scattered_buffers(body), self.head)
             scope.lower([node for node in body.nodes if node not in varying])
             schedule.settle(self.head, *self.enter.assigns)
             if turn.uses:

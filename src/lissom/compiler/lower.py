@@ -24,7 +24,7 @@ from lissom.ir.types import inverse
 from lissom.kernels import gather, pointwise
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
-from lissom.kernels.core.view import View
+from lissom.kernels.core.view import Buffer, View
 from lissom.kernels.windows.row_fusion import FusedLayer, fuse_rows
 from lissom.ops.fused import Formula, Fused
 
@@ -74,6 +74,10 @@ class Scope:
         home = self._homes.get(value)
         return home if home and self.schedule.is_ready(home, defined) else View.new(value.type)
 
+    def scattered_buffers(self, graph: Graph) -> list[Buffer]:
+        scattered = (node.output for node in graph.nodes if isinstance(node.op, ops.Scatter))
+        return [self._homes[x].buffer for x in scattered if x in self._homes]
+
     def lower(self, nodes: Sequence[Node], turn: Turn | None = None) -> None:
         ctx, runs = self.ctx, row_fusions(self.ctx, nodes)
         postponed = {node for run in runs.values() for node in run[:-1]}
@@ -97,6 +101,17 @@ class Scope:
         for value, home in self.results:
             self.ctx.nodes = value.producer.origin if value.producer else self.ctx.nodes
             pointwise.copy(self.ctx, self.view(value), home)
+        self.schedule.flush()
+
+    def overwrite(self, places: Sequence[tuple[Value, View]]) -> None:
+        """Copy values into inputs, of which they may be views themselves."""
+        buffers, views = {place.buffer for _, place in places}, [self.view(x) for x, _ in places]
+        for number, view in enumerate(views):
+            if view.buffer in buffers:
+                views[number] = View.new(view.type)
+                pointwise.copy(self.ctx, view, views[number])
+        for view, (_, place) in zip(views, places, strict=True):
+            pointwise.copy(self.ctx, view, place)
         self.schedule.flush()
 
     def _hoist_copies(self, run: Sequence[Node], turn: Turn) -> None:
@@ -152,6 +167,8 @@ def _lower_node(ctx: KernelContext, op: ops.Op, inputs: list[View], outputs: lis
         case ops.Reshape():
             if reshaped := inputs[0].reshape(op.shape):
                 return [reshaped]
+            if (copy := ctx.dense_copies.get(inputs[0])) is not None:
+                return [copy.as_dense(op.shape)]
             whole = outputs[0] if outputs[0].is_dense else View.new(outputs[0].type)
             pointwise.copy(ctx, inputs[0], whole.as_dense(inputs[0].shape))
             return [whole]
@@ -239,6 +256,8 @@ def _homes(nodes: Sequence[Node], results: Mapping[Value, View]) -> dict[Value, 
         elif isinstance(op, ops.Reshape | ops.Transpose) and len((x := node.inputs[0]).uses) == 1:
             home = homes.get(node.output) or View.new(node.output.type)
             offer(x, home.reshape(x.shape) if isinstance(op, ops.Reshape) else home.transpose(inverse(op.perm)))
+        elif isinstance(op, ops.Scatter) and len((x := node.inputs[0]).uses) == 1 and x not in node.inputs[1:]:
+            offer(x, homes.setdefault(node.output, View.new(node.output.type)))
         elif slides(head_of(node)):
             # Such a kernel walks down a column of pixels, a vector of channels at a time.
             for x in (node.inputs[0], node.output):

@@ -47,7 +47,7 @@ def fusions(options: Options, varying: Container[Value] = ()) -> list[Pass]:
         return has_kernel and not node.op.defines and len(node.outputs) == 1 and is_native(node.output.dtype)
 
     fuse = partial(passes.fuse, can_inline=can_inline, can_lead=can_lead, apart=varying)
-    return [("fuse", fuse), ("attention", passes.fuse_attention)]
+    return [("fuse", fuse), ("attention", partial(passes.fuse_attention, exact=options.exact))]
 
 
 def apply(transforms: Iterable[Pass], graph: Graph) -> None:

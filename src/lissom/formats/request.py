@@ -46,6 +46,12 @@ class Request:
     pinned: tuple[str, ...] = ()
     # What a call gives the operands that are worked out from data, by the fingerprints of their probes.
     answers: Mapping[str, Array] = field(default_factory=dict)
+    # Outputs that are not returned, but written into the arrays of these inputs.
+    updates: Mapping[str, str] = field(default_factory=dict)
+    # Whether those inputs are caches, of which the model reads the part in use and gives a longer one.
+    grows: bool = False
+    # An output [batch, positions, ...] of which only the last position is wanted.
+    last_position: str | None = None
 
     def check_inputs(self, names: Collection[str]) -> None:
         for name in (*self.shapes, *self.values):

@@ -39,6 +39,8 @@ class Graph:
         self.metadata: dict[str, str] = {}
         # Initial values of the inputs that are fed, on each call, by the previous call's output of the same name.
         self.state: dict[str, Array] = {}
+        # The outputs that are written into the start of an input's array, and the names of those inputs.
+        self.updates: dict[str, str] = {}
         # The values of the inputs that a caller may leave out: ONNX's overridable initializers, in a general graph.
         self.defaults: dict[str, Array] = {}
         # What folding has made from next to nothing.
@@ -208,6 +210,7 @@ class Graph:
         copy.signature, copy.symbols, copy.metadata = dict(self.signature), dict(self.symbols), dict(self.metadata)
         copy.checks, copy.state, copy.defaults = checks, dict(self.state), dict(self.defaults)
         checks.data_symbols |= self.checks.data_symbols
+        copy.updates = dict(self.updates)
         for name, x in inputs.items():
             copy.signature[name] = x.type.with_shape([n if isinstance(n, int) else copy.symbol() for n in x.shape])
         twins: dict[Value, Value] = {}

@@ -23,6 +23,7 @@ from lissom.ir.types import TensorType
 from lissom.loading.assumptions import Assumptions
 from lissom.loading.compiled import Compiled, Interface, NeedsInputs
 from lissom.loading.graphs import graph_of
+from lissom.loading.streaming import adapt_for_streaming
 from lissom.runtime.pool import worker_code
 from lissom.runtime.weights import PackWriter
 
@@ -40,6 +41,7 @@ def compile_request(source: Any, request: Request, layout: CpuLayout, options: O
     start, is_storable = time.perf_counter(), _holds_only_structure(request)
     try:
         graph = graph_of(source, request, layout)
+        adapt_for_streaming(graph, request)
     except Unpinned as unpinned:
         # Only the final program shows whether a pinned input is also data. Till then, a probe's weights wait in memory.
         writer = writers(True) if is_storable and not request.pinned else nullcontext(PackWriter())
@@ -48,7 +50,7 @@ def compile_request(source: Any, request: Request, layout: CpuLayout, options: O
     with writers(is_storable := is_storable and not reads_pinned(graph)) as weights:
         plan = compile_graph(graph, options, weights)
     log.info("compiled %d steps in %.2f s", len(plan.steps), time.perf_counter() - start)
-    outputs = {name: x.type for name, x in graph.outputs.items()}
+    outputs = {name: x.type for name, x in graph.outputs.items() if name not in graph.updates}
     pool_code = worker_code(options.target) if options.threads > 1 else b""
     return Compiled(_interface(graph, outputs), plan, is_storable, assumptions, pool_code)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lissom.ir.dtypes import Array, DType
+from lissom.ir.dtypes import BOOL, I64, Array, DType
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
 from lissom.ops.axis_map import AxisMap, Link, all_but, broadcasting
@@ -18,6 +18,9 @@ from lissom.ops.pointwise import Pointwise
 from lissom.ops.reduce import Softmax
 
 T = TypeVar("T")
+
+# A score this low leaves a weight of exactly 0 beside any ordinary one.
+HIDING = -1e30
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,14 @@ class Formula:
 
     def __str__(self) -> str:
         return " ".join(term.op.primitive for term in self.terms)
+
+
+def clears_nan(formula: Formula) -> bool:
+    """Whether a formula only turns NaN into 0, as PyTorch's attention does for a query that sees no key."""
+    match [(term.op.primitive, *term.operands) for term in formula.terms]:
+        case [("is_nan", 0), ("where", 1, Literal(value=0), 0)]:
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -104,12 +115,14 @@ class WideningMatMul(Op):
 class Attention(Op):
     """after(softmax(before(queries @ keys))) @ values, along the last axis.
 
-    Operands: queries, keys (transposed, as the product takes them), values, and then those of the two formulas.
+    Operands: queries, keys (transposed, as the product takes them), values, and then those of the two formulas. If it
+    `has_ranges`, a last one says which keys each query can see; see `VisibleRange`. The others may be skipped.
     """
 
     before: Formula
     before_operands: int
     after: Formula
+    has_ranges: bool = False
 
     def infer(
         self, checks: Checks, queries: TensorType, keys: TensorType, values: TensorType, *_: TensorType
@@ -119,7 +132,9 @@ class Attention(Op):
     def evaluate(self, queries: Array, keys: Array, values: Array, *operands: Array) -> Array:
         scores = self.before.evaluate([queries @ keys, *operands[: self.before_operands]])
         weights = Softmax(scores.ndim - 1).evaluate(scores)
-        return MatMul().evaluate(self.after.evaluate([weights, *operands[self.before_operands :]]), values)
+        return MatMul().evaluate(
+            self.after.evaluate([weights, *operands[self.before_operands : len(operands) - self.has_ranges]]), values
+        )
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         queries, keys, values, *others = operands
@@ -129,6 +144,28 @@ class Attention(Op):
 
     def describe(self) -> str:
         return " ".join(filter(None, [str(self.before), "softmax", str(self.after)]))
+
+
+@dataclass(frozen=True)
+class VisibleRange(Op):
+    """For each row of a mask, the first key that it shows and the one after the last. All keys, if it shows none.
+
+    A bool shows a key if it is `shown_by`. A float is added to the key's score, and hides it if that is `HIDING`.
+    """
+
+    shown_by: bool = True
+
+    def infer(self, checks: Checks, mask: TensorType) -> TensorType:
+        return TensorType(I64, (*mask.shape[:-1], 2))
+
+    def evaluate(self, mask: Array) -> Array:
+        shown = mask == self.shown_by if mask.dtype == BOOL else ~(mask <= HIDING)
+        if not shown.size:
+            return np.zeros((*mask.shape[:-1], 2), I64)
+        return np.stack([shown.argmax(-1), mask.shape[-1] - shown[..., ::-1].argmax(-1)], -1).astype(I64)
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return all_but([operands[0].rank - 1], operands[0].rank)
 
 
 def _beside(links: AxisMap, result: Any, others: Sequence[TensorType]) -> AxisMap:

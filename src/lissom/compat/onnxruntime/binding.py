@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from lissom.compat.onnxruntime.errors import BadCallError
 from lissom.compat.onnxruntime.options import RunOptions
 from lissom.compat.onnxruntime.values import OrtValue, check_device, content, dtype_of, show
 from lissom.ir.dtypes import Array
+from lissom.runtime import memory
 
 if TYPE_CHECKING:
     from lissom.compat.onnxruntime.session import InferenceSession
@@ -77,13 +79,31 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """The CPU has nothing to wait for."""
 
+    def _updates(self) -> dict[str, str]:
+        """The outputs that are bound to the very memory of one input, and the names of those inputs."""
+        arrays = {name: x for name, x in self._inputs.items() if isinstance(x, np.ndarray) and x.size}
+        starts = Counter(map(memory.address, arrays.values()))
+        kinds = {x.name: (x.dtype, x.shape and len(x.shape)) for x in self._session._sess.inputs}
+        inputs = {
+            (memory.address(x), x.dtype, x.shape): name
+            for name, x in arrays.items()
+            if starts[memory.address(x)] == 1 and kinds.get(name) == (x.dtype, x.ndim) and _is_updatable(x)
+        }
+        bound = ((name, content(buffer)) for name, buffer in self._buffers.items() if buffer is not None)
+        places = ((name, (memory.address(x), x.dtype, x.shape)) for name, x in bound if _is_updatable(x))
+        return {
+            name: inputs.pop(place) for name, place in places if place in inputs and name in self._session._all_outputs
+        }
+
     def _run(self, session: InferenceSession, run_options: RunOptions | None) -> None:
         if session is not self._session:
             raise BadCallError("this IOBinding belongs to another session")
         if not self._buffers:
             raise BadCallError("no output is bound")
-        results = session._results(list(self._buffers), self._inputs, run_options)
-        for (name, buffer), result in zip(self._buffers.items(), results, strict=True):
+        updates = self._updates()
+        buffers = {name: buffer for name, buffer in self._buffers.items() if name not in updates}
+        results = session._results(list(buffers), self._inputs, run_options, updates)
+        for (name, buffer), result in zip(buffers.items(), results, strict=True):
             if buffer is None:
                 self._outputs[name] = OrtValue(result)
                 continue
@@ -91,6 +111,10 @@ class IOBinding:
             if (array.dtype, array.shape) != (found.dtype, found.shape):
                 raise BadCallError(f"output {name!r} is {show(found)}, but is bound to {show(array)}")
             array[...] = found
+
+
+def _is_updatable(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and memory.is_plain(x) and x.flags.writeable and x.dtype.kind not in "OSUTc"
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:

@@ -142,24 +142,33 @@ class InferenceSession:
             raise NotServedError("Lissom writes no profile for ONNX Runtime's tools; use `lissom bench --profile`")
         return ""
 
-    def _results(self, names: _Names, feeds: Mapping[str, Any], run_options: RunOptions | None) -> list[Any]:
+    def _results(
+        self,
+        names: _Names,
+        feeds: Mapping[str, Any],
+        run_options: RunOptions | None,
+        updates: Mapping[str, str] | None = None,
+    ) -> list[Any]:
         if not self._takes_only_tensors:
             feeds = self._absent_inputs | {name: content(feed) for name, feed in feeds.items()}
         try:
+            loaded = model.updating(self._sess, updates) if updates else self._sess
             if run_options is None:
-                results = self._sess.run(feeds)
+                results = loaded.run(feeds)
             else:
-                results = model.run_watched(self._sess, feeds, Watch(stop=run_options._stop))
+                results = model.run_watched(loaded, feeds, Watch(stop=run_options._stop))
         except StoppedError:
             raise Fail("the run options have terminate set") from None
         except LissomError as error:
             # ONNX Runtime passes over a None, whatever its name.
             given = feeds if isinstance(feeds, Mapping) else {}
             if stray := [name for name, feed in given.items() if feed is None and name not in self._absent_inputs]:
-                return self._results(names, {name: given[name] for name in given if name not in stray}, run_options)
+                return self._results(
+                    names, {name: given[name] for name in given if name not in stray}, run_options, updates
+                )
             raise translated(error) from None
         try:
-            return [results[name] for name in names or self._all_outputs]
+            return [results[name] for name in names or (() if updates else self._all_outputs)]
         except KeyError as error:
             raise BadCallError(f"the model has no output {error}; it has {', '.join(map(repr, results))}") from None
 

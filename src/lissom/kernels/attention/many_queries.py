@@ -13,13 +13,15 @@ from lissom.codegen import Index, Pointer, Span, Val, maths
 from lissom.codegen.lanes import transposed
 from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
+from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32
+from lissom.kernels.attention.ranges import union
 from lissom.kernels.core import arithmetic, summation
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.view import View
-from lissom.kernels.pointwise import dense, dense_rows
+from lissom.kernels.pointwise import dense
 from lissom.kernels.products import tile
 from lissom.kernels.products.panels import MANY_ROWS
 from lissom.kernels.products.tile import Depth, TileShape
@@ -29,17 +31,27 @@ from lissom.ops.fused import Attention, Formula
 LONG = 400
 
 
-def attention(
-    ctx: KernelContext, op: Attention, sink: Sink, queries: View, keys: View, values: View, *operands: View
+def attend(
+    ctx: KernelContext,
+    op: Attention,
+    runs: Dim,
+    sink: Sink,
+    queries: View,
+    keys: View,
+    values: View,
+    operands: Sequence[View],
 ) -> None:
+    """Keys and values have a row for each position. `runs` is 1, or 0 in a call that is the other kernel's."""
     *batch, count, width = sink.shape
-    depth, length = keys.shape[-2:]
-    queries = dense_rows(ctx, queries).expand((*batch, count, depth))
-    keys, values = keys.move_axis(-1, -2), values.move_axis(-1, -2)
+    length, depth = keys.shape[-2:]
+    queries, values = queries.expand((*batch, count, depth)), values.move_axis(-1, -2)
+    ranges = operands[-1].expand((*batch, count, 2)) if op.has_ranges else None
     if min(ctx.nominal(count), ctx.nominal(length)) >= LONG:
         keys, values = dense(ctx, keys), dense(ctx, values)
     keys, values = keys.expand((*batch, length, depth)), values.expand((*batch, width, length))
-    masks = [_by_key(ctx, operand).expand((*batch, length, count)) for operand in operands]
+    masks = [
+        _by_key(ctx, operand).expand((*batch, length, count)) for operand in operands[: len(operands) - op.has_ranges]
+    ]
     shape = tile.choose_tile(ctx.target, F32, MANY_ROWS, ctx.nominal(count))
     if shape.vectors * 2 > shape.rows:
         # Narrow panels keep the scores in the first-level cache, and waste less on the last queries.
@@ -47,8 +59,22 @@ def attention(
         shape = TileShape((ctx.target.registers - 1 - vectors) // vectors, vectors, shape.lanes)
 
     detail = f"{dims.show((*batch, count, depth))} on {length} keys {op.describe()} {shape}"
-    flops = 2 * dims.product((*batch, count, length, depth + width))
-    ctx.launch("attention", sink.describe(detail), flops, _by_panels, op, shape, sink, queries, keys, values, *masks)
+    flops = 2 * dims.product((runs, *batch, count, length, depth + width))
+    ctx.launch(
+        "attention",
+        sink.describe(detail),
+        flops,
+        _by_panels,
+        op,
+        shape,
+        runs,
+        sink,
+        queries,
+        keys,
+        values,
+        ranges,
+        *masks,
+    )
 
 
 def _by_panels(
@@ -56,33 +82,46 @@ def _by_panels(
     k: Kernel,
     op: Attention,
     shape: TileShape,
+    runs: Dim,
     sink: Sink,
     queries: View,
     keys: View,
     values: View,
+    ranges: View | None,
     *masks: View,
 ) -> None:
     (*batch, count, width), (length, depth) = sink.shape, keys.shape[-2:]
     panel, scores, mixed = (k.scratch(F32, (rows + shape.lanes) * shape.columns) for rows in (depth, length, width))
     cycles = ctx.nominal(length * (depth + width + 16)) * shape.vectors / tile.PIPES
     for *indices, number in ctx.nest(k, (*batch, dims.ceildiv(count, shape.columns)), cycles):
+        first: Index = 0
+        seen = k.size(length)
+        if ranges:
+            top, queried = k.share(number, shape.columns, count)
+            first, stop = union(k, [k.tensor(ranges)[*indices, top]], queried, k.size(ranges.strides[-2]))
+            seen = stop - first
+        own_keys, *extras = (_from(k.tensor(view)[indices], 0, first) for view in (keys, *masks))
         for _, spans in tile.column_panels(k, shape, count, number, number + 1):
-            head = _Head(k, shape, spans, scores, k.size(length))
-            extras = [k.tensor(mask)[indices] for mask in masks]
+            head = _Head(k, shape, spans, scores, seen)
             head.load_queries(k.tensor(queries)[indices], k.size(depth), panel)
-            peaks = head.score(k.tensor(keys)[indices], k.size(depth), panel, op.before, extras[: op.before_operands])
+            peaks = head.score(own_keys, k.size(depth), panel, op.before, extras[: op.before_operands])
             scales = head.exponentiate(peaks, _next_head(k, (keys, values.move_axis(-1, -2)), indices, number))
             if op.after.terms:
                 scales = head.finish_weights(scales, op.after, extras[op.before_operands :])
-            head.mix(k.tensor(values)[indices], k.size(width), scales, mixed)
+            head.mix(_from(k.tensor(values)[indices], 1, first), k.size(width), scales, mixed)
             head.store(mixed, k.size(width), sink.open(k)[indices])
+    k.task_count *= runs
+
+
+def _from(matrix: Strided, axis: int, first: Index) -> Strided:
+    return Strided(matrix.base + first * matrix.strides[axis], matrix.strides)
 
 
 def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index], panel: Index) -> list[Strided]:
     """A line of each key's and value's features in the head after this one. Each panel of queries picks another."""
     lines = []
     for view in views:
-        if indices and view.strides[-1] == 1:
+        if indices and view.strides[-1] == 1 and view.strides[-3] != 0:
             rows, line = k.tensor(view)[*indices[:-1], indices[-1] + 1], CACHE_LINE // F32.itemsize
             lines.append(Strided(rows.base + panel * line % k.size(dims.maximum(view.shape[-1], 1)), rows.strides))
     return lines
