@@ -54,12 +54,13 @@ def test_an_input_that_shapes_the_graph_is_asked_for(cli, report, save_model):
 def test_the_plan_shows_the_steps_inside_a_loop(report, save_model):
     body = "b (int64 i, bool go) => (bool more, float[2] r) { more = Identity(go) r = RandomNormal<shape = [2]>() }"
     model = save_model(f'(int64 turns) => (float[?, 2] y) {{ y = Loop<body = {body}>(turns, "") }}')
-    hosted = [step for step in report("inspect", model, "--plan")["plan"] if not step["native"]]
-    assert [(step["kernel"], step["depth"]) for step in hosted] == [("host Loop", 0), ("host Random", 1)]
+    steps = report("inspect", model, "--plan")["plan"]
+    assert {step["depth"] for step in steps if "RandomNormal" in step["nodes"][0]} == {1}
+    assert [step["depth"] for step in steps if step["kernel"] in ("enter loop", "repeat")] == [0, 1]
 
 
 def test_a_branch_on_a_shape_follows_likely_sizes(report, save_model):
-    arms = "then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Abs(x) }"
+    arms = "then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = ReduceSum<keepdims = 0>(x) }"
     model = save_model(f"(float[n] x) => (float[n] y) {{ n = Size(x) c = Cast<to = 9>(n) y = If<{arms}>(c) }}")
     found = report("inspect", model, "--plan")
     assert (found["branches_as_for"], found["operators"]) == ({"x": [128]}, {"Neg": 1})

@@ -22,8 +22,8 @@ from unittest import mock
 import numpy as np
 
 import lissom
-from lissom.graph.control import Loop
 from lissom.ir.guards import OpError
+from lissom.runtime.program import Program
 from tests.engine import fences
 
 # Processor time, since the machine may be busy. The clock only catches a child that sleeps.
@@ -113,7 +113,8 @@ def _confine(log):
 
 def _interrupt_loop(number, innermost):
     frames = (frame for frame, _ in traceback.walk_stack(innermost))
-    if any(frame.f_code is Loop.run.__code__ and frame.f_locals["arrays"][0] > MANY_TURNS for frame in frames):
+    calls = (frame.f_locals["frame"].symbols() for frame in frames if frame.f_code is Program.execute.__code__)
+    if any(name.startswith("turn") and size > MANY_TURNS for symbols in calls for name, size in symbols.items()):
         raise KeyboardInterrupt
 
 

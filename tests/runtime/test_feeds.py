@@ -9,7 +9,6 @@ import pytest
 import lissom
 from engine.fences import Fence
 from engine.harness import graph_of, noise
-from lissom import ops
 
 X = noise((4, 3))
 COUNT = np.array(2, np.int32)
@@ -78,7 +77,7 @@ def test_too_few_positional_feeds(model):
 def test_outputs_belong_to_the_caller():
     def aliases(x):
         double, constant = x * 2, x.graph.constant(noise((2,)))
-        hosted = x.graph.add(ops.NonZero(x.graph.symbol()), x > 0)
+        hosted = x.cast(np.dtype(np.complex128))
         return x, x.reshape([12]), constant, constant, double, double, double.reshape([12]), hosted, hosted
 
     model, x = lissom.load(graph_of(aliases, X)), read_only(X)

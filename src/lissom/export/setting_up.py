@@ -168,6 +168,7 @@ def _complaint(check: Check) -> str:
         Relation.BROADCASTS: "; if one is 1, export the model with that size fixed",
         Relation.FITS: "; export the model with these shapes fixed",
         Relation.ASSUMED: "; export the model with these shapes fixed",
+        Relation.GUESSED: "; export the model with the inputs that decide this fixed",
     }
     return about(check.origin, check.complaint + remedy.get(check.relation, ""))
 

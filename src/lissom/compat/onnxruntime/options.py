@@ -93,17 +93,15 @@ class SessionOptions(_Options):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class RunOptions(_Options):
-    only_execute_path_to_fetches: bool = False
-    # Running programs read this word after each step.
+    # Running programs read this copy of `terminate` after each step.
     _stop: ctypes.c_int64 = field(default_factory=ctypes.c_int64, init=False, repr=False)
+    terminate: bool = False
+    only_execute_path_to_fetches: bool = False
 
-    @property
-    def terminate(self) -> bool:
-        return bool(self._stop)
-
-    @terminate.setter
-    def terminate(self, value: bool) -> None:
-        self._stop.value = bool(value)
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        if name == "terminate":
+            self._stop.value = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
