@@ -106,7 +106,7 @@ class Model:
     ) -> None:
         self._programs = Specialiser(loader, request, streams or Streams())
         self._request, self._asked_threads = request, asked_threads
-        self._lock = forks.lock()
+        self._lock, self._compiling = forks.lock(), forks.lock()
         # The same model with other inputs or outputs, by what sets each apart.
         self._variants: dict[Hashable, Model] = {}
         # What a stateful model's last call left. Whatever is missing here has its initial value.
@@ -159,16 +159,23 @@ class Model:
         if not isinstance(feeds, Mapping) or not feeds.keys() >= self._input_types.keys():
             return None
         extra, programs = feeds.keys() - self._input_types.keys(), self._programs
-        with self._lock, contextlib.suppress(InputError, ValueError):
+        with contextlib.suppress(InputError, ValueError):
             shapes = {name: (None,) * np.ndim(feeds[name]) for name in extra} | shapes_of_scalars(
                 self._input_types, feeds
             )
             if shapes and extra.isdisjoint(programs.request.values):
-                if (key := frozenset(shapes.items())) not in self._variants:
-                    request = replace(programs.request, shapes={**programs.request.shapes, **shapes})
-                    self._variants[key] = Model(programs.loader, request, streams=programs.streams)
-                return self._variants[key]
+                return self._variant(frozenset(shapes.items()), shapes={**programs.request.shapes, **shapes})
         return None
+
+    def _variant(self, key: Hashable, **changes: Any) -> Model:
+        """This model with some changes to its request. Only callers that need a new one wait for its compilation."""
+        if key not in self._variants:
+            with self._compiling:
+                if key not in self._variants:
+                    programs = self._programs
+                    request = replace(programs.request, **changes)
+                    self._variants[key] = Model(programs.loader, request, streams=programs.streams)
+        return self._variants[key]
 
     def _call(self, program: Program, arrays: Mapping[str, Array], watch: Watch | None) -> dict[str, Array]:
         plan = program.plan
@@ -208,12 +215,7 @@ def run_watched(model: Model, feeds: Mapping[str, Any], watch: Watch | None) -> 
 
 def updating(model: Model, updates: Mapping[str, str]) -> Model:
     """The same model, but these outputs are written into the arrays of these inputs, and are not returned."""
-    programs, key = model._programs, tuple(updates.items())
-    with model._lock:
-        if key not in model._variants:
-            request = replace(programs.request, updates=dict(updates))
-            model._variants[key] = Model(programs.loader, request, streams=programs.streams)
-        return model._variants[key]
+    return model._variant(tuple(updates.items()), updates=dict(updates))
 
 
 def programs(model: Model) -> list[Program]:

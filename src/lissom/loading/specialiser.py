@@ -101,7 +101,7 @@ class Specialiser:
         tried = []
         while True:
             try:
-                results = call(self._program_for(reading, arrays), arrays, watch)
+                results = call(self._program_for(reading, arrays, watch), arrays, watch)
             except GuardError as failure:
                 tried.append(reading)
                 if not (untried := [x for x in self._remedies(failure, reading, arrays) if x not in tried]):
@@ -130,15 +130,15 @@ class Specialiser:
         declared = self.interface.inputs[name].shape
         return any(new is not None and not isinstance(old, int) for old, new in zip(declared, shape, strict=False))
 
-    def _program_for(self, reading: Reading, arrays: Arrays) -> Program:
+    def _program_for(self, reading: Reading, arrays: Arrays, watch: Watch | None) -> Program:
         if self._general and reading == PLAIN:
             return self._general
         for pins in self._pins:
-            if program := self._existing(self._case(reading, pins, arrays), pins, arrays):
+            if program := self._existing(self._case(reading, pins, arrays, watch), pins, arrays):
                 return program
         with self._compiling:
             try:
-                while (program := self._next_attempt(reading, arrays)) is None:
+                while (program := self._next_attempt(reading, arrays, watch)) is None:
                     pass
                 self._save()
             except ModelError as error:
@@ -147,18 +147,19 @@ class Specialiser:
                 self._unsaved.clear()
             return program
 
-    def _case(self, reading: Reading, pins: Pins, arrays: Arrays) -> Case:
+    def _case(self, reading: Reading, pins: Pins, arrays: Arrays, watch: Watch | None) -> Case:
         values = {name: arrays[name] for name in sorted(pins.values)}
         shapes = dict(reading.shapes) | {name: arrays[name].shape for name in sorted(pins.shapes)}
-        answers = self._answers(_context(values, {}), arrays)
-        return Case(reading, values, shapes, answers, self._answers(_context(values, shapes), arrays) if shapes else {})
+        answers = self._answers(_context(values, {}), arrays, watch)
+        further = self._answers(_context(values, shapes), arrays, watch) if shapes else {}
+        return Case(reading, values, shapes, answers, further)
 
-    def _answers(self, context: Hashable, arrays: Arrays) -> dict[str, Array]:
+    def _answers(self, context: Hashable, arrays: Arrays, watch: Watch | None) -> dict[str, Array]:
         answers = {}
         for fingerprint, probe in (self._probes.get(context) or {}).items():
             # The probe may stem from a branch that this call does not take. If not, it is asked for again.
             with contextlib.suppress(InputError, OpError):
-                answers[fingerprint] = _ask(probe, arrays)
+                answers[fingerprint] = _ask(probe, arrays, watch and replace(watch, profiler=None))
         return answers
 
     def _existing(self, case: Case, pins: Pins, arrays: Arrays) -> Program | None:
@@ -169,9 +170,9 @@ class Specialiser:
             self._specialised.put(case.key, program)
         return program
 
-    def _next_attempt(self, reading: Reading, arrays: Arrays) -> Program | None:
+    def _next_attempt(self, reading: Reading, arrays: Arrays, watch: Watch | None) -> Program | None:
         """The program for a call. If compiling it needs more of the call fixed, record that and return None."""
-        case = self._case(reading, pins := self._pins[0], arrays)
+        case = self._case(reading, pins := self._pins[0], arrays, watch)
         # Another caller may have compiled it meanwhile.
         if program := self._existing(case, pins, arrays):
             return program
@@ -264,8 +265,8 @@ class Specialiser:
             return Program(plan, self.loader.threads, self._outliers, self.streams)
 
 
-def _ask(probe: Program, arrays: Arrays) -> Array:
-    return probe([arrays[name] for name in probe.plan.inputs])[0]
+def _ask(probe: Program, arrays: Arrays, watch: Watch | None = None) -> Array:
+    return probe([arrays[name] for name in probe.plan.inputs], watch)[0]
 
 
 def _key(arrays: Arrays) -> Hashable:
