@@ -67,3 +67,13 @@ def test_other_dtypes(dtype):
     peer = dtype in ("f8", "i4", "u4", "i8")
     check(operator.matmul, (Free(7), 9), (9, Free(37)), dtype=dtype, peer=peer)
     check(lambda a: a @ weights(a, 9, 37), (3, 9), dtype=dtype, peer=peer)
+
+
+@pytest.mark.parametrize("target", ["host", "baseline"])
+@pytest.mark.parametrize(("depth", "right"), [(64, (64, 1)), (37, (37, 2)), (45, (2, 45, 2))])
+def test_one_or_two_columns_go_along_the_depth(depth, right, target):
+    machine = Machine(target, threads=2, eager=True)
+    compiled = Compiled(lambda a, b: a @ b + 1, (2, None, depth), right, machine=machine)
+    assert "along the depth" in compiled.plan.steps[-1].detail
+    for rows in 0, 1, 3, 6, 41:
+        compiled.check((2, rows, depth), right)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from engine.harness import ROUNDING, Compiled, Free, Machine, graph_of, noise, weights
-from lissom import ops
+from lissom import ops, passes
 from lissom.graph import build, pointwise
 from lissom.ir.dtypes import F16, F32, I32
 from lissom.ir.padding import PaddingMode
@@ -247,3 +247,18 @@ def test_dead_channels_are_removed_across_operators_that_keep_channels_apart(bet
     remove_dead_channels(graph)
     assert max(node.output.shape[-1] for node in graph.nodes) == 16
     steps(layers, (1, 6, 6, 8))
+
+
+def test_caches_that_grow_alike_have_one_length():
+    def grown(keys, values, new):
+        return build.concat([keys, new], 0) + build.concat([values, new], 0), keys, values
+
+    graph = graph_of(grown, (None, 2), (None, 2), (None, 2))
+    passes.simplify(graph)
+    assert graph.outputs["y1"].shape == graph.outputs["y2"].shape
+
+
+def test_a_narrow_head_merges_with_the_layer_before():
+    compiled = Compiled(lambda x: (x @ weights(x, 40, 64) + weights(x, 1, 64)) @ weights(x, 64, 3), (5, 40))
+    compiled.check((5, 40))
+    assert len(compiled.plan.steps) == 1

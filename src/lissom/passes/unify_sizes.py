@@ -8,7 +8,7 @@ from dataclasses import replace
 from lissom.errors import ModelError
 from lissom.graph import Graph
 from lissom.ir import dims
-from lissom.ir.dims import Dim
+from lissom.ir.dims import Dim, Expr
 from lissom.ir.guards import Checks, Relation
 
 
@@ -31,7 +31,7 @@ def unify_sizes(graph: Graph) -> None:
     sizes: dict[str, Dim] = {}
     for guard in graph.checks.guards:
         if guard.relation in (Relation.EQUAL, Relation.BROADCASTS) and guard.symbols <= given:
-            left, right = dims.substitute(guard.left, sizes), dims.substitute(guard.right, sizes)
+            left, right = _without_common_terms(*(dims.substitute(x, sizes) for x in (guard.left, guard.right)))
             for lone, other in ((right, left), (left, right)):
                 if (name := dims.symbol_name(lone)) and name not in dims.symbols([other]) and _is_plain(other):
                     sizes = {known: dims.substitute(dim, {name: other}) for known, dim in sizes.items()} | {name: other}
@@ -40,6 +40,14 @@ def unify_sizes(graph: Graph) -> None:
     with contextlib.suppress(ModelError):
         if sizes:
             graph.become(graph.copy(sizes))
+
+
+def _without_common_terms(left: Dim, right: Dim) -> tuple[Dim, Dim]:
+    """The sides of an equation, such as that of two caches which have grown by the same tokens."""
+    if isinstance(left, int) or isinstance(right, int):
+        return left, right
+    common = sum(Expr((term,)) if term[0] else term[1] for term in left.terms if term in right.terms)
+    return left - common, right - common
 
 
 def _is_plain(dim: Dim) -> bool:
