@@ -14,7 +14,7 @@ from lissom.ir.padding import Padding, PaddingMode
 from lissom.ir.types import TensorType, replace_at
 from lissom.ops.axis_map import Link, reshaped_runs, reshaping
 from lissom.ops.fused import Attention, Formula, Fused, Term, WideningMatMul
-from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul
+from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul, RoundBlocks, RoundedMatMul
 
 ADD = Formula((Term(ops.Pointwise("add", F32), (0, 1)),))
 
@@ -70,6 +70,8 @@ def cases(rng):
     yield ops.MatMul(), real(*batch, 3, c), x
     yield IntegerMatMul(zero=1), whole(*shape), whole(d, 3)
     yield DequantizingMatMul(2), real(a, b, 4), whole(4, 3), real(2, 3), whole(2, 3)
+    yield RoundBlocks(4, d), x
+    yield RoundedMatMul(4), RoundBlocks(4, 8).evaluate(real(a, b, 8)), whole(8, 3), real(2, 3), whole(2, 3)
     yield WideningMatMul(), x, real(d, 3).astype(np.float16)
     yield ops.SparseMatMul(c if last else d, 2, last), x, *csr
     yield ops.Conv(window, channels_last=last), x, real(*filters)

@@ -221,6 +221,23 @@ def test_few_bits_in_half_precision(by):
     agrees(by, "MatMulNBits", *halves, **layout, share=2 * np.finfo(np.float16).eps)
 
 
+@pytest.mark.parametrize(("bits", "size", "zeros"), [(4, 32, None), (4, 128, "packed"), (8, 32, None)])
+def test_few_bits_round_their_inputs_as_onnx_runtime_does(bits, size, zeros):
+    operands, layout = few_bits(200, 19, bits, size, zeros)
+    operands, layout = (noise(2, 3, 200), *operands, None, Fixed(noise(19))), layout | MICROSOFT
+    (floats,) = peer("MatMulNBits", *operands, **layout)
+    ours, theirs = (run("MatMulNBits", *operands, **layout, accuracy_level=4)[0] for run in (compiled, peer))
+    assert 1e-3 < np.linalg.norm(ours - floats) / np.linalg.norm(floats) < 1e-2
+    if not np.allclose(theirs, floats, 1e-4, 1e-4):
+        assert np.linalg.norm(ours - floats) < 1.05 * np.linalg.norm(theirs - floats)
+
+
+def test_few_bits_round_half_precision_inputs_too():
+    (packed, scale, zero), layout = few_bits(64, 19, 4, 32, "packed")
+    halves = noise(3, 64).astype(np.float16), packed, Fixed(scale.data.astype(np.float16)), zero
+    agrees(compiled, "MatMulNBits", *halves, **layout, accuracy_level=4, share=0.02)
+
+
 def test_few_bits_stay_integers_next_to_their_product():
     operands, layout = few_bits(70, 19, 4, 16)
     proto, _ = single_node("MatMulNBits", noise(3, 70), *operands, **layout, **MICROSOFT)

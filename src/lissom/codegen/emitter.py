@@ -6,7 +6,7 @@ Loops are generators: `for i in k.loop(n)` runs its Python body once, to emit th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import overload
 
@@ -234,6 +234,13 @@ class Emitter:
     def barrier(self) -> None:
         """Keep LLVM from moving instructions across this point. The processor sees nothing of it."""
         self.emit('fence syncscope("singlethread") seq_cst')
+
+    def settle(self, values: Iterable[Val]) -> None:
+        """A barrier by which these values are computed. LLVM would put that off, and spill their operands."""
+        self.declarations["fake.use"] = "declare void @llvm.fake.use(...)"
+        for value in values:
+            self.emit(f"call void (...) @llvm.fake.use({value})")
+        self.barrier()
 
     def leave(self, result: Index | None = None) -> None:
         """Return from the function."""

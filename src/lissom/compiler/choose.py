@@ -19,14 +19,14 @@ from lissom.kernels.core.arithmetic import is_native
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
-from lissom.kernels.products import dequantizing, matmul, recurrent
+from lissom.kernels.products import dequantizing, matmul, recurrent, round_blocks, rounded
 from lissom.kernels.random import threefry, twister
 from lissom.kernels.sampling import deform_conv, grid_sample, regions
 from lissom.kernels.selection import non_zero, suppression, unique
 from lissom.kernels.sparse import csr
 from lissom.kernels.windows import border, conv, conv_transpose, pool, sliding, winograd
 from lissom.ops.fused import Attention, VisibleRange, WideningMatMul
-from lissom.ops.integer import DequantizingMatMul, IntegerConv
+from lissom.ops.integer import DequantizingMatMul, IntegerConv, RoundBlocks, RoundedMatMul
 
 # Called as generator(ctx, op, sink, *operands), with a tuple of sinks if there are several results.
 Generator = Callable[..., None]
@@ -38,6 +38,10 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
     match op:
         case ops.MatMul() | WideningMatMul() if is_number:
             return matmul.matmul
+        case RoundBlocks():
+            return round_blocks.round_blocks
+        case RoundedMatMul():
+            return rounded.matmul
         case DequantizingMatMul():
             return dequantizing.matmul
         case ops.SparseMatMul() if is_number:

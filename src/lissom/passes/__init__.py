@@ -47,7 +47,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
     return [
         ("roots", take_roots),
         ("quantise early", quantize_early),
-        ("integer products", partial(form_integer_products, byte_type=byte_type)),
+        ("integer products", partial(form_integer_products, byte_type=byte_type, exact=exact)),
         ("centring", fuse_centring),
         ("widen", partial(widen, exact=exact)),
         ("layout", suit_kernels),

@@ -40,6 +40,23 @@ class Dot:
         return self.per_word * self.words
 
 
+@dataclass(frozen=True)
+class BlockDot:
+    """One step of a product of int8 inputs and unsigned weights, four neighbours in depth to a word."""
+
+    name: str
+    # Gives the new sums from the old ones, the inputs and the weights.
+    add: Callable[[Val, Val, Val], Val]
+    # Sums of 16 bits are two to a word. They take weights of four bits, and `NIBBLE_STEPS` steps before `widened`.
+    sums: DType = I32
+    # What must be taken off weights of eight bits, if the instruction reads them as signed.
+    bias: int = 0
+
+
+# 2 * 15 * 127 fits 16 bits this many times.
+NIBBLE_STEPS = 8
+
+
 def plain(dtype: DType) -> Dot:
     """The multiply-add of any one dtype."""
     return Dot("", lambda total, x, w: total.k.fma(x[0], w[0], total), dtype, dtype, dtype)
@@ -52,6 +69,24 @@ def dots(target: Target) -> list[Dot]:
     if target.has("avx512vnni") or target.has("avxvnni"):
         return [_VNNI_QUADS, _VNNI_PAIRS]
     return [_SATURATING_EIGHTS, _SATURATING_QUADS, _PAIRS] if target.has("ssse3") else [_PAIRS]
+
+
+def block_dot(target: Target) -> BlockDot:
+    """The target's dot product for weights in blocks."""
+    if target.has("avx512vnni") or target.has("avxvnni"):
+        return BlockDot("VNNI", lambda total, x, w: _VNNI_QUADS.add(total, [w], [x]))
+    if target.has("dotprod"):
+        return BlockDot("sdot", lambda total, x, w: _signed_dot(total, [x], [w]), bias=128)
+    pairs = _byte_pairs if target.has("ssse3") else _byte_pairs_by_halves
+    return BlockDot("16-bit sums", lambda total, x, w: total + pairs(w, x), I16)
+
+
+def widened(sums: Val, factor: int) -> Val:
+    """Add the two 16-bit halves of each word, and multiply by a small factor."""
+    if sums.k.target.is_x86:
+        return _word_pairs(sums, sums.k.constant(factor, I16, sums.lanes))
+    words = reinterpreted(sums, I32)
+    return ((words << 16 >> 16) + (words >> 16)) * factor
 
 
 def byte_type(target: Target) -> DType:
@@ -75,12 +110,20 @@ def _word_pairs(a: Val, b: Val) -> Val:
     return x86(names, I32, reinterpreted(a, I16), reinterpreted(b, I16))
 
 
-def _saturating(total: Val, inputs: Sequence[Val], weights: Sequence[Val]) -> Val:
+def _byte_pairs(unsigned: Val, signed: Val) -> Val:
     names = ("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512")
-    first, *rest = (
-        x86(names, I16, reinterpreted(x, U8), reinterpreted(w, I8)) for x, w in zip(inputs, weights, strict=True)
-    )
-    return total + _word_pairs(sum(rest, first), total.k.constant(1, I16, first.lanes))
+    return x86(names, I16, reinterpreted(unsigned, U8), reinterpreted(signed, I8))
+
+
+def _byte_pairs_by_halves(small: Val, signed: Val) -> Val:
+    """As `_byte_pairs` for unsigned bytes below 128, in the instructions of any target."""
+    a, b = reinterpreted(small, I16), reinterpreted(signed, I16)
+    return (a & 0xFF) * (b << 8 >> 8) + (a >> 8) * (b >> 8)
+
+
+def _saturating(total: Val, inputs: Sequence[Val], weights: Sequence[Val]) -> Val:
+    first, *rest = map(_byte_pairs, inputs, weights)
+    return total + widened(sum(rest, first), 1)
 
 
 def _vnni(instruction: str, element: DType) -> Callable[[Val, Sequence[Val], Sequence[Val]], Val]:

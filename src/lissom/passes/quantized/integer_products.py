@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -11,7 +13,15 @@ from lissom.graph import Graph, Node, Value, folding
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, F64, I8, I16, I32, I64, U8, Array, DType
 from lissom.ir.padding import Padding, PaddingMode, no_widths
-from lissom.ops.integer import WHOLE_FLOATS, DequantizingMatMul, IntegerConv, IntegerMatMul, largest_sum
+from lissom.ops.integer import (
+    WHOLE_FLOATS,
+    DequantizingMatMul,
+    IntegerConv,
+    IntegerMatMul,
+    RoundBlocks,
+    RoundedMatMul,
+    largest_sum,
+)
 from lissom.passes.fold_padding import absorbable, with_pads
 from lissom.passes.quantized.activation_signs import store_as
 from lissom.passes.tidy import tidy
@@ -20,15 +30,20 @@ from lissom.passes.tidy import tidy
 PACKED_WEIGHTS = 1 << 18
 # The sparse kernel takes weights with more zeros than this.
 MOST_ZEROS = 0.5
+# The blocks that MatMulNBits allows. The sums of longer ones could pass what float32 holds exactly.
+ROUNDED_BLOCKS = (16, 32, 64, 128, 256)
 
 
-def form_integer_products(graph: Graph, byte_type: DType) -> None:
+def form_integer_products(graph: Graph, byte_type: DType, exact: bool) -> None:
     if not any(isinstance(node.op, ops.Dequantize) for node in graph.nodes):
         return
     graph.rewrite(_dequantize_late)
     products = (node for node in graph.nodes if _is_product(node) and not _is_depthwise(node))
     store_as(graph, byte_type, [x.stored for node in products if (x := _quantized(node.inputs[0]))])
     graph.rewrite(_product)
+    # Products that share an input share its rounding.
+    rounded = None if exact else cache(lambda x, op: graph.add(op, x.cast(F32)))
+    graph.rewrite(lambda node: _with_packed_weights(node, rounded), {ops.MatMul})
     # Float kernels pack their weights at load.
     graph.rewrite(_folded)
     tidy(graph)
@@ -90,7 +105,7 @@ def _product(node: Node) -> Value | None:
         return None
     op, (x, w) = node.op, map(_quantized, node.inputs)
     if not x or not w:
-        return _with_packed_weights(*node.inputs) if op == ops.MatMul() else None
+        return None
     if isinstance(op, ops.Conv):
         if (border := op.window.border) and border.mode in (PaddingMode.CONSTANT, PaddingMode.ANTI_PERIODIC):
             return None
@@ -172,16 +187,23 @@ def _with_pad(op: ops.Conv, x: _Quantized) -> tuple[ops.Conv, _Quantized]:
     return replace(op, window=replace(window, pads=no_widths(window.rank), border=None)), replace(x, stored=stored)
 
 
-def _with_packed_weights(x: Value, weights: Value) -> Value | None:
-    if not isinstance(op := weights.op, ops.Dequantize) or weights.rank != 2 or x.dtype != F32:
+def _with_packed_weights(node: Node, rounded: Callable[[Value, RoundBlocks], Value] | None) -> Value | None:
+    """A product of floats with weights that stay narrow. Without `rounded`, its input stays float."""
+    x, weights = node.inputs
+    if not _is_product(node) or not isinstance(op := weights.op, ops.Dequantize) or weights.rank != 2:
         return None
     stored, scale, zero = (operand.constant for operand in weights.operands)
     if stored is None or scale is None or zero is None or stored.dtype.name.lstrip("u") not in ("int4", "int8"):
         return None
+    if op.blocks and op.blocks.axis != 0:
+        return None
+    block = op.blocks.size if op.blocks else -(-len(stored) // 8) * 8
+    if rounded and op.allows_rounding and op.blocks and block in ROUNDED_BLOCKS and x.dtype != F64:
+        rows = rounded(x, RoundBlocks(block, len(stored)))
+        parameters = x.graph.constant(scale.astype(F32, copy=False)), weights.operands[2]
+        return x.graph.add(RoundedMatMul(block), rows, weights.operands[0], *parameters).cast(x.dtype)
     if op.blocks:
-        block = op.blocks.size
-        fits = op.blocks.axis == 0 and block % 8 == 0 and block <= 2 * len(stored)
+        fits = block % 8 == 0 and block <= 2 * len(stored)
     else:
-        block = -(-len(stored) // 8) * 8
         fits = len(scale) == len(zero) == 1 and stored.size >= PACKED_WEIGHTS and np.mean(stored == zero) < MOST_ZEROS
-    return x.graph.add(DequantizingMatMul(block), x, *weights.operands) if fits else None
+    return x.graph.add(DequantizingMatMul(block), x, *weights.operands) if fits and x.dtype == F32 else None
