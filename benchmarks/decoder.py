@@ -1,122 +1,171 @@
-"""Race Lissom against ONNX Runtime on a decoder with a key-value cache: python -m benchmarks.decoder --help"""
+"""Race Lissom on language models: python -m benchmarks.decoder --help"""
 
 import statistics
+import subprocess
 import sys
-import time
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from pydoc_data.topics import topics
 
 import click
+import numpy as np
+from scipy.special import log_softmax
+from tokenizers import Tokenizer
 
-import lissom
 from benchmarks import zoo
-from benchmarks.greedy import DECODERS, TOKENS, generate
-from benchmarks.isolation import fresh_process
-from lissom.checking.peers import PEERS
+from benchmarks.decoder_engines import ROOT, WHISPER_PROMPT, GenAI, Lissom, LlamaCpp, Passing, PassingWhisper, Remote
 from lissom.cli import terminal
-from lissom.cli.timing import wait_until_idle
-from lissom.model import programs
 
-PEER = "onnxruntime"
-PROFILE_RUNS = 5
-
-
-@dataclass(frozen=True)
-class Turn:
-    """One generation. The time of the first token includes reading the prompt."""
-
-    tokens: list[int]
-    seconds: list[float]
-    compiled_late: int
+PARTS = "stream", "batch", "passing", "whisper", "greedy", "divergence"
+OURS, GENAI, RUNTIME, LLAMA, FLASH = "Lissom", "onnxruntime-genai", "ONNX Runtime", "llama.cpp", "llama.cpp, flash"
+STREAMS, BEAMS, GREEDY_TOKENS = 8, (1, 5), 64
+# How much further from the float model than onnxruntime-genai Lissom may be, on the same file.
+MOST_DIVERGENCE = 1.05
+# Prose from Python's reference manual.
+TEXT = " ".join(" ".join(topics[name] for name in ("execmodel", "objects", "types", "specialnames")).split())
 
 
 @click.command(context_settings={"show_default": True})
+@click.argument("parts", type=click.Choice(PARTS), nargs=-1)
 @click.option("--threads", "thread_counts", type=click.IntRange(min=1), multiple=True, default=(1, 2))
-@click.option("--rounds", type=click.IntRange(min=1), default=5, help="Generations that each engine gets.")
-@click.option("--bits", type=click.Choice(DECODERS), default=32, help="Of a weight; 4 is MatMulNBits.")
-@click.option("--profile", is_flag=True, help="Show Lissom's steps for the last token.")
-def main(thread_counts: tuple[int, ...], rounds: int, bits: int, profile: bool) -> None:
-    """Generate greedily. Fails if the tokens differ, or if Lissom compiles anything after the second."""
-    try:
-        zoo.path(DECODERS[bits])
-    except zoo.ZooError as error:
-        raise click.ClickException(str(error)) from None
-    rows, sound = [], True
+@click.option("--depth", "depths", type=click.IntRange(2, 8000), multiple=True, default=(256, 1024, 4096))
+@click.option("--rounds", type=click.IntRange(min=1), default=5, help="The turns that each engine gets at each task.")
+@click.option("--steps", type=click.IntRange(min=1), default=8, help="The tokens of a turn.")
+@click.option("--positions", type=click.IntRange(min=1), default=512, help="The tokens of text for the divergence.")
+@click.option("--peers", default=sys.executable, help="A Python with onnxruntime-genai, llama-cpp-python and gguf.")
+@click.option("--optimum", default=sys.executable, help="A Python with optimum-onnx, to export Whisper.")
+def main(parts: tuple[str, ...], thread_counts: tuple[int, ...], depths: tuple[int, ...], **options) -> None:
+    """Time SmolLM2-135M with 4-bit weights and whisper-tiny, and check the results. Fails if those are wrong."""
+    race, parts = Race(sorted(set(depths)), **options), parts or PARTS
     for threads in thread_counts:
-        ours, theirs = race(DECODERS[bits], threads, rounds, profile)
-        equal = all(turn.tokens == theirs[0].tokens for turn in ours)
-        late = sum(turn.compiled_late for turn in ours)
-        sound &= equal and not late
-        for phase, tokens in ("prompt", slice(1)), ("later token", slice(1, None)):
-            own, peer = (min(statistics.median(turn.seconds[tokens]) for turn in turns) for turns in (ours, theirs))
-            rows.append([threads, phase, f"{own * 1e3:.2f}", f"{peer * 1e3:.2f}", f"{peer / own:.2f}x"])
-        verdict = "equal" if equal else "DIFFER from"
+        for part in (race.stream, race.batch, race.passing, race.whisper):
+            if part.__name__ in parts:
+                part(threads)
+    if race.times:
+        race.show()
+    checks = [part(max(thread_counts)) for part in (race.greedy, race.divergence) if part.__name__ in parts]
+    sys.exit(0 if all(checks) else 1)
+
+
+@dataclass
+class Race:
+    depths: list[int]
+    rounds: int
+    steps: int
+    positions: int
+    peers: str
+    optimum: str
+    # Each engine's seconds, by the task and the threads.
+    times: dict[tuple[str, int], dict[str, float]] = field(default_factory=dict)
+
+    def stream(self, threads: int) -> None:
+        with self._engines(threads, self._generators(self.depths[-1] + self.steps + 2)) as engines:
+            prompt = [self._text(self.depths[0])]
+            self._time(f"Prompt of {self.depths[0]:,}", threads, engines, "time_prompt", prompt)
+            # Each context is filled once, and then cut back.
+            for engine in engines.values():
+                engine("time_prompt", [self._text(self.depths[-1])])
+            for depth in reversed(self.depths):
+                self._time(f"Token at {depth:,}", threads, engines, "time_steps", self.steps, depth)
+
+    def batch(self, threads: int) -> None:
+        depth = self.depths[0]
+        entries = self._generators(depth + self.rounds * (self.steps + 1) + 1, with_llama=False)
+        with self._engines(threads, entries) as engines:
+            for engine in engines.values():
+                engine("time_prompt", np.reshape(self._text(STREAMS * depth), (STREAMS, depth)).tolist())
+            # onnxruntime-genai cannot rewind a batch, so both go on from turn to turn.
+            self._time(f"{STREAMS} streams at {depth:,}", threads, engines, "time_steps", self.steps)
+
+    def passing(self, threads: int) -> None:
+        path = self._file("smol_int4")
+        entries = {name: (Passing, {"path": path, "is_lissom": name == OURS}) for name in (OURS, RUNTIME)}
+        with self._engines(threads, entries) as engines:
+            for depth in self.depths:
+                self._time(f"model.run at {depth:,}", threads, engines, "time_steps", self.steps, depth)
+
+    def whisper(self, threads: int) -> None:
+        options = {"path": self._file("whisper")}
+        with self._engines(threads, {OURS: (Lissom, options), RUNTIME: (PassingWhisper, options)}) as engines:
+            for beams in BEAMS:
+                for engine in engines.values():
+                    engine("time_prompt", [WHISPER_PROMPT] * beams)
+                self._time(f"Whisper step, {beams} beam{'s' * (beams > 1)}", threads, engines, "time_steps", self.steps)
+
+    def greedy(self, threads: int) -> bool:
+        options = {"path": self._file("smol_fp32")}
+        with self._engines(threads, {OURS: (Lissom, options), RUNTIME: (Passing, options)}) as engines:
+            ours, theirs = (engines[name]("greedy", self._text(32), GREEDY_TOKENS) for name in (OURS, RUNTIME))
         terminal.line(
-            f"Threads: {threads}. {TOKENS} tokens {verdict} ONNX Runtime's. Compiled after the second: {late}."
+            f"In float32, {GREEDY_TOKENS} greedy tokens {'equal' if ours == theirs else 'DIFFER from'} {RUNTIME}'s."
         )
-    terminal.table([">Threads", "Call", ">Lissom ms", ">ONNX Runtime ms", ">Lissom's speed"], rows)
-    terminal.line("A round counts by its median token, an engine by its best round. The bar for later tokens is 1.00x.")
-    sys.exit(0 if sound else 1)
+        return ours == theirs
 
+    def divergence(self, threads: int) -> bool:
+        text = self._text(self.positions)
+        with self._engines(threads, {RUNTIME: (Passing, {"path": self._file("smol_fp32")})}) as engines:
+            truth = log_softmax(engines[RUNTIME]("follow", text).astype(float), axis=1)
+        with self._engines(threads, self._generators(self.positions + 1)) as engines:
+            guesses = ((name, log_softmax(x("follow", text).astype(float), axis=1)) for name, x in engines.items())
+            nats = {name: (np.exp(truth) * (truth - guess)).sum(axis=1).mean() for name, guess in guesses}
+        terminal.table(
+            ["4-bit weights", ">KL divergence from float32"], [[name, f"{x:.4f}"] for name, x in nats.items()]
+        )
+        return GENAI not in nats or nats[OURS] <= MOST_DIVERGENCE * nats[GENAI]
 
-def race(name: str, threads: int, rounds: int, profile: bool) -> tuple[list[Turn], list[Turn]]:
-    """Lissom's turns and the peer's."""
-    turns = {"lissom": [], PEER: []}
-    with ExitStack() as stack:
-        processes = {engine: stack.enter_context(fresh_process()) for engine in turns}
-        order = list(turns)
-        for _ in range(rounds):
-            for engine in order:
-                turns[engine].append(processes[engine].submit(_take_turn, engine, name, threads).result())
+    def show(self) -> None:
+        names, rows = [*dict.fromkeys(name for times in self.times.values() for name in times)], []
+        for (task, threads), times in self.times.items():
+            peers = [seconds for name, seconds in times.items() if name != OURS]
+            cells = [f"{times[name] * 1e3:.2f}" if name in times else "" for name in names]
+            rows.append([task, threads, *cells, f"{min(peers) / times[OURS]:.2f}x" if peers else ""])
+        terminal.table(["Milliseconds", ">Threads", *(f">{name}" for name in names), ">Lissom's speed"], rows)
+
+    def _time(self, task: str, threads: int, engines: dict[str, Remote], *request) -> None:
+        """Engines take turns, in an order that reverses. A turn counts by its median, an engine by its best turn."""
+        turns, order = {name: [] for name in engines}, list(engines)
+        for _ in range(self.rounds):
+            for name in order:
+                turns[name].append(statistics.median(engines[name](*request)))
             order.reverse()
-        if profile:
-            terminal.table(
-                ["Kernel", ">ms", "Detail", "Source"], processes["lissom"].submit(_profile, name, threads).result()
-            )
-    return turns["lissom"], turns[PEER]
+        self.times[task, threads] = times = {name: min(seconds) for name, seconds in turns.items()}
+        terminal.notice(f"{task}, threads {threads}: " + "; ".join(f"{x} {s * 1e3:.2f} ms" for x, s in times.items()))
 
+    def _generators(self, capacity: int, with_llama: bool = True) -> dict[str, tuple[type, dict]]:
+        path = self._file("smol_int4")
+        entries = {OURS: (Lissom, {"path": path}), GENAI: (GenAI, {"path": path, "capacity": capacity})}
+        if with_llama and (gguf := self._file("smol_q4_0.gguf", is_needed=False)):
+            entries |= {
+                x: (LlamaCpp, {"path": gguf, "capacity": capacity, "flash": x == FLASH}) for x in (LLAMA, FLASH)
+            }
+        return entries
 
-@cache
-def _model(name: str, threads: int) -> lissom.model.Model:
-    return lissom.load(zoo.path(name), threads=threads)
+    @contextmanager
+    def _engines(self, threads: int, entries: dict[str, tuple[type, dict]]) -> Iterator[dict[str, Remote]]:
+        with ExitStack() as stack:
+            engines = {}
+            for name, (kind, options) in entries.items():
+                python = sys.executable if name in (OURS, RUNTIME) else self.peers
+                try:
+                    engines[name] = stack.enter_context(closing(Remote(python, kind, threads, **options)))
+                except ModuleNotFoundError as missing:
+                    terminal.notice(f"Skipped {name}: {missing}")
+            yield engines
 
+    def _file(self, name: str, is_needed: bool = True) -> Path | None:
+        """A model's file or folder in the zoo, which is made on first use."""
+        if not (path := zoo.home() / "decoders" / name).exists():
+            python = self.optimum if name == "whisper" else self.peers
+            subprocess.run([python, "-m", "benchmarks.decoder_files", name, path], cwd=ROOT, stdout=sys.stderr)
+        if not path.exists() and is_needed:
+            raise click.ClickException(f"cannot make {path}; see --peers and --optimum")
+        return path if path.exists() else None
 
-@cache
-def _peer(name: str, threads: int):
-    return PEERS[PEER].load(zoo.path(name), zoo.feeds(name), threads)
-
-
-def _take_turn(engine: str, name: str, threads: int) -> Turn:
-    run = _peer(name, threads) if engine == PEER else _model(name, threads).run
-    tokens, seconds, compiled = [], [], []
-
-    def timed(feeds):
-        start = time.perf_counter()
-        outputs = run(feeds)
-        seconds.append(time.perf_counter() - start)
-        return outputs
-
-    for (token,), _, _ in generate(timed):
-        tokens.append(token)
-        compiled.append(set() if engine == PEER else set(programs(_model(name, threads))))
-    wait_until_idle()
-    return Turn(tokens, seconds, len(set().union(*compiled[2:]) - compiled[1]))
-
-
-def _profile(name: str, threads: int) -> list[list[str]]:
-    model = _model(name, threads)
-    *_, (_, feeds, _) = generate(model.run)
-    runs = [model.profile(feeds) for _ in range(PROFILE_RUNS)]
-    return [
-        [
-            step.kernel if step.native else f"{step.kernel} (host)",
-            f"{statistics.median(again.seconds for again in (step, *repeats)) * 1e3:.3f}",
-            step.detail,
-            terminal.first_of(step.nodes),
-        ]
-        for step, *repeats in zip(*runs, strict=True)
-    ]
+    def _text(self, count: int) -> list[int]:
+        tokenizer = Tokenizer.from_file(str(self._file("smol_int4") / "tokenizer.json"))
+        return np.resize(tokenizer.encode(TEXT).ids, count).tolist()
 
 
 if __name__ == "__main__":

@@ -29,3 +29,10 @@ def test_gives_the_peers_tokens_and_compiles_nothing_after_the_second(name, peer
         assert worst_deviation(actual, expected) <= TOLERANCE
         compiled.append(set(programs(model)))
     assert compiled[2:] == [compiled[1]] * (TOKENS - 2)
+
+
+def test_a_stream_gives_the_peers_tokens(name, peer):
+    prompts = [PROMPT, PROMPT[:4]]
+    stream = lissom.load_decoder(zoo.path(name), fallback=False).stream(batch=2)
+    stream.feed(prompts)
+    assert [x.tolist() for x in stream.generate(TOKENS)] == [tokens for tokens, _, _ in generate(peer, prompts)]

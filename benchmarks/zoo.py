@@ -55,7 +55,7 @@ def path(name: str) -> Path:
 
 
 def _kept(name: str, entry: dict, file_name: str) -> Path:
-    target = _cache() / file_name
+    target = home() / file_name
     if not target.exists():
         print(f"Fetching {name}", file=sys.stderr)
         make = next(make for key, make in _SOURCES.items() if key in entry)
@@ -70,7 +70,7 @@ def _kept(name: str, entry: dict, file_name: str) -> Path:
     return target
 
 
-def _cache() -> Path:
+def home() -> Path:
     return Path(os.environ.get("LISSOM_ZOO") or Path.home() / ".cache/lissom-zoo")
 
 
@@ -92,7 +92,7 @@ def _from_publisher(name: str, entry: dict, target: Path) -> None:
 
 
 def _from_wheel(name: str, entry: dict, target: Path) -> None:
-    folder = _cache() / "wheels" / entry["wheel"]
+    folder = home() / "wheels" / entry["wheel"]
     if not any(folder.glob("*.whl")):
         options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "-qq"]
         subprocess.run([sys.executable, "-m", "pip", "download", *options, "-d", folder, entry["wheel"]], check=True)

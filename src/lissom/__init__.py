@@ -20,6 +20,7 @@ __all__ = [
     "UnsupportedError",
     "convert_layout",
     "load",
+    "load_decoder",
     "pad",
     "prune",
     "read",
@@ -36,6 +37,7 @@ _HOMES = {
     "Tensor": "tensor",
     "convert_layout": "api.graphs",
     "load": "model",
+    "load_decoder": "decoding",
     "pad": "api.padding",
     "prune": "pruning",
     "read": "api.graphs",
@@ -47,6 +49,7 @@ if _typing.TYPE_CHECKING:
     from lissom.api.padding import pad
     from lissom.builder import Graph
     from lissom.conversion import write
+    from lissom.decoding import load_decoder
     from lissom.ir.layout import CpuLayout
     from lissom.ir.padding import Padding2D, PaddingMode
     from lissom.model import load

@@ -13,6 +13,7 @@ import lissom
 from lissom.builder.tensor import GraphTensor
 from lissom.cli import main
 from lissom.compat import litert, onnx_backend, onnxruntime
+from lissom.decoding import Decoder, Stream
 from lissom.model import Model, TensorInfo
 from lissom.runtime.profile import StepProfile
 
@@ -46,7 +47,7 @@ def python_names():
     for name in ("is_compatible", "prepare", "run_model", "run_node", "supports_device"):
         yield from described(f"{onnx_backend.__name__}.{name}", getattr(onnx_backend, name))
     # Users get these from functions, and never name them.
-    for kind in (Model, TensorInfo, StepProfile, GraphTensor):
+    for kind in (Model, TensorInfo, StepProfile, GraphTensor, Decoder, Stream):
         yield from described(kind.__name__, kind, is_exported=False)
     graph = lissom.Graph()
     graph.output("y", graph.input("x", [1]))

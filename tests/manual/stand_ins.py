@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 import lissom
+from decoding import decoders
 
 
 def random(*shape):
@@ -59,6 +60,7 @@ FILES = {
     "mask.npy": lambda path: np.save(path, np.int64([[1, 1, 0]])),
     "samples.npz": lambda path: np.savez(path, image=random(16, 3, 8, 8)),
     "samples/": samples,
+    "smollm/": lambda path: decoders.save_with_tokenizer(Path(path), context=1024),
 }
 
 

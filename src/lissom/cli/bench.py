@@ -15,7 +15,7 @@ from lissom.api.feeds import flatten
 from lissom.checking.agreement import agrees, is_quantized, mean_distance, output_steps, peer_gaps, worst_deviation
 from lissom.checking.culprit import unoptimised
 from lissom.checking.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
-from lissom.cli import options, terminal
+from lissom.cli import bench_decoder, options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.outputs import check_target
 from lissom.cli.profile.limits import Limits, measure_limits
@@ -24,6 +24,7 @@ from lissom.cli.profile.steps import profile_steps, show_steps
 from lissom.cli.subject import Subject, graph_feeds
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn, wait_until_idle
+from lissom.decoding.decoder import is_decoder
 from lissom.formats import Request
 from lissom.runtime.cores import thread_count
 
@@ -48,6 +49,14 @@ def _peers(ctx: click.Context, option: click.Parameter, names: str | None) -> li
     "--html", "page", metavar="FILE", type=click.Path(path_type=Path), help="Write the profile as a web page too."
 )
 @click.option("--against", "peers", metavar="PEERS", callback=_peers, help=f"Also time any of {','.join(PEERS)}.")
+@click.option(
+    "--context",
+    "contexts",
+    type=click.IntRange(min=1),
+    metavar="N",
+    multiple=True,
+    help="Time a decoder's prompt of N tokens, and the token after it.",
+)
 @options.as_json
 def bench(
     subject: Subject,
@@ -56,14 +65,37 @@ def bench(
     profile: bool,
     page: Path | None,
     peers: list[Peer],
+    contexts: tuple[int, ...],
     as_json: bool,
 ) -> None:
     """Measure a model's latency."""
     if peers:
         options.refuse_peers(subject)
+    if contexts and (peers or subject.has_own_interface):
+        raise click.UsageError("--context cannot go with --against, --layout, --signature or --tensor")
     if page is not None:
         check_target(page, (".html", ".htm"), subject.source, (path for _, path in files.paths))
     threads, start = thread_count(threads), time.perf_counter()
+    names_a_call = peers or files.paths or subject.shapes or subject.values or subject.has_own_interface
+    if contexts or (not names_a_call and is_decoder(subject.source)):
+        report = bench_decoder.measure(subject, files, threads, contexts, ROUNDS * TURN_SECONDS / 2, profile, page)
+        (terminal.print_json if as_json else bench_decoder.show)(report)
+    else:
+        report = _measure(subject, files, threads, peers, start, profile, page)
+        (terminal.print_json if as_json else _show)(report)
+    if page is not None:
+        terminal.notice(f"Wrote {page}")
+
+
+def _measure(
+    subject: Subject,
+    files: InputFiles,
+    threads: int,
+    peers: Sequence[Peer],
+    start: float,
+    profile: bool,
+    page: Path | None,
+) -> Report:
     model = subject.load(threads)
     loading = time.perf_counter() - start
     given = files.read(model.inputs, subject)
@@ -89,9 +121,7 @@ def bench(
         report |= {"limits": asdict(limits), "profile": profile_steps(model, feeds, limits)}
     if page is not None:
         write_page(page, subject.source, feeds, report)
-    (terminal.print_json if as_json else _show)(report)
-    if page is not None:
-        terminal.notice(f"Wrote {page}")
+    return report
 
 
 def _load_peers(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lissom.decoding import Decoder, load_decoder
 from lissom.formats.request import Request
 from lissom.ir.dtypes import Array
 from lissom.ir.layout import CpuLayout
@@ -53,6 +54,11 @@ class Subject:
             layout=self.layout,
             sparse=not self.dense,
             exact=self.exact,
+        )
+
+    def load_decoder(self, threads: int | None) -> Decoder:
+        return load_decoder(
+            self.source, threads, shapes=self.shapes, values=self.values, sparse=not self.dense, exact=self.exact
         )
 
     def constant_feeds(self) -> dict[str, Array]:

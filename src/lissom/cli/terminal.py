@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -23,10 +24,17 @@ Report: TypeAlias = dict[str, Any]
 UNLIMITED_WIDTH = 10_000
 # TFLite converters join the names of everything that they fuse.
 LONGEST_LABEL = 60
+# What steers a terminal or reorders its text: all control characters but the tab and the line feed.
+_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def line(text: str) -> None:
     _echo(printable(text))
+
+
+def prose(text: str) -> None:
+    """A piece of running text, which keeps its lines, its spaces and what joins its emoji."""
+    _echo(_STEERING.sub(lambda found: printable(found[0]), text), end="")
 
 
 def notice(text: str) -> None:
@@ -72,9 +80,9 @@ def first_of(labels: Sequence[str]) -> str:
     return f"{first} and {len(labels) - 1} more" if len(labels) > 1 else first
 
 
-def _echo(text: str, err: bool = False) -> None:
+def _echo(text: str, err: bool = False, end: str = "\n") -> None:
     try:
-        click.echo(text, err=err)
+        click.echo(text + end, nl=False, err=err)
     except BrokenPipeError:
         # As an OSError it could be taken for a failure to write some file.
         raise SystemExit(PIPE_CLOSED) from None

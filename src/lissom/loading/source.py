@@ -185,7 +185,8 @@ def onnx_header(model: Snapshot, folder: Folder | None) -> dict[str, Any]:
 
         return header(without_weights(model.blob()))
 
-    return dict(_remembered(f"{model.digest}.header", folder, find))
+    # The number rises when a header gains a key.
+    return dict(_remembered(f"{model.digest}-2.header", folder, find))
 
 
 def _remembered(name: str, folder: Folder | None, find: Callable[[], Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
-from lissom.formats.onnx.order import initializers
+from lissom.formats.onnx.order import every_node, initializers
 
 _ELEMENT_NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()}
 
@@ -24,6 +24,7 @@ def header(data: bytes) -> dict[str, Any]:
         "graph_description": graph.doc_string,
         "version": model.model_version if model.HasField("model_version") else None,
         "properties": {entry.key: entry.value for entry in model.metadata_props},
+        "operators": sorted({node.op_type for body in (graph, *model.functions) for node in every_node(body.node)}),
         "inputs": [_declared(x) for x in graph.input if x.name not in constants],
         # Before IR version 4, every initializer had to be listed as an input.
         "overridable": [_declared(x) for x in graph.input if x.name in constants and model.ir_version >= 4],
