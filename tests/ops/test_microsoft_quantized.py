@@ -264,6 +264,28 @@ def test_few_bits_that_do_not_fit_their_attributes(change, error):
         compiled("MatMulNBits", noise(3, 64), *operands, **layout | change, **MICROSOFT)
 
 
+@pytest.mark.parametrize("levels", [0, 1], ids=["FP4", "NF4"])
+@pytest.mark.parametrize(("k", "n"), [(64, 19), (21, 19)])
+def test_weights_from_bitsandbytes(levels, k, n):
+    operands = noise(2, 3, k), Fixed(stored(np.uint8, (k * n + 1) // 2)), scales(-(-k * n // 32))
+    layout = {"K": k, "N": n, "block_size": 32, "quant_type": levels}
+    agrees(interpreted, "MatMulBnb4", *operands, **layout)
+    # ONNX Runtime's CPU kernel gives no meaningful result for transB=0, so it only supplies the weights.
+    (columns,) = peer("MatMulBnb4", np.eye(k, dtype=np.float32), *operands[1:], **layout, **MICROSOFT)
+    backward = interpreted("MatMulBnb4", noise(3, n), *operands[1:], transB=0, **layout, **MICROSOFT)
+    assert_close(backward, [noise(3, n) @ columns.T])
+    with pytest.raises(lissom.ModelError, match="but need"):
+        interpreted("MatMulBnb4", *operands, **layout | {"N": n + 1}, **MICROSOFT)
+
+
+@pytest.mark.parametrize("table", [stored(np.uint8, 7, 16), integers(-8, 8, 7, 32).astype(ml_dtypes.int4)])
+def test_a_table_of_nibbles_stays_packed(table):
+    operands = Fixed(table), array([6, 0]), scales(7, 2)
+    proto, _ = single_node("GatherBlockQuantized", *operands, block_size=16, **MICROSOFT)
+    gathered = [node.inputs[0] for node in read(proto, Request()).nodes if node.op == ops.Gather(0)]
+    assert [x.constant.nbytes for x in gathered if x.dtype.itemsize == 1] == [7 * 16]
+
+
 @both
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("zeros", [False, True])

@@ -47,10 +47,11 @@ def lead(scores: Value, offset: Value | Dim) -> Value:
     return build.iota(scores, 3) - (build.iota(scores, 2) + offset)
 
 
-def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
-    """The rotary embedding of each head's first features. The angles have x's rank, and one element for each pair."""
+def rotate(x: Value, cos: Value, sin: Value, count: Dim, *, interleaved: bool) -> Value:
+    """The rotary embedding of each head's first `count` pairs of features. The angles have an element for each."""
     *outer, size = x.shape
-    count = cos.shape[-1]
+    for angles in cos, sin:
+        x.graph.checks.equal(angles.shape[-1], count, "{} angles do not fit {} pairs of features")
     x.graph.checks.at_least(size, 2 * count, "a head of {} features cannot have {} of them rotated")
     side, shape = (-1, (count, 2)) if interleaved else (-2, (2, count))
     pairs = x.narrow(-1, 0, 2 * count).reshape((*outer, *shape))
@@ -66,5 +67,9 @@ def write_cache(past: Value, rows: Value, positions: Value, length: Dim) -> Valu
     batch, heads, _, size = rows.shape
     missing = dims.maximum(length - past.shape[2], 0)
     data = build.concat([past, rows.graph.constant(0, rows.dtype).expand((batch, heads, missing, size))], 2)
-    indices = (build.iota(rows, axis).squeeze(3) for axis in (0, 1))
-    return rows.graph.add(ops.Scatter(), data, rows, *indices, positions)
+    return rows.graph.add(ops.Scatter(), data, rows, *cache_indices(rows, positions))
+
+
+def cache_indices(cache: Value, positions: Value) -> list[Value]:
+    """Index operands for `Gather(0)` or `Scatter` that reach each sequence's own positions in all its heads."""
+    return [*(build.iota(cache, axis).squeeze(3) for axis in (0, 1)), positions]

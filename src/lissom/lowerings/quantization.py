@@ -7,9 +7,9 @@ import numpy as np
 from lissom import ops
 from lissom.graph import build
 from lissom.graph.value import Value, pointwise
-from lissom.ir.dtypes import I32
+from lissom.ir.dtypes import I8, I32, U8
 from lissom.ir.types import replace_at
-from lissom.ops.quantize import Rounding
+from lissom.ops.quantize import Rounding, integer_range
 
 
 def quantize(x: Value, scale: Value, zero: Value, rounding: Rounding, axis: int = 0, block: int = 0) -> Value:
@@ -30,6 +30,24 @@ def dequantize(
 def centred(x: Value, zero: Value | None = None, axis: int = 0) -> Value:
     """The integers less their zero point, as int32. Weights stay as they are stored."""
     return dequantize(x, x.graph.constant(1, I32), zero, axis)
+
+
+def unpack(packed: Value, bits: int) -> Value:
+    """The numbers in rows of bytes, as uint8. A byte's lowest bits come first."""
+    if bits == 8:
+        return packed
+    shifted = pointwise("shift_right", packed.unsqueeze(-1), np.arange(0, 8, bits))
+    numbers = pointwise("mod", shifted.cast(I32), 1 << bits).cast(U8)
+    return numbers.reshape((*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
+
+
+def gather_nibbles(table: Value, indices: Value, axis: int) -> Value:
+    """Gather 4-bit integers, as int8. A constant table is held two to a byte, where its rows allow that."""
+    if table.constant is None or table.axis(axis) == table.rank - 1 or table.shape[-1] % 2 != 0:
+        return build.gather(table.cast(I8), indices, axis)
+    lowest, _ = integer_range(table.dtype)
+    low, high = ((table.constant[..., half::2].astype(I8) - lowest).view(U8) for half in (0, 1))
+    return unpack(build.gather(table.graph.constant(low | high << 4), indices, axis), 4).cast(I8) + lowest
 
 
 def along(parameter: Value, x: Value, axis: int) -> Value:

@@ -13,6 +13,7 @@ from lissom.passes.denormal_weights import zero_denormal_weights
 from lissom.passes.fold_affine import fold_affine
 from lissom.passes.fold_padding import fold_padding
 from lissom.passes.fusion import fuse
+from lissom.passes.gather_from_branches import gather_from_branches
 from lissom.passes.hoist import hoist
 from lissom.passes.layout import suit_kernels
 from lissom.passes.quantized.expand import expand_quantization
@@ -45,6 +46,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
     """The passes that suit a portable graph to the kernels. Unless `exact`, they may reorder sums and skip zeros."""
     shortcuts: list[Pass] = [("reorder linear", reorder_linear), ("dead channels", remove_dead_channels)]
     return [
+        ("gather from branches", gather_from_branches),
         ("roots", take_roots),
         ("quantise early", quantize_early),
         ("integer products", partial(form_integer_products, byte_type=byte_type, exact=exact)),

@@ -41,6 +41,8 @@ class Tensor:
     zero: object = 0
     axis: int = 0
     signature: tuple | None = None
+    # For blockwise quantisation: the Tensors of scales and of zero points, and a block's size.
+    blocks: tuple | None = None
     has_rank: bool = True
     sparsity: object = None
     name: str | None = None
@@ -142,18 +144,19 @@ class Model:
         index, table, operators = len(self.tree.subgraphs), schema.SubGraphT(), subgraph.operators()
         self.tree.subgraphs.append(table)
         used = [x for operator in operators for x in (*operator.inputs, *operator.outputs, *operator.intermediates)]
+        used += [parameter for x in used if x and x.blocks for parameter in x.blocks[:2]]
         tensors = [x for x in dict.fromkeys([*(subgraph.inputs or []), *used, *subgraph.outputs]) if x]
         numbers = {None: -1} | {x: number for number, x in enumerate(tensors)}
         names = {x: x.name or f"t{numbers[x]}" for x in tensors}
         inputs = subgraph.inputs or [x for x in tensors if x.role == "input"]
         if index == 0:
             self.inputs = {names[x]: x for x in inputs}
-        table.tensors = [self._tensor(x, names[x]) for x in tensors]
+        table.tensors = [self._tensor(x, names[x], numbers) for x in tensors]
         table.inputs, table.outputs = [numbers[x] for x in inputs], [numbers[x] for x in subgraph.outputs]
         table.operators = [self._operator(operator, numbers) for operator in operators]
         return index
 
-    def _tensor(self, tensor, name):
+    def _tensor(self, tensor, name, numbers):
         table = schema.TensorT(shape=list(tensor.shape), type=getattr(schema.TensorType, tensor.dtype.upper()))
         table.name, table.shapeSignature, table.sparsity = name, tensor.signature, tensor.sparsity
         table.isVariable = tensor.role == "variable"
@@ -162,6 +165,13 @@ class Model:
             scale, zero = np.broadcast_arrays(np.ravel(tensor.scale), tensor.zero)
             table.quantization = schema.QuantizationParametersT(
                 scale=scale.tolist(), zeroPoint=zero.tolist(), quantizedDimension=tensor.axis
+            )
+        if tensor.blocks:
+            scales, zeros, size = tensor.blocks
+            table.quantization = schema.QuantizationParametersT(
+                detailsType=schema.QuantizationDetails.BlockwiseQuantization,
+                details=schema.BlockwiseQuantizationT(numbers[scales], numbers[zeros], size),
+                quantizedDimension=tensor.axis,
             )
         if tensor.role == "constant":
             raw = np.frombuffer(tensor.draw(self.rng).tobytes(), np.uint8)

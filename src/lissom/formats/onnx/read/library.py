@@ -66,8 +66,10 @@ def standard_function(schema: OpSchema, node: NodeProto, opset: int, types: Sequ
 
 
 class OperatorLibrary:
-    def __init__(self, model: onnx.ModelProto, tensors: TensorReader) -> None:
+    def __init__(self, model: onnx.ModelProto, tensors: TensorReader, caches_grow: bool) -> None:
         self.tensors = tensors
+        # Whether caches keep every position, even those that the file lets slide. A stream needs them to rewind.
+        self.caches_grow = caches_grow
         # The results of the Fourier transforms so far.
         self.spectra: set[Value] = set()
         self._model = model

@@ -48,7 +48,7 @@ def read(source: Files | onnx.ModelProto, request: Request) -> Graph:
 def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, overridable: Collection[str]) -> Graph:
     graph = Graph(request.stretch, request.general)
     graph.metadata = read_metadata(model)
-    library = OperatorLibrary(model, tensors)
+    library = OperatorLibrary(model, tensors, request.grows)
     scope = Scope(graph, library, opsets_of(model))
     outputs = [declared.name for declared in model.graph.output] if request.outputs is None else request.outputs
     if request.outputs:

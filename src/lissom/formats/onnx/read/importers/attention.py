@@ -12,7 +12,7 @@ from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, DType
-from lissom.lowerings.attention import lead, merge_heads, share_heads, similarities, split_heads
+from lissom.lowerings.attention import lead, merge_heads, rotate, share_heads, similarities, split_heads
 
 
 @importer("Attention", since=23)
@@ -93,15 +93,10 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
 ) -> Value:
     heads = x if x.rank == 4 else split_heads(x, num_heads)
-    size = heads.shape[3]
-    turned = rotary_embedding_dim or size
     if positions:
         cos, sin = build.gather(cos, positions, 0), build.gather(sin, positions, 0)
     node.require(cos.rank == sin.rank == 3, f"the angles must be [batch, length, pairs], not {cos.type}")
-    cos, sin = cos.unsqueeze(1), sin.unsqueeze(1)
-    pairs, side = ((turned // 2, 2), 4) if interleaved else ((2, turned // 2), 3)
-    a, b = build.unstack(heads.narrow(3, 0, turned).reshape((*heads.shape[:3], *pairs)), side, 2)
-    y = build.stack([a * cos - b * sin, a * sin + b * cos], side).reshape((*heads.shape[:3], turned))
-    if turned != size:
-        y = build.concat([y, heads.narrow(3, turned, size - turned)], 3)
+    turned = rotary_embedding_dim or heads.shape[3]
+    node.graph.checks.equal(turned % 2, 0, "an odd number of features cannot be rotated")
+    y = rotate(heads, cos.unsqueeze(1), sin.unsqueeze(1), turned // 2, interleaved=interleaved)
     return y if x.rank == 4 else merge_heads(y)

@@ -12,10 +12,17 @@ from lissom.formats.onnx.read.importers.microsoft_fused import MICROSOFT
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims, dtypes
-from lissom.ir.dtypes import I8, I64, U8, Array
-from lissom.lowerings.quantization import dequantize
+from lissom.ir.dtypes import F32, I8, I64, U8, Array
+from lissom.lowerings.quantization import dequantize, gather_nibbles, unpack
 
 Bits: TypeAlias = Literal[2, 4, 8]
+
+# What the sixteen codes of bitsandbytes stand for: a float of four bits, and quantiles of the normal distribution.
+_FP4 = [sign * level / 12 for sign in (1, -1) for level in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
 
 
 @importer("MatMulNBits", domain=MICROSOFT)
@@ -64,6 +71,34 @@ def matmul_nbits(
     return y + bias if bias else y
 
 
+@importer("MatMulBnb4", domain=MICROSOFT)
+def matmul_bnb4(
+    x: Value,
+    packed: Value,
+    scales: Value,
+    *,
+    node: Context,
+    k: USize,
+    n: USize,
+    block_size: USize,
+    quant_type: Literal[0, 1],
+    training_mode: bool = False,
+    trans_b: bool = True,
+) -> Value:
+    """A product with weights from bitsandbytes. Their levels are not evenly spaced, so they become floats at load."""
+    node.require(x.rank > 0 and block_size > 0, f"cannot multiply {x.type} by blocks of {block_size}")
+    node.require(packed.dtype == U8 and dtypes.is_float(scales.dtype), "the weights must be uint8, and absmax floats")
+    stored, peaks = _known(node, packed, "a packed weight").ravel(), _known(node, scales, "an absmax").ravel()
+    node.graph.checks.at_least(2 * stored.size, n * k, "the weights hold {} numbers, but need {}")
+    node.graph.checks.at_least(peaks.size, dims.ceildiv(n * k, block_size), "{} scales are given for {} blocks")
+    # A byte's highest bits come first, and a block may run on into the next row.
+    codes = np.stack([stored >> 4, stored & 15], axis=-1).ravel()[: n * k]
+    weights = np.array([_FP4, _NF4][quant_type], F32)[codes]
+    weights *= np.repeat(peaks[: -(-n * k // block_size)], min(block_size, n * k))[: n * k]
+    matrix = node.graph.constant(weights.reshape(n, k), scales.dtype)
+    return x @ (matrix.transpose((1, 0)) if trans_b else matrix)
+
+
 @importer("GatherBlockQuantized", domain=MICROSOFT)
 def gather_block_quantized(
     table: Value,
@@ -77,14 +112,16 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
-    """Gather rows, then dequantise them, so that the table stays integers. An index out of range gives zeros."""
+    """Gather rows, then dequantise them, so that the table stays packed. An index out of range gives zeros."""
     node.require(scales.rank == table.rank, f"the scales {scales.type} do not fit {table.type}")
     axis, blocked = table.axis(gather_axis), table.axis(quantize_axis)
-    if table.dtype == U8:
-        table = _unpacked(node, table, bits, table.shape[-1] * (8 // bits), U8)
+    is_packed, is_nibbles = table.dtype == U8, table.dtype.name in ("int4", "uint4")
+    if is_packed:
+        if axis == table.rank - 1:
+            table, is_packed = _unpacked(node, table, bits, table.shape[-1] * (8 // bits), U8), False
         zeros = _unpacked(node, zeros, bits, scales.shape[-1], U8) if zeros else node.graph.constant(1 << bits - 1, U8)
-    elif dtypes.is_integer(table.dtype):
-        table, zeros = table.cast(I8), zeros and zeros.cast(I8)
+    elif is_nibbles:
+        zeros = zeros and zeros.cast(I8)
     size, indices = table.shape[axis], indices.cast(I64)
     indices = build.where(indices < 0, indices + size, indices)
     rows = pointwise("clip", indices, 0, size - 1)
@@ -97,7 +134,8 @@ def gather_block_quantized(
 
     after = blocked + (indices.rank - 1) * (blocked > axis)
     layout = (0, 0) if axis == blocked else (after, block_size)
-    y = dequantize(build.gather(table, rows, axis), picked(scales), zeros and picked(zeros), *layout)
+    stored = gather_nibbles(table, rows, axis) if is_nibbles else build.gather(table, rows, axis)
+    y = dequantize(unpack(stored, bits) if is_packed else stored, picked(scales), zeros and picked(zeros), *layout)
     inside = pointwise("equal", rows, indices)
     return build.where(inside.reshape((*indices.shape, *[1] * (table.rank - axis - 1))), y, 0)
 
