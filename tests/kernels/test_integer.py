@@ -175,7 +175,7 @@ def test_weights_that_stay_packed(target, dtype, block, zeros):
 
     compiled = Compiled(layer, (Free(1), 100), machine=Machine(target, threads=2, eager=True))
     assert "-bit weights" in compiled.plan.steps[0].detail
-    for rows in (0, 1, 4, 5, 13, 194):
+    for rows in (0, 1, 4, 15, 17, 194):
         compiled.check((rows, 100), peer=False)
 
 

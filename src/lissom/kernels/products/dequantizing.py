@@ -1,7 +1,7 @@
 """Floats times weights that stay packed, four or eight bits each, with a scale for each block of depth.
 
-A few rows wait for memory, so they take the weights straight from their words. For more rows, each panel is first
-expanded to floats in the cache.
+A few rows take the weights straight from their words, and convert them in registers. For more rows, each panel is
+first expanded to floats in the cache.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import numpy as np
 
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.lanes import across
+from lissom.codegen.target import CACHE_LINE
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I16, I32, U8, U32, Array, DType
@@ -28,7 +29,7 @@ from lissom.kernels.products.tile import Depth, TileShape
 from lissom.ops.integer import DequantizingMatMul
 from lissom.ops.quantize import integer_range
 
-MOST_DIRECT_ROWS = 4
+MOST_DIRECT_ROWS = 16
 # The two ways round differently, so this must not depend on the number of threads.
 TASK_ROWS = 192
 PREFETCHED_WORDS = 512
@@ -41,7 +42,9 @@ def matmul(
     x = dense_rows(ctx, x).expand((*sink.shape[:-1], depth))
     sink, (x,) = sink.collapse(x, stop=x.rank - 1)
     arrays = [view.constant for view in (weights, scale, zero) if view.constant is not None]
-    panels = NarrowPanels.pack(tile_for(ctx, F32, MANY_ROWS, weights.shape[1]), op.block, *arrays)
+    # A narrow panel leaves registers for more rows, which share the conversion of each weight.
+    width = dims.minimum(weights.shape[1], max(2 * ctx.target.lanes, 16))
+    panels = NarrowPanels.pack(tile_for(ctx, F32, MANY_ROWS, width), op.block, *arrays)
     multiply_packed(ctx, "matmul", sink, x, panels, 2 * sink.out.size * depth, 0)
 
 
@@ -136,13 +139,17 @@ class NarrowPanels:
     def _word(self, k: Kernel, panel: Index, block: Index, word: Index) -> Pointer:
         return k.tensor(self.words)[panel, block * (self.block // self._per_word) + word].base
 
+    def _prefetch(self, words: Pointer) -> None:
+        for line in range(0, self.shape.columns, CACHE_LINE // U32.itemsize):
+            (words + PREFETCHED_WORDS + line).prefetch(into_l1=True)
+
     def _expand(self, k: Kernel, panel: Index, vectors: int, into: Pointer) -> None:
         lanes = self.shape.lanes
         for block in k.loop(self._blocks):
             parameters = [self._parameters(k, panel, block, v) for v in range(vectors)]
             for word in k.loop(self.block // self._per_word):
                 source = self._word(k, panel, block, word)
-                (source + PREFETCHED_WORDS).prefetch(into_l1=True)
+                self._prefetch(source)
                 steps = into + (block * self.block + word * self._per_word) * self.shape.columns
                 for v, (scale, zero) in enumerate(parameters):
                     packed = source.vector(v * lanes, lanes)
@@ -155,12 +162,24 @@ class NarrowPanels:
         inputs, block_sums = (k.scratch(F32, MOST_DIRECT_ROWS * size) for size in (length, self._blocks))
         for number in k.loop(rows):
             self._stage(k, row(number)[0], inputs + number * length, block_sums + number * self._blocks)
-        for panel, spans in tile.column_panels(k, self.shape, self.columns, first, first + count):
-            for number in k.loop(rows):
-                sums = self._row_sums(
-                    k, panel, len(spans), inputs + number * length, block_sums + number * self._blocks
-                )
-                tile.store_tile(k, [sums], spans, [row(number)[1]])
+        width, lanes = self.shape.columns, self.shape.lanes
+        totals = k.scratch(F32, MOST_DIRECT_ROWS * width)
+        for panel in k.loop(first + count, first):
+            done: Index = 0
+            for height in self._direct_heights(k):
+                stop = rows - (rows - done) % height
+                for top in k.loop(stop, done, height):
+                    staged = inputs + top * length, block_sums + top * self._blocks
+                    self._direct_tile(k, panel, height, *staged, totals + top * width)
+                done = stop
+            for _, spans in tile.column_panels(k, self.shape, self.columns, panel, panel + 1):
+                for number in k.loop(rows):
+                    sums = [totals.vector(number * width + v * lanes, lanes) for v in range(len(spans))]
+                    tile.store_tile(k, [sums], spans, [row(number)[1]])
+
+    def _direct_heights(self, k: Kernel) -> list[int]:
+        """Beside its sums, a tile needs its words, one step's weights, an input and a mask."""
+        return [height for height in (8, 4, 2, 1) if (height + 2) * self.shape.vectors + 2 <= k.target.registers]
 
     def _stage(self, k: Kernel, row: Pointer, inputs: Pointer, block_sums: Pointer) -> None:
         """Copy a row and sum its blocks. Weights are masked but not shifted, so inputs are scaled to make up."""
@@ -178,23 +197,32 @@ class NarrowPanels:
                 inputs.store(span, values * places)
             block_sums[block] = -across(total.value, Val.__add__)
 
-    def _row_sums(self, k: Kernel, panel: Index, vectors: int, inputs: Pointer, block_sums: Pointer) -> list[Val]:
-        lanes, each = self.shape.lanes, self._per_word
-        nothing = k.constant(0, F32, lanes)
-        totals = [k.variable(nothing) for _ in range(vectors)]
+    def _direct_tile(
+        self, k: Kernel, panel: Index, height: int, inputs: Pointer, block_sums: Pointer, totals: Pointer
+    ) -> None:
+        """Multiply staged rows by a panel. Each weight is converted once for all of them."""
+        vectors, lanes, each, length = self.shape.vectors, self.shape.lanes, self._per_word, self._blocks * self.block
+        cells, nothing = list(np.ndindex(height, vectors)), k.constant(0, F32, lanes)
+        spans = [Span.whole((row * vectors + v) * lanes, lanes) for row, v in cells]
+        for span in spans:
+            totals.store(span, nothing)
+        # A low tile hides the latency with two sums for each cell.
+        ways = 2 if len(cells) <= tile.LATENCY else 1
         for block in k.loop(self._blocks):
-            parameters = [self._parameters(k, panel, block, v) for v in range(vectors)]
-            # Two sums for each vector hide the latency.
-            sums = [(k.variable(zero * block_sums[block]), k.variable(nothing)) for _, zero in parameters]
-            for word in k.loop(self.block // each):
-                source, factors = self._word(k, panel, block, word), inputs + block * self.block + word * each
-                (source + PREFETCHED_WORDS).prefetch(into_l1=True)
-                packed = [source.vector(v * lanes, lanes) for v in range(vectors)]
+            sums = {cell: [k.variable(nothing) for _ in range(ways)] for cell in cells}
+            words, first = self._word(k, panel, block, 0), inputs + block * self.block
+            for down, along in k.strided_loop(self.block // each, 0, 1, (self.shape.columns, each)):
+                self._prefetch(words + down)
+                packed = [(words + down).vector(v * lanes, lanes) for v in range(vectors)]
                 for i in range(each):
-                    factor, shift = factors[i], i * self.bits
-                    for pair, vector in zip(sums, packed, strict=True):
-                        stored = vector >> shift if i == each - 1 else vector & (1 << self.bits) - 1 << shift
-                        pair[i % 2].add_product(stored.bits_as(I32).to(F32), factor)
-            for total, (even, odd), (scale, _) in zip(totals, sums, parameters, strict=True):
-                total.add_product(even.value + odd.value, scale)
-        return [total.value for total in totals]
+                    shift, mask = i * self.bits, (1 << self.bits) - 1
+                    stored = [word >> shift if i == each - 1 else word & mask << shift for word in packed]
+                    for row, v in cells:
+                        factor = (first + along)[row * length + i]
+                        sums[row, v][i % ways].add_product(stored[v].bits_as(I32).to(F32), factor)
+                    k.settle(parts[i % ways].value for parts in sums.values())
+            parameters = [self._parameters(k, panel, block, v) for v in range(vectors)]
+            for (row, v), span in zip(cells, spans, strict=True):
+                (scale, zero), (head, *rest) = parameters[v], (part.value for part in sums[row, v])
+                centred = k.fma(zero, block_sums[row * self._blocks + block], sum(rest, head))
+                totals.store(span, k.fma(centred, scale, totals.load(span)))
