@@ -125,7 +125,7 @@ def test_rewinds_and_forks_give_the_same_bits(start, family):
 @pytest.mark.parametrize("calls", [0, 1, 3])
 def test_a_call_that_is_interrupted_changes_nothing(start, calls, monkeypatch):
     (stream := start(3)).feed(UNEVEN)
-    untouched, run, turns = stream.fork(), network.run_watched, iter(range(calls))
+    untouched, run, turns = stream.fork(), network.Network.extend, iter(range(calls))
 
     def interrupted(*arguments):
         results = run(*arguments)
@@ -134,7 +134,7 @@ def test_a_call_that_is_interrupted_changes_nothing(start, calls, monkeypatch):
         return results
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(network, "run_watched", interrupted)
+        patch.setattr(network.Network, "extend", interrupted)
         stream.feed([[1] * 7, [2] * 4, [3] * 5])
     with pytest.raises(TimeoutError):
         stream.feed([[1], [2], [3]], timeout=0)

@@ -6,10 +6,12 @@ import contextlib
 import mmap
 import sys
 from collections.abc import Mapping, Sequence
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
+from lissom.decoding.bound import BoundCall
 from lissom.ir.dtypes import Array, DType
 
 # The address space that a cache takes at the start, unless its context needs less. Only the pages that are written
@@ -47,10 +49,12 @@ class KeyValueCache:
             # The process's address space is limited.
             self._allocate(batch, at_least)
         self.starts, self.lengths = [0] * batch, [0] * batch
+        # The call that extends all rows, once there has been one.
+        self.bound: BoundCall | None = None
 
     @property
     def ends(self) -> list[int]:
-        return [start + length for start, length in zip(self.starts, self.lengths, strict=True)]
+        return list(map(add, self.starts, self.lengths))
 
     def with_room(self, columns: int) -> KeyValueCache:
         """This cache, or a copy of twice the size if it has outgrown its address space."""

@@ -85,9 +85,9 @@ def find_roles(name: str, headers: Sequence[Mapping[str, Any]], genai: Mapping[s
     if not cache:
         raise refuse("it has no cache for self-attention")
     mask, positions = first(inputs, "attention_mask", "decoder_attention_mask"), first(inputs, "position_ids")
-    for matrix in filter(None, (tokens, mask, positions)):
-        if len(inputs[matrix] or ()) != 2:
-            raise refuse(f"{matrix!r} has shape {inputs[matrix]}, not [batch, length]")
+    for x, rank in (tokens, 2), (mask, 2), (positions, 2), (CACHE_POSITION, 1):
+        if x in inputs and len(inputs[x] or []) != rank:
+            raise refuse(f"{x!r} has shape {inputs[x]}, not [{'batch, ' * (rank > 1)}length]")
     values = {x: 1 for x in KEPT_LOGITS if x in inputs}
     known = {tokens, mask, positions, BRANCH, CACHE_POSITION, *values, *cache.values(), *cross.values()}
     fixed = {x: _has_rows(shape, inputs[tokens][0]) for x, shape in inputs.items() if x not in known}

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from lissom.api.feeds import check_feeds
+from lissom.decoding.bound import BoundCall
 from lissom.decoding.cache import Entry, KeyValueCache
 from lissom.decoding.conventions import BRANCH, CACHE_POSITION, Roles
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.request import Request
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
+from lissom.ir.types import TensorType
 from lissom.loading.loader import Loader
 from lissom.loading.streaming import LENGTH
-from lissom.model import Model, interface, run_watched
+from lissom.model import Model, interface, programs, run_watched
 from lissom.runtime.watch import Watch
 
 # The tokens of a prompt that go into one call: enough to pay for reading the weights, and few enough to stay in cache.
@@ -36,10 +39,13 @@ class Network:
             return Model(loader, replace(request, values=values, outputs=outputs, last_position=roles.logits, **more))
 
         self.later = load(loaders[-1], True, [*roles.cache], updates=roles.cache, grows=True)
+        # A model that has not run has only the program that assumes nothing unchecked, if there can be one.
+        self._general = next(filter(BoundCall.suits, programs(self.later)), None)
         has_first = roles.is_merged or len(loaders) > 1
         # The model for an empty cache, if the export has one. It also computes the cache for cross-attention.
         self.first = load(loaders[0], False, [*roles.cache, *roles.cross]) if has_first else None
-        self._types = {**interface(self.first or self.later).inputs, **interface(self.later).inputs}
+        self._later_types = interface(self.later).inputs
+        self._types = interface(self.first or self.later).inputs | self._later_types
         declared = {x.name: x for model in (self.later, self.first) if model for x in model.inputs}
         self.fixed_inputs = tuple(declared[name] for name in roles.fixed if name in declared)
         self.entries = {name: self._entry(name) for name in roles.cache.values()}
@@ -69,7 +75,8 @@ class Network:
     ) -> tuple[Array, dict[str, Array]]:
         """Fill an empty cache by the first call. Gives the logits, and the cache for cross-attention."""
         assert self.first
-        feeds = {**fixed, **self._feeds(tokens, cache.starts, cache.lengths)}
+        cache.bound = None
+        feeds = {**fixed, **self._feeds(interface(self.first).inputs, tokens, cache.starts, cache.lengths)}
         for name in (*self.roles.cache.values(), *self.roles.cross.values()):
             _, heads, _, size = (kind := self._types[name]).shape
             shape = [len(tokens), *(x if isinstance(x, int) else 0 for x in (heads, 0, size))]
@@ -77,7 +84,9 @@ class Network:
         results = run_watched(self.first, {x.name: feeds[x.name] for x in self.first.inputs}, watch)
         for present, past in self.roles.cache.items():
             cache.buffers[past][:, :, : len(tokens[0])] = results[present]
-        return self._logits(results), {past: results[present] for present, past in self.roles.cross.items()}
+        return self._logits(results[self.roles.logits]), {
+            past: results[present] for present, past in self.roles.cross.items()
+        }
 
     def extend(
         self,
@@ -88,37 +97,40 @@ class Network:
         watch: Watch | None,
     ) -> Array:
         """Write the keys and values of the tokens after those of some rows, and give the logits."""
-        return self._logits(run_watched(self.later, self.later_feeds(tokens, rows, cache, fixed), watch))
+        if self._general and watch is None and len(tokens) == len(cache.lengths):
+            cache.bound = cache.bound or BoundCall(self._general, {**cache.buffers, **fixed})
+            if (logits := cache.bound(self._feeds(self._later_types, tokens, cache.starts, cache.lengths))) is not None:
+                return self._logits(logits)
+        results = run_watched(self.later, self.later_feeds(tokens, rows, cache, fixed), watch)
+        return self._logits(results[self.roles.logits])
 
     def later_feeds(
         self, tokens: list[list[int]], rows: slice, cache: KeyValueCache, fixed: Mapping[str, Array]
     ) -> dict[str, Array]:
-        feeds = self._feeds(tokens, cache.starts[rows], cache.lengths[rows])
-        if len(tokens) == len(cache.lengths):
-            feeds |= cache.buffers
-            feeds |= fixed
-        else:
-            feeds |= {name: buffer[rows] for name, buffer in cache.buffers.items()} | self.pick_rows(fixed, rows)
-        feeds[LENGTH] = np.empty((max(cache.ends[rows]), 0), bool)
-        return {x.name: feeds[x.name] for x in self.later.inputs} if self.first else feeds
+        feeds = self._feeds(self._later_types, tokens, cache.starts[rows], cache.lengths[rows])
+        feeds |= {name: buffer[rows] for name, buffer in cache.buffers.items()} | self.pick_rows(fixed, rows)
+        return {name: feeds[name] for name in self._later_types}
 
-    def _feeds(self, tokens: list[list[int]], starts: list[int], lengths: list[int]) -> dict[str, Array]:
-        """The tokens with their mask and positions, for rows that have these columns of the cache."""
-        roles, types, count = self.roles, self._types, len(tokens[0])
-        ends = [start + length + count for start, length in zip(starts, lengths, strict=True)]
-        width, feeds = max(ends), {roles.tokens: np.array(tokens, types[roles.tokens].dtype)}
-        if roles.mask in types:
-            feeds[roles.mask] = mask = np.zeros((len(tokens), width), types[roles.mask].dtype)
-            for row, start, end in zip(mask, starts, ends, strict=True):
-                row[start:end] = 1
-        if roles.positions in types:
+    def _feeds(
+        self, types: Mapping[str, TensorType], tokens: list[list[int]], starts: list[int], lengths: list[int]
+    ) -> dict[str, Array]:
+        """What a model wants of the tokens, their mask and their positions, after these columns of the cache."""
+        roles, count, ends = self.roles, len(tokens[0]), list(map(add, starts, lengths))
+        used, feeds = max(ends), {roles.tokens: np.array(tokens, types[roles.tokens].dtype)}
+        if roles.mask and roles.mask in types:
+            feeds[roles.mask] = mask = np.zeros((len(tokens), used + count), types[roles.mask].dtype)
+            for row, end in enumerate(ends):
+                mask[row, starts[row] : end + count] = 1
+        if roles.positions and roles.positions in types:
             feeds[roles.positions] = np.add.outer(lengths, np.arange(count)).astype(types[roles.positions].dtype)
         if CACHE_POSITION in types:
-            feeds[CACHE_POSITION] = np.arange(width - count, width, dtype=types[CACHE_POSITION].dtype)
+            feeds[CACHE_POSITION] = np.arange(used, used + count, dtype=types[CACHE_POSITION].dtype)
+        if LENGTH in types:
+            feeds[LENGTH] = np.empty((used, 0), bool)
         return feeds
 
-    def _logits(self, results: Mapping[str, Array]) -> Array:
-        return results[self.roles.logits].reshape(-1, self.vocabulary).astype(np.float32, copy=False)
+    def _logits(self, output: Array) -> Array:
+        return output.reshape(-1, self.vocabulary).astype(np.float32, copy=False)
 
     def _entry(self, name: str) -> Entry:
         _, heads, _, size = (kind := self._types[name]).shape

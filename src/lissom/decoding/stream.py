@@ -117,16 +117,16 @@ class Stream:
                 if most is None and any(len(x) == self._context for x in itertools.compress(self._tokens, going)):
                     return
                 self._recall(going, None)
-                for row, (logits, chance) in enumerate(zip(self._logits, random.random(self.batch), strict=True)):
+                for row, logits in enumerate(self._logits):
                     if going[row] and logits is not None:
-                        chosen[row] = sampler(logits, chance)
+                        chosen[row] = sampler(logits, random.random() if sampler.temperature else 0)
                 self._append([[token] * goes for token, goes in zip(chosen, going, strict=True)], None)
             yield np.array(chosen, np.int64)
             if not any(going := [token not in stops for token in chosen]):
                 return
 
     def _append(self, rows: list[list[int]], watch: Watch | None) -> None:
-        counts, length, logits = [len(row) for row in rows], self._length, self._logits
+        counts, length, logits = list(map(len, rows)), self._length, self._logits
         self._check_room(counts)
         try:
             self._logits = self._read(rows, watch)
@@ -177,7 +177,18 @@ class Stream:
 
     def _read(self, rows: list[list[int]], watch: Watch | None) -> list[Array | None]:
         """Take the tokens into the cache, in as few calls as the model allows, and give each row's last logits."""
-        network, logits, left = self._network, list(self._logits), [len(row) for row in rows]
+        network, cache, left = self._network, self._cache, list(map(len, rows))
+        # Most calls are the next token of rows that are all alike.
+        length, batch = cache.lengths[0], len(rows)
+        if 0 < length < cache.capacity and (left, cache.lengths, cache.starts) == (
+            [1] * batch,
+            [length] * batch,
+            [0] * batch,
+        ):
+            results = network.extend(rows, EVERY_ROW, cache, self._fixed, watch)
+            cache.lengths = [length + 1] * batch
+            return [results[row] for row in range(batch)]
+        logits = list(self._logits)
         while any(left):
             is_first = network.first is not None and not any(self._cache.lengths)
             span, count = self._next_call(left, is_first)
