@@ -121,7 +121,15 @@ def test_grouped_heads_on_a_cache(target, group, depth, width, dtype):
     compiled = Compiled(network, *shapes(None, None), (2, 1, None, None), machine=machine)
     kernels = [step.kernel for step in compiled.plan.steps]
     assert "copy" not in kernels and kernels.count("attention") == 2 and "visible range" in kernels
-    for count, length, reach in (1, 3, 9), (1, 129, 999), (2, 300, 40), (8, 131, 999), (9, 9, 999), (70, 150, 33):
+    for count, length, reach in (
+        (1, 3, 9),
+        (1, 129, 999),
+        (2, 300, 40),
+        (1, 1100, 600),
+        (8, 131, 999),
+        (9, 9, 999),
+        (70, 150, 33),
+    ):
         compiled.check(*shapes(count, length), window(count, length, reach, dtype).astype(F32), peer=False)
 
 

@@ -14,6 +14,7 @@ from formats.tflite.drawn import CASES, Draw, hybrid_products, integer_lstm
 from lissom.formats.request import Request
 from lissom.formats.tflite.read.reader import read
 from lissom.graph.interpreter import interpret
+from lissom.model import programs
 
 EDGE_SEEDS = (0, 2)
 DAMAGES = 12
@@ -135,7 +136,10 @@ def test_results_are_right_where_those_of_litert_are_undefined():
 
 
 def test_long_sequence_runs_in_a_loop():
-    assert_within(0, integer_lstm(Draw("int8", 0), "UNIDIRECTIONAL_SEQUENCE_LSTM", steps=70), calls=2, exact=True)
+    layer = integer_lstm(Draw("int8", 0), "UNIDIRECTIONAL_SEQUENCE_LSTM", steps=70)
+    assert_within(0, layer, calls=2, exact=True)
+    (program,) = programs(lissom.load(Model(layer).data, exact=True))
+    assert all(step.native for step in program.steps)
 
 
 @pytest.mark.parametrize("zero", [-128, 127])

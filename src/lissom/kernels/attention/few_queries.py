@@ -1,7 +1,7 @@
 """Attention for a few queries, as when a decoder makes a token. It is bound by reading the keys and values.
 
 A task takes one chunk of them, for all the heads that share it, and gives a softmax of its own. A second step weighs
-the chunks against each other. Chunks have a fixed length, so the number of threads never changes a result.
+the chunks against each other. Their length follows from that of the cache, so the number of threads never changes a result.
 """
 
 from __future__ import annotations
@@ -26,8 +26,10 @@ from lissom.kernels.core.view import View
 from lissom.kernels.products.tile import row_tiles
 from lissom.ops.fused import Attention, Formula, clears_nan
 
-CHUNK = 128
+# Long chunks stream faster, and short ones share a short cache evenly between threads.
+SHORT_CHUNK, LONG_CHUNK, MANY_KEYS = 128, 256, 1024
 KEYS_AT_ONCE = 4
+STREAMS = 8
 LINE = CACHE_LINE // F32.itemsize
 
 
@@ -53,12 +55,16 @@ def attend(
     if not batch or not isinstance(batch[-1], int) or any(x.strides[-3] != 0 for x in views[1:3]):
         # Each head is a group of its own.
         sink, views = sink.map(lambda x: x.new_axis(x.rank - 2)), [x.new_axis(x.rank - 2) for x in views]
-    rows, chunks = (*sink.shape[:-2], count * runs), dims.ceildiv(length, CHUNK)
+    rows, chunks = (*sink.shape[:-2], count * runs), dims.ceildiv(length, _chunk_length(length))
     parts, statistics = ctx.temporary(F32, (*rows, chunks, width)), ctx.temporary(F32, (*rows, 2, chunks))
-    detail = f"{dims.show((*batch, count, depth))} on {length} keys {op.describe()} in chunks of {CHUNK}"
+    detail = f"{dims.show((*batch, count, depth))} on {length} keys {op.describe()} in chunks"
     flops = 2 * dims.product((*rows, length, depth + width))
     ctx.launch("attention", detail, flops, _by_chunks, op, runs, parts, statistics, *views)
     ctx.launch("join chunks", sink.describe(dims.show(parts.shape)), 0, _join, op, sink, parts, statistics)
+
+
+def _chunk_length(keys: Dim) -> Dim:
+    return SHORT_CHUNK + (LONG_CHUNK - SHORT_CHUNK) * dims.minimum(keys // MANY_KEYS, 1)
 
 
 def _by_chunks(
@@ -75,10 +81,10 @@ def _by_chunks(
 ) -> None:
     (*batch, group, count, chunks, width), (length, depth) = parts.shape, keys.shape[-2:]
     most_heads = min(dims.static(group), (ctx.target.registers - 1) // (KEYS_AT_ONCE + 1))
-    weights, sizes = [k.scratch(F32, CHUNK) for _ in range(most_heads)], (dims.static(depth), dims.static(width))
-    cycles = CHUNK * ctx.nominal(group * (depth + width)) / k.lanes
+    weights, sizes = [k.scratch(F32, LONG_CHUNK) for _ in range(most_heads)], (dims.static(depth), dims.static(width))
+    cycles = SHORT_CHUNK * ctx.nominal(group * (depth + width)) / k.lanes
     for *indices, number in ctx.nest(k, (*batch, chunks), cycles):
-        start, size = k.share(number, CHUNK, length)
+        start, size = k.share(number, _chunk_length(length), length)
         for query in k.loop(k.size(count)):
             for _, heads in row_tiles(k, dims.static(group), most_heads):
                 rows = [(*indices, head, query) for head in heads]
@@ -114,13 +120,16 @@ class _Chunk:
     weights: Sequence[Pointer]
 
     def score(self, queries: Sequence[Strided]) -> None:
-        k = self.k
+        k, spans = self.k, _spans(self.sizes[0], self.k.lanes)
         for start in k.loop(self.count, step=KEYS_AT_ONCE):
             positions = [self.first + k.minimum(start + n, self.count - 1) for n in range(KEYS_AT_ONCE)]
-            for position in positions:
-                _prefetch(self.values[position], self.sizes[1])
+            # Requests in a burst would stall the arithmetic, so they are spread over it.
+            rows = [self.values[self.first + self._interleaved(start + n)] for n in range(KEYS_AT_ONCE)]
+            lines = [row.base + line for row in rows for line in range(0, self.sizes[1], LINE)]
             sums = [[k.variable(k.constant(0, F32, k.lanes)) for _ in positions] for _ in queries]
-            for span in _spans(self.sizes[0], k.lanes):
+            for number, span in enumerate(spans):
+                for line in lines[len(lines) * number // len(spans) : len(lines) * (number + 1) // len(spans)]:
+                    line.prefetch()
                 factors = [span.keep(query.load(span), 0) for query in queries]
                 for n, position in enumerate(positions):
                     key = span.keep(self.keys[position].load(span), 0)
@@ -151,13 +160,17 @@ class _Chunk:
     def mix(self, outs: Sequence[Strided]) -> None:
         k, spans = self.k, _spans(self.sizes[1], self.k.lanes)
         passes = math.ceil(len(spans) / min((k.target.registers - len(outs) - 1) // len(outs), 8))
-        each = math.ceil(len(spans) / passes)
+        each, lines = math.ceil(len(spans) / passes), math.ceil(self.sizes[0] / LINE / passes)
         for number in range(passes):
             own = spans[number * each : (number + 1) * each]
             sums = [[k.variable(k.constant(0, F32, k.lanes)) for _ in own] for _ in outs]
             for key in k.loop(self.count):
                 # The next task on this thread most likely takes the next chunk.
-                _prefetch(self.keys[self.first + key + CHUNK], self.sizes[0], number, passes)
+                turn = number * self.count + key
+                row = self.keys[self.first + self.count + self._interleaved(turn // passes)]
+                ahead = row.base + turn % passes * (lines * LINE)
+                for line in range(lines):
+                    (ahead + line * LINE).prefetch()
                 factors = [k.splat(weights[key], k.lanes) for weights in self.weights]
                 for n, span in enumerate(own):
                     value = self.values[self.first + key].load(span)
@@ -166,6 +179,10 @@ class _Chunk:
             for out, totals in zip(outs, sums, strict=True):
                 for span, total in zip(own, totals, strict=True):
                     out.store(span, total.value)
+
+    def _interleaved(self, n: Index) -> Index:
+        """The row to prefetch on the nth turn. Main memory serves several streams much faster than one."""
+        return n % STREAMS * ((self.count + STREAMS - 1) // STREAMS) + n // STREAMS
 
 
 def _join(ctx: KernelContext, k: Kernel, op: Attention, sink: Sink, parts: View, statistics: View) -> None:
@@ -192,8 +209,3 @@ def _join(ctx: KernelContext, k: Kernel, op: Attention, sink: Sink, parts: View,
 
 def _spans(length: int, lanes: int) -> list[Span]:
     return [Span(start, min(lanes, length - start), lanes) for start in range(0, length, lanes)]
-
-
-def _prefetch(row: Strided, length: int, part: int = 0, parts: int = 1) -> None:
-    for line in range(part * LINE, length, parts * LINE):
-        (row.base + line).prefetch()

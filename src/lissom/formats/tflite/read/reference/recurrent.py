@@ -19,7 +19,7 @@ from lissom.graph import Graph, Value, build, control, pointwise
 from lissom.ir.dtypes import I8, I16, I32, I64
 from lissom.lowerings import quantization
 
-# Longer sequences run in a loop, whose turns the host counts.
+# Longer sequences run in a loop.
 _MOST_UNROLLED = 64
 
 # Where an LSTM's inputs lie. Those of the gates follow each other: input, forget, cell, output.
