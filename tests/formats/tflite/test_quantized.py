@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
-from formats.tflite.builder import RELU6, SAME, Model, Tensor, fed, given, op, weights
+import lissom
+from formats.tflite.builder import RELU6, SAME, Model, Tensor, constant, fed, given, op, weights
 from formats.tflite.compare import REFERENCE, assert_agrees, interpreted, kind_of
 from lissom import ops
 from lissom.formats.request import Request
 from lissom.formats.tflite.read.reader import read
+from lissom.model import programs
 
 SPANS = {"int4": (-7, 7), "int8": (-127, 127), "uint8": (0, 255), "int16": (-32767, 32767)}
 WINDOW = {"padding": SAME, "stride_h": 2, "stride_w": 1}
@@ -146,3 +148,43 @@ def test_the_axis_of_a_bias_is_ignored():
     right, wrong = Model(convolution()), Model(convolution(bias_axis=3))
     feeds = right.feeds()
     np.testing.assert_equal(interpreted(wrong.data)(feeds), interpreted(right.data)(feeds))
+
+
+def in_blocks(rows=20, length=96, size=32, dtype="int4", zeros=None, count=None):
+    scales = weights(rows, count or length // size, dtype="float16", span=(0.01, 0.1))
+    return weights(rows, length, dtype=dtype, span=(-8, 7), blocks=(scales, zeros, size))
+
+
+def dense(x, matrix):
+    return op("FULLY_CONNECTED", x, matrix, weights(20), out=Tensor(shape=(x.shape[0], 20)), keep_num_dims=False)
+
+
+@pytest.mark.parametrize("size", [32, 96])
+def test_a_product_with_blockwise_weights(size):
+    # LiteRT rounds each row of the input to 8 bits, which leaves these numbers as they are.
+    x = np.random.default_rng(0).integers(-127, 128, (3, 96)).astype(np.float32)
+    x[:, :2] = -128, 127
+    model = Model(dense(given(x), in_blocks(size=size)))
+    assert_agrees(model)
+    (step,) = programs(lissom.load(model.data, threads=1))[0].steps
+    assert "4-bit weights" in step.detail
+
+
+def test_an_embedding_with_blockwise_weights():
+    assert_agrees(op("EMBEDDING_LOOKUP", given([3, 0, 19]), in_blocks(), out="float32"), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "error"),
+    [
+        (dense(fed(3, 96), in_blocks(count=2)), lissom.ModelError),
+        (dense(fed(3, 96), in_blocks(size=0, count=3)), lissom.ModelError),
+        (dense(fed(3, 96), in_blocks(size=40)), lissom.ModelError),
+        (dense(fed(3, 96), in_blocks(dtype="int8")), lissom.UnsupportedError),
+        (dense(fed(3, 96), in_blocks(zeros=constant(np.ones((20, 3), np.int32)))), lissom.UnsupportedError),
+        (op("DEQUANTIZE", in_blocks(), out="float32"), lissom.UnsupportedError),
+    ],
+)
+def test_blockwise_weights_that_are_refused(outputs, error):
+    with pytest.raises(error, match="block"):
+        interpreted(Model(outputs).data)

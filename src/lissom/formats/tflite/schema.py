@@ -34,7 +34,7 @@ TENSOR_TYPES: dict[int, DType] = {
     15: dtypes.U32,
     16: dtypes.U16,
 }
-INT8, RESOURCE, INT4, BFLOAT16 = 9, 13, 17, 18
+FLOAT16, INT8, RESOURCE, INT4, BFLOAT16 = 1, 9, 13, 17, 18
 # These are in ml_dtypes, which takes longer to import than a warm load takes.
 _NARROW_TYPES = {INT4: "int4", BFLOAT16: "bfloat16"}
 _REFUSED_TYPES = {5: "STRING", 11: "COMPLEX128", 14: "VARIANT"}
@@ -47,6 +47,8 @@ class Quantization:
     scale: Array
     zero_point: Array
     axis: int
+    # If not 0, the tensor is a matrix, and `scale` has one for each run of this many elements in a row.
+    block: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -15,6 +16,8 @@ from flatbuffers.number_types import Int32Flags
 from lissom.errors import ModelError, UnsupportedError
 from lissom.formats.files import MAPPED_BYTES, Blob
 from lissom.formats.tflite.schema import (
+    FLOAT16,
+    INT4,
     MOST_AXES,
     File,
     Level,
@@ -25,7 +28,7 @@ from lissom.formats.tflite.schema import (
     Subgraph,
     TensorRecord,
 )
-from lissom.ir.dtypes import I64, Array
+from lissom.ir.dtypes import F16, I64, U8, Array
 
 T = TypeVar("T")
 # An accessor that the flatbuffer compiler generated.
@@ -35,6 +38,8 @@ _VERSION = 3
 # Where a table's directory holds fields that are newer than the `tflite` package.
 _EXTERNAL_BUFFER, _QUANT_SPEC = 24, 14
 _BUFFER_DATA = 4
+# BlockwiseQuantization is newer too: its number, the fields of its scales, zero points and size, and that of its shape.
+_BLOCKWISE, _BLOCK_FIELDS, _BLOCK_SHAPE = 2, (4, 6, 8), 10
 
 
 def parse(data: bytes | Blob) -> File:
@@ -91,7 +96,9 @@ class _Parser:
         return _names(tflite.BuiltinOperator).get(number, f"builtin number {number}"), False
 
     def subgraph(self, subgraph: Table) -> Subgraph:
-        tensors = tuple(self.tensor(tensor, index) for index, tensor in enumerate(self.tables(subgraph, "Tensors")))
+        tables = self.tables(subgraph, "Tensors")
+        plain = [self.tensor(table, index) for index, table in enumerate(tables)]
+        tensors = tuple(_with_blocks(x, table.Quantization(), plain) for x, table in zip(plain, tables, strict=True))
         operators = tuple(self.operator(operator, tensors) for operator in self.tables(subgraph, "Operators"))
         return Subgraph(
             tensors, self.picked(subgraph, "Inputs", tensors), self.picked(subgraph, "Outputs", tensors), operators
@@ -118,8 +125,8 @@ class _Parser:
         )
 
     def quantization(self, table: Table, name: str) -> Quantization | None:
-        if table and table.DetailsType():
-            raise UnsupportedError(f"tensor {name!r} has custom or blockwise quantisation, which is not supported")
+        if table and table.DetailsType() not in (0, _BLOCKWISE):
+            raise UnsupportedError(f"tensor {name!r} has custom quantisation, which is not supported")
         if not (table and table.ScaleLength() and (scale := self.vector(table, "Scale")).any()):
             return None
         zero_point = self.vector(table, "ZeroPoint")
@@ -213,6 +220,29 @@ class _Parser:
         self.budget -= cost
         if self.budget < 0:
             raise ModelError("the TFLite file is truncated or damaged: it describes more than it can hold")
+
+
+def _with_blocks(tensor: TensorRecord, table: Table, others: Sequence[TensorRecord]) -> TensorRecord:
+    """A tensor with its blockwise quantisation, if it has one. The scales are another tensor."""
+    if not (table and table.DetailsType() == _BLOCKWISE):
+        return tensor
+    if (details := table.Details()) is None:
+        raise ModelError(f"tensor {tensor.name!r} lacks the details of its blockwise quantisation")
+    scales_at, zeros_at, block = (details.GetSlot(field, 0, Int32Flags) for field in _BLOCK_FIELDS)
+    scales = _pick(others, scales_at, "tensor")
+    # 0 is also what a writer leaves there if it has no zero points.
+    has_zeros = zeros_at > 0 and np.frombuffer(_pick(others, zeros_at, "tensor").data, U8).any()
+    is_plain = tensor.type == INT4 and len(tensor.shape) == 2 and tensor.data and scales.type == FLOAT16
+    if not is_plain or has_zeros or scales.sparsity or details.Offset(_BLOCK_SHAPE):
+        raise UnsupportedError(
+            f"tensor {tensor.name!r} has blockwise quantisation, which is only supported for a constant int4 matrix "
+            "with a block_size, float16 scales and no zero points"
+        )
+    rows, length = tensor.shape
+    if min(rows, length, block) < 1 or length % block or len(scales.data) != 2 * rows * (length // block):
+        raise ModelError(f"tensor {tensor.name!r} of {rows} x {length} lacks one scale for each block of {block}")
+    scale = np.frombuffer(scales.data, F16).reshape(rows, -1)
+    return replace(tensor, quantization=Quantization(scale, np.zeros(1, I64), 1, block))
 
 
 def _pick(items: Sequence[T], index: int, what: str) -> T:

@@ -20,6 +20,10 @@ def is_quantized(tensor: TensorRecord) -> bool:
     return tensor.quantization is not None and dtypes.is_integer(tensor.dtype)
 
 
+def is_blockwise(tensor: TensorRecord | None) -> bool:
+    return bool(tensor and tensor.quantization and tensor.quantization.block)
+
+
 def are_alike(*tensors: TensorRecord) -> bool:
     """Whether a stored number means the same in each of these tensors."""
     given = [tensor.quantization for tensor in tensors if tensor.quantization and tensor.dtype.itemsize <= 2]
@@ -32,6 +36,8 @@ def stored_zero(tensor: TensorRecord) -> int:
 
 
 def dequantize(x: Value, tensor: TensorRecord) -> Value:
+    if (given := tensor.quantization) and given.block:
+        return quantization.dequantize(x, x.graph.constant(given.scale, dtypes.F32), None, given.axis, given.block)
     return quantization.dequantize(x, *_parameters(x, tensor))
 
 
@@ -45,7 +51,8 @@ def transposed(weights: Value, perm: Sequence[int]) -> Value:
     if len(perm) != weights.rank:
         raise OpError(f"weights of rank {len(perm)} are needed, not {weights.type}")
     if isinstance(weights.op, ops.Dequantize):
-        return weights.graph.add(weights.op, *(operand.transpose(perm) for operand in weights.operands))
+        op = weights.op.permuted(weights.axes(perm))
+        return weights.graph.add(op, *(operand.transpose(perm) for operand in weights.operands))
     return weights.transpose(perm)
 
 

@@ -97,6 +97,7 @@ class Scope:
         assert importer, "unsupported operators are refused up front"
         inputs = tuple(self._as_read(operator, position) for position in range(len(operator.inputs)))
         context = Context(self.graph, replace(operator, inputs=inputs), self)
+        _check_blocks(context)
         results = reference.spelled(importer, context)
         if results is None:
             fetch = self.stored if importer.stored else self.real
@@ -116,6 +117,22 @@ class Scope:
             twin = self._symmetric[tensor, value] = symmetric.as_symmetric(tensor)
             self._stored[twin] = reinterpreted(value, twin.dtype)
         return self._symmetric[tensor, value]
+
+
+def _check_blocks(node: Context) -> None:
+    """Refuse blockwise quantisation, except for the weights of the two operators that LiteRT has it for."""
+    operator = node.operator
+    places = [place for place, x in enumerate((*operator.inputs, *operator.outputs)) if quantized.is_blockwise(x)]
+    if not places:
+        return
+    if (
+        places != [1]
+        or operator.kind not in ("FULLY_CONNECTED", "EMBEDDING_LOOKUP")
+        or node.output().dtype != dtypes.F32
+    ):
+        node.refuse("blockwise quantisation, other than of the weights of a float32 dense layer or embedding,")
+    if node.scope.exact and operator.kind == "FULLY_CONNECTED":
+        node.refuse("with exact=True, a product with blockwise weights")
 
 
 def _checked(tensor: TensorRecord, value: Value) -> Value:

@@ -13,7 +13,7 @@ from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import I64
-from lissom.lowerings import selecting
+from lissom.lowerings import quantization, selecting
 
 _SEGMENT_KINDS: dict[str, Literal["add", "mul", "min", "max"]] = {
     "UNSORTED_SEGMENT_MAX": "max",
@@ -47,6 +47,9 @@ def embedding_lookup(ids: Value, table: Value, *, node: Context) -> Value:
     source = node.input(1)
     if not (quantized.is_quantized(source) and dtypes.is_float(node.output().dtype)):
         return build.gather(table, ids, 0)
+    if (given := source.quantization) and given.block:
+        scales = build.gather(node.graph.constant(given.scale), ids, 0).cast(dtypes.F32)
+        return quantization.dequantize(quantization.gather_nibbles(table, ids, 0), scales, None, -1, given.block)
     whole = quantized.dequantize(table, source)
     assert whole.op
     rows = [build.gather(part, ids, 0) if part.shape[:1] != (1,) or part is table else part for part in whole.operands]
