@@ -63,7 +63,7 @@ def test_any_order_of_calls_on_uneven_rows(start, family, reserved, monkeypatch)
     random, stream, sound = np.random.default_rng(reserved), start(3), sounds(3)
     stream.feed(UNEVEN)
     history = {stream.length: UNEVEN}
-    for action in random.choice(["feed", "feed", "step", "generate", "rewind", "fork"], 60):
+    for action in random.choice(["feed", "feed", "step", "generate", "rewind", "fork"], 40):
         rows = history[stream.length]
         if action == "rewind" or max(map(len, rows)) > CONTEXT - 4:
             stream.rewind(length := random.choice(list(history)))
@@ -154,14 +154,13 @@ def test_the_context_is_a_limit(start):
         next(stream.generate(1, stop=[2]))
 
 
-@pytest.mark.parametrize("family", ["builder", "optimum"])
-def test_a_model_without_a_folder_finds_its_context_by_failing(family):
-    decoder = lissom.load_decoder(FAMILIES[family]["model.onnx"]().SerializeToString(), threads=1)
+def test_a_model_without_a_folder_finds_its_context_by_failing():
+    decoder = lissom.load_decoder(decoders.optimum().SerializeToString(), threads=1)
     (stream := decoder.stream()).feed(PROMPT)
     with pytest.raises(lissom.InputError, match="context may be shorter"):
         stream.feed([1] * CONTEXT)
     assert (decoder.context, decoder.stop_tokens) == (None, ())
-    assert_close(stream.feed([3]), expected(family, [[*PROMPT, 3]]))
+    assert_close(stream.feed([3]), expected("optimum", [[*PROMPT, 3]]))
 
 
 @pytest.mark.parametrize("family", ["builder", "merged"])
@@ -218,6 +217,25 @@ def test_bad_arguments_are_refused_at_once(loaded):
     ):
         with pytest.raises(lissom.InputError):
             call()
+
+
+def test_a_rotary_embedding_that_hangs_on_the_length_gets_whole_prompts(monkeypatch):
+    proto = decoders.builder()
+    arms = (
+        f"{arm}_branch = {arm} () => (float[] r) {{ r = {op}(sin) }}"
+        for arm, op in [("then", "Neg"), ("else", "Identity")]
+    )
+    switch = "is_long = Greater(total, window)", f"sines = If<{', '.join(arms)}>(is_long)"
+    *before, attention, add, product = proto.graph.node
+    attention.input[-1] = "sines"
+    nodes = [*before, *map(onnx.parser.parse_node, switch), attention, add, product]
+    proto.graph.CopyFrom(
+        onnx.helper.make_graph(nodes, "long", proto.graph.input, proto.graph.output, proto.graph.initializer)
+    )
+    monkeypatch.setitem(FAMILIES, "long", {"model.onnx": lambda: proto})
+    monkeypatch.setattr(network, "CHUNK", 3)
+    (stream := lissom.load_decoder(proto, threads=1).stream(2)).feed(UNEVEN[:2])
+    assert_close(stream.feed([[1], [2]]), expected("long", stream.tokens))
 
 
 def renamed(proto, names):

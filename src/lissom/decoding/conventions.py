@@ -49,9 +49,11 @@ class Roles:
     values: dict[str, int]
     is_merged: bool
     padding: Padding
+    # Whether the rotary embedding changes with a call's total length, as in LongRoPE. Chunks would change the result.
+    rescales: bool
 
 
-def find_roles(name: str, headers: Sequence[Mapping[str, Any]], genai: Mapping[str, Any]) -> Roles:
+def find_roles(name: str, headers: Sequence[Mapping[str, Any]], genai: Mapping[str, Any], rescales: bool) -> Roles:
     """The roles in one file, or in the files of the first and the later calls. `genai` may rename them."""
     inputs = {x: shape for header in headers for x, _, shape in header["inputs"]}
     outputs = [x for header in headers for x, _, _ in header["outputs"]]
@@ -91,11 +93,15 @@ def find_roles(name: str, headers: Sequence[Mapping[str, Any]], genai: Mapping[s
     values = {x: 1 for x in KEPT_LOGITS if x in inputs}
     known = {tokens, mask, positions, BRANCH, CACHE_POSITION, *values, *cache.values(), *cross.values()}
     fixed = {x: _has_rows(shape, inputs[tokens][0]) for x, shape in inputs.items() if x not in known}
-    if "GroupQueryAttention" in headers[-1]["operators"]:
+    operators, is_merged = set(headers[-1]["operators"]), BRANCH in inputs
+    # The builder picks its table of rotations with an If.
+    if rescales := rescales or (operators >= {"GroupQueryAttention", "If"} and not is_merged):
+        padding = Padding.NONE
+    elif "GroupQueryAttention" in operators:
         padding = Padding.RIGHT if mask and CACHE_POSITION not in inputs else Padding.NONE
     else:
         padding = Padding.LEFT if mask and positions else Padding.NONE
-    return Roles(tokens, logits, mask, positions, cache, cross, fixed, values, BRANCH in inputs, padding)
+    return Roles(tokens, logits, mask, positions, cache, cross, fixed, values, is_merged, padding, rescales)
 
 
 def _by_slot(names: Sequence[str], tense: str, genai: Mapping[str, Any]) -> dict[str, str]:

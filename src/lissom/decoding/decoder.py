@@ -88,5 +88,6 @@ def _open(source: Any, folder: ModelFolder, use: Use) -> tuple[list[FileSource],
                 raise UnsupportedError(f"{file.name} is not a decoder with a key-value cache: it is not an ONNX file")
             files.append(file)
             headers.append(onnx_header(file.model, store))
-    names = section(folder.genai, "decoder")
-    return files, find_roles(files[-1].name, headers, section(names, "inputs") | section(names, "outputs"))
+    decoder = section(folder.genai, "decoder")
+    names = section(decoder, "inputs") | section(decoder, "outputs")
+    return files, find_roles(files[-1].name, headers, names, folder.rescales())

@@ -19,6 +19,8 @@ from lissom.formats.sniff import check_location, contents
 PAIR = "decoder_model.onnx", "decoder_with_past_model.onnx"
 # The best first. A merged file holds the weights of both calls once.
 MODEL_NAMES = "model.onnx", "decoder_model_merged.onnx", PAIR[1]
+# An address with neither of these is a folder.
+SUFFIXES = ".onnx", ".tflite"
 # What config.json calls the context, from one architecture to the next.
 CONTEXT_KEYS = "max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len"
 
@@ -33,7 +35,7 @@ class ModelFolder:
     @classmethod
     def of(cls, source: Any) -> ModelFolder:
         if hub.is_address(source):
-            return cls(*posixpath.split(source)) if source.endswith(".onnx") else cls(source.rstrip("/"))
+            return cls(*posixpath.split(source)) if source.endswith(SUFFIXES) else cls(source.rstrip("/"))
         if not isinstance(source, str | os.PathLike):
             return cls(None)
         path = Path(source).absolute()
@@ -68,14 +70,23 @@ class ModelFolder:
         """What onnxruntime-genai's configuration says of the model."""
         return section(self.settings("genai_config.json"), "model")
 
-    def context(self) -> int | None:
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """What transformers' configuration says of it."""
         config = self.settings("config.json")
-        config = section(config, "text_config") or config
-        stated = self.genai.get("context_length"), *map(config.get, CONTEXT_KEYS)
+        return config | section(config, "text_config")
+
+    def rescales(self) -> bool:
+        """Whether the model's rotary embedding hangs on the length of the text."""
+        rope = section(self.config, "rope_scaling") | section(self.config, "rope_parameters")
+        return rope.get("rope_type", rope.get("type")) in ("longrope", "su", "dynamic")
+
+    def context(self) -> int | None:
+        stated = self.genai.get("context_length"), *map(self.config.get, CONTEXT_KEYS)
         return next((x for x in stated if type(x) is int and x > 0), None)
 
     def stop_tokens(self) -> tuple[int, ...]:
-        configs = self.genai, self.settings("generation_config.json"), self.settings("config.json")
+        configs = self.genai, self.settings("generation_config.json"), self.config
         stated = next((x for config in configs if (x := config.get("eos_token_id")) is not None), None)
         return tuple(x for x in (stated if isinstance(stated, list) else [stated]) if type(x) is int and x >= 0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import add
@@ -52,7 +53,7 @@ class Network:
         batch, length = self._types[roles.tokens].shape
         self.batch = batch if isinstance(batch, int) else None
         # Exporters trace the later calls with one token, and then leave out the causal mask.
-        self.chunk = 1 if has_first or isinstance(length, int) else CHUNK
+        self.chunk = 1 if has_first or isinstance(length, int) else sys.maxsize if roles.rescales else CHUNK
         logits = interface(self.later).outputs[roles.logits]
         if not logits or not logits.shape or not isinstance(vocabulary := logits.shape[-1], int):
             raise UnsupportedError(f"the size of the vocabulary is open in {roles.logits!r}")
@@ -84,9 +85,8 @@ class Network:
         results = run_watched(self.first, {x.name: feeds[x.name] for x in self.first.inputs}, watch)
         for present, past in self.roles.cache.items():
             cache.buffers[past][:, :, : len(tokens[0])] = results[present]
-        return self._logits(results[self.roles.logits]), {
-            past: results[present] for present, past in self.roles.cross.items()
-        }
+        cross = {past: results[present] for present, past in self.roles.cross.items()}
+        return self._logits(results[self.roles.logits]), cross
 
     def extend(
         self,
