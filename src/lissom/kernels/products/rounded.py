@@ -30,6 +30,8 @@ from lissom.ops.quantize import integer_range
 
 # The rows that share the unpacking of a block.
 TASK_ROWS = 64
+# Of tiles. Their sums take up to half of the registers.
+HEIGHTS = (8, 4, 2, 1)
 # Main memory serves several streams faster than one.
 STREAMS, FEWEST_STREAMS = 6, 4
 PREFETCHED_BYTES = 1024
@@ -179,7 +181,7 @@ class _Product:
         operands = self._unpacked(block) if self.has_nibbles else self._operands(block)
         parameters = self._parameters(block)
         done: Index = 0
-        for height in (self.k.target.registers // 2 // self.vectors, 1):
+        for height in (height for height in HEIGHTS if 2 * height * self.vectors <= self.k.target.registers):
             stop = self.count - self.count % height
             for down, at in self.k.strided_loop(stop, done, height, (self.stride, self.panels.width)):
                 records = [record + down + row * self.stride for row in range(height)]
