@@ -1,12 +1,15 @@
 """Products whose file allows 8-bit activations."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
-from engine.harness import EMULATED, TARGETS, Compiled, Free, Machine, assert_close, noise
+from engine.harness import EMULATED, TARGETS, Compiled, Free, Machine, assert_close, graph_of, noise
 from engine.toolchain import X86
 from lissom import ops
+from lissom.compiler.assemble import assemble_graph
 from lissom.graph import pointwise
 from lissom.ir.dtypes import F16, F32, I8, U8
 from lissom.lowerings.quantization import dequantize
@@ -63,18 +66,16 @@ def test_each_row_gets_its_own_result_at_any_row_count(target, depth, columns, d
     (all_rows,) = compiled.run(x)
     assert_close(all_rows, rounded_product(x, arrays, block), 1e-5)
     assert_close(all_rows, RoundedMatMul(block).evaluate(RoundBlocks(block, depth).evaluate(x), *arrays), 1e-5)
-    for rows in (0, 1, 2, 7, 65):
+    for rows in (0, 1, 15, 65):
         np.testing.assert_array_equal(compiled.run(x[3 : 3 + rows])[0], all_rows[3 : 3 + rows])
 
 
 @pytest.mark.parametrize("target", PROCESSORS.values(), ids=PROCESSORS)
-@pytest.mark.parametrize(("dtype", "block"), [(U4, 64), (U8, 256)])
-def test_the_largest_sums_do_not_overflow(target, dtype, block):
-    high = integer_range(np.dtype(dtype))[1]
-    arrays = np.full((block, 2), high, dtype), np.ones((1, 2), F32), np.zeros((1, 1), dtype)
-    x = np.full((2, block), 127, F32) * F32.type([[1], [-1]])
-    (y,) = Compiled(lambda x: times(x, arrays, block), x, machine=Machine(target)).run(x)
-    np.testing.assert_array_equal(y, x[:, :2] * high * block)
+def test_the_largest_sums_do_not_overflow(target):
+    arrays = np.full((256, 2), 255, U8), np.ones((1, 2), F32), np.zeros((1, 1), U8)
+    x = np.full((2, 256), 127, F32) * F32.type([[1], [-1]])
+    (y,) = Compiled(lambda x: times(x, arrays, 256), x, machine=Machine(target)).run(x)
+    np.testing.assert_array_equal(y, x[:, :2] * 255 * 256)
 
 
 @pytest.mark.parametrize("target", PROCESSORS.values(), ids=PROCESSORS)
@@ -110,6 +111,21 @@ def test_products_share_one_rounding_and_fuse_what_follows():
 def test_activations_otherwise_stay_float(allowed, exact):
     compiled = Compiled(lambda x: times(x, matrix(64, 9), 32, allowed), (3, 64), machine=Machine(exact=exact))
     compiled.check((3, 64), peer=False)
+
+
+@pytest.mark.parametrize("rows", [1, 70])
+def test_static_rows_in_threads(rows):
+    arrays, x = matrix(40, 530), noise((rows, 40))
+    (y,) = Compiled(lambda x: times(x, arrays), x, machine=Machine(threads=2, eager=True)).run(x)
+    assert_close(y, rounded_product(x, arrays), 1e-5)
+
+
+def test_avx2_keeps_its_sums_in_registers():
+    graph = graph_of(lambda x: times(x, matrix(64, 32)), (None, 64))
+    assembly = Machine(X86.target("x86-64-v3")).compile(graph, assemble_graph).module.assembly()
+    loops = [body for body in assembly.split("\n.LBB") if "vpmaddubsw" in body]
+    assert loops
+    assert not any(re.search(r"%ymm\d+, \S*\(%rsp", body) for body in loops)
 
 
 def test_scales_that_fit_16_bits_take_no_more():

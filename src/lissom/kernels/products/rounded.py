@@ -8,35 +8,31 @@ lets any number of rows pass by a block of weights that is unpacked once.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.arch import dots
-from lissom.codegen.target import CACHE_LINE
-from lissom.graph.weights import narrowest_float
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, I16, I32, U8, U32, Array, DType
-from lissom.kernels.core import arithmetic, halves
+from lissom.ir.dtypes import F32, I16, I32
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
+from lissom.kernels.products.block_panels import Block, BlockPanels
 from lissom.ops.integer import USUAL_ZERO, RoundedMatMul, record_words
-from lissom.ops.quantize import integer_range
 
 # The rows that share the unpacking of a block.
 TASK_ROWS = 64
 # Of tiles. Their sums take up to half of the registers.
 HEIGHTS = (8, 4, 2, 1)
 # Main memory serves several streams faster than one.
-STREAMS, FEWEST_STREAMS = 6, 4
-PREFETCHED_BYTES = 1024
-# Weights are packed this many at a time, which stay in the cache.
-PACKED_AT_ONCE = 1 << 18
+STREAMS = 6
+# More tasks would balance the threads better, but would leave each too few streams.
+FEWEST_STREAMS = 4
 
 # Gives a block's weights as vectors of bytes, from where a run of steps starts, the place in it, and the vector.
 Operands = Callable[[Index, int, int], Val]
@@ -47,58 +43,8 @@ def matmul(ctx: KernelContext, op: RoundedMatMul, sink: Sink, x: View, weights: 
     sink, (x,) = sink.collapse(x, stop=x.rank - 1)
     arrays = [view.constant for view in (weights, scale, zero) if view.constant is not None]
     panels, depth = BlockPanels.pack(ctx, op.block, *arrays), weights.shape[0]
-    detail = f"{dims.show((*x.shape[:-1], depth))} x {dims.show(weights.shape)} {panels}"
+    detail = f"{dims.show((*x.shape[:-1], depth))} x {dims.show(weights.shape)} 8-bit inputs, {panels}"
     ctx.launch("matmul", sink.describe(detail), 2 * sink.out.size * depth, _multiply, sink, x, panels)
-
-
-@dataclass(frozen=True)
-class BlockPanels:
-    """Weights as one stream of bytes, [panel, block, byte]. A block holds its words, its scales and its zero points.
-
-    A word has four bytes of one column. With four bits, their low halves are neighbours in depth, and their high halves
-    the next four.
-    """
-
-    view: View
-    width: int
-    bits: int
-    block: int
-    scales: DType
-    # The zero point, if all blocks have the same. Then it is not stored.
-    zero: int | None
-
-    @classmethod
-    def pack(cls, ctx: KernelContext, block: int, weights: Array, scale: Array, zero: Array) -> BlockPanels:
-        (depth, columns), (low, high) = weights.shape, integer_range(weights.dtype)
-        bits, blocks, width = (high - low).bit_length(), -(-depth // block), min(4 * ctx.target.lanes, 32)
-        narrow = narrowest_float(scale)
-        narrow = narrow if arithmetic.converts(narrow, ctx.target) else F32
-        zero = (zero.astype(I16) - low).astype(U8)
-        shared = int(zero.flat[0]) if zero.min() == zero.max() else None
-        parameters = [scale.astype(narrow)] + [zero] * (shared is None)
-        flipped = -low ^ (dots.block_dot(ctx.target).bias if bits == 8 else 0)
-
-        def panels(matrix: Array, length: int) -> Array:
-            """[depth, columns] as [panel, column, depth], padded with zeros."""
-            padded = np.zeros((-(-matrix.shape[1] // width) * width, length), matrix.dtype)
-            padded[: matrix.shape[1], : len(matrix)] = matrix.T
-            return padded.reshape(-1, width, length)
-
-        def pieces() -> Iterator[Array]:
-            each = max(PACKED_AT_ONCE // depth // width, 1) * width
-            for part in (slice(start, start + each) for start in range(0, columns, each)):
-                stored = (panels(weights[:, part].view(U8), blocks * block) & high - low ^ flipped).view(U32)
-                words = stored[..., 0::2] | stored[..., 1::2] << 4 if bits == 4 else stored
-                fields = [words, *(panels(np.broadcast_to(x, (blocks, columns))[:, part], blocks) for x in parameters)]
-                by_block = (np.ascontiguousarray(x.swapaxes(1, 2)).reshape(len(x), blocks, -1) for x in fields)
-                yield np.concatenate([x.view(U8) for x in by_block], -1)
-
-        size = width * (block * bits // 8 + sum(x.itemsize for x in parameters))
-        view = View.stored(ctx.weights.add(pieces()), U8, (-(-columns // width), blocks, size))
-        return cls(view, width, bits, block, narrow, shared)
-
-    def __str__(self) -> str:
-        return f"8-bit inputs, {self.bits}-bit weights in blocks of {self.block}"
 
 
 def _multiply(ctx: KernelContext, k: Kernel, sink: Sink, x: View, panels: BlockPanels) -> None:
@@ -114,7 +60,7 @@ def _multiply(ctx: KernelContext, k: Kernel, sink: Sink, x: View, panels: BlockP
     each = (stop - start + groups - 1) // groups
     for first in k.loop(stop, start, each):
         abreast = k.minimum(each, stop - first)
-        totals = product.totals(k.tensor(panels.view)[first].base, abreast)
+        totals = product.totals(first, abreast)
         for panel in k.loop(abreast):
             for span in _columns_of(k, first + panel, panels.width, dims.static(columns)):
                 for row in k.loop(height):
@@ -149,35 +95,23 @@ class _Product:
         self.planes = panels.bits // 4 if self.dot.sums == I16 else 1
         self.has_nibbles = panels.bits == 4 or self.planes > 1
 
-    def totals(self, weights: Pointer, panels: Index) -> Pointer:
-        """The results for so many panels, as [panel, row, column] in scratch."""
+    def totals(self, first: Index, panels: Index) -> Pointer:
+        """The results for so many panels from the `first` on, as [panel, row, column] in scratch."""
         k, width = self.k, self.panels.width
         totals = k.scratch(F32, TASK_ROWS * width)
         for at in k.loop(panels * self.count * width, step=width):
             totals.store(Span.whole(at, width), k.constant(0, F32))
-        for _ in k.provided(self.count < 2):
-            for block, row, into in self._blocks(weights, panels, totals):
-                self._add_tile([row], self._operands(block), *self._parameters(block), into)
-        for _ in k.provided(self.count > 1):
-            for block, row, into in self._blocks(weights, panels, totals):
-                self._add_tiles(block, row, into)
+        for is_wanted, add in ((self.count < 2, self._add_row), (self.count > 1, self._add_tiles)):
+            for _ in k.provided(is_wanted):
+                for block in self.panels.stream(k, first, panels):
+                    record = self.rows + block.number * record_words(self.panels.block)
+                    add(block, record, totals + block.panel * (self.count * width))
         return totals
 
-    def _blocks(self, weights: Pointer, panels: Index, totals: Pointer) -> Iterator[tuple[Pointer, Pointer, Pointer]]:
-        """Visit the panels' blocks in turns. Give each one's address, the first row's record, and the totals."""
-        k, (_, blocks, size) = self.k, dims.static_shape(self.panels.view.shape)
-        pitch, record = blocks * size, record_words(self.panels.block)
-        ahead = min(-(-PREFETCHED_BYTES // size), blocks) * size
-        for down, along in k.strided_loop(blocks, 0, 1, (size, record)):
-            # From its end, a stream runs on into the next group of panels, or into the next layer.
-            distance = k.select(down + ahead < pitch, ahead, (panels - 1) * pitch + ahead)
-            for across, at in k.strided_loop(panels, 0, 1, (pitch, self.count * self.panels.width)):
-                block = weights + down + across
-                for line in range(0, size, CACHE_LINE):
-                    (block + distance + line).prefetch(into_l1=True)
-                yield block, self.rows + along, totals + at
+    def _add_row(self, block: Block, record: Pointer, totals: Pointer) -> None:
+        self._add_tile([record], self._operands(block), *self._parameters(block), totals)
 
-    def _add_tiles(self, block: Pointer, record: Pointer, totals: Pointer) -> None:
+    def _add_tiles(self, block: Block, record: Pointer, totals: Pointer) -> None:
         operands = self._unpacked(block) if self.has_nibbles else self._operands(block)
         parameters = self._parameters(block)
         done: Index = 0
@@ -203,19 +137,14 @@ class _Product:
                 span = Span.whole(row * self.panels.width + v * k.lanes, k.lanes)
                 totals.store(span, k.fma(k.fma(each.to(F32), step, offset * zero), scale, totals.load(span)))
 
-    def _operands(self, block: Pointer) -> Operands:
-        k, words = self.k, block.of(I32)
+    def _operands(self, block: Block) -> Operands:
+        def nibbles(run: Index, number: int, v: int) -> Val:
+            word = block.word(run // 2, number // 2, v, prefetches=number % 2 == 0)
+            return (word >> 4 if number % 2 else word) & 0x0F0F0F0F
 
-        def operand(run: Index, number: int, v: int) -> Val:
-            each = 1 + self.has_nibbles
-            word = words.vector((run // each + number // each) * self.panels.width + v * k.lanes, k.lanes)
-            if not self.has_nibbles:
-                return word
-            return (word.bits_as(U32) >> 4 if number % 2 else word).bits_as(I32) & 0x0F0F0F0F
+        return nibbles if self.has_nibbles else partial(block.word, prefetches=True)
 
-        return operand
-
-    def _unpacked(self, block: Pointer) -> Operands:
+    def _unpacked(self, block: Block) -> Operands:
         k, width, packed = self.k, self.panels.width, self._operands(block)
         count = self.steps * self.planes
         unpacked, each = k.scratch(I32, count * width), min(count, dots.NIBBLE_STEPS)
@@ -244,12 +173,9 @@ class _Product:
                     total.value = total.value + dots.widened(sums[cell], 16**plane) if dot.sums == I16 else sums[cell]
         return [[totals[row, v].value for v in range(self.vectors)] for row in range(len(records))]
 
-    def _parameters(self, block: Pointer) -> tuple[list[Val], Sequence[Val | float]]:
+    def _parameters(self, block: Block) -> tuple[list[Val], Sequence[Val | float]]:
         """Each vector's scales, and its zero points as multiples of the usual one."""
-        k, panels, starts = self.k, self.panels, range(0, self.panels.width, self.k.lanes)
-        stored = (block + panels.width * panels.block * panels.bits // 8).of(panels.scales)
-        scales, bias = [halves.widened(stored.vector(at, k.lanes)) for at in starts], self.dot.bias * (panels.bits == 8)
-        if panels.zero is not None:
-            return scales, [(panels.zero - bias) / USUAL_ZERO] * self.vectors
-        zeros = ((stored + panels.width).of(U8).vector(at, k.lanes).to(I32) - bias for at in starts)
-        return scales, [zero.to(F32) * (1 / USUAL_ZERO) for zero in zeros]
+        (scales, zeros), bias = block.parameters(), self.dot.bias * (self.panels.bits == 8)
+        if self.panels.zero is not None:
+            return scales, [(self.panels.zero - bias) / USUAL_ZERO] * self.vectors
+        return scales, [(zero.to(I32) - bias).to(F32) * (1 / USUAL_ZERO) for zero in zeros]
