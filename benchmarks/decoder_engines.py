@@ -24,8 +24,9 @@ class Remote:
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
         command, pipe = [python, "-m", __name__], subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=ROOT, env=environment)
+        self._name = engine.__name__
         try:
-            self(engine.__name__, threads, options)
+            self(self._name, threads, options)
         except BaseException:
             self.close()
             raise
@@ -33,7 +34,11 @@ class Remote:
     def __call__(self, *request):
         pickle.dump(request, self._process.stdin)
         self._process.stdin.flush()
-        if isinstance(answer := pickle.load(self._process.stdout), ModuleNotFoundError):
+        try:
+            answer = pickle.load(self._process.stdout)
+        except EOFError:
+            raise SystemExit(f"{self._name} ended with status {self._process.wait()} in {request[0]}") from None
+        if isinstance(answer, ModuleNotFoundError):
             raise answer
         return answer
 

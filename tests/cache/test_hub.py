@@ -7,6 +7,7 @@ import pytest
 
 import lissom
 from cache.layers import assert_right, save
+from lissom.decoding.folders import ModelFolder
 
 COMMIT = "c" * 40
 
@@ -52,3 +53,10 @@ def test_a_missing_file_or_client_is_named(fetched, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(lissom.UnsupportedError, match="pip install huggingface_hub"):
         lissom.load("hf://me/net/onnx/model.onnx")
+
+
+@pytest.mark.parametrize("address", ["hf://me/net", "hf://me/net/onnx/", "hf://me/net/onnx/model.onnx"])
+def test_a_decoder_finds_its_file_and_its_configuration(fetched, tmp_path, address):
+    (tmp_path / "remote/config.json").write_text('{"n_positions": 77}')
+    folder = ModelFolder.of(address)
+    assert (folder.models(), folder.context()) == (["hf://me/net/onnx/model.onnx"], 77)
