@@ -16,6 +16,8 @@ Details = dict[str, Any]
 def details(tensor: TensorRecord, index: int, shape: Sequence[int]) -> Details:
     given = tensor.quantization
     scales, zeros = (given.scale, given.zero_point) if given else (np.zeros(0), np.zeros(0))
+    block = given.block if given else 0
+    scales, zeros = scales.ravel(), zeros[:0] if block else zeros
     signature = [-1 if n is None else n for n in tensor.signature] if None in tensor.signature else shape
     return {
         "name": tensor.name,
@@ -23,12 +25,12 @@ def details(tensor: TensorRecord, index: int, shape: Sequence[int]) -> Details:
         "shape": np.array(shape, I32),
         "shape_signature": np.array(signature, I32),
         "dtype": np.object_ if tensor.type == RESOURCE else tensor.dtype.type,
-        "quantization": (float(scales[0]), int(zeros[0])) if len(scales) == 1 else (0.0, 0),
+        "quantization": (float(scales[0]), int(zeros[0])) if len(scales) == len(zeros) == 1 else (0.0, 0),
         "quantization_parameters": {
             "scales": scales.astype(F32),
             "zero_points": zeros.astype(I32),
-            "quantized_dimension": given.axis if given else 0,
-            "block_size": 0,
+            "quantized_dimension": given.axis if given and not block else 0,
+            "block_size": block,
         },
         "sparsity_parameters": _sparsity(tensor.sparsity) if tensor.sparsity else {},
     }

@@ -1,7 +1,7 @@
 """Attention for a few queries, as when a decoder makes a token. It is bound by reading the keys and values.
 
 A task takes one chunk of them, for all the heads that share it, and gives a softmax of its own. A second step weighs
-the chunks against each other. Their length follows from that of the cache, so the number of threads never changes a result.
+the chunks against each other. Their length follows from the cache's, so the threads never change a result.
 """
 
 from __future__ import annotations
