@@ -26,7 +26,7 @@ from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import Buffer, View
 from lissom.kernels.windows.row_fusion import FusedLayer, fuse_rows
-from lissom.ops.fused import Formula, Fused
+from lissom.ops.fused import Attention, Formula, Fused
 
 # Lowers a branch or a loop, given the views of its operands, and gives those of its results.
 Nested: TypeAlias = Callable[["Scope", Node, list[View]], list[View]]
@@ -63,6 +63,7 @@ class Scope:
         self.schedule, self.ctx, self.results, self.nested = schedule, schedule.ctx, results, nested
         self._views, self._homes = dict(operands), _homes(graph.nodes, dict(reversed(results)))
         schedule.guards += graph.checks.guards
+        self.ctx.is_decoding |= any(map(_attends_to_cache, graph.nodes))
 
     def view(self, value: Value) -> View:
         if value not in self._views and value.constant is not None:
@@ -146,6 +147,10 @@ class Scope:
             # A loop's state may have been updated in place.
             ctx.dense_copies.clear()
         return outputs
+
+
+def _attends_to_cache(node: Node) -> bool:
+    return isinstance(head_of(node), Attention) and node.inputs[0].shape[-2] != node.inputs[1].shape[-1]
 
 
 def _elements(view: View) -> Iterator[Element]:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lissom.decoding.bound import BoundCall
 from lissom.ir.dtypes import Array, DType
+from lissom.runtime.bound import BoundCall
 
 # The address space that a cache takes at the start, unless its context needs less. Only the pages that are written
 # take memory, except on Windows, which charges for all.

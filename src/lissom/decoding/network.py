@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from lissom.api.feeds import check_feeds
-from lissom.decoding.bound import BoundCall
 from lissom.decoding.cache import Entry, KeyValueCache
 from lissom.decoding.conventions import BRANCH, CACHE_POSITION, Roles
 from lissom.errors import InputError, UnsupportedError
@@ -22,6 +21,8 @@ from lissom.ir.types import TensorType
 from lissom.loading.loader import Loader
 from lissom.loading.streaming import LENGTH
 from lissom.model import Model, interface, programs, run_watched
+from lissom.runtime.bound import BoundCall
+from lissom.runtime.program import Program
 from lissom.runtime.watch import Watch
 
 # The tokens of a prompt that go into one call: enough to pay for reading the weights, and few enough to stay in cache.
@@ -98,7 +99,7 @@ class Network:
     ) -> Array:
         """Write the keys and values of the tokens after those of some rows, and give the logits."""
         if self._general and watch is None and len(tokens) == len(cache.lengths):
-            cache.bound = cache.bound or BoundCall(self._general, {**cache.buffers, **fixed})
+            cache.bound = cache.bound or _bound(self._general, {**cache.buffers, **fixed})
             if (logits := cache.bound(self._feeds(self._later_types, tokens, cache.starts, cache.lengths))) is not None:
                 return self._logits(logits)
         results = run_watched(self.later, self.later_feeds(tokens, rows, cache, fixed), watch)
@@ -138,3 +139,8 @@ class Network:
             advice = "fix them with shapes="
             raise UnsupportedError(f"the heads of {name!r} or their size are open in {dims.show(kind.shape)}; {advice}")
         return Entry(kind.dtype, heads, size)
+
+
+def _bound(program: Program, standing: Mapping[str, Array]) -> BoundCall:
+    kinds = {name: kind for name, kind in program.plan.inputs.items() if name in standing}
+    return BoundCall(program, check_feeds(kinds, {name: standing[name] for name in kinds}))

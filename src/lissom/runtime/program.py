@@ -97,11 +97,11 @@ class Program:
         try:
             frame.words[_NEXT_STEP] = 0
             if frame.sizes != sizes:
-                self._prepare_sizes(frame, sizes)
+                self.prepare_sizes(frame, sizes)
                 may_split = self.plan.batched and not (watch and watch.profiler)
                 if may_split and (results := self._run_in_parts(arrays, frame, watch)):
                     return results
-                self._prepare_memory(frame, sizes)
+                self.prepare_memory(frame, sizes)
             for tensor, array in tensors.items():
                 frame.point(tensor, array)
             for tensor, slot, shape, dtype in frame.results:
@@ -184,7 +184,7 @@ class Program:
         check = self.plan.checks[number]
         return GuardError(check.relation, check.origin, check.complaint, left, right)
 
-    def _prepare_sizes(self, frame: Frame, sizes: dict[str, int]) -> None:
+    def prepare_sizes(self, frame: Frame, sizes: dict[str, int]) -> None:
         frame.sizes = None
         for name, size in sizes.items():
             frame.words[self.plan.symbol_slots[name]] = size
@@ -193,7 +193,7 @@ class Program:
             frame.words[Slot.TENSOR_BYTES] = frame.words[Slot.SCRATCH_BYTES] = 0
             raise self._failure(status, frame)
 
-    def _prepare_memory(self, frame: Frame, sizes: dict[str, int]) -> None:
+    def prepare_memory(self, frame: Frame, sizes: dict[str, int]) -> None:
         frame.reserve()
         slots = self.plan.tensor_slots
         frame.results = [(x.tensor, slots[x.tensor], frame.shape_of(x), x.dtype) for x in self.plan.results]

@@ -69,6 +69,8 @@ class KernelContext:
     expansions: list[int] = field(default_factory=list)
     # Set where the choice of kernel hangs on the threads: then each must add in the order of a dense product.
     sums_in_order: bool = False
+    # Whether the model attends to a cache, and so its products often have a row for each of a few texts.
+    is_decoding: bool = False
     nodes: tuple[str, ...] = ()
     launches: list[Launch] = field(default_factory=list)
     dense_copies: dict[View, View] = field(default_factory=dict)
@@ -118,7 +120,7 @@ class KernelContext:
     def launch(self, name: str, detail: str, flops: Dim, write: Callable[..., None], *operands: object) -> None:
         """As `kernel` around `write(self, k, *operands)`, which is skipped if it has had operands like these before."""
         outline = Outline(operands)
-        if (key := (write, name, self.threads, self.sums_in_order, outline.key)) not in self.written:
+        if (key := (write, name, self.threads, self.sums_in_order, self.is_decoding, outline.key)) not in self.written:
             copies, blanks = outline.copy()
             write(self, k := Kernel(self.target), *copies)
             self.written[key] = self._defined(name, k), blanks

@@ -34,6 +34,8 @@ FEW_ROWS = 128
 MANY_ROWS = 1 << 10
 # Main memory serves several streams faster than one.
 STREAMS = 4
+# Up to this many tiles of rows take less time than fetching their weights.
+FEW_TILES = 2
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,10 @@ class Panels:
         if self.may_be_one_row:
             done = self._multiply_one_row(k, which, first, k.select(rows < 2, count, 0), row, depth)
             first, count = first + done, count - done
+        if self.may_be_one_row and ctx.is_decoding and self.view.buffer.is_constant and self.is_large(ctx):
+            done = k.select(rows <= FEW_TILES * shape.rows, count, 0)
+            self._multiply_few_rows(k, which, first, done, rows, row, depth)
+            first, count = first + done, count - done
         # Each tile would widen 16-bit weights anew, so for more than two they are widened beforehand.
         has_few_tiles = (isinstance(rows, int) and rows <= 2 * shape.rows) or shape.rows == 1
         widens = is_short_float(self.view.dtype) and self.is_large(ctx) and not has_few_tiles
@@ -212,6 +218,20 @@ class Panels:
             spans = [Span.whole(panel * shape.columns + v * shape.lanes, shape.lanes) for v in range(len(sums))]
             tile.store_tile(k, [sums], spans, [out])
         return done
+
+    def _multiply_few_rows(
+        self, k: Kernel, which: Sequence[Index], first: Index, count: Index, rows: Index, row: Row, depth: Depth
+    ) -> None:
+        """Multiply a panel at a time, and fetch the next one meanwhile. So few rows wait for main memory."""
+        shape, pitch = self.shape, self.shape.columns * self.view.dtype.itemsize
+        streams = math.gcd(pitch, STREAMS)
+        for panel, spans in tile.column_panels(k, shape, self.columns, first, first + count):
+            following = self.start(k, which, panel + 1).of(U8)
+            prefetch = Prefetch(following, pitch // streams, streams, k.size(self.depth) * (pitch // streams))
+            for top in k.loop(rows, step=shape.rows):
+                addresses, outs = zip(*(row(k.minimum(top + n, rows - 1)) for n in range(shape.rows)), strict=True)
+                sums = self.sums(k, self._readable(k, addresses, depth), depth, which, [panel], len(spans), prefetch)
+                tile.store_tile(k, sums, spans, outs)
 
     def _group(self, ctx: KernelContext) -> int:
         """How many panels a tile of rows passes before the next tile starts: as many as stay in the cache."""

@@ -5,6 +5,7 @@ Matrix products, convolutions, Winograd and attention all come down to `multiply
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -80,10 +81,15 @@ class Depth:
 
 @dataclass(frozen=True, eq=False)
 class Prefetch:
-    """Memory to ask for while a tile runs: from `start` on, `pace` bytes for each step of depth."""
+    """Memory to ask for while a tile runs: from `start` on, `pace` bytes for each step of depth.
+
+    With several `streams`, which are `gap` bytes apart, each goes at that pace.
+    """
 
     start: Pointer
     pace: Index
+    streams: int = 1
+    gap: Index = 0
 
 
 def multiply(
@@ -114,8 +120,10 @@ def multiply(
         starts, panels = [row + offset for row in rows], [each + done * pitch for each in (panel, *beside)]
         fetched = prefetch and prefetch.start + done * pace
         for along, down, ahead in k.strided_loop(stop, start, count, (depth.stride, pitch, pace)):
-            if fetched:
-                (fetched + ahead).prefetch()
+            if prefetch and fetched:
+                reach = count * pace if isinstance(pace, int) else 1
+                for stream, line in itertools.product(range(prefetch.streams), range(0, reach, CACHE_LINE)):
+                    (fetched + ahead + stream * prefetch.gap + line).prefetch()
             steps([each + along for each in starts], [each + down for each in panels], count)
 
     def steps(starts: Sequence[Pointer], panels: Sequence[Pointer], count: int) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from lissom.api.feeds import check_feeds
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import GuardError
@@ -19,13 +18,12 @@ from lissom.runtime.program import Program
 
 
 class BoundCall:
-    """A program with one output, and the inputs that stay where they are."""
+    """A program with one output, and the inputs that stay where they are, which have been checked."""
 
     def __init__(self, program: Program, standing: Mapping[str, Array]) -> None:
         self._program, plan = program, program.plan
         varying = {name: kind.shape for name, kind in plan.inputs.items() if name not in standing}
-        kinds = {name: kind for name, kind in plan.inputs.items() if name in standing}
-        self._standing = check_feeds(kinds, {name: standing[name] for name in kinds})
+        self._standing = dict(standing)
         tensors = {name: tensor for tensor, name in enumerate(plan.inputs) if tensor in plan.tensor_slots}
         places = {name: plan.tensor_slots[tensor] for name, tensor in tensors.items()}
         axes = [
@@ -35,7 +33,7 @@ class BoundCall:
             if (symbol := dims.symbol_name(dim))
         ]
         words = {places[name]: address(array) for name, array in self._standing.items() if name in places}
-        words |= {plan.symbol_slots[x]: self._standing[name].shape[axis] for x, name, axis in axes if name in kinds}
+        words |= {plan.symbol_slots[x]: self._standing[name].shape[axis] for x, name, axis in axes if name in standing}
         self._slots, self._words = np.array(list(words), np.intp), np.array(list(words.values()), np.int64)
         self._axes = [x for x in axes if x[1] in varying]
         self._static = [(x, axis, n) for x, shape in varying.items() for axis, n in enumerate(shape) if type(n) is int]
@@ -67,8 +65,8 @@ class BoundCall:
             np.frombuffer(memoryview(words), np.int64)[self._slots] = self._words
             # These are not all the sizes, so no other call takes the frame for prepared.
             sizes = {symbol: arrays[name].shape[axis] for symbol, name, axis in self._axes}
-            program._prepare_sizes(frame, sizes)
-            program._prepare_memory(frame, sizes)
+            program.prepare_sizes(frame, sizes)
+            program.prepare_memory(frame, sizes)
             for name, slot in self._places:
                 words[slot] = address(arrays[name])
             for tensor, slot, shape, dtype in frame.results:
