@@ -13,7 +13,9 @@ export ORT_DISABLE_TELEMETRY := 1
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
 
+# Many tests start a Python, which would compile the sources again wherever bytecode is not written.
 test: $(VENV)/installed-test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 # The kernel tests on the other architecture, with a fifth of their drawn problems. Those left out load code natively.

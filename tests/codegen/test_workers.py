@@ -44,7 +44,7 @@ def test_workers_give_the_same_bits_and_end_with_the_load(expected, started, mon
         patch.setattr(llvm, "object_code", pytest.fail)
         loaded = lissom.load(PROTO, threads=threads)
     np.testing.assert_array_equal(loaded(X), expected)
-    assert len(programs(loaded)[0].plan.objects) == 6
+    assert len(programs(loaded)[0].plan.objects) == 7
     assert len(started) == count and None not in [process.returncode for process in started]
     assert "lissom-llvm" not in [thread.name for thread in threading.enumerate()]
 

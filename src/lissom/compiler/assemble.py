@@ -112,14 +112,16 @@ class _Assembler:
             module.table("steps", "i64", self.step_words),
             module.table("arguments", "i64", self.argument_words),
         )
-        scheduler.add_run(module, *tables, len(self.steps), layout.can_grow)
+        scheduler.add_run(module, tables, len(self.steps), layout.can_grow)
         if self.workers:
-            scheduler.add_ticks(module)
+            module.define(f"declare i64 @walk({scheduler.WALK_PARAMETERS})")
+        else:
+            scheduler.add_walk(module)
         _dump("plan", lambda: "\n".join(printable(f"{step.kernel}: {step.detail}") for step in self.steps))
         _dump("llvm", module.__str__)
         _dump("asm", module.assembly)
         return Plan(
-            objects=module.objects() if self.workers else (),
+            objects=(*module.objects(), scheduler.common_code(module.target)) if self.workers else (),
             weights=tuple(layout.weights),
             inputs=graph.signature,
             outputs=outputs,

@@ -8,6 +8,8 @@ claims from the others'. A step ends when its tasks are done, so a worker that n
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
+from functools import cache
 
 from lissom.codegen import Emitter, Index, Pointer, Target, Val
 from lissom.codegen.arch import processor
@@ -42,6 +44,7 @@ class TaskQueue(enum.IntEnum):
 
 # A step is three words: where its arguments start, and a slot and a number whose sum is its count of tasks.
 STEP_WORDS = 3
+WALK_PARAMETERS = "ptr %frame, ptr %kernels, ptr %steps, ptr %arguments, i64 %count"
 # A waiting thread offers its core to others after this many pauses, and an idle worker sleeps after this many offers.
 PAUSES = 256
 IDLE_OFFERS = 200
@@ -49,14 +52,33 @@ IDLE_OFFERS = 200
 DISMISSED = -1
 
 
-def add_run(module: Module, kernels: str, steps: str, arguments: str, count: int, can_grow: bool) -> None:
-    """Define `run(frame)`, which goes through the steps from the frame's next one on, and gives a `Status`."""
+def add_run(module: Module, tables: Sequence[str], count: int, can_grow: bool) -> None:
+    """Define `run(frame)`, which walks these tables of kernels, steps and arguments."""
     k = Emitter(module.target)
     frame = Pointer(k, I64, "%frame")
     if can_grow:
         # What the call before needed of the arena is forgotten.
         with k.when(frame[Slot.NEXT_STEP].equals(0)):
             k.call("@prepare", "void", frame)
+    k.leave(Val(k, I64, None, k.call("@walk", "i64", frame, *(f"ptr {table}" for table in tables), k.lift(count))))
+    module.export("run", "i64", "ptr %frame", k)
+
+
+@cache
+def common_code(target: Target) -> bytes:
+    """The object code of `walk` and `ticks`. It is most of a small program, so a process compiles it once."""
+    add_walk(module := Module(target))
+    k = Emitter(target)
+    k.leave(processor.ticks(k))
+    module.export("ticks", "i64", "", k)
+    return module.object_code()
+
+
+def add_walk(module: Module) -> None:
+    """Define `walk`, which goes through the steps from the frame's next one on, and gives a `Status`."""
+    k = Emitter(module.target)
+    frame, kernels, steps, arguments = (Pointer(k, I64, f"%{x}") for x in ("frame", "kernels", "steps", "arguments"))
+    count = Val(k, I64, None, "%count")
     shared, stop = ((frame + slot).follow(I64) for slot in (Slot.SHARED, Slot.STOP))
     allowed, started = frame[Slot.TICKS].to(U64), k.variable(k.constant(0, U64))
     with k.when(allowed.differs(0)):
@@ -68,8 +90,8 @@ def add_run(module: Module, kernels: str, steps: str, arguments: str, count: int
     frame[Slot.STATUS] = Status.DONE.value
     number, status = k.variable(frame[Slot.NEXT_STEP]), k.variable(Status.DONE.value)
     with k.while_(lambda: (number.value < count) & status.value.equals(Status.DONE.value)):
-        step = Pointer(k, I64, steps) + number.value * STEP_WORDS
-        kernel, words = (Pointer(k, I64, kernels) + number.value).follow(U8), Pointer(k, I64, arguments) + step[0]
+        step = steps + number.value * STEP_WORDS
+        kernel, words = (kernels + number.value).follow(U8), arguments + step[0]
         _run_step(k, frame, shared, kernel, words, frame[step[1]] + step[2], mode)
         number.value, status.value = number.value + 1, frame[Slot.STATUS]
         with k.when(status.value.equals(Status.JUMPED.value)):
@@ -84,14 +106,7 @@ def add_run(module: Module, kernels: str, steps: str, arguments: str, count: int
     frame[Slot.NEXT_STEP] = number.value
     processor.set_float_mode(k, callers_mode)
     k.leave(status.value)
-    module.export("run", "i64", "ptr %frame", k)
-
-
-def add_ticks(module: Module) -> None:
-    """Define `ticks()`, which reads the clock that `run` goes by."""
-    k = Emitter(module.target)
-    k.leave(processor.ticks(k))
-    module.export("ticks", "i64", "", k)
+    module.export("walk", "i64", WALK_PARAMETERS, k)
 
 
 def _run_step(

@@ -71,7 +71,8 @@ def _separates(ctx: KernelContext, op: Pool, x: View) -> bool:
         return False
     if max(dims.static_shape(window.kernel[:-1]), default=1) > summation.LONGEST_PLAIN:
         return False
-    is_narrow = not op.channels_last or dims.at_least(ctx.target.lanes * 3 // 4, x.shape[-1])
+    # A border would have to be written out first.
+    is_narrow = not op.channels_last or (dims.at_least(ctx.target.lanes * 3 // 4, x.shape[-1]) and not window.border)
     return is_narrow or dims.static(dims.product(window.kernel)) >= SEPARATED_OVERLAP * math.prod(window.strides)
 
 

@@ -50,7 +50,7 @@ def loop(e: TfliteEmitter, op: Loop, limit: Value, start: Value, *operands: Valu
         for stack, x in zip(given[first_stack:], results[1 + op.carried :], strict=True)
     ]
     following = body.emit(
-        "ADD", given[1], _dynamic_one(body, given[2]) if op.defines else DraftTensor.of(1, I64), like=_TURN
+        "ADD", given[1], _dynamic_one(body, given[2]) if op.defines or stacks else DraftTensor.of(1, I64), like=_TURN
     )
     body.finish([given[0], following, *results[: 1 + op.carried], *given[3 + op.carried : first_stack], *grown])
     # What is only passed on needs no copy.
