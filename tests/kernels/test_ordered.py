@@ -104,3 +104,11 @@ def test_scatter_checks_every_index(dtype):
     for wrong in (4, -5):
         with pytest.raises(InputError, match=f"index {wrong} is out of range for an axis of length 4"):
             compiled.run(data, updates, rows, np.array([0, wrong]))
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("f4", "max"), ("f8", "min"), ("u1", "max"), ("i8", "min")])
+def test_the_place_of_an_extreme_in_a_dense_line(dtype, kind):
+    compiled = Compiled(lambda x: x.graph.add(ops.ArgReduce(kind, 1), x), (9, None), dtype=dtype, machine=EAGER)
+    for length in 1, 3, 16, 17, 47, 300:
+        for x in noise((9, length), dtype), tied((9, length), dtype), np.zeros((9, length), dtype):
+            compiled.check(x, tolerance=EXACT, peer=False)

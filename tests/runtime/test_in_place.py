@@ -66,3 +66,15 @@ def test_a_cache_grows_within_its_capacity():
     with pytest.raises(lissom.InputError, match="room for 6 positions cannot take 7"):
         loaded.run({"x": noise(2, 1, 4), "past": buffer, LENGTH: np.empty((6, 0), bool)})
     assert "copy" not in [step.kernel for step in programs(loaded)[0].steps]
+
+
+def test_a_buffer_that_another_input_overlaps_is_not_updated_early():
+    proto = model("y = TensorScatter(cache, new, at)", "float[1, 6, 2] cache, float[1, 3, 2] new", opset=24, at=[2])
+    session, cache = onnxruntime.InferenceSession(proto.SerializeToString()), noise(1, 6, 2)
+    binding, feeds = session.io_binding(), {"cache": cache, "new": cache[:, 1:4]}
+    for name, array in feeds.items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_output("y", "cpu", 0, np.float32, cache.shape, cache.ctypes.data)
+    (expected,) = onnx_runtime(proto, **feeds)
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(cache, expected)

@@ -39,7 +39,7 @@ class Slot(enum.IntEnum):
     MOST_THREADS = 12
     # The address of a word that stops the call unless it is 0.
     STOP = 13
-    # `run` returns once the processor's clock has advanced by this much. With 0 it never reads the clock.
+    # `run` returns once the processor's clock has advanced this far: with 1 after each step, and with 0 never.
     TICKS = 14
     # The number of the check that failed, or -1.
     CHECK = 15

@@ -170,7 +170,8 @@ class Program:
                 for result in pause:
                     tensors[result.tensor] = np.empty(frame.shape_of(result), result.dtype)
                     frame.point(result.tensor, tensors[result.tensor])
-        if not watch.profiler if watch else status == Status.POLLED:
+        # A profiled call returns after every step, and a deadline comes nearer with each return.
+        if (watch and not watch.profiler) or (not watch and status == Status.POLLED):
             words[_ALLOWED] = self._clock.next_slice(watch)
 
     def _failure(self, status: int, frame: Frame) -> Exception:

@@ -99,7 +99,7 @@ def add_walk(module: Module) -> None:
             frame[Slot.STATUS] = Status.DONE.value
         is_due = k.variable(stop.load_atomic().differs(0))
         with k.when(allowed.differs(0)):
-            is_due.value |= processor.ticks(k) - started.value >= allowed
+            is_due.value |= processor.ticks(k) - started.value >= allowed - 1
         status.value = k.select(
             is_due.value & status.value.equals(Status.DONE.value), Status.POLLED.value, status.value
         )

@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 import ctypes
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from lissom.compat.onnxruntime.errors import BadCallError
 from lissom.compat.onnxruntime.options import RunOptions
 from lissom.compat.onnxruntime.values import OrtValue, check_device, content, dtype_of, show
 from lissom.ir.dtypes import Array
+from lissom.model import TensorInfo
 from lissom.runtime import memory
 
 if TYPE_CHECKING:
@@ -81,19 +82,12 @@ class IOBinding:
 
     def _updates(self) -> dict[str, str]:
         """The outputs that are bound to the very memory of one input, and the names of those inputs."""
-        arrays = {name: x for name, x in self._inputs.items() if isinstance(x, np.ndarray) and x.size}
-        starts = Counter(map(memory.address, arrays.values()))
-        kinds = {x.name: (x.dtype, x.shape and len(x.shape)) for x in self._session._sess.inputs}
-        inputs = {
-            (memory.address(x), x.dtype, x.shape): name
-            for name, x in arrays.items()
-            if starts[memory.address(x)] == 1 and kinds.get(name) == (x.dtype, x.ndim) and _is_updatable(x)
-        }
-        bound = ((name, content(buffer)) for name, buffer in self._buffers.items() if buffer is not None)
-        places = ((name, (memory.address(x), x.dtype, x.shape)) for name, x in bound if _is_updatable(x))
-        return {
-            name: inputs.pop(place) for name, place in places if place in inputs and name in self._session._all_outputs
-        }
+        model, arrays = self._session._sess, {name: x for name, x in self._inputs.items() if isinstance(x, np.ndarray)}
+        bound = {name: content(buffer) for name, buffer in self._buffers.items() if buffer is not None}
+        places = {_place(x): name for name, x in _updatable(model.inputs, arrays)}
+        updates = {name: places.pop(_place(x)) for name, x in _updatable(model.outputs, bound) if _place(x) in places}
+        shared = _overlapping(arrays) if updates else ()
+        return {output: name for output, name in updates.items() if name not in shared}
 
     def _run(self, session: InferenceSession, run_options: RunOptions | None) -> None:
         if session is not self._session:
@@ -113,8 +107,31 @@ class IOBinding:
             array[...] = found
 
 
-def _is_updatable(x: Any) -> bool:
-    return isinstance(x, np.ndarray) and memory.is_plain(x) and x.flags.writeable and x.dtype.kind not in "OSUTc"
+def _updatable(declared: Sequence[TensorInfo], arrays: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    """The arrays that are of the types declared for them, and that generated code can write to as they are."""
+    for info in declared:
+        if not isinstance(x := arrays.get(info.name), np.ndarray) or info.shape is None:
+            continue
+        if (
+            (x.dtype, x.ndim) == (info.dtype, len(info.shape))
+            and memory.is_plain(x)
+            and x.flags.writeable
+            and x.dtype.kind not in "OSUTc"
+        ):
+            yield info.name, x
+
+
+def _place(x: Array) -> tuple[object, ...]:
+    return memory.address(x), x.dtype, x.shape
+
+
+def _overlapping(arrays: Mapping[str, Array]) -> set[str]:
+    names, reach, furthest = set[str](), 0, ""
+    for start, end, name in sorted((*byte_bounds(x), name) for name, x in arrays.items()):
+        if start < reach:
+            names |= {name, furthest}
+        reach, furthest = max((reach, furthest), (end, name))
+    return names
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:

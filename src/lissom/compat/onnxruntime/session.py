@@ -176,7 +176,7 @@ class InferenceSession:
 @lru_cache(1)
 def _async_pool(process: int) -> Executor:
     """The threads that serve `run_async`. A forked child has none of its parent's, and so gets a pool of its own."""
-    return ThreadPoolExecutor(max(usable_cores(), 2), "lissom-async")
+    return ThreadPoolExecutor(max(usable_cores(), 2), "run_async")
 
 
 def _check_providers(providers: _Providers, options: _ProviderOptions) -> None:
