@@ -13,7 +13,7 @@ from lissom.kernels.products import gemv
 from lissom.kernels.products.packing import pack_cheapest, zero_of
 from lissom.kernels.products.panels import Packed, Rows
 from lissom.kernels.products.tile import Depth
-from lissom.kernels.sparse.matrix import SparseMatrix
+from lissom.kernels.sparse.matrix import SparseMatrix, plan_sparse
 from lissom.ops import Op
 
 
@@ -27,10 +27,11 @@ def matmul(ctx: KernelContext, op: Op, sink: Sink, a: View, b: View, name: str =
     sink, (a,) = sink.collapse(a, start=varying, stop=a.rank - 1)
     for _ in range(matrices.rank - 2 - varying):
         b = b.drop_axis(-3) if b.rank > 2 else b
-    if zero_of(op) is None and gemv.fits(ctx, a, b):
+    rows = Rows(sink.shape[-2], a.dtype, depth, depth, zero_of(op))
+    if rows.zero is None and gemv.fits(ctx, a, b) and not plan_sparse(ctx, b, rows):
         gemv.gemv(ctx, name, sink, a, b)
         return
-    panels = pack_cheapest(ctx, b, Rows(sink.shape[-2], a.dtype, depth, depth, zero_of(op)))
+    panels = pack_cheapest(ctx, b, rows)
     multiply_packed(ctx, name, sink, a, panels, 2 * sink.out.size * depth, varying)
 
 
