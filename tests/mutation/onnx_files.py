@@ -269,6 +269,9 @@ def buried_in_functions(rng, model, node):
 
 @mutation(1, lambda model: model.graph.node)
 def buried_in_control_flow(rng, model, node):
+    # Twice would be too deep for protobuf to build.
+    if any(tensor.name == "once" for tensor in model.graph.initializer):
+        return False
     results, inner = [helper.make_empty_tensor_value_info(name) for name in node.output], node
     kind = rng.choice(["If", "Loop"])
     for _ in range(rng.choice([1, 2, 8, 20])):
@@ -282,6 +285,7 @@ def buried_in_control_flow(rng, model, node):
             inner = helper.make_node("Loop", ["once", "yes"], node.output, body=body)
     node.CopyFrom(inner)
     model.graph.initializer.extend(map(numpy_helper.from_array, [np.array(True), np.array(1)], ["yes", "once"]))
+    return True
 
 
 def _other_list(rng, items, choices):

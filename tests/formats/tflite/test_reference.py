@@ -154,3 +154,10 @@ def test_operator_without_an_exact_spelling_is_refused():
     lissom.load(data)
     with pytest.raises(lissom.UnsupportedError, match="exact=True, a quantised SIN"):
         lissom.load(data, exact=True)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_an_int8_resize_to_a_size_that_is_an_input(exact):
+    image = given(np.arange(-60, 60, dtype=np.int8).reshape(1, 5, 6, 4), scale=0.1, zero=3)
+    resized = op("RESIZE_BILINEAR", image, given(np.int32([7, 11])), out=Tensor("int8", scale=0.1, zero=3))
+    assert_within(0 if exact else 1, resized, exact=exact)

@@ -34,7 +34,9 @@ def concatenation(call: Call) -> Value | None:
 def _drifts(call: Call) -> bool:
     """Whether ten bits after the point fail to hold the positions, whose error then grows along the axis."""
     steps = scales(call.stored(0), call.stored(1), call.options["align_corners"])
-    coarse = any(isinstance(rest := 512 * step % divisor, Expr) or rest for _, _, step, divisor in steps if divisor)
+    coarse = any(
+        isinstance(rest := 512 * step % divisor, Expr) or rest for _, _, step, divisor in steps if divisor != 0
+    )
     return if_rescaled(call) or (coarse and call.input(0).dtype != U8)
 
 
