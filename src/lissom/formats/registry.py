@@ -105,8 +105,8 @@ class Registry(Generic[K, T]):
     @cached_property
     def importers(self) -> Mapping[K, T]:
         """Every importer, in the order of the keys. The first use imports the package's modules."""
-        for module in pkgutil.iter_modules(self._package.__path__):
-            importlib.import_module(f"{self._package.__name__}.{module.name}")
+        for module in pkgutil.walk_packages(self._package.__path__, f"{self._package.__name__}."):
+            importlib.import_module(module.name)
         return {key: self._importers[key] for key in sorted(self._importers)}
 
 

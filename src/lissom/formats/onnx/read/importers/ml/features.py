@@ -1,4 +1,4 @@
-"""The operators of classical models that need no fallback: preparing features, and labelling scores."""
+"""Preparing the features of a classical model, and labelling its scores."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from typing import Literal
 import numpy as np
 
 from lissom.formats.onnx.attributes import USize
+from lissom.formats.onnx.read.importers.ml import ML
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, F64, I64
 from lissom.ir.types import MapType, Outline, SequenceType
 from lissom.ops import containers
-
-ML = "ai.onnx.ml"
 
 
 @importer("Scaler", domain=ML)
