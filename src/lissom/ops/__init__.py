@@ -18,6 +18,7 @@ from lissom.ops.sampling import DeformConv, GridSample
 from lissom.ops.selection import NonMaxSuppression, NonZero, Unique
 from lissom.ops.sizes import Iota, Measure, Sizes
 from lissom.ops.sparse import SparseMatMul
+from lissom.ops.trees import TreeEnsemble
 
 __all__ = [
     "Activation",
@@ -60,6 +61,7 @@ __all__ = [
     "SparseMatMul",
     "TopK",
     "Transpose",
+    "TreeEnsemble",
     "Unique",
     "Window",
 ]
