@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lissom.api.arguments import checked_outputs, checked_seconds, checked_shapes, checked_values
+from lissom.api.arguments import Precision, checked_outputs, checked_seconds, checked_shapes, checked_values, is_half
 from lissom.api.feeds import check_feeds, shapes_of_scalars, unbox_results
 from lissom.cache.folder import Folder
 from lissom.errors import InputError, ModelError
@@ -54,6 +54,7 @@ def load(
     layout: CpuLayout | int = CpuLayout.NO_CONVERSION_ON_CPU,
     sparse: bool = True,
     exact: bool = False,
+    precision: Precision = "full",
     fallback: bool = True,
     cache: bool | Literal["require"] | None = None,
 ) -> Model:
@@ -62,20 +63,24 @@ def load(
     `source` is a path, "hf://owner/repo/file", a file's bytes, an `onnx.ModelProto` or a `Graph`. `shapes` fixes the
     sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes
     the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to
-    the plain arithmetic altogether. With `fallback=False`, a model that needs the slow fallback is refused.
+    the plain arithmetic altogether. `precision="half"` runs large products on 16-bit operands.
+    With `fallback=False`, a model that needs the slow fallback is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
     By default the cache of compiled programs takes a model from a file, and nothing of one from memory. `cache=True`
     takes either, `cache=False` neither reads nor writes, and `cache="require"` raises on a miss.
     """
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
-    options = LoadOptions(cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache))
+    options = LoadOptions(
+        cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache), is_half(precision, exact)
+    )
     return _load(partial(open_source, source, request), request, options, threads, is_on_disk(source))
 
 
 def load_resized(data: bytes, shapes: Shapes, signature: str | None, given: Mapping[str, Any]) -> Model:
     """As `load`, with every option in `given`, but the shapes replace the file's."""
     request = Request(checked_shapes(shapes), signature=signature, exact=given["exact"], resize=bool(shapes))
-    options = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, given["fallback"], given["sparse"], given["cache"])
+    half = is_half(given["precision"], given["exact"])
+    options = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, given["fallback"], given["sparse"], given["cache"], half)
     return _load(partial(open_source, data, request), request, options, given["threads"])
 
 

@@ -87,6 +87,7 @@ def test_a_model_is_known_by_its_content_alone(path, tmp_path, caplog):
     [
         {"exact": True},
         {"sparse": False},
+        {"precision": "half"},
         {"fallback": False},
         {"layout": 1},
         {"outputs": ["h"]},

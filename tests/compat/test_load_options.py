@@ -74,6 +74,16 @@ def test_an_entry_beats_a_setting_which_beats_install(asked):
     assert y == -DENORMAL
 
 
+def test_half_precision_and_exactness_override_each_other(asked):
+    with pytest.raises(lissom.InputError, match="cannot go with exact"):
+        ort.install(precision="half", exact=True)
+    ort.install(precision="half")
+    for options in (ort.SessionOptions(), with_entries(precision="half")):
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        ort.InferenceSession(DATA, options)
+    assert asked == [{"precision": "full", "exact": True}, {"precision": "half", "exact": False}]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "value"),
     [
@@ -108,6 +118,7 @@ def test_a_session_describes_the_interface_that_its_entries_give_it():
         ("threads", "0", "threads"),
         ("layout", "NHWC", "layout must be"),
         ("shapes", "1x3", "shapes must"),
+        ("precision", "float16", "precision must be 'full' or 'half'"),
     ],
 )
 def test_a_wrong_option_is_refused_at_once(name, value, complaint):

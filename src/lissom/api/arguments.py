@@ -1,17 +1,19 @@
-"""Checking and copying the `shapes`, `values`, `outputs` and `timeout` that a user passes."""
+"""Checking and copying the `shapes`, `values`, `outputs`, `precision` and `timeout` that a user passes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lissom.errors import InputError
 from lissom.ir.foreign import NOT_AN_ARRAY, as_array
+
+Precision = Literal["full", "half"]
 
 
 def checked_shapes(shapes: Any) -> dict[str, Sequence[int | None]]:
@@ -38,6 +40,15 @@ def checked_outputs(outputs: Any) -> list[str] | None:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"outputs must be the names of one tensor or more, not {outputs!r}")
     return names
+
+
+def is_half(precision: Any, exact: bool = False) -> bool:
+    """Whether a user's `precision` allows 16-bit products."""
+    if not isinstance(precision, str) or precision not in ("full", "half"):
+        raise InputError(f"precision must be 'full' or 'half', not {precision!r}")
+    if exact and precision == "half":
+        raise InputError("precision='half' rounds the operands of products, so it cannot go with exact=True")
+    return precision == "half"
 
 
 def checked_seconds(timeout: Any) -> float:

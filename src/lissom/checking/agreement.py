@@ -25,6 +25,8 @@ from lissom.ops.movement import Movement
 from lissom.passes.rules import primitive
 
 TOLERANCE = 1e-3
+# For a model that was loaded with precision="half".
+HALF_TOLERANCE = 1e-2
 # How many times further from the reference result than the peer an engine may be.
 LEEWAY = 1.5
 # Two right ways of running a model differ by less than this many times its rounding noise.
@@ -48,9 +50,13 @@ class Gap:
         return self.distance / self.allowed if 0 < self.allowed < math.inf else math.inf if self.distance else 0.0
 
 
-def agrees(error: float, gap: Gap | None = None) -> bool:
+def tolerance(is_half: bool) -> float:
+    return HALF_TOLERANCE if is_half else TOLERANCE
+
+
+def agrees(error: float, gap: Gap | None = None, is_half: bool = False) -> bool:
     """Whether a deviation is within the tolerance, or else rounding explains it."""
-    return error <= TOLERANCE or (gap is not None and gap.share <= 1)
+    return error <= tolerance(is_half) or (gap is not None and gap.share <= 1)
 
 
 @dataclass(frozen=True)
@@ -73,19 +79,20 @@ class Judge:
     # A converted file runs other operators in another engine, so more of its arithmetic may round differently.
     is_conversion: bool = False
     halve_weights: bool = False
+    is_half: bool = False
 
     def __call__(self, name: str, actual: Array | None, expected: Array | None) -> Verdict:
         if actual is None or expected is None or not self._is_comparable(actual, expected):
             return Verdict(name, math.inf, False, "missing, or of another type or shape")
         if self.is_conversion:
             actual, expected = _without_shared_nans(actual, expected)
-        if agrees(error := deviation(actual, expected, self.usual.get(name))):
-            return Verdict(name, error, True, f"within {TOLERANCE:g}")
+        if agrees(error := deviation(actual, expected, self.usual.get(name)), is_half=self.is_half):
+            return Verdict(name, error, True, f"within {tolerance(self.is_half):g}")
         for gap, rule in self._output_gaps(name, actual, expected):
             if agrees(error, gap):
                 return Verdict(name, error, True, rule)
         if not 0 < (noise := self._noise.get(name, 0)) < math.inf:
-            return Verdict(name, error, False, f"beyond {TOLERANCE:g}")
+            return Verdict(name, error, False, f"beyond {tolerance(self.is_half):g}")
         gap = Gap(rms_distance(actual, expected) / noise, math.nextafter(NOISE_FACTOR, 0))
         rule = f"{gap.distance:.2f} times the rounding noise, of {NOISE_FACTOR} allowed"
         return Verdict(name, error, agrees(error, gap), rule)
@@ -139,7 +146,7 @@ class Trial:
         judged, output = self.judge(name, actual, self.expected.get(name)), self.judge.graph.outputs.get(name)
         if not judged.agrees:
             verdict, remark = "differs", "NaN" if has_nan(actual) else ""
-        elif not agrees(judged.error):
+        elif not agrees(judged.error, is_half=self.judge.is_half):
             verdict, remark = "agrees", "within its rounding noise"
         elif not actual.size:
             verdict, remark = "agrees" if any(x.size for x in self.actual.values()) else "inconclusive", "empty"

@@ -69,7 +69,8 @@ def locate(graph: Graph, feeds: Tensors, options: Options) -> Fault | None:
     def goes_wrong(position: int) -> bool:
         part = _cut(graph, position)
         expected = meaning(part, feeds)
-        return not agrees(worst_deviation(_run(_compiled(part, options), {**graph.state, **feeds}), expected))
+        actual = _run(_compiled(part, options), {**graph.state, **feeds})
+        return not agrees(worst_deviation(actual, expected), is_half=options.half)
 
     last = len(graph.nodes) - 1
     if last < 0 or not goes_wrong(last):

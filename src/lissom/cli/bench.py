@@ -111,7 +111,7 @@ def _measure(
     runners, report["skipped"] = _load_peers(peers, subject, peer_feeds, threads)
     engines = {"lissom": (model.run, feeds)} | {name: (run, peer_feeds) for name, run in runners.items()}
     outputs = {name: flatten(run(given)) for name, (run, given) in engines.items()}
-    verdicts, request = _compare(outputs), Request(subject.shapes, subject.values)
+    verdicts, request = _compare(outputs, subject.is_half), Request(subject.shapes, subject.values)
     graph = unoptimised(subject.source, request, subject.layout, graph_feeds(model, feeds)) if runners else None
     if graph is not None and is_quantized(graph):
         _compare_quantized(verdicts, outputs, subject.path(), peer_feeds, output_steps(graph))
@@ -138,9 +138,11 @@ def _load_peers(
     return runners, skipped
 
 
-def _compare(outputs: Mapping[str, Tensors]) -> dict[str, Report]:
+def _compare(outputs: Mapping[str, Tensors], is_half: bool) -> dict[str, Report]:
     deviations = {name: worst_deviation(outputs[name], outputs["lissom"]) for name in outputs if name != "lissom"}
-    return {"lissom": {}} | {name: {"deviation": x, "agrees": agrees(x)} for name, x in deviations.items()}
+    return {"lissom": {}} | {
+        name: {"deviation": x, "agrees": agrees(x, is_half=is_half)} for name, x in deviations.items()
+    }
 
 
 def _compare_quantized(
@@ -157,7 +159,7 @@ def _compare_quantized(
         verdict["distance"] = max(mean_distance(theirs, reference, name) for name in reference[0])
         if engine != "lissom":
             gaps = peer_gaps([outputs["lissom"]], theirs, reference, steps)
-            verdict["agrees"] = all(agrees(verdict["deviation"], gap) for gap in gaps.values())
+            verdict["agrees"] |= all(agrees(verdict["deviation"], gap) for gap in gaps.values())
 
 
 def _race(engines: Mapping[str, tuple[Runner, Tensors]]) -> list[Report]:

@@ -53,7 +53,7 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
         own = graph_feeds(model, feeds)
         graph, feeds = unoptimised(subject.source, subject.request, subject.layout, own), {**feeds, **constants}
         expected = peer.load(subject.path(), feeds, threads)(feeds) if peer else unbox_results(meaning(graph, own))
-        trial = Trial(Judge(graph, own, first), feeds, actual, flatten(expected))
+        trial = Trial(Judge(graph, own, first, is_half=subject.is_half), feeds, actual, flatten(expected))
         if peer and trial.verdict == "differs" and peer is reference_for(subject.path()):
             # The fault may be that of the peer's optimiser.
             with contextlib.suppress(PeerError):
@@ -75,7 +75,7 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
                 trial = other
                 break
     graph, feeds, verdict = trial.judge.graph, dict(trial.judge.feeds), trial.verdict
-    choices = Options(threads, subject.exact, sparse=not subject.dense)
+    choices = Options(threads, subject.exact, sparse=not subject.dense, half=subject.is_half)
     fault = locate(graph, feeds, choices) if verdict == "differs" else None
     if verdict == "differs" and peer and not fault:
         inner = inner_tensors(peer, subject.path(), graph, trial.peer_feeds)

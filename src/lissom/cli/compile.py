@@ -44,7 +44,9 @@ def compile(subject: Subject, path: Path, name: str | None, triple: str | None, 
     """Write an object file or a shared library, with a C header."""
     spare_inputs([path, path.parent / f"{path.stem}.h"], subject.source)
     target = host() if cpu is None and triple is None else named(cpu, triple)
-    settings = Options(threads=threads, exact=subject.exact, sparse=not subject.dense, target=target)
+    settings = Options(
+        threads=threads, exact=subject.exact, sparse=not subject.dense, target=target, half=subject.is_half
+    )
     exported = export(subject.source, path, name, subject.request, subject.layout, settings)
     sizes = f"{exported.code_bytes:,} bytes of code and {exported.weight_bytes:,} of weights"
     terminal.line(f"Wrote {path} and {path.with_suffix('.h')} for {target.cpu}: {sizes}")

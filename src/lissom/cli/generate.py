@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from lissom.api.arguments import Precision
 from lissom.cli import options, terminal
 from lissom.cli.language import Language
 from lissom.decoding import Decoder, load_decoder
@@ -27,6 +28,7 @@ from lissom.errors import InputError, ModelError
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Sample the same way each time.")
 @click.option("--system", metavar="TEXT", help="Start the conversation with this system message.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
+@options.precision
 @options.threads
 def generate(
     source: str,
@@ -34,6 +36,7 @@ def generate(
     max_tokens: int,
     system: str | None,
     raw: bool,
+    precision: Precision,
     threads: int | None,
     **sampling: Any,
 ) -> None:
@@ -45,7 +48,7 @@ def generate(
     if raw and system is not None:
         raise click.UsageError("--system cannot go with --raw")
     # The model comes first, since a file that is no decoder has no tokenizer either.
-    decoder, language = load_decoder(source, threads), Language(ModelFolder.of(source))
+    decoder, language = load_decoder(source, threads, precision=precision), Language(ModelFolder.of(source))
     if decoder.inputs:
         raise ModelError(f"the model needs {decoder.inputs[0].name!r} beside the text; use lissom.load_decoder")
     if language.template is None and system is not None:

@@ -53,7 +53,9 @@ def inspect(subject: Subject, with_graph: bool, with_plan: bool, as_json: bool) 
     if with_graph:
         report["graph"] = show_graph(graph).split("\n")
     if with_plan:
-        choices = Options(thread_count(None), subject.exact, fallback=True, sparse=not subject.dense)
+        choices = Options(
+            thread_count(None), subject.exact, fallback=True, sparse=not subject.dense, half=subject.is_half
+        )
         request = replace(request, exact=subject.exact)
         report["plan"] = list(_steps(compile_graph(graph_of(source, request, layout), choices)))
     (terminal.print_json if as_json else _show)(report)

@@ -131,6 +131,12 @@ threads = click.option(
     metavar="N",
     help="How many threads to use; by default LISSOM_THREADS, or one for each available core.",
 )
+precision = click.option(
+    "--precision",
+    type=click.Choice(["full", "half"]),
+    default="full",
+    help="With half, large products run on 16-bit operands.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 subject = _together(
@@ -144,6 +150,7 @@ subject = _together(
     layout,
     click.option("--dense", is_flag=True, help="Multiply pruned weights as dense ones."),
     click.option("--exact", is_flag=True, help="Keep to the plain arithmetic."),
+    precision,
 )
 files = _together(
     "files",

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lissom.api.arguments import Precision, is_half
 from lissom.decoding import Decoder, load_decoder
 from lissom.formats.request import Request
 from lissom.ir.dtypes import Array
@@ -30,6 +31,11 @@ class Subject:
     layout: CpuLayout = CpuLayout.NO_CONVERSION_ON_CPU
     dense: bool = False
     exact: bool = False
+    precision: Precision = "full"
+
+    @property
+    def is_half(self) -> bool:
+        return is_half(self.precision, self.exact)
 
     @property
     def request(self) -> Request:
@@ -54,11 +60,18 @@ class Subject:
             layout=self.layout,
             sparse=not self.dense,
             exact=self.exact,
+            precision=self.precision,
         )
 
     def load_decoder(self, threads: int | None) -> Decoder:
         return load_decoder(
-            self.source, threads, shapes=self.shapes, values=self.values, sparse=not self.dense, exact=self.exact
+            self.source,
+            threads,
+            shapes=self.shapes,
+            values=self.values,
+            sparse=not self.dense,
+            exact=self.exact,
+            precision=self.precision,
         )
 
     def constant_feeds(self) -> dict[str, Array]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from lissom.api.arguments import checked_outputs, checked_shapes, checked_values
+from lissom.api.arguments import checked_outputs, checked_shapes, checked_values, is_half
 from lissom.errors import InputError
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.padding import whole_number
@@ -21,7 +21,19 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the options, checked as far as that needs no model."""
     if unknown := [name for name in options if name not in _CHECKS]:
         raise InputError(f"Lissom has no option {unknown[0]!r}; it has {', '.join(_CHECKS)}")
-    return {name: _CHECKS[name](value) for name, value in options.items()}
+    result = {name: _CHECKS[name](value) for name, value in options.items()}
+    is_half(result.get("precision", "full"), result.get("exact", False))
+    return result
+
+
+def overridden(options: Mapping[str, Any], by: Mapping[str, Any]) -> dict[str, Any]:
+    """Both sets of options. The second wins, also where one asks for half precision and the other for exactness."""
+    result = dict(options)
+    if by.get("exact") and "precision" in result:
+        result["precision"] = "full"
+    if by.get("precision") == "half" and "exact" in result:
+        result["exact"] = False
+    return {**result, **by}
 
 
 def parsed(name: str, text: str) -> dict[str, Any]:
@@ -64,6 +76,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "layout": cpu_layout,
     "sparse": partial(_truth, "sparse"),
     "exact": partial(_truth, "exact"),
+    "precision": lambda precision: "half" if is_half(precision) else "full",
     "fallback": partial(_truth, "fallback"),
     "cache": checked_use,
 }

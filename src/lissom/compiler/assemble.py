@@ -86,7 +86,7 @@ class _Assembler:
         self.module, self.batched = Module(options.target, workers), batched_inputs(graph)
         threads, exact, sparse = options.threads, options.exact, options.sparse and not options.exact
         self.ctx = KernelContext(
-            self.module, writer, threads, exact, nominal_sizes(graph), sparse, _weight_bytes(graph)
+            self.module, writer, threads, exact, nominal_sizes(graph), sparse, _weight_bytes(graph), options.half
         )
         self.schedule = Schedule(self.ctx, graph)
         self.outputs = self._lower()

@@ -24,6 +24,7 @@ class Options:
     fallback: bool = True
     sparse: bool = True
     target: Target = field(default_factory=host)
+    half: bool = False
 
 
 def pipeline(options: Options) -> list[Pass]:

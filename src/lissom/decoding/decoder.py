@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from lissom.api.arguments import checked_shapes, checked_values
+from lissom.api.arguments import Precision, checked_shapes, checked_values, is_half
 from lissom.cache.folder import Folder
 from lissom.decoding.arguments import checked_count
 from lissom.decoding.cache import KeyValueCache
@@ -52,6 +52,7 @@ def load_decoder(
     values: Mapping[str, Any] | None = None,
     sparse: bool = True,
     exact: bool = False,
+    precision: Precision = "full",
     fallback: bool = True,
     cache: bool | Literal["require"] | None = None,
 ) -> Decoder:
@@ -61,7 +62,8 @@ def load_decoder(
     have, in place of what the folder's configuration says. The other options are those of `load`.
     """
     request = Request(checked_shapes(shapes), checked_values(values), exact=exact)
-    options = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, bool(fallback), bool(sparse), checked_use(cache))
+    half = is_half(precision, exact)
+    options = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, bool(fallback), bool(sparse), checked_use(cache), half)
     count, folder = thread_count(threads), ModelFolder.of(source)
     context = folder.context() if context is None else checked_count("context", context, 1)
     files, roles = _open(source, folder, options.cache)

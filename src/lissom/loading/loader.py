@@ -41,6 +41,7 @@ class LoadOptions:
     fallback: bool
     sparse: bool
     cache: Use
+    half: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,8 @@ class Loader:
     def _key(self, request: Request) -> str:
         if not isinstance(self.source, FileSource):
             raise NotDataError("only files, bytes and protos are cached")
-        return programs.key(
-            self.source.digest, request, self.options.layout, self.options.fallback, self.options.sparse
-        )
+        given = self.options
+        return programs.key(self.source.digest, request, given.layout, given.fallback, given.sparse, given.half)
 
     def _label(self, key: str, target: Target, is_portable: bool) -> programs.Label:
         name = programs.file_name(key, target, self.threads)
@@ -135,8 +135,9 @@ class Loader:
             from lissom.compiler import Options
             from lissom.loading.compiling import compile_request
 
-            options = Options(self.threads, request.exact, self.options.fallback, self.options.sparse, target)
-            return compile_request(self.source.readable(), request, self.options.layout, options, writers)
+            given = self.options
+            options = Options(self.threads, request.exact, given.fallback, given.sparse, target, given.half)
+            return compile_request(self.source.readable(), request, given.layout, options, writers)
 
 
 def checked_use(use: object) -> Use:

@@ -23,7 +23,14 @@ from lissom.ir.dtypes import Array
 from lissom.loading.source import is_on_disk, open_once
 
 # The options of `lissom.load` that an interpreter takes, and those that `install` was last given.
-DEFAULTS: dict[str, Any] = {"threads": None, "sparse": True, "exact": False, "fallback": True, "cache": None}
+DEFAULTS: dict[str, Any] = {
+    "threads": None,
+    "sparse": True,
+    "exact": False,
+    "precision": "full",
+    "fallback": True,
+    "cache": None,
+}
 installed: dict[str, Any] = {}
 
 
@@ -90,7 +97,8 @@ class Interpreter:
         self._options = options = DEFAULTS | installed
         # Programs that run an interpreter on each core count on LiteRT's default of one thread.
         options["threads"] = num_threads or options["threads"] or (None if os.environ.get("LISSOM_THREADS") else 1)
-        options["exact"] |= experimental_op_resolver_type.name == "BUILTIN_REF"
+        if experimental_op_resolver_type.name == "BUILTIN_REF":
+            options |= {"exact": True, "precision": "full"}
         # The file is loaded from its bytes, which by themselves would stay out of the cache.
         if options["cache"] is None and model_path and is_on_disk(model_path):
             options["cache"] = True

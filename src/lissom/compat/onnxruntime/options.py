@@ -88,7 +88,7 @@ class SessionOptions(_Options):
             options["threads"] = self.intra_op_num_threads
         if self.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL:
             options["exact"] = True
-        return options | self._lissom_entries
+        return load_options.overridden(options, self._lissom_entries)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

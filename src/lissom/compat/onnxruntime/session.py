@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from lissom import model
+from lissom.compat import load_options
 from lissom.compat.onnxruntime import descriptions
 from lissom.compat.onnxruntime.binding import IOBinding
 from lissom.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
@@ -54,7 +55,7 @@ class InferenceSession:
         for name in ("enable_profiling", "optimized_model_filepath"):
             if getattr(options, name):
                 warnings.warn(f"Lissom ignores {name}, and writes no such file", stacklevel=2)
-        chosen = installed | options._for_load()
+        chosen = load_options.overridden(installed, options._for_load())
         try:
             self._sess = model.load(path_or_bytes, **chosen)
             header = model.header(self._sess)

@@ -65,6 +65,8 @@ class KernelContext:
     sparse: bool
     # Of the whole model.
     weight_bytes: int
+    # Whether products may round their operands to 16 bits.
+    half: bool = False
     # The bytes that the program's layers have so far taken of Winograd's allowance.
     expansions: list[int] = field(default_factory=list)
     # Set where the choice of kernel hangs on the threads: then each must add in the order of a dense product.
