@@ -35,8 +35,8 @@ class Contestant:
             | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "LISSOM_CACHE_DIR": self._cache.name},
         )
 
-    def load(self, engine: str, path: Path, feeds: dict, threads: int) -> tuple[float, dict]:
-        return self._ask("load", engine, path, feeds, threads)
+    def load(self, engine: str, path: Path, feeds: dict, threads: int, **options: object) -> tuple[float, dict]:
+        return self._ask("load", engine, path, feeds, threads, options)
 
     def answer(self, samples: list[dict]) -> list[dict]:
         return self._ask("answer", samples)
@@ -69,8 +69,8 @@ class Worker:
     def __init__(self) -> None:
         self._timing = _without_lissom("cli/timing.py")
 
-    def load(self, engine: str, path: Path, feeds: dict, threads: int) -> tuple[float, dict]:
-        """The seconds from importing the engine to its first outputs, and those outputs."""
+    def load(self, engine: str, path: Path, feeds: dict, threads: int, options: dict) -> tuple[float, dict]:
+        """The seconds from importing the engine to its first outputs, and those outputs. `options` are Lissom's."""
         if hasattr(os, "sched_setaffinity"):
             # On a shared machine each core has its own neighbours, so all engines get the same ones.
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
@@ -78,7 +78,7 @@ class Worker:
         if engine == "lissom":
             import lissom
 
-            run = lissom.load(path, threads=threads).run
+            run = lissom.load(path, threads=threads, **options).run
             run(feeds)
         else:
             peers = _without_lissom("checking/peers.py")
@@ -89,7 +89,7 @@ class Worker:
         return seconds, self.answer([feeds])[0]
 
     def answer(self, samples: list[dict]) -> list[dict]:
-        outputs = [{name: np.array(array) for name, array in self._run(feeds).items()} for feeds in samples]
+        outputs = [as_arrays(self._run(feeds)) for feeds in samples]
         self._timing.wait_until_idle()
         return outputs
 
@@ -103,6 +103,19 @@ class Worker:
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def as_arrays(outputs: dict) -> dict[str, np.ndarray]:
+    """Copies of the outputs. A ZipMap's dictionaries become a matrix of scores, and one of their labels."""
+    arrays = {}
+    for name, output in outputs.items():
+        if isinstance(output, list) and output and isinstance(output[0], dict):
+            labels = [sorted(row) for row in output]
+            arrays[name] = np.array([[row[key] for key in keys] for row, keys in zip(output, labels, strict=True)])
+            arrays[f"{name} labels"] = np.array(labels)
+        else:
+            arrays[name] = np.array(output)
+    return arrays
 
 
 def _without_lissom(module: str) -> SimpleNamespace:

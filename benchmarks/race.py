@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import click
+import numpy as np
 
 import lissom
 from benchmarks import chart, tables, zoo
@@ -25,8 +26,16 @@ from lissom.formats import Request
 @click.option("--threads", "thread_counts", type=click.IntRange(min=1), multiple=True, default=(1, 2))
 @click.option("--rounds", type=click.IntRange(min=1), default=4, help="Turns that each engine gets.")
 @click.option("--seconds", type=click.FloatRange(min=0), default=0.2, help="Length of a turn; 3 calls at least.")
+@click.option("--precision", type=click.Choice(["half"]), help="Lissom's. The peers keep to float32.")
 @click.option("--out", type=Path, default="build/race", help="Where to write, less the .json, .md and .svg.")
-def main(wanted: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int, seconds: float, out: Path) -> None:
+def main(
+    wanted: tuple[str, ...],
+    thread_counts: tuple[int, ...],
+    rounds: int,
+    seconds: float,
+    precision: str | None,
+    out: Path,
+) -> None:
     """Race the zoo's models, by default the dense group. Fails if Lissom gives wrong outputs, or none."""
     try:
         models = {name: (zoo.path(name), zoo.feeds(name)) for name in zoo.names(*wanted or ["dense"])}
@@ -36,7 +45,8 @@ def main(wanted: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int, s
     out.parent.mkdir(parents=True, exist_ok=True)
     for name, (path, feeds) in models.items():
         results.file_bytes[name] = path.stat().st_size
-        results.entries += race(name, path, feeds, sorted(set(thread_counts)), rounds, seconds)
+        options = zoo.options(name) | ({"precision": precision} if precision else {})
+        results.entries += race(name, path, feeds, sorted(set(thread_counts)), rounds, seconds, **options)
         results.save(Path(f"{out}.json"))
         speeds = (results.speed(name, threads) for threads in results.thread_counts)
         click.echo(f"{name}: {', '.join(f'{speed:.2f}x' if speed else 'no result' for speed in speeds)}", err=True)
@@ -47,20 +57,28 @@ def main(wanted: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int, s
 
 
 def race(
-    model: str, path: Path, feeds: Tensors, thread_counts: Sequence[int], rounds: int, seconds: float
+    model: str, path: Path, feeds: Tensors, thread_counts: Sequence[int], rounds: int, seconds: float, **options: object
 ) -> list[Entry]:
-    """Load every engine at every thread count, then let them take turns, so that drift touches all alike."""
+    """Load every engine at every thread count, then let them take turns, so that drift touches all alike.
+
+    `options` go to `lissom.load`.
+    """
     steps = quantized_steps(path, feeds)
     peers = [*PEERS.values(), *([VARIANTS["onnxruntime-exact"]] if steps else [])]
     engines = ["lissom", *(peer.name for peer in peers if peer.version and peer.reads(path))]
     samples = _real_inputs(model, feeds) if steps else []
-    entries = [Entry(model, engine, threads) for threads in thread_counts for engine in engines]
+    halved = "lissom" if options.get("precision") == "half" else None
+    entries = [
+        Entry(model, engine, threads, is_half=engine == halved) for threads in thread_counts for engine in engines
+    ]
     with ExitStack() as stack:
         field, outputs = [], []
         for entry in entries:
             contestant = stack.enter_context(closing(Contestant()))
             with _noting_failure(entry):
-                entry.load_seconds, result = contestant.load(entry.engine, path, dict(feeds), entry.threads)
+                entry.load_seconds, result = contestant.load(entry.engine, path, dict(feeds), entry.threads, **options)
+                if options.get("skip_padding"):
+                    result = _unpadded(result, feeds["attention_mask"], must_be_zero=entry.engine == "lissom")
                 outputs.append((entry, contestant.answer(samples) if steps else [result]))
                 field.append((entry, contestant))
         usual = next((answers for entry, answers in outputs if entry.engine == reference_for(path).name), None)
@@ -84,6 +102,15 @@ def quantized_steps(path: Path, feeds: Tensors) -> dict[str, float]:
     except lissom.LissomError:
         return {}
     return output_steps(graph) if is_quantized(graph) else {}
+
+
+def _unpadded(outputs: Tensors, mask: np.ndarray, must_be_zero: bool) -> Tensors:
+    """The outputs, less the masked positions of those that have one for each token."""
+    of_tokens = {name: array for name, array in outputs.items() if array.shape[: mask.ndim] == mask.shape}
+    for name, array in of_tokens.items():
+        if must_be_zero and array[mask == 0].any():
+            raise EngineError(f"{name} is not zero at the masked positions")
+    return {**outputs, **{name: array[mask != 0] for name, array in of_tokens.items()}}
 
 
 def _real_inputs(model: str, feeds: Tensors) -> list[Tensors]:

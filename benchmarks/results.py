@@ -10,6 +10,9 @@ from typing import Self
 
 from lissom.checking.agreement import Gap, agrees
 
+# Of each output's largest magnitude, with 16-bit products.
+HALF_TOLERANCE = 5e-3
+
 
 @dataclass
 class Entry:
@@ -28,6 +31,7 @@ class Entry:
     # Of a quantised model's worst output, on real inputs: the mean distance from the reference result, and its limit.
     distance: float | None = None
     allowed: float | None = None
+    is_half: bool = False
 
     @property
     def seconds(self) -> float | None:
@@ -38,6 +42,8 @@ class Entry:
     def agrees(self) -> bool:
         if self.error or self.deviation is None:
             return False
+        if self.is_half and self.deviation <= HALF_TOLERANCE:
+            return True
         return agrees(self.deviation, None if self.distance is None else Gap(self.distance, self.allowed))
 
 

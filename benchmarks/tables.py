@@ -19,7 +19,7 @@ def markdown(results: Results) -> str:
     sections = [f"`{results.command}` on {results.hardware}. {versions}."]
     sections += [_latency(results, threads) for threads in results.thread_counts]
     sections += [_scaling(results, threads) for threads in results.thread_counts[1:]]
-    sections += [_distances(results), _footprint(results), _faults(results)]
+    sections += [_errors(results), _distances(results), _footprint(results), _faults(results)]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -52,6 +52,13 @@ def _scaling(results: Results, threads: int) -> str:
 
     rows = ([model, *_cells(results, model, threads, cell)] for model in results.models)
     return f"### Speed of {plural(threads)} over {fewest}\n\n{_table(_headings(results), rows)}"
+
+
+def _errors(results: Results) -> str:
+    entries = (results.of(model, results.thread_counts[0])["lissom"] for model in results.models)
+    rows = [[e.model, f"{e.deviation:.1e}"] for e in entries if e.is_half and e.deviation is not None]
+    title = "### Lissom's error with `precision=\"half\"`, as a share of an output's largest magnitude"
+    return f"{title}\n\n{_table(['Model', 'Worst output'], rows)}" if rows else ""
 
 
 def _distances(results: Results) -> str:

@@ -44,8 +44,14 @@ def feeds(name: str, seed: int = 0) -> dict[str, np.ndarray]:
         values = rng.uniform(low, high, shape) if is_float else rng.integers(low, high, shape, endpoint=True)
         made[key] = np.asarray(values).astype(dtype)
     if "given" in entry:
-        made |= np.load(_kept(name, entry["given"], name + ".npz"))
+        given = np.load(_kept(name, entry["given"], name + ".npz"))
+        made |= {key: array.astype(object) if array.dtype.kind == "U" else array for key, array in given.items()}
     return made
+
+
+def options(name: str) -> dict[str, object]:
+    """The keywords with which Lissom loads the model."""
+    return MODELS[name].get("options", {})
 
 
 def path(name: str) -> Path:

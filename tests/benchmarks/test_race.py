@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from benchmarks import chart, tables, zoo
-from benchmarks.contestant import Contestant, EngineError
-from benchmarks.race import race
+from benchmarks.contestant import Contestant, EngineError, as_arrays
+from benchmarks.race import _unpadded, race
 from benchmarks.results import Entry, Results
 from ops.single_node import Fixed, single_node
 
@@ -85,6 +85,26 @@ def test_a_real_quantised_race_has_a_peer_with_exact_sums(tmp_path):
     assert found["lissom"].distance == found["onnxruntime-exact"].distance == 0
     assert found["lissom"].allowed == max(1, 1.5 * found["onnxruntime"].distance)
     assert found["lissom"].agrees
+
+
+def test_half_precision_has_its_own_tolerance_and_table():
+    near, far = (Entry(model, "lissom", 1, [1.0], 1.0, 1, x, is_half=True) for model, x in [("a", 4e-3), ("b", 6e-3)])
+    results = Results("race", "A chip", {}, dict.fromkeys("ab", 1), [near, far])
+    assert (near.agrees, far.agrees) == (True, False)
+    assert "4.0e-03" in tables.markdown(results)
+
+
+def test_dictionaries_are_compared_with_their_labels():
+    arrays = as_arrays({"p": [{"b": 0.25, "a": 0.75}]})
+    assert {name: x.tolist() for name, x in arrays.items()} == {"p": [[0.75, 0.25]], "p labels": [["a", "b"]]}
+
+
+def test_padding_is_not_compared_but_must_be_zero():
+    outputs, mask = {"states": np.float32([[[1], [2]]]), "pooled": np.float32([[3]])}, np.array([[1, 0]])
+    kept = _unpadded(outputs, mask, must_be_zero=False)
+    assert (kept["states"].tolist(), kept["pooled"].tolist()) == ([[1]], [[3]])
+    with pytest.raises(EngineError, match="states is not zero"):
+        _unpadded(outputs, mask, must_be_zero=True)
 
 
 def test_an_engine_that_fails_is_reported(tmp_path):
