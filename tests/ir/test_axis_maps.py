@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from engine.forests import FEATURES, random_forest
 from lissom import ops
 from lissom.graph.folding import evaluate
 from lissom.ir import dims
@@ -91,6 +92,7 @@ def cases(rng):
     masks = real(*thinned(a, b, c, 5)), real(*thinned(a, b, c, 5))
     yield Attention(ADD, 1, ADD), x, real(*batch, d, 5), real(*batch, 5, 3), *masks
     yield VisibleRange(), x > 0
+    yield ops.TreeEnsemble(random_forest(a)), real(b, FEATURES)
 
 
 def types(arrays):

@@ -24,6 +24,7 @@ from lissom.kernels.random import threefry, twister
 from lissom.kernels.sampling import deform_conv, grid_sample, regions
 from lissom.kernels.selection import non_zero, suppression, unique
 from lissom.kernels.sparse import csr
+from lissom.kernels.trees import tree_ensemble
 from lissom.kernels.windows import border, conv, conv_transpose, pool, sliding, winograd
 from lissom.ops.fused import Attention, VisibleRange, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, RoundBlocks, RoundedMatMul
@@ -94,6 +95,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return top_k.top_k
         case ops.Recurrent() if dtype in (F32, F64) and all(map(_is_positive, operands[1].shape)):
             return recurrent.recurrent
+        case ops.TreeEnsemble():
+            return tree_ensemble
         case ops.NonZero():
             return non_zero.non_zero
         case ops.Unique() if is_native(operands[0].dtype):

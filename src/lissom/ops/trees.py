@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -75,11 +76,16 @@ class Forest:
         nodes = np.concatenate([self.roots, self.if_true[self.is_branch], self.if_false[self.is_branch]])
         _require(_within(nodes, len(self.modes)), "a tree refers to a node that does not exist")
         _require(_within(self.voters, len(self.modes)), "a vote belongs to a node that does not exist")
+        _require((self.modes[self.member_of] == Mode.MEMBER).all(), "a member belongs to no set")
         _require(_within(self.targets, self.columns), "a leaf's target does not exist")
         _require(_within(self.features[self.is_branch], 1 << 31), "a feature's index is out of range")
-        levels(np.where(self.is_branch[:, None], np.stack([self.if_true, self.if_false], 1), -1))
+        _require(sum(map(len, self.levels)) == len(self.modes), "a tree has a cycle")
 
-    @property
+    @cached_property
+    def levels(self) -> list[Array]:
+        return levels(np.where(self.is_branch[:, None], np.stack([self.if_true, self.if_false], 1), -1))
+
+    @cached_property
     def is_branch(self) -> Array:
         return np.not_equal(self.modes, Mode.LEAF)
 
@@ -149,7 +155,10 @@ class TreeEnsemble(Op):
 
 
 def levels(children: Array) -> list[Array]:
-    """The nodes in groups, each after all its parents. `children` has a row for each node, and is negative for none."""
+    """The nodes in groups, each after all its parents; those on or below a cycle are left out.
+
+    `children` has a row for each node, and is negative for none.
+    """
     parents = np.bincount(children[children >= 0], minlength=len(children))
     groups, level = [], np.flatnonzero(parents == 0)
     while level.size:
@@ -158,7 +167,6 @@ def levels(children: Array) -> list[Array]:
         below, counts = np.unique(below[below >= 0], return_counts=True)
         parents[below] -= counts
         level = below[parents[below] == 0]
-    _require(not parents.any(), "a tree has a cycle")
     return groups
 
 

@@ -1,0 +1,67 @@
+"""The table of nodes, and walks down it that never branch on a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.codegen import Index, Pointer, Val
+from lissom.ir.dtypes import I64, Array
+from lissom.kernels.trees.splits import Splits
+
+# Siblings share a record, in which each field is a pair of words. A node's place is that of its first word.
+CUT, COLUMN, NEXT, VOTE, RECORD = 0, 2, 4, 6, 8
+# A step is a chain of two loads, so this many walks go abreast. They beat gathers, also where those are fast.
+ABREAST = 8
+STEP_CYCLES = 2
+# Walks this short are cheaper to finish than to watch.
+_SHORT = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Where nodes go. Each split has a record for its children, and after those each root has one to itself."""
+
+    splits: Splits
+
+    @property
+    def roots(self) -> Array:
+        return RECORD * (len(self.splits.cuts) + np.arange(len(self.splits.roots)))
+
+    def table(self, votes: Array, tile: int) -> Array:
+        """The records. A leaf leads to itself, and holds its word of `votes`. Columns lie `tile` keys apart."""
+        splits = self.splits
+        nodes = np.concatenate([splits.children, splits.roots.repeat(2).reshape(-1, 2)])
+        split, own = np.maximum(nodes, -1), RECORD * np.arange(len(nodes))[:, None] + [0, 1]
+        table = np.empty((len(nodes), RECORD // 2, 2), splits.cuts.dtype)
+        table[:, CUT // 2] = np.append(splits.cuts, np.iinfo(table.dtype).max)[split]
+        table[:, COLUMN // 2] = np.append(splits.columns * tile, 0)[split]
+        table[:, NEXT // 2] = np.where(nodes < 0, own, RECORD * nodes)
+        table[:, VOTE // 2] = votes[np.maximum(~nodes, 0)]
+        return table.ravel()
+
+
+def walk(
+    table: Pointer, starts: Sequence[Val], steps: Index, most_steps: int, key_at: Callable[[int, Val], Val]
+) -> list[Val]:
+    """The words of the leaves at most `steps` below these places. `key_at` takes a walk's number and a column."""
+    k = table.k
+    places, left = [k.variable(start.to(I64)) for start in starts], k.variable(steps)
+
+    def step() -> None:
+        for number, place in enumerate(places):
+            node = table + place.value
+            place.value = node[NEXT].to(I64) + (key_at(number, node[COLUMN].to(I64)) > node[CUT]).to(I64)
+
+    with k.while_(lambda: left.value > 0):
+        step()
+        left.value -= 1
+        if most_steps > _SHORT:
+            # Only a leaf leads to itself.
+            moved = k.lift(0)
+            for place in places:
+                moved |= table[place.value + NEXT].to(I64) ^ place.value
+            left.value = k.select(moved.equals(0), 0, left.value)
+    return [table[place.value + VOTE] for place in places]
