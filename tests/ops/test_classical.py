@@ -237,8 +237,8 @@ def test_tree_ensemble(aggregate):
     ("damage", "complaint"),
     [
         ({"nodes_truenodeids": [0] * 30, "nodes_falsenodeids": [0] * 30}, "a tree has a cycle"),
-        ({"nodes_truenodeids": [9] * 30}, "node that does not exist"),
-        ({"nodes_featureids": [7] * 30}, "the trees need 8"),
+        ({"nodes_truenodeids": [9] * 30}, "node 0 of tree 0 has a child that does not exist"),
+        ({"nodes_featureids": [7] * 30}, "beyond the input.s 3"),
     ],
 )
 def test_damaged_trees_are_refused(damage, complaint):

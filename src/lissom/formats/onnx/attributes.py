@@ -7,28 +7,35 @@ DType                          an element type
 Array, SparseTensor            a tensor; a sparse one arrives dense
 Subgraph, onnx.TypeProto
 Sequence[T]                    a list of any of these, which arrives as a tuple
+Floats, Ints                   a list that may be long, which arrives as a vector of float32 or int64
+a dataclass                    no attribute itself, but a group that operators share: each field is one
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache, lru_cache
 from inspect import Parameter
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
 import onnx
 from onnx import AttributeProto
 
 from lissom.errors import UnsupportedError
 from lissom.formats.onnx.tensors import TensorReader, dtype_of
-from lissom.ir.dtypes import Array, DType
+from lissom.ir.dtypes import F32, I64, Array, DType
 from lissom.ir.guards import OpError
 
 REQUIRED: Any = Parameter.empty
+# The default of a vector that may be left out.
+EMPTY: Array = np.empty(0, F32)
 _TYPE_NAMES = {number: name for name, number in AttributeProto.AttributeType.items()}
+# `get_attribute_value` would make a Python object of each element.
+_LONG_LISTS = {"FLOATS": "floats", "INTS": "ints", "STRINGS": "strings"}
 
 
 @dataclass(frozen=True)
@@ -67,12 +74,27 @@ def _one_of(choices: Sequence[Any]) -> Kind:
     return Kind(plain.stored_as, chosen)
 
 
+def places_in(choices: Sequence[str]) -> Kind:
+    """A long list of these strings, which arrives as a vector of their places among the choices."""
+    places = {choice.encode(): place for place, choice in enumerate(choices)}
+
+    def numbered(stored: Sequence[bytes], _: TensorReader) -> Array:
+        try:
+            return np.fromiter(map(places.__getitem__, stored), I64, len(stored))
+        except KeyError as error:
+            raise OpError(f"expected one of {', '.join(map(repr, choices))}, not {error.args[0]!r}") from None
+
+    return Kind("STRINGS", numbered)
+
+
 Int8: TypeAlias = Annotated[int, _integer("i8", -(2**7), 2**7 - 1)]
 Int16: TypeAlias = Annotated[int, _integer("i16", -(2**15), 2**15 - 1)]
 Int32: TypeAlias = Annotated[int, _integer("i32", -(2**31), 2**31 - 1)]
 Int64: TypeAlias = Annotated[int, _integer("i64", -(2**63), 2**63 - 1)]
 ISize: TypeAlias = Annotated[int, _integer("isize", -sys.maxsize - 1, sys.maxsize)]
 USize: TypeAlias = Annotated[int, _integer("usize", 0, 2 * sys.maxsize + 1)]
+Floats: TypeAlias = Annotated[Array, Kind("FLOATS", lambda stored, _: np.array(stored, F32))]
+Ints: TypeAlias = Annotated[Array, Kind("INTS", lambda stored, _: np.array(stored, I64))]
 SparseTensor: TypeAlias = Annotated[Array, Kind("SPARSE_TENSOR", lambda stored, tensors: tensors.sparse(stored))]
 Subgraph: TypeAlias = onnx.GraphProto
 
@@ -118,6 +140,8 @@ class Attributes:
         self._unread = dict(self._protos)
 
     def read(self, name: str, annotation: Any, default: Any = REQUIRED) -> Any:
+        if isinstance(annotation, type) and is_dataclass(annotation):
+            return self._read_group(annotation)
         proto = self._protos.get(_key(name))
         if proto is None:
             if default is REQUIRED:
@@ -129,7 +153,9 @@ class Attributes:
             found = _TYPE_NAMES[proto.type]
             if found != kind.stored_as:
                 raise OpError(f"expected {kind.stored_as}, not {found}")
-            return kind.convert(onnx.helper.get_attribute_value(proto), self._tensors)
+            is_list = found in _LONG_LISTS and not proto.ref_attr_name
+            stored = getattr(proto, _LONG_LISTS[found]) if is_list else onnx.helper.get_attribute_value(proto)
+            return kind.convert(stored, self._tensors)
         except OpError as error:
             raise OpError(f"attribute {proto.name!r}: {error}") from None
 
@@ -138,6 +164,11 @@ class Attributes:
         if self._unread:
             names = ", ".join(repr(proto.name) for proto in self._unread.values())
             raise UnsupportedError(f"{label}: attribute {names} is not supported")
+
+    def _read_group(self, group: type[Any]) -> Any:
+        kinds = get_type_hints(group, include_extras=True)
+        defaults = {each.name: REQUIRED if each.default is MISSING else each.default for each in fields(group)}
+        return group(**{name: self.read(name, kinds[name], default) for name, default in defaults.items()})
 
 
 @lru_cache(maxsize=1024)

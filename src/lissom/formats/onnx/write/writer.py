@@ -10,7 +10,7 @@ from onnx import GraphProto, helper
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.onnx import opsets
 from lissom.formats.onnx.metadata import write_metadata
-from lissom.formats.onnx.write import exporters, weights  # noqa: F401 (exporters register themselves)
+from lissom.formats.onnx.write import exporters, weights
 from lissom.formats.onnx.write.assembly import assemble, declared
 from lissom.formats.onnx.write.emitter import Document
 from lissom.formats.storage import WriteOptions
@@ -34,7 +34,7 @@ def _in_a_fitting_opset(graph: Graph, asked: int | None) -> tuple[Document, Grap
     opset, tried = asked or opsets.DEFAULT, set()
     while True:
         tried.add(opset)
-        document = Document(opset)
+        document = Document(opset, exporters.trees.domains_for_trees(graph))
         proto = _main_graph(document, graph.copy())
         if not document.refusals:
             return document, proto

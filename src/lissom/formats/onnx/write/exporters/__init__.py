@@ -17,6 +17,7 @@ from lissom.formats.onnx.write.exporters import (
     reductions,
     resize,
     sampling,
+    trees,
 )
 
 __all__ = [
@@ -36,4 +37,5 @@ __all__ = [
     "reductions",
     "resize",
     "sampling",
+    "trees",
 ]
