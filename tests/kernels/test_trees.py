@@ -49,7 +49,7 @@ def test_each_form_of_votes(kind, columns, form, aggregate, dtype):
 
 @pytest.mark.parametrize("target", sorted(TARGETS.keys() - {"host"}))
 def test_other_vectors_and_caches(target):
-    forests = random_forest(1, 30, 70), random_forest(2, branches=3, columns=3, votes="every column")
+    forests = random_forest(1, 70, 70), random_forest(2, branches=3, columns=3, votes="every column")
     check_batches(lambda x: tuple(scoring(forest)(x) for forest in forests), [7, 333], machine=Machine(target))
 
 

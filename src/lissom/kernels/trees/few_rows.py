@@ -4,56 +4,57 @@ from __future__ import annotations
 
 import numpy as np
 
-from lissom.codegen import Index, Pointer, Val
+from lissom.codegen import Index, Val
 from lissom.ir import dims
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.trees.keys import key
 from lissom.kernels.trees.layout import Layout
-from lissom.kernels.trees.nodes import ABREAST, STEP_CYCLES, Places, walk
+from lissom.kernels.trees.nodes import ABREAST, STEP_CYCLES, Places, fetch, walk
+
+# Of walks, abreast.
+_VECTORS = 4
 
 
 def score(ctx: KernelContext, layout: Layout, detail: str, sink: Sink, x: View) -> None:
-    groups = -(-layout.trees // ABREAST)
-    found = ctx.temporary(layout.nodes.dtype, (x.shape[0], groups, ABREAST))
-    _find_leaves(ctx, layout, detail, found, x)
-    _add_votes(ctx, layout, detail, sink, found.as_dense((x.shape[0], groups * ABREAST)))
+    _add_votes(ctx, layout, detail, sink, _find_leaves(ctx, layout, detail, x))
 
 
-def _find_leaves(ctx: KernelContext, layout: Layout, detail: str, found: View, x: View) -> None:
-    splits, groups = layout.splits, dims.static(found.shape[1])
-    roots, heights = (
-        np.pad(each, (0, -layout.trees % ABREAST), "edge").reshape(groups, ABREAST)
-        for each in (Places(splits).roots, splits.heights(splits.roots))
-    )
-    steps = heights.max(1)
-    each = dims.static(ctx.chunk(groups, ABREAST * STEP_CYCLES * steps.mean()))
+def _find_leaves(ctx: KernelContext, layout: Layout, detail: str, x: View) -> View:
+    """The word of each row's leaf in each tree."""
+    splits, word = layout.splits, layout.nodes.dtype
+    heights = splits.heights(splits.roots)
+    # A wide row has more columns than its walks will read, so their keys are worked out on the way.
+    is_wide = layout.columns > heights.sum() / 2
+    # Gathers keep more cache misses in flight.
+    lanes = ctx.target.lanes_of(word) if ctx.target.has_fast_gathers and not is_wide else 1
+    group = lanes * min(ABREAST if lanes == 1 else _VECTORS, -(-layout.trees // lanes))
+    roots = np.pad(Places(splits).roots.astype(word), (0, -layout.trees % group), "edge")
+    steps = np.maximum.reduceat(heights, np.arange(0, layout.trees, group))
+    each = ctx.chunk(len(steps), group * STEP_CYCLES * steps.mean() + layout.columns * (not is_wide))
+    found = ctx.temporary(word, (x.shape[0], len(roots)))
     with ctx.kernel("tree walks", detail) as k:
-        row, part = k.tasks(x.shape[0], dims.ceildiv(groups, each))
-        first, count = k.share(part, each, groups)
+        row, part = k.tasks(x.shape[0], dims.ceildiv(len(steps), each))
+        first, count = k.share(part, each, len(steps))
         features, missing = k.pointer(View.of(splits.features)), k.pointer(View.of(splits.missing))
-        source = k.tensor(x)[row]
+        source, keys = k.tensor(x)[row], k.scratch(word, 0 if is_wide else layout.columns)
 
-        def computed(column: Index) -> Val:
+        def key_of(column: Index) -> Val:
             return key(source[features[column]].base[0], missing[column])
 
-        # A wide row has more columns than its walks will read.
-        keys: Pointer | None = None
-        if layout.columns < each * ABREAST * steps.mean() / 2:
-            keys = k.scratch(found.dtype, layout.columns)
-            for column in k.loop(layout.columns):
-                keys[column] = computed(column)
-
         def key_at(_: int, offset: Val) -> Val:
-            return keys[offset // layout.tile] if keys else computed(offset // layout.tile)
+            return key_of(offset // layout.tile) if is_wide else fetch(keys, offset // layout.tile)
 
-        for group in k.loop(first + count, first):
-            places = k.tensor(View.of(roots))[group].base
-            starts = [places[tree] for tree in range(ABREAST)]
-            words = walk(k.pointer(layout.nodes), starts, k.pointer(View.of(steps))[group], steps.max(), key_at)
-            for tree, word in enumerate(words):
-                k.tensor(found)[row, group].base[tree] = word
+        for column in k.loop(0 if is_wide else layout.columns):
+            keys[column] = key_of(column)
+        for number in k.loop(first + count, first):
+            own, out = k.pointer(View.of(roots)) + number * group, k.tensor(found)[row].base + number * group
+            starts = [own.vector(tree, lanes) if lanes > 1 else own[tree] for tree in range(0, group, lanes)]
+            words = walk(k.pointer(layout.nodes), starts, k.pointer(View.of(steps))[number], steps.max(), key_at)
+            for tree, reached in zip(range(0, group, lanes), words, strict=True):
+                out[tree] = reached
+    return found
 
 
 def _add_votes(ctx: KernelContext, layout: Layout, detail: str, sink: Sink, found: View) -> None:

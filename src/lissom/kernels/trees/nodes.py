@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.codegen import Index, Pointer, Val
+from lissom.codegen.lanes import in_any_lane
 from lissom.ir.dtypes import I64, Array
 from lissom.kernels.trees.splits import Splits
 
 # Siblings share a record, in which each field is a pair of words. A node's place is that of its first word.
 CUT, COLUMN, NEXT, VOTE, RECORD = 0, 2, 4, 6, 8
-# A step is a chain of two loads, so this many walks go abreast. They beat gathers, also where those are fast.
+# A step is a chain of two loads, so this many walks go abreast.
 ABREAST = 8
 STEP_CYCLES = 2
 # Walks this short are cheaper to finish than to watch.
@@ -46,22 +47,28 @@ class Places:
 def walk(
     table: Pointer, starts: Sequence[Val], steps: Index, most_steps: int, key_at: Callable[[int, Val], Val]
 ) -> list[Val]:
-    """The words of the leaves at most `steps` below these places. `key_at` takes a walk's number and a column."""
+    """The words of the leaves at most `steps` below these places. `key_at` takes a start's number and a column.
+
+    The starts may be vectors.
+    """
     k = table.k
-    places, left = [k.variable(start.to(I64)) for start in starts], k.variable(steps)
-
-    def step() -> None:
-        for number, place in enumerate(places):
-            node = table + place.value
-            place.value = node[NEXT].to(I64) + (key_at(number, node[COLUMN].to(I64)) > node[CUT]).to(I64)
-
+    places, left = [k.variable(_as_index(start)) for start in starts], k.variable(steps)
     with k.while_(lambda: left.value > 0):
-        step()
+        moved = k.lift(0, places[0].like.dtype)
+        for number, place in enumerate(places):
+            cut, column, below = (fetch(table + field, place.value) for field in (CUT, COLUMN, NEXT))
+            moved |= _as_index(below) ^ place.value
+            place.value = _as_index(below) + (key_at(number, _as_index(column)) > cut).to(place.like.dtype)
         left.value -= 1
         if most_steps > _SHORT:
             # Only a leaf leads to itself.
-            moved = k.lift(0)
-            for place in places:
-                moved |= table[place.value + NEXT].to(I64) ^ place.value
-            left.value = k.select(moved.equals(0), 0, left.value)
-    return [table[place.value + VOTE] for place in places]
+            left.value = k.select(in_any_lane(moved.differs(0)), left.value, 0)
+    return [fetch(table + VOTE, place.value) for place in places]
+
+
+def _as_index(word: Val) -> Val:
+    return word if word.lanes else word.to(I64)
+
+
+def fetch(table: Pointer, at: Val) -> Val:
+    return table.gather(at, table.dtype) if at.lanes else table[at]
