@@ -51,6 +51,7 @@ def sigmoid(x):
     [
         (maths.exp, np.exp, -110, 88.72, 3),
         (maths.exp_normal, np.exp, -87, 88, 3),
+        (maths.exp_weight, np.exp, -1, 0, 3),
         (maths.log, np.log, 1e-45, 3e38, 3),
         (maths.log, np.log, 0.5, 2, 3),
         (maths.tanh, np.tanh, -3e38, 3e38, 4),
@@ -58,6 +59,7 @@ def sigmoid(x):
         (maths.sigmoid, sigmoid, -1, 3e38, 4),
         # An argument's own rounding error is magnified by its size here, and so is that of its scaling.
         (maths.sigmoid, sigmoid, -87, -1, 87),
+        (maths.exp_weight, np.exp, -87, -1, 87),
     ],
 )
 def test_ulps(function, exact, low, high, most, target):
@@ -85,6 +87,7 @@ def test_gelus_err_by_a_few_ulps_of_their_argument(function, share, target):
 SPECIAL = {
     maths.exp: [(0, 1), (-0.0, 1), (inf, inf), (-inf, 0), (88.73, inf), (3e38, inf), (-104, 0), (-3e38, 0)],
     maths.exp_normal: [(0, 1), (-inf, 0), (-88, 0)],
+    maths.exp_weight: [(0, 1), (-inf, 0), (-88, 0)],
     maths.log: [(1, 0), (0, -inf), (-0.0, -inf), (inf, inf), (-inf, nan), (-1e-45, nan), (-1, nan)],
     maths.tanh: [(0, 0), (-0.0, -0.0), (inf, 1), (-inf, -1), (10, 1), (1e-45, 1e-45)],
     maths.erf: [(0, 0), (-0.0, -0.0), (inf, 1), (-inf, -1), (5, 1)],

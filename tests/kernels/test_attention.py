@@ -68,6 +68,19 @@ def test_a_fully_masked_row_is_as_the_unfused_graph_has_it(repaired, count):
     assert np.isnan(compiled.run(*inputs)[0]).any() != repaired
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [lambda x, bias: pointwise("tanh", x * 0.25 + bias) * bias, lambda x, bias: x * 0.25 + pointwise("relu", x) + bias],
+    ids=["scaled first", "used unscaled too"],
+)
+def test_a_scale_moves_to_the_queries_only_if_nothing_else_reads_the_scores(formula):
+    def network(queries, keys, values, bias):
+        return queries.graph.add(ops.Softmax(2), formula(queries @ keys, bias)) @ values
+
+    inputs = (2, 16, 4), (2, 4, 3), (2, 3, 4), (2, 16, 3)
+    fused(network, *inputs).check(*inputs, peer=False)
+
+
 def test_weights_that_are_an_output_are_not_fused_away():
     def both(queries, keys, values):
         kept = []

@@ -74,6 +74,14 @@ def exp_normal(x: Val) -> Val:
     return mantissa * _power_of_two(rounded.bits_as(I32))
 
 
+def exp_weight(x: Val) -> Val:
+    """As `exp_normal`, for a softmax's arguments, which are at most 0. Far below that, a tiny result is less exact."""
+    k, x = x.k, at_least(x, -88)
+    rounded = k.fma(x, math.log2(math.e), _ROUNDER)
+    fraction = k.fma(x, math.log2(math.e), _ROUNDER - rounded)
+    return polynomial(fraction, _EXP2) * _power_of_two(rounded.bits_as(I32))
+
+
 def sigmoid(x: Val, times: Number = 1.0) -> Val:
     """times / (1 + exp(-x))."""
     # The rounding error of this product only matters where the result is saturated.

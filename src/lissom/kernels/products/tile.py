@@ -104,15 +104,18 @@ def multiply(
     dot: Dot | None = None,
     initial: Sequence[Val] | None = None,
     unrolls: bool = True,
+    spans: Sequence[Span] = (),
 ) -> list[list[Val]]:
     """Multiply rows by a panel, and by any `beside` it, with `pitch` words for each step of depth.
 
-    Sums run in order of depth, so the shape of a tile never changes a result.
+    Sums run in order of depth, so the shape of a tile never changes a result. A panel that is not padded to whole
+    vectors comes with their `spans`.
     """
     step = dot or plain(wide(panel.dtype))
     lanes = k.target.lanes_of(step.sums)
     initial = initial or [k.constant(0, step.sums, lanes)] * (vectors * (1 + len(beside)))
     sums = [[k.variable(value) for value in initial] for _ in rows]
+    spans = spans or [Span.whole(0, lanes)] * vectors
 
     def walk(offset: Index, done: Index, start: Index, stop: Index, count: int) -> None:
         """Take the steps from `start` to `stop`, `count` at a time, of the run that begins at step `done`."""
@@ -129,9 +132,9 @@ def multiply(
     def steps(starts: Sequence[Pointer], panels: Sequence[Pointer], count: int) -> None:
         for words in (range(i, i + step.words) for i in range(0, count, step.words)):
             weights = [
-                [widened(each.vector(i * pitch + v * lanes, lanes)) for i in words]
+                [widened(each.load(span.at(i * pitch + v * lanes))) for i in words]
                 for each in panels
-                for v in range(vectors)
+                for v, span in enumerate(spans)
             ]
             for start, row_sums in zip(starts, sums, strict=True):
                 inputs = [k.splat((start + i * depth.stride).word(step.word), lanes) for i in words]
