@@ -20,7 +20,7 @@ from lissom.compiler import Options, arena, compile_graph
 from lissom.graph import Graph
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import BOOL, F32, F64
-from lissom.kernels.core import context
+from lissom.kernels.core import tasks
 from lissom.runtime.program import Program
 
 # Targets whose code runs here, since LLVM splits vectors that are too wide and spills registers that are missing.
@@ -66,9 +66,9 @@ class Machine:
 
     def compile(self, graph, compiler=compile_graph):
         options = Options(threads=self.threads, exact=self.exact, target=self.processor)
-        task_cycles = 20 if self.eager else context.TASK_CYCLES
+        task_cycles = 20 if self.eager else tasks.TASK_CYCLES
         # With no slack between intermediate tensors, running over the end of one spoils the next.
-        with mock.patch.object(context, "TASK_CYCLES", task_cycles), mock.patch.object(arena, "STAGGER", 0):
+        with mock.patch.object(tasks, "TASK_CYCLES", task_cycles), mock.patch.object(arena, "STAGGER", 0):
             return compiler(graph.copy(), options)
 
     def program(self, graph):

@@ -13,15 +13,12 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim, Expr, Shape
 from lissom.ir.dtypes import Array, DType
 from lissom.ir.types import TensorType
+from lissom.kernels.core import tasks
 from lissom.kernels.core.kernel import PARAMETERS, Argument, Kernel
 from lissom.kernels.core.outline import Outline
+from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import Buffer, View
 from lissom.runtime.weights import PackWriter
-
-# Handing a task to another core costs about a microsecond, so none should be much shorter than this.
-TASK_CYCLES = 2500
-# Enough tasks that threads finish together, even when one is held up.
-TASKS_PER_THREAD = 16
 
 
 @dataclass(frozen=True)
@@ -147,23 +144,18 @@ class KernelContext:
         buffer.weight = buffer.weight or self.weights.add([buffer.data])
         return Buffer(buffer.nbytes, weight=buffer.weight)
 
-    def ways(self, cycles: float) -> int:
-        """How many tasks to cut this much work into."""
-        wanted = min(int(cycles // TASK_CYCLES), self.threads * TASKS_PER_THREAD)
-        return (
-            1
-            if self.threads == 1 or wanted < 2
-            else max(wanted // self.threads * self.threads, min(wanted, self.threads))
-        )
+    def split(self, cost: tasks.Cost, *axes: Axis) -> list[Dim]:
+        """The length of a task along each axis. `cost` takes such lengths, and gives the task's cycles."""
+        return tasks.split(self.threads, self.nominal, cost, axes)
 
     def chunk(self, count: Dim, cycles_each: float, among: int = 1) -> Dim:
-        """How many of `count` items one task should take, when there are `among` such counts to share out."""
-        if self.threads == 1:
-            return dims.maximum(count, 1)
-        if isinstance(count, int):
-            return max(math.ceil(count / math.ceil(self.ways(count * among * cycles_each) / among)), 1)
-        fewest = math.ceil(TASK_CYCLES / max(cycles_each, 1))
-        return dims.maximum(dims.ceildiv(count, math.ceil(self.threads * TASKS_PER_THREAD / among)), fewest)
+        """How many of `count` equal items one task should take, when there are `among` such counts to share out."""
+        return self.split(lambda _, items: items * cycles_each, Axis(among, most=1), Axis(count))[1]
+
+    def ways(self, cycles: float) -> int:
+        """The most tasks that this much work is worth cutting into."""
+        most = self.threads * tasks.ROUNDS[-1] if self.threads > 1 else 1
+        return max(min(int(cycles // tasks.TASK_CYCLES), most), 1)
 
     def nest(self, k: Kernel, shape: Shape, cycles_each: float) -> Iterator[tuple[Index, ...]]:
         """Visit every index of `shape`, sharing the outer ones out as tasks."""

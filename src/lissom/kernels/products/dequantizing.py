@@ -20,17 +20,17 @@ from lissom.ir.dtypes import F32, I16, I32, U8, U32, Array, DType
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
 from lissom.kernels.products import tile
 from lissom.kernels.products.matmul import multiply_packed
-from lissom.kernels.products.panels import MANY_ROWS, Row, packed_array, tile_for
+from lissom.kernels.products.panels import MANY_ROWS, Row, packed_array, row_penalty, tile_for
 from lissom.kernels.products.tile import Depth, TileShape
 from lissom.ops.integer import DequantizingMatMul
 from lissom.ops.quantize import integer_range
 
 MOST_DIRECT_ROWS = 16
-# The two ways round differently, so this must not depend on the number of threads.
 TASK_ROWS = 192
 PREFETCHED_WORDS = 512
 
@@ -44,13 +44,14 @@ def matmul(
     arrays = [view.constant for view in (weights, scale, zero) if view.constant is not None]
     # A narrow panel leaves registers for more rows, which share the conversion of each weight.
     width = dims.minimum(weights.shape[1], max(2 * ctx.target.lanes, 16))
-    panels = NarrowPanels.pack(tile_for(ctx, F32, MANY_ROWS, width), op.block, *arrays)
+    panels = NarrowPanels.pack(tile_for(ctx, F32, MANY_ROWS, width), sink.shape[-2], op.block, *arrays)
     multiply_packed(ctx, "matmul", sink, x, panels, 2 * sink.out.size * depth, 0)
 
 
 @dataclass(frozen=True)
 class NarrowPanels:
     shape: TileShape
+    rows: Dim
     depth: int
     columns: int
     bits: int
@@ -61,7 +62,7 @@ class NarrowPanels:
     zeros: View
 
     @classmethod
-    def pack(cls, shape: TileShape, block: int, weights: Array, scale: Array, zero: Array) -> NarrowPanels:
+    def pack(cls, shape: TileShape, rows: Dim, block: int, weights: Array, scale: Array, zero: Array) -> NarrowPanels:
         (depth, columns), (low, high) = weights.shape, integer_range(weights.dtype)
         bits, blocks = (high - low).bit_length(), -(-depth // block)
         stored = np.zeros((blocks * block, columns), U8)
@@ -74,7 +75,7 @@ class NarrowPanels:
 
         scales, zero = packed(scale), (zero.astype(I16) - low).astype(U8)
         zeros = View.of(zero[:1, :1]).expand(scales.shape) if zero.min() == zero.max() else packed(zero)
-        return cls(shape, depth, columns, bits, block, View.of(packed_array(words, shape.columns)), scales, zeros)
+        return cls(shape, rows, depth, columns, bits, block, View.of(packed_array(words, shape.columns)), scales, zeros)
 
     @property
     def count(self) -> int:
@@ -97,9 +98,22 @@ class NarrowPanels:
     def is_large(self, ctx: KernelContext) -> bool:
         return True
 
+    def task_cycles(self, ctx: KernelContext, rows: int, panels: int) -> float:
+        # Each task copies a few rows anew, or else expands its panels.
+        arithmetic = self.shape.cycles(rows, self.shape.columns)
+        if rows <= MOST_DIRECT_ROWS:
+            return (panels + 0.5) * arithmetic * self.depth
+        return panels * (arithmetic + 3 * self.shape.vectors) * self.depth
+
     def split(self, ctx: KernelContext, rows: Dim, batch: int) -> tuple[Dim, Dim]:
-        # Each task copies its rows anew, so it should have a few panels to show for that.
-        return TASK_ROWS, dims.maximum(ctx.chunk(self.count, self.cycles(ctx, 1) / self.count, batch), 4)
+        _, height, panels = ctx.split(
+            lambda _, height, panels: self.task_cycles(ctx, height, panels),
+            Axis(batch, most=1),
+            Axis(rows, self.height, TASK_ROWS, may_be_even=True, penalty=row_penalty(ctx, self)),
+            Axis(self.count),
+        )
+        # A few rows wait for the weights, and stay together.
+        return dims.maximum(height, MOST_DIRECT_ROWS), panels
 
     def multiply(
         self,
@@ -113,9 +127,11 @@ class NarrowPanels:
         depth: Depth,
     ) -> None:
         most = 0 if ctx.exact else MOST_DIRECT_ROWS
-        for _ in k.provided(most > 0 and rows <= most):
+        # The two ways round differently, so the choice must not hang on how the rows were shared out.
+        total = k.size(self.rows)
+        for _ in k.provided(most > 0 and total <= most):
             self._directly(k, first, count, rows, row)
-        for _ in k.provided(rows > most):
+        for _ in k.provided(total > most):
             expanded = k.scratch(F32, self._blocks * self.block * self.shape.columns)
             for panel, spans in tile.column_panels(k, self.shape, self.columns, first, first + count):
                 self._expand(k, panel, len(spans), expanded)

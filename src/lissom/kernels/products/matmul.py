@@ -51,7 +51,12 @@ def multiply_packed(
 def _gemm(ctx: KernelContext, k: Kernel, sink: Sink, a: View, panels: Packed, varying: int) -> None:
     (*batch, rows, _), depth = sink.shape, a.shape[-1]
     row_chunk, chunk = panels.split(ctx, rows, ctx.nominal(dims.product(batch)))
-    *indices, row_part, part = k.tasks(*batch, dims.ceildiv(rows, row_chunk), dims.ceildiv(panels.count, chunk))
+    row_parts, parts = dims.ceildiv(rows, row_chunk), dims.ceildiv(panels.count, chunk)
+    # Neighbouring tasks go to one thread, so they should have their larger operand in common.
+    if ctx.nominal(row_parts) > 1 and ctx.nominal(row_chunk) * ctx.nominal(parts) < ctx.nominal(sink.shape[-1]):
+        *indices, part, row_part = k.tasks(*batch, parts, row_parts)
+    else:
+        *indices, row_part, part = k.tasks(*batch, row_parts, parts)
     top, count = k.share(row_part, row_chunk, rows)
     left, out = k.tensor(a)[indices], sink.open(k)[indices]
     panels.multiply(

@@ -19,6 +19,7 @@ from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.halves import narrowest, wide, widened
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Destination
+from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import copy
 from lissom.kernels.products import tile
@@ -36,6 +37,8 @@ MANY_ROWS = 1 << 10
 STREAMS = 4
 # Up to this many tiles of rows take less time than fetching their weights.
 FEW_TILES = 2
+# How fast a task reads again what another has read: weights from the last cache, and rows from a nearer one.
+SHARED_BYTES_PER_CYCLE, NEAR_BYTES_PER_CYCLE = 16, 64
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,9 @@ class Packed(Protocol):
 
     def cycles(self, ctx: KernelContext, rows: int) -> float:
         """The time to multiply this many rows by every panel."""
+
+    def task_cycles(self, ctx: KernelContext, rows: int, panels: int) -> float:
+        """The time for one task that takes this many rows through some of the panels."""
 
     def is_large(self, ctx: KernelContext) -> bool:
         """Whether a task had best take many rows, to spread the cost of fetching the weights."""
@@ -128,14 +134,22 @@ class Panels:
     def is_large(self, ctx: KernelContext) -> bool:
         return self._group(ctx) < ctx.nominal(self.count)
 
+    def task_cycles(self, ctx: KernelContext, rows: int, panels: int) -> float:
+        depth, columns = ctx.nominal(self.depth), ctx.nominal(self.columns)
+        taken = min(panels * self.shape.columns, columns)
+        fetching = taken * self.view.dtype.itemsize / SHARED_BYTES_PER_CYCLE * self.is_large(ctx)
+        rereading = rows * F32.itemsize / NEAR_BYTES_PER_CYCLE * (taken < columns)
+        return (_overlapped(self.shape.cycles(rows, taken), fetching) + rereading) * (depth + 4)
+
     def split(self, ctx: KernelContext, rows: Dim, batch: int) -> tuple[Dim, Dim]:
-        row_chunk = self._row_chunk(ctx, rows, batch)
-        others = batch * ctx.nominal(dims.ceildiv(rows, row_chunk))
-        cycles = self.cycles(ctx, ctx.nominal(dims.minimum(row_chunk, rows))) / ctx.nominal(self.count)
-        if not self.is_large(ctx) and others >= ctx.threads:
-            return row_chunk, dims.maximum(self.count, 1)
-        unit = math.lcm(self._group(ctx) if self.is_large(ctx) else 1, self._abreast)
-        return row_chunk, unit * ctx.chunk(dims.ceildiv(self.count, unit), unit * cycles, others)
+        _, height, panels = ctx.split(
+            lambda _, height, panels: self.task_cycles(ctx, height, panels),
+            Axis(batch, most=1),
+            Axis(rows, self.height, self._most_rows(ctx, rows), may_be_even=True, penalty=row_penalty(ctx, self)),
+            Axis(self.count, self._abreast if rows == 1 else 1),
+        )
+        is_one_row = 1 - dims.minimum(rows // 2, 1)
+        return height, panels + -panels % self._abreast * is_one_row
 
     def multiply(
         self,
@@ -149,6 +163,7 @@ class Panels:
         depth: Depth,
     ) -> None:
         shape, group = self.shape, self._group(ctx)
+        group = min(group, count) if isinstance(count, int) and count > 0 else group
         pitch = shape.columns * self.view.dtype.itemsize
         pace = tile.prefetch_pace(k, pitch, (rows + shape.rows - 1) // shape.rows)
         # Weights come from far away, and only the first tile of rows would wait for them.
@@ -244,22 +259,18 @@ class Panels:
         fitting = max(ctx.target.l2_bytes // 8 // size, 1)
         return max(group for group in range(1, fitting + 1) if count % group == 0 or not isinstance(self.count, int))
 
-    def _row_chunk(self, ctx: KernelContext, rows: Dim, batch: int) -> Dim:
-        """The rows of one task: few enough to stay in the cache while the weights pass, and to keep threads busy."""
-        shape, tiles = self.shape, dims.ceildiv(rows, self.height)
-        if self.is_large(ctx):
-            tile_bytes = ctx.nominal(self.depth) * shape.rows * wide(self.view.dtype).itemsize
-            cached = max(ctx.target.l2_bytes // 2 // tile_bytes, 24)
-            chunk = dims.ceildiv(tiles, dims.maximum(dims.ceildiv(tiles, cached), 1))
-        else:
-            chunk = ctx.chunk(tiles, self.cycles(ctx, shape.rows), batch)
-        wanted = dims.maximum(chunk, 1) * shape.rows
-        if not isinstance(rows, int) or dims.static(wanted) >= min(rows, 1 << 16):
-            return wanted
+    def _most_rows(self, ctx: KernelContext, rows: Dim) -> int | None:
+        """The rows that stay in the cache while large weights pass."""
+        if not self.is_large(ctx):
+            return None
+        shape, row_bytes = self.shape, ctx.nominal(self.depth) * wide(self.view.dtype).itemsize
+        most = max(ctx.target.l2_bytes // 2 // row_bytes // shape.rows, 24) * shape.rows
+        if not isinstance(rows, int) or rows <= most:
+            return most
         # Equal parts need one variant of the kernel fewer, which is worth a short search.
-        near = range(math.ceil(0.6 * dims.static(wanted)), int(1.3 * dims.static(wanted)) + 1)
-        even = [size for size in near if rows % size == 0]
-        return min(even, key=lambda size: shape.cycles(size, shape.columns) / size) if even else wanted
+        wanted = math.ceil(rows / math.ceil(rows / most) / shape.rows) * shape.rows
+        even = [size for size in range(math.ceil(0.6 * wanted), int(1.3 * wanted) + 1) if rows % size == 0]
+        return min(even, key=lambda size: shape.cycles(size, shape.columns) / size, default=most)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -290,8 +301,17 @@ def dense_cycles(
     arithmetic = tile.choose_tile(ctx.target, dtype, rows, columns, dot).cycles(rows, columns)
     # A single row reads several streams at once, which come faster.
     fetching = columns * dtype.itemsize / ctx.weight_bytes_per_cycle / (1.6 if rows == 1 else 1)
-    # The two overlap, but never quite.
-    return depth * (max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching))
+    return depth * _overlapped(arithmetic, fetching)
+
+
+def row_penalty(ctx: KernelContext, panels: Packed) -> float:
+    """What it costs that threads share out the rows, and so several of them fetch the same weights."""
+    return 1.08 if panels.is_large(ctx) else 1
+
+
+def _overlapped(arithmetic: float, fetching: float) -> float:
+    """The time for both. They overlap, but never quite."""
+    return max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching)
 
 
 def tile_for(ctx: KernelContext, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> TileShape:

@@ -74,7 +74,7 @@ def _parts(ctx: KernelContext, panels: BlockPanels, rows: Dim) -> int:
     arithmetic = fewest * panels.block * panels.width / ctx.target.lanes / 5
     ways = ctx.ways(count * blocks * max(size / ctx.weight_bytes_per_cycle, arithmetic))
     each_thread = max(count // ctx.threads // max(min(FEWEST_STREAMS, TASK_ROWS // 2 // fewest), 1), 1)
-    return min(ways, each_thread * ctx.threads, count)
+    return min(ways // ctx.threads * ctx.threads or ways, each_thread * ctx.threads, count)
 
 
 def _columns_of(k: Kernel, panel: Index, width: int, columns: int) -> Iterator[Span]:

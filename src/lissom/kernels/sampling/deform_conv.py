@@ -13,6 +13,7 @@ from lissom.ir.dtypes import I32, I64
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, Writer
+from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.products.panels import Panels, pack_for
@@ -54,12 +55,16 @@ def _gemm(
     # A block is whole tiles and vectors, and stays in the cache while the weights pass.
     unit = math.lcm(panels.height, k.lanes)
     fitting = ctx.target.l2_bytes // (1 if panels.is_large(ctx) else 8) // max(taps * channels * x.dtype.itemsize, 1)
-    ways = min(ctx.ways(panels.cycles(ctx, ctx.nominal(pixels)) * groups * ctx.nominal(batch)), 4 * ctx.threads)
-    each = max(min(fitting, ctx.nominal(batch * pixels) // ways) // unit, 1) * unit
+    most = max(fitting // unit, 1) * unit
+    _, each = ctx.split(
+        lambda _, length: groups * panels.task_cycles(ctx, length, ctx.nominal(panels.count)),
+        Axis(batch, most=1),
+        Axis(pixels, unit, most),
+    )
 
     image, part = k.tasks(batch, dims.ceildiv(pixels, each))
     first, count = k.share(part, each, pixels)
-    columns = _im2col(k, op, x, space, moves, image, first, count, each)
+    columns = _im2col(k, op, x, space, moves, image, first, count, each if isinstance(each, int) else most)
     out = sink.map(lambda view: view.split_axis(-1, groups, view.shape[-1] // groups).move_axis(-2, 1)).open(k)[image]
     depth = Depth(taps * channels) if groups == 1 else Depth(channels // groups, ((taps, channels),))
     for group in k.loop(groups):

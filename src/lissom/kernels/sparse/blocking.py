@@ -12,6 +12,7 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I64, Array
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.tasks import finish_time
 from lissom.kernels.products.panels import Rows
 from lissom.kernels.products.tile import LATENCY, LOADS, PIPES
 from lissom.kernels.sparse.stream import GROUP, WORD_RANGE
@@ -90,16 +91,14 @@ class Blocking:
 
     def for_threads(self, ctx: KernelContext, rows: Rows) -> Blocking:
         """The fastest split among threads. Shorter strips are less efficient, and each chunk transposes inputs anew."""
-        threads = min(ctx.ways(self.cycles(ctx, rows) * ctx.nominal(rows.pixels[0])), ctx.threads)
-        options = [
-            replace(self._in_chunks(parts * math.ceil(self.chunks / parts)), ways=ways)
-            for ways in ((1,) if rows.window else (1, threads))
-            for parts in range(1, threads + 1)
-        ]
+        threads, images = ctx.threads, ctx.nominal(rows.pixels[0])
+        chunkings = dict.fromkeys(self._in_chunks(n * math.ceil(self.chunks / n)) for n in range(1, 4 * threads - 2))
+        divisors = [1] if rows.window else [n for n in range(1, threads + 1) if threads % n == 0]
+        options = [replace(plan, ways=ways) for ways in divisors for plan in chunkings]
 
         def time(plan: Blocking) -> float:
             tasks = ctx.nominal(plan.strips(rows) * plan.chunks)
-            return plan.cycles(ctx, rows) / tasks * math.ceil(tasks / threads)
+            return finish_time(threads, tasks, plan.cycles(ctx, rows) * images / tasks)
 
         return min(options, key=time)
 

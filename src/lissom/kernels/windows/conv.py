@@ -20,11 +20,12 @@ from lissom.ir.padding import no_widths
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink, Writer
+from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import View, dense_strides
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.products.matmul import matmul
 from lissom.kernels.products.packing import pack_cheapest, zero_of
-from lissom.kernels.products.panels import Packed, Rows
+from lissom.kernels.products.panels import Packed, Rows, row_penalty
 from lissom.kernels.products.tile import Depth
 from lissom.kernels.sparse.matrix import SparseMatrix
 from lissom.kernels.windows.border import Image
@@ -37,6 +38,8 @@ Count = TypeVar("Count", int, Index)
 SLACK = 8
 # A line of outputs that fills this many tiles is multiplied by itself.
 LONG_LINE = 8
+# What it takes to stage a block, and to start on each line of it.
+STAGED_BYTES_PER_CYCLE, LINE_CYCLES = 16, 100
 
 
 def is_pointwise(op: Conv) -> bool:
@@ -92,21 +95,27 @@ def _in_staged_blocks(ctx: KernelContext, k: Kernel, op: Conv, sink: Sink, x: Vi
     (batch, *size, outputs), channels = sink.shape, dims.static(x.shape[-1] // groups)
     x = x.split_axis(-1, groups, channels).move_axis(-2, 1)
     sink = sink.map(lambda view: view.split_axis(-1, groups, outputs // groups).move_axis(-2, 1))
-    images = ctx.nominal(batch * groups)
-    block = _block(ctx, window, tuple(size), channels * panels.inputs.itemsize, panels, images)
-    blocks = [dims.ceildiv(length, each) for length, each in zip(size, block, strict=True)]
-    # Each task stages its block anew, so panels are shared out only as far as threads need it.
-    ways = min(ctx.ways(panels.cycles(ctx, ctx.nominal(dims.product(size))) * images), 4 * ctx.threads)
-    parts = math.ceil(ways / images / ctx.nominal(dims.product(blocks)))
-    chunk = dims.ceildiv(panels.count, parts)
+    pixel_bytes = channels * panels.inputs.itemsize
+    block = _block(ctx, window, tuple(size), pixel_bytes, panels)
     parted = _parted(window, block)
+
+    def cycles(_: int, *lengths: int) -> float:
+        *part, count = lengths
+        staged = _staged_cells(window, parted, part) * pixel_bytes / STAGED_BYTES_PER_CYCLE
+        return staged + LINE_CYCLES * math.prod(part[:-1]) + panels.task_cycles(ctx, math.prod(part), count)
+
+    space = (
+        Axis(length, most=most, penalty=row_penalty(ctx, panels)) for length, most in zip(size, block, strict=True)
+    )
+    _, *part, chunk = ctx.split(cycles, Axis(batch * groups, most=1), *space, Axis(panels.count))
+    blocks = map(dims.ceildiv, size, part)
     patches = _patches(window, parted)
     patch, *pitches = dims.static_shape(dense_strides((patches, *staged_extent(parted, block), channels)))
     depth = _depth(window, pitches) if patches == 1 else Depth(channels, ((patches, patch),))
     depth = replace(depth, has_slack=True)
 
     image, group, *block_numbers, panel_part = k.tasks(batch, groups, *blocks, dims.ceildiv(panels.count, chunk))
-    corner, counts = zip(*map(k.share, block_numbers, block, size), strict=True)
+    corner, counts = zip(*map(k.share, block_numbers, part, size), strict=True)
     scratch = Strided(k.scratch(panels.inputs, patches * patch + SLACK), (patch, *pitches))
     for number in k.loop(patches):
         axes = zip(corner, window.strides, k.unravel(number, k.sizes(window.kernel)), window.dilations, strict=True)
@@ -118,7 +127,7 @@ def _in_staged_blocks(ctx: KernelContext, k: Kernel, op: Conv, sink: Sink, x: Vi
 
     first, count = k.share(panel_part, chunk, panels.count)
     # Finding a pixel takes a division, which shows where the depth is small. A long line needs none.
-    is_long = min(block[-1], ctx.nominal(size[-1])) >= LONG_LINE * panels.height and not panels.is_large(ctx)
+    is_long = ctx.nominal(part[-1]) >= LONG_LINE * panels.height and not panels.is_large(ctx)
     lines, within_line = (counts[:-1], counts[-1:]) if is_long else ((), counts)
     for line in k.grid(lines):
 
@@ -169,23 +178,16 @@ def _depth(window: Window, pitches: Sequence[int]) -> Depth:
     return Depth(length, tuple(loops))
 
 
-def _block(ctx: KernelContext, window: Window, size: Shape, pixel_bytes: int, panels: Packed, images: int) -> list[int]:
-    """The outputs of one task, along each axis."""
+def _block(ctx: KernelContext, window: Window, size: Shape, pixel_bytes: int, panels: Packed) -> list[int]:
+    """The most outputs of one task along each axis, so that their inputs stay in the cache."""
     # A symbolic axis may turn out longer than is likely; scratch is cheap, and small blocks are slow.
     lengths = [length if isinstance(length, int) else max(2 * ctx.nominal(length), 32) for length in size]
-    streams_weights = panels.is_large(ctx)
-    budget = ctx.target.l2_bytes // (2 if streams_weights else 4)
-    ways = (
-        1
-        if streams_weights
-        else min(ctx.ways(panels.cycles(ctx, ctx.nominal(dims.product(size))) * images), 8 * ctx.threads)
-    )
+    budget = ctx.target.l2_bytes // (2 if panels.is_large(ctx) else 4)
     parts = [1] * len(size)
     while True:
         block = [math.ceil(length / count) for length, count in zip(lengths, parts, strict=True)]
-        blocks = math.prod(math.ceil(ctx.nominal(length) / each) for length, each in zip(size, block, strict=True))
         fits = _staged_cells(window, _parted(window, block), block) * pixel_bytes <= budget
-        if (fits and blocks * images >= ways) or math.prod(block) <= max(panels.height, 12):
+        if fits or math.prod(block) <= max(panels.height, 12):
             return block
         # Long rows copy and store fastest, so the outer axes are cut first, until their halo gets heavy.
         axis = next((a for a, each in enumerate(block) if each > 4), block.index(max(block)))

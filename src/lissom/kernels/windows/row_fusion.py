@@ -6,7 +6,6 @@ before it computes those that are new into a small buffer, which slides down the
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,16 +18,16 @@ from lissom.ir.types import TensorType, replace_at
 from lissom.kernels.core.context import KernelContext, Launch
 from lissom.kernels.core.kernel import FAILURE_WORDS, Kernel, Strided
 from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import Buffer, View
 from lissom.kernels.pointwise import dense
 from lissom.kernels.products.packing import zero_of
+from lissom.kernels.products.tile import PIPES
 from lissom.ops import Conv
 from lissom.ops.fused import Formula
 
 # A buffer is moved up after at most this many steps down the image.
 MOST_STEPS = 8
-# A task computes the rows above its first anew, so it should have this many of its own.
-FEWEST_ROWS = 14
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,17 @@ def fuse_rows(ctx: KernelContext, layers: Sequence[FusedLayer], x: View, out: Vi
     (batch, height), launches = out.shape[:2], [launch for stage in stages for launch in stage.launches]
     detail = " | ".join(f"{launch.kernel} {launch.detail}" for launch in launches)
     flops = sum(2 * layer.result.size * dims.product(layer.weights.shape[1:]) for layer in layers)
-    rounds = min(max(ctx.nominal(batch * height) // (FEWEST_ROWS * ctx.threads), 1), 4) if ctx.threads > 1 else 1
-    each = dims.maximum(dims.ceildiv(height, math.ceil(rounds * ctx.threads / ctx.nominal(batch))), 1)
+
+    def cycles(_: int, rows: int) -> float:
+        """A task computes the rows above its first anew, in all layers but the last."""
+        total = 0.0
+        for layer in reversed(layers):
+            vectors = ctx.nominal(dims.product(layer.result.shape[2:])) / ctx.target.lanes
+            total += rows * vectors * (ctx.nominal(dims.product(layer.weights.shape[1:])) + 8) / PIPES
+            rows = (rows - 1) * layer.stride + layer.span
+        return total
+
+    _, each = ctx.split(cycles, Axis(batch, most=1), Axis(height))
     with ctx.kernel("row by row", detail, flops) as k:
         item, part = k.tasks(batch, dims.ceildiv(height, each))
         scratch = k.scratch(U8, dims.maximum(0, *(launch.scratch_bytes for launch in launches)))

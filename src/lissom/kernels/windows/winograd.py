@@ -24,13 +24,14 @@ from lissom.ir.slabs import scan
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense
 from lissom.kernels.products import tile
 from lissom.kernels.products.integer import Choice, IntegerPanels
 from lissom.kernels.products.matmul import multiply_packed
 from lissom.kernels.products.packing import WORTH_IT, fewest_cycles, zero_of
-from lissom.kernels.products.panels import Panels, Rows, dense_cycles, packed_array, tile_for
+from lissom.kernels.products.panels import NEAR_BYTES_PER_CYCLE, Panels, Rows, dense_cycles, packed_array, tile_for
 from lissom.kernels.products.tile import Depth, Prefetch
 from lissom.kernels.windows.border import Image
 from lissom.kernels.windows.conv import as_matrices, conv_rows
@@ -135,7 +136,8 @@ def winograd(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View, transfo
     # A block of tiles stays in the cache from one transform to the other, but all weights pass once for each block.
     tile_bytes = points * (inputs * dot.inputs.itemsize + outputs * dot.sums.itemsize)
     block = shape.rows * max(ctx.target.l2_bytes // 2 // tile_bytes // shape.rows, 2)
-    if dims.static(panels.view.buffer.nbytes) <= 2 * ctx.target.l2_bytes and ctx.nominal(count) >= 4 * shape.rows:
+    has_enough_tiles = ctx.nominal(count) >= max(4, ctx.threads) * shape.rows
+    if dims.static(panels.view.buffer.nbytes) <= 2 * ctx.target.l2_bytes and has_enough_tiles:
         ctx.launch("winograd", detail, flops, _in_blocks, tiles, panels, min(block, 4 * shape.rows))
         return
 
@@ -166,16 +168,22 @@ def _in_blocks(ctx: KernelContext, k: Kernel, tiles: _Tiles, panels: Panels, blo
     inputs, words, outputs, panel_count = dims.static_shape(
         (tiles.x.shape[-1], panels.depth, panels.columns, panels.count)
     )
-    if isinstance(count, int):
-        block = math.ceil(count / (ctx.threads * math.ceil(count / block / ctx.threads)))
+    moving = (inputs + outputs) / k.lanes * TRANSFORM_CYCLES
+
+    def cycles(length: int) -> float:
+        fetching = words * outputs * panels.view.dtype.itemsize / NEAR_BYTES_PER_CYCLE
+        return points * (panels.cycles(ctx, length) + fetching + length * moving)
+
+    (each,) = ctx.split(cycles, Axis(count, 1 if isinstance(count, int) else shape.rows, block))
+    block = each if isinstance(each, int) else block
 
     def planes(dtype: DType, channels: int) -> Strided:
         pitch = _plane_pitch(dtype, block, channels)
         return Strided(k.scratch(dtype, points * pitch), k.sizes((pitch, channels, 1)))
 
     before, after = planes(tiles.dot.inputs, inputs), planes(tiles.dot.sums, outputs)
-    (part,) = k.tasks(dims.ceildiv(count, block))
-    first, length = k.share(part, block, count)
+    (part,) = k.tasks(dims.ceildiv(count, each))
+    first, length = k.share(part, each, count)
     are_done = k.scratch(BOOL, block)
     for number in k.loop(length):
         are_done[number] = tiles.forward(k, first + number, Strided(before[0, number].base, (before.strides[0], 1)))
