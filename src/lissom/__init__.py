@@ -3,12 +3,13 @@
 import importlib as _importlib
 import typing as _typing
 
-from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
+from lissom.errors import FallbackWarning, InputError, LissomError, ModelError, UnsupportedError
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CpuLayout",
+    "FallbackWarning",
     "Graph",
     "InputError",
     "Layout",

@@ -1,4 +1,4 @@
-"""The errors that users see."""
+"""The errors and warnings that users see."""
 
 
 class LissomError(Exception):
@@ -23,3 +23,7 @@ class StoppedError(LissomError):
 
 class TimeLimitError(StoppedError, TimeoutError):
     """A call ran out of time."""
+
+
+class FallbackWarning(UserWarning):
+    """Some of a model's operators are not compiled, and run in Python."""

@@ -130,7 +130,7 @@ class Model:
         """
         if timeout is not None:
             return run_watched(self, feeds, Watch(time.monotonic() + checked_seconds(timeout)))
-        if (repeat := self._repeat) and (results := repeat(feeds)) is not None:
+        if (repeat := self._repeat) and (results := repeat.run(feeds)) is not None:
             return results
         return run_watched(self, feeds, None)
 
@@ -189,7 +189,7 @@ class Model:
             if (latest := (program, [array.shape for array in arrays.values()])) != self._latest:
                 self._latest, self._repeat = latest, None
             elif not self._repeat:
-                self._repeat = Repeat.of(program, arrays, self._programs.probed)
+                self._repeat = Repeat.of(program, arrays, results, self._programs.probed)
             return results
         with self._lock:
             given = {**plan.state, **self._state, **arrays}

@@ -33,6 +33,10 @@ def test_open_sizes_follow_the_other_inputs():
     assert random_feeds([declared("ids", "int64", 2, 9), mask], {})["mask"].shape == (2, 9)
 
 
-def test_strings_must_be_given():
+def test_strings_are_digits():
+    assert set(random_feeds([declared("text", object, 200)], {})["text"]) == set("0123456789")
+
+
+def test_containers_must_be_given():
     with pytest.raises(InputError, match="-i"):
-        random_feeds([declared("text", object, 1)], {})
+        random_feeds([TensorInfo("features", np.dtype(object), None)], {})

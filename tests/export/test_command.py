@@ -38,7 +38,8 @@ def test_a_structure_that_hangs_on_an_input_asks_for_its_value():
 
 @pytest.mark.parametrize("kind", ["string[2]", "seq(float[2])"])
 def test_what_c_has_no_type_for(kind):
-    assert "input 'x' is" in refusal(save(f"({kind} x) => ({kind} y) {{ y = Identity(x) }}"))
+    complaint = refusal(save(f"({kind} x) => ({kind} y) {{ y = Identity(x) }}"))
+    assert "input 'x'" in complaint and "takes only tensors of numbers" in complaint
 
 
 @pytest.mark.parametrize(

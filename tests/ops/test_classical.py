@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import lissom
-from formats.onnx.models import assert_same, model, noise, onnx_runtime
+from formats.onnx.models import noise
 from ops.single_node import agrees, compiled, integers, interpreted
 
 ML = "ai.onnx.ml"
@@ -50,49 +50,6 @@ def test_features_are_prepared_natively():
 @pytest.mark.parametrize("indices", [[1], [[1, 0], [0, 0]]])
 def test_array_feature_extractor(x, indices):
     ml("ArrayFeatureExtractor", x, np.int64(indices))
-
-
-@pytest.mark.parametrize(
-    ("operator", "x", "attributes"),
-    [
-        ("OneHotEncoder", np.float32([[1.9, -0.5], [7, 3]]), {"cats_int64s": [3, 0, 1]}),
-        ("OneHotEncoder", np.int64([[[3, 4]]]), {"cats_int64s": [3, 0, 1]}),
-        ("OneHotEncoder", WORDS, {"cats_strings": ["é", "b"]}),
-        ("CategoryMapper", WORDS, {"cats_strings": ["é", "b"], "cats_int64s": [5, 7]}),
-        ("CategoryMapper", np.int64([7, 1]), {"cats_strings": ["é", "b"], "cats_int64s": [5, 7]}),
-        (
-            "LabelEncoder",
-            np.float32([np.nan, 0.1, 2]),
-            {"keys_floats": [0.1, np.nan], "values_int64s": [4, 5], "ml_opset": 4},
-        ),
-        ("LabelEncoder", WORDS, {"keys_strings": ["é"], "values_floats": [0.5], "default_float": 2.0}),
-        ("LabelEncoder", np.int64(2), {"keys_int64s": [1, 2], "values_strings": ["a", "long"]}),
-        ("LabelEncoder", np.int64([3, 1]), {"keys_int64s": [1, 2], "values_strings": ["a", "b"]}),
-        ("LabelEncoder", WORDS, {"classes_strings": ["z", "b"], "ml_opset": 1}),
-        ("LabelEncoder", np.int64([1, 2]), {"classes_strings": ["z", "b"], "ml_opset": 1}),
-    ],
-)
-def test_encoders(operator, x, attributes):
-    ml(operator, x, **attributes)
-
-
-def test_an_unknown_category_may_be_an_error():
-    with pytest.raises(lissom.InputError, match="no category"):
-        interpreted("OneHotEncoder", np.int64([2]), domain=ML, cats_int64s=[1], zeros=0)
-
-
-@pytest.mark.parametrize(
-    ("node", "x"),
-    [
-        ("DictVectorizer<int64_vocabulary=[5, 1, 2]>", {2: 0.5, 5: 3.0, 9: 1.0}),
-        ('CastMap<cast_to="TO_FLOAT">', {7: 1.5, 2: -3.0}),
-        ('CastMap<cast_to="TO_INT64", map_form="SPARSE", max_map=4>', {3: 2.7, 1: -1.0}),
-        ('CastMap<cast_to="TO_STRING">', {3: 2.5, 1: -1.0}),
-    ],
-)
-def test_maps(node, x):
-    proto = model(f"y = ai.onnx.ml.{node}(x)", "map(int64, float) x")
-    assert_same([lissom.load(proto)(x)], onnx_runtime(proto, x=x))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

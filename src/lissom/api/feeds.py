@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,8 +12,8 @@ import numpy as np
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
-from lissom.ir.foreign import NOT_AN_ARRAY, as_array, is_plain
-from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed
+from lissom.ir.foreign import NOT_AN_ARRAY, as_array, holds_strings, is_plain
+from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed, is_box
 from lissom.runtime.memory import plain
 
 # An empty array takes no memory however long its other axes are, but kernels would still walk along them.
@@ -46,7 +47,7 @@ def shapes_of_scalars(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]
 def unbox_results(results: dict[str, Array]) -> dict[str, Any]:
     """Sequences, optionals and maps leave as Python's own objects."""
     for name, array in results.items():
-        if array.dtype.hasobject and array.ndim == 0 and not isinstance(array[()], str):
+        if is_box(array):
             results[name] = array[()]
     return results
 
@@ -85,8 +86,7 @@ def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:
             return [_content(f"{name}[{i}]", kind.content, element) for i, element in enumerate(feed)]
         case MapType() if isinstance(feed, Mapping):
             keys = _checked(f"{name}.keys()", TensorType(kind.key, (len(feed),)), list(feed)).tolist()
-            values = (_content(f"{name}[{key!r}]", kind.content, value)[()] for key, value in feed.items())
-            return dict(zip(keys, values, strict=True))
+            return dict(zip(keys, _values(name, kind.content, feed), strict=True))
         case TensorType():
             raise InputError(f"input {name!r} must be a {kind}, not {type(feed).__name__}")
     array = _as_array(name, TensorType(kind.dtype, ()), feed)
@@ -95,11 +95,19 @@ def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:
     return _checked(name, TensorType(kind.dtype, shape), array).copy()
 
 
+def _values(name: str, kind: Outline | TensorType, feed: Mapping[Any, Any]) -> list[Any]:
+    """The checked values of a map. Single numbers and strings are checked all at once."""
+    if isinstance(kind, Outline) and not kind.shape:
+        with contextlib.suppress(InputError):
+            return list(_checked(name, TensorType(kind.dtype, (len(feed),)), list(feed.values())))
+    return [_content(f"{name}[{key!r}]", kind, value)[()] for key, value in feed.items()]
+
+
 def _strings(name: str, feed: Any) -> Array:
     array = plain(np.asarray(feed, object))
-    for element in array.flat:
-        if not isinstance(element, str):
-            raise InputError(f"input {name!r} must hold strings, not {type(element).__name__}")
+    if not holds_strings(array):
+        stray = next(element for element in array.flat if not isinstance(element, str))
+        raise InputError(f"input {name!r} must hold strings, not {type(stray).__name__}")
     return array
 
 
@@ -118,10 +126,16 @@ def _as_array(name: str, kind: TensorType, feed: Any) -> Array:
 
 
 def flatten(outputs: Mapping[str, object]) -> dict[str, Array]:
-    """The outputs as plain tensors. Each element of a container is named as in Python, such as y[0]."""
+    """The outputs as plain tensors. Each element of a container is named as in Python, such as y[0].
+
+    A classifier's maps of scores become one matrix, and the labels of its columns become y.keys().
+    """
 
     def leaves(name: str, output: object) -> Iterator[tuple[str, Array]]:
-        if isinstance(output, list | dict):
+        if isinstance(output, list) and _is_scores(output):
+            yield name, np.array([list(row.values()) for row in output], np.float32)
+            yield f"{name}.keys()", np.array(keys := list(output[0]), object if isinstance(keys[0], str) else None)
+        elif isinstance(output, list | dict):
             for key, element in output.items() if isinstance(output, dict) else enumerate(output):
                 yield from leaves(f"{name}[{key!r}]", element)
         elif output is not None:
@@ -134,3 +148,10 @@ def flatten(outputs: Mapping[str, object]) -> dict[str, Array]:
                 name += "'"
             tensors[name] = array
     return tensors
+
+
+def _is_scores(rows: list[Any]) -> bool:
+    """Whether these are maps from the same keys to floats."""
+    first = rows[0] if rows else None
+    is_scores = isinstance(first, dict) and set(map(type, first.values())) == {float}
+    return is_scores and all(list(row) == list(rows[0]) for row in rows)

@@ -65,6 +65,8 @@ def _contents(x: TensorInfo, shape: tuple[int, ...], rng: np.random.Generator) -
     if x.dtype in (dtypes.I8, dtypes.U8, dtypes.BOOL):
         low, high = map(int, dtypes.limits(x.dtype))
         return rng.integers(low, high, shape, endpoint=True).astype(x.dtype)
+    if x.dtype.hasobject:
+        return np.asarray(rng.integers(0, 10, shape)).astype(str).astype(object)
     if not dtypes.is_integer(x.dtype):
         raise InputError(f"cannot make up values of {x.dtype} for input {x.name!r}: give it with -i")
     if "type" in name or "segment" in name:

@@ -26,12 +26,13 @@ from lissom.graph import Graph, Value
 from lissom.graph.control import ControlFlow
 from lissom.graph.printer import as_declared, printable, show_graph
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import Array
+from lissom.ir.dtypes import F32, Array
 from lissom.ir.types import TensorType
 from lissom.kernels.core.context import KernelContext, Launch
 from lissom.kernels.core.view import View
+from lissom.ops.maps import LabelRows
 from lissom.passes.nominal import nominal_sizes
-from lissom.runtime import memory, scheduler
+from lissom.runtime import memory, scheduler, zip_map
 from lissom.runtime.cores import usable_cores
 from lissom.runtime.plan import HostCall, Operand, Plan, Result, Slot, Step, Stream
 from lissom.runtime.weights import Pack, PackWriter, Weight
@@ -103,7 +104,8 @@ class _Assembler:
         graph, module, schedule, layout = self.graph, self.module, self.schedule, self.layout
         launches = [step for step in schedule.steps if isinstance(step, Launch)]
         streams = [Stream(key, schedule.number(x[0].buffer), *x[1:]) for key, x in self.ctx.streams.items()]
-        batched = self.batched if len(launches) == len(schedule.steps) > 0 and not streams else ()
+        is_straight = launches and not any(isinstance(step, Prepare) for step in schedule.steps)
+        batched = self.batched if is_straight and not streams else ()
         results, prepares = self._results(), PrepareWriter(layout, module)
         self._add_steps(prepares, results, sum(launch.flops for launch in launches) if batched else 0)
         outputs = {name: self._tensor(view) for name, view in self.outputs.items()}
@@ -113,6 +115,8 @@ class _Assembler:
             module.table("arguments", "i64", self.argument_words),
         )
         scheduler.add_run(module, tables, len(self.steps), layout.can_grow)
+        if any(isinstance(call, HostCall) and call.function for call in self.pauses.values()):
+            zip_map.add_label_rows(module)
         if self.workers:
             module.define(f"declare i64 @walk({scheduler.WALK_PARAMETERS})")
         else:
@@ -189,7 +193,7 @@ class _Assembler:
                 described = Step(step.kernel, step.detail, step.nodes, True, step.flops, step.nbytes, step.complaint)
                 live += self.options.threads * step.scratch_bytes
                 described = replace(described, weights=step.weights, zeros=step.zeros, live_bytes=live)
-                self._add_step(described, step.symbol, *words[id(step)])
+                self._add_step(replace(described, tasks=step.tasks), step.symbol, *words[id(step)])
             elif isinstance(step, HostStep):
                 self.pauses[len(self.steps)] = self._host_call(step)
                 self._add_step(Step(f"host {step.op.name}", step.op.describe(), step.nodes, False), writer.pause)
@@ -225,10 +229,11 @@ class _Assembler:
         self.argument_words += map(int, arguments)
 
     def _host_call(self, step: HostStep) -> HostCall:
-        if getattr(step.op, "is_fallback", False) and not self.options.fallback:
+        if step.op.fallback_for and not self.options.fallback:
             raise UnsupportedError(f"{step.nodes[0]} needs the fallback, which fallback=False rules out")
         results = {self.schedule.number(view.buffer): view.type for view in step.results}
-        return HostCall(step.op, tuple(map(self._operand, step.operands)), results)
+        is_zip_map = isinstance(step.op, LabelRows) and step.operands[0].dtype == F32
+        return HostCall(step.op, tuple(map(self._operand, step.operands)), results, zip_map.SYMBOL * is_zip_map)
 
     def _operand(self, view: View) -> Operand:
         buffer, offset = view.buffer, view.offset * view.dtype.itemsize

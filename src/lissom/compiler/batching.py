@@ -5,6 +5,7 @@ from __future__ import annotations
 from lissom.graph import Graph, Node, Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim
+from lissom.ops.maps import LabelRows
 
 
 def batched_inputs(graph: Graph) -> tuple[int, ...]:
@@ -13,10 +14,14 @@ def batched_inputs(graph: Graph) -> tuple[int, ...]:
     batch = next((x.shape[0] for x in inputs if x.rank and dims.symbol_name(x.shape[0])), None)
     if batch is None or graph.state or graph.updates:
         return ()
-    ends = [*(x for x in inputs if _axes(x, batch)), *graph.outputs.values()]
+    # A list with a map for each row is split as the rows are.
+    labelled = {x.producer: x.operands[0] for x in graph.outputs.values() if isinstance(x.op, LabelRows)}
+    if any(len(node.output.uses) > 1 for node in labelled if node):
+        return ()
+    ends = [*(x for x in inputs if _axes(x, batch)), *(labelled.get(x.producer, x) for x in graph.outputs.values())]
     if any(_axes(x, batch) != [0] or x.shape[0] != batch for x in ends):
         return ()
-    if not all(_keeps_items_apart(node, batch) for node in graph.nodes):
+    if not all(_keeps_items_apart(node, batch) for node in graph.nodes if node not in labelled):
         return ()
     return tuple(position for position, x in enumerate(inputs) if _axes(x, batch))
 

@@ -12,7 +12,7 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
-from lissom.kernels import fractions, gather, lookup, pointwise, reduce, resize, scan, scatter, top_k
+from lissom.kernels import find, fractions, gather, lookup, pointwise, reduce, resize, scan, scatter, top_k
 from lissom.kernels.attention import attention, visible_range
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
@@ -79,6 +79,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return lookup.lookup
         case ops.Gather() if is_movable(operands[0].dtype) and all(is_native(x.dtype) for x in operands[1:]):
             return _on_bits(gather.gather)
+        case ops.Find() if is_number:
+            return find.find
         case ops.Pad() if is_native(operands[0].dtype) or (
             is_narrow(operands[0].dtype) and op.picks_from((*operands,))
         ):

@@ -14,6 +14,7 @@ from lissom.compiler.choose import choose, is_inline
 from lissom.graph import Graph, Node, Value
 from lissom.kernels.core.arithmetic import is_native
 from lissom.passes import Pass
+from lissom.passes.strings import move_to_edges
 from lissom.passes.unify_sizes import assume_equal_sizes
 
 
@@ -29,7 +30,7 @@ class Options:
 
 def pipeline(options: Options) -> list[Pass]:
     """The passes between a graph as read and a graph to generate code from, by name."""
-    return [*rewrites(options), *fusions(options)]
+    return [*rewrites(options), *fusions(options), ("edges", move_to_edges)]
 
 
 def rewrites(options: Options) -> list[Pass]:

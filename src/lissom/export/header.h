@@ -23,7 +23,7 @@
 @end
 
 /* Sizes in bytes are defined where no open size affects them. A quantised tensor has a scale and a zero point:
- * real = (stored - zero point) * scale. */
+ * real = (stored - zero point) * scale. An output with a count of labels is described at net_label. */
 @constants@
 
 #ifdef __cplusplus
@@ -87,6 +87,12 @@ const char *net_error(const net_context *context);
 /* These point into the context, and are NULL if there is no such input or output. */
 const net_tensor *net_input(const net_context *context, int index);
 const net_tensor *net_output(const net_context *context, int index);
+
+/* A label of an output, or NULL if there is no such label. Where the model gives strings, the output holds their
+ * indices as int64. Where it gives a map of scores for each row, the output is a matrix, with a column for each label.
+ * The text is UTF-8, is decimal for an integer, and ends in a NUL. It may hold others, so its length goes to *bytes,
+ * unless that is NULL. */
+const char *net_label(const net_context *context, int output, int64_t index, size_t *bytes);
 
 /* Gives an input's whole shape, for this run and later ones. Sizes that are not open must be as they are. */
 int net_set_shape(net_context *context, int input, const int64_t *shape, int rank);

@@ -11,12 +11,18 @@ import numpy as np
 from lissom.codegen import Target
 from lissom.export.context import ContextLayout, Status, Word
 from lissom.export.cpu_check import needs_hwcaps
+from lissom.export.labels import Labels
 from lissom.export.tensors import DTYPES, Scales
 from lissom.graph.printer import as_declared
 
 
 def header(
-    context: ContextLayout, prefix: str, target: Target, scales: Scales, symbols: Mapping[str, str | None]
+    context: ContextLayout,
+    prefix: str,
+    target: Target,
+    scales: Scales,
+    labels: Labels,
+    symbols: Mapping[str, str | None],
 ) -> str:
     macro = prefix.upper()
     text = resources.files(__package__).joinpath("header.h").read_text("ascii")
@@ -27,7 +33,7 @@ def header(
     text = re.sub(r"\b(net|NET)_", lambda start: f"{prefix if start[1] == 'net' else macro}_", text)
     fields = {
         "target": f"{target.cpu} ({target.triple})",
-        "constants": "\n".join(_constants(context, macro, scales, symbols)),
+        "constants": "\n".join(_constants(context, macro, scales, labels, symbols)),
         "dtypes": ",\n".join(f"    {macro}_{name.upper()} = {number}" for name, number in DTYPES.items()),
         "words": context.words - Word.USABLE,
         **{status.name: status.value for status in Status},
@@ -35,7 +41,9 @@ def header(
     return re.sub(r"@(\w+)@", lambda field: str(fields[field[1]]), text)
 
 
-def _constants(context: ContextLayout, macro: str, scales: Scales, symbols: Mapping[str, str | None]) -> Iterator[str]:
+def _constants(
+    context: ContextLayout, macro: str, scales: Scales, labels: Labels, symbols: Mapping[str, str | None]
+) -> Iterator[str]:
     def define(name: str, value: object) -> str:
         return f"#define {macro}_{name} {value}"
 
@@ -52,6 +60,8 @@ def _constants(context: ContextLayout, macro: str, scales: Scales, symbols: Mapp
             yield define(f"{stem}_BYTES", port.type.nbytes)
         elif context.is_from_data(port) and isinstance(most := context.bounds.upper(port.type.nbytes), int):
             yield define(f"{stem}_CAPACITY", most)
+        if port.role == "output" and port.name in labels:
+            yield define(f"{stem}_LABELS", len(labels[port.name]))
         if scale := scales.get((port.role, port.name)):
             yield define(f"{stem}_SCALE", f"{np.float32(scale.scale):.8e}f")
             yield define(f"{stem}_ZERO_POINT", f"({scale.zero})")

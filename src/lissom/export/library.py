@@ -14,10 +14,10 @@ from lissom.codegen.target import CACHE_LINE
 from lissom.compiler import Options
 from lissom.compiler.assemble import assemble_graph, workers_for
 from lissom.errors import UnsupportedError
-from lissom.export import cpu_check, running, setting_up
+from lissom.export import cpu_check, labels, running, setting_up
 from lissom.export.context import ContextLayout, packed
 from lissom.export.header import header
-from lissom.export.tensors import Scales, refuse_host_steps
+from lissom.export.tensors import Scales, refuse_host_steps, refuse_object_inputs
 from lissom.export.writer import FunctionWriter
 from lissom.graph import Graph
 from lissom.ir.dtypes import U8, Array
@@ -54,6 +54,8 @@ class Export:
 
 def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export:
     """The graph is spent afterwards."""
+    refuse_object_inputs(graph)
+    taken = labels.take_labels(graph)
     assembly = assemble_graph(graph, options)
     plan, module = assembly.plan, assembly.module
     refuse_host_steps(plan)
@@ -72,11 +74,12 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
     module.hide()
     setting_up.add_functions(writer, context)
     running.add_functions(writer, context, offsets)
+    labels.add_functions(writer, context.outputs, taken)
     writer.add_texts()
     weight_bytes = max(weight_bytes, CACHE_LINE)
     before, after = _around_weights(module, weight_bytes, options)
     constants = {offsets[key]: array for key, array in arrays.items() if array.size}
-    text = header(context, prefix, options.target, scales, graph.symbols)
+    text = header(context, prefix, options.target, scales, taken, graph.symbols)
     return Export(text, context, before, constants, weight_bytes, after)
 
 

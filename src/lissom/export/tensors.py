@@ -11,7 +11,7 @@ from lissom.conversion.grids import Encoding, grid_after, grid_before
 from lissom.errors import UnsupportedError
 from lissom.formats.request import Request
 from lissom.graph import Graph
-from lissom.ir.types import TensorType
+from lissom.ir.types import ContainerType, TensorType
 from lissom.loading.graphs import advising, blaming, graph_of
 from lissom.loading.source import open_once
 from lissom.passes.layout import CpuLayout
@@ -59,6 +59,16 @@ def ports(role: str, types: Mapping[str, TensorType], plan: Plan) -> list[Port]:
                 f"{port} is {port.type}, but the C interface has only tensors of {', '.join(DTYPES)}"
             )
     return found
+
+
+def refuse_object_inputs(graph: Graph) -> None:
+    for name, kind in graph.signature.items():
+        if kind.dtype.hasobject:
+            held = f"is a {kind}" if isinstance(kind, ContainerType) else "holds strings"
+            raise UnsupportedError(
+                f"input {name!r} {held}, but the C interface takes only tensors of numbers;"
+                " encode it before the model, and export the rest"
+            )
 
 
 def refuse_host_steps(plan: Plan) -> None:

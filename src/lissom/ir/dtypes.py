@@ -14,6 +14,8 @@ BOOL = np.dtype(np.bool_)
 I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
+# Python's own strings: NumPy's drop trailing NULs.
+STRING = np.dtype(object)
 
 
 def is_float(dtype: DType) -> bool:

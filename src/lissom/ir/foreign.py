@@ -29,6 +29,10 @@ def is_plain(data: Any) -> bool:
     return isinstance(data, bool | int | float | list | tuple | range) and not isinstance(data, np.generic)
 
 
+def holds_strings(array: Array) -> bool:
+    return all(map(str.__instancecheck__, array.ravel().tolist()))
+
+
 def _of_torch(torch: Any, tensor: Any) -> Array:
     name = str(tensor.dtype).removeprefix("torch.")
     if not name.startswith(("bfloat", "float8")):

@@ -114,6 +114,10 @@ def boxed(thing: Any, known: TensorType) -> Array:
     return box
 
 
+def is_box(array: Array) -> bool:
+    return array.dtype.hasobject and array.ndim == 0 and not isinstance(array[()], str)
+
+
 def unboxed(array: Array, known: TensorType) -> Any:
     return array[()] if isinstance(known, ContainerType) else array
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-from dataclasses import dataclass, replace
+import sys
+import warnings
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -13,12 +15,13 @@ from lissom.cache.codec import NotDataError
 from lissom.cache.folder import Folder, warn_once
 from lissom.cache.weights import UnwritableError, WeightStore
 from lissom.codegen.target import Target, host
-from lissom.errors import InputError, LissomError
+from lissom.errors import FallbackWarning, InputError, LissomError
 from lissom.formats.request import Request
 from lissom.ir.layout import CpuLayout
 from lissom.loading.compiled import Compiled
 from lissom.loading.source import FileSource, Source, import_compiler
 from lissom.runtime import forks, memory
+from lissom.runtime.plan import Plan
 
 if TYPE_CHECKING:
     from lissom.loading.compiling import Writers
@@ -51,6 +54,8 @@ class Loader:
     threads: int
     # Or why there is none.
     folder: Folder | str
+    # The operators that the model's one warning has named.
+    _warned_of: list[str] = field(default_factory=list, init=False, compare=False)
 
     @cached_property
     def weights(self) -> WeightStore:
@@ -92,6 +97,13 @@ class Loader:
             log.info("cannot cache %r: %s", self.source.name, error)
         except OSError as error:
             warn_once(f"cannot write to the cache in {self.folder.path}: {error.strerror}")
+
+    def warn_of_fallback(self, plan: Plan) -> None:
+        """Warn of the first program that needs the fallback."""
+        if not self._warned_of and (operators := plan.fallbacks):
+            self._warned_of.extend(operators)
+            message = f"{self.source.name} runs {', '.join(operators)} in Python, by the slow fallback"
+            warnings.warn(message, FallbackWarning, stacklevel=_frames_of_ours())
 
     def warm(self, request: Request, target: Target) -> tuple[str, Compiled]:
         """Make an entry for any machine like the target, and give its file's name."""
@@ -138,6 +150,14 @@ class Loader:
             given = self.options
             options = Options(self.threads, request.exact, given.fallback, given.sparse, target, given.half)
             return compile_request(self.source.readable(), request, given.layout, options, writers)
+
+
+def _frames_of_ours() -> int:
+    """The stack level, for the function that asks, of the first caller outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "lissom":
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def checked_use(use: object) -> Use:

@@ -259,6 +259,7 @@ class Specialiser:
         return bool(new)
 
     def _program(self, plan: Plan, pool_code: bytes = b"") -> Program:
+        self.loader.warn_of_fallback(plan)
         pool.code = pool.code or pool_code
         # Host steps import their operators.
         with forks.delayed():

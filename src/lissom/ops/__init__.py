@@ -4,6 +4,7 @@ from lissom.ops.base import Op
 from lissom.ops.conv import Conv, ConvTranspose, Pool, Window
 from lissom.ops.fractions import SimplestFraction
 from lissom.ops.indexing import Gather, Scatter
+from lissom.ops.keys import Find
 from lissom.ops.matmul import MatMul
 from lissom.ops.movement import Concat, Expand, Movement, Pad, Reshape, Slice, Transpose
 from lissom.ops.order import Cumulative, TopK
@@ -31,6 +32,7 @@ __all__ = [
     "DeformConv",
     "Dequantize",
     "Expand",
+    "Find",
     "Gather",
     "GridSample",
     "Iota",

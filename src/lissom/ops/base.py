@@ -35,6 +35,11 @@ class Op:
         return type(self).__name__
 
     @property
+    def fallback_for(self) -> str:
+        """The file's name for the operator, if this is a node that no importer could lower."""
+        return ""
+
+    @property
     def defines(self) -> tuple[Expr, ...]:
         """Symbols that get their values from the shapes of this operator's results."""
         return ()

@@ -1,4 +1,4 @@
-"""Sequences, optionals and maps. They are Python objects, so these operators always run on the host."""
+"""Sequences and optionals. They are Python objects, so these operators always run on the host."""
 
 from __future__ import annotations
 
@@ -106,16 +106,6 @@ class ConcatSequence(ContainerOp):
             return self.checked(np.stack(parts, self.axis) if self.new_axis else np.concatenate(parts, self.axis))
         except ValueError as error:
             raise OpError(str(error)) from None
-
-
-@dataclass(frozen=True)
-class LabelRows(ContainerOp):
-    """A map from labels to elements, for each row of a matrix."""
-
-    labels: tuple[int | str, ...] = field(repr=False)
-
-    def evaluate(self, rows: Array) -> Array:
-        return boxed([dict(zip(self.labels, row, strict=True)) for row in rows.tolist()], self.result)
 
 
 @dataclass(frozen=True)

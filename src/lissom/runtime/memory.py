@@ -14,7 +14,7 @@ import numpy as np
 from lissom.ir.dtypes import U8, Array
 from lissom.ir.mapping import HUGE_PAGE
 
-_CONTIGUOUS_AND_ALIGNED = 0x101
+CONTIGUOUS_AND_ALIGNED = 0x101
 _RARE_THRESHOLD = 100_000
 
 
@@ -57,7 +57,7 @@ def rarely_collecting() -> Iterator[None]:
 
 def is_plain(array: Array) -> bool:
     """Whether generated code can read the array as it is."""
-    return array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+    return array.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED
 
 
 def plain(array: Array) -> Array:
@@ -66,9 +66,10 @@ def plain(array: Array) -> Array:
 
 def _address_reader() -> Callable[[Array], int]:
     """`array.ctypes.data` takes microseconds. The same word follows the object's header, where that can be shown."""
-    header, word_at, probe = object.__basicsize__, ctypes.c_ssize_t.from_address, np.empty(1)
-    if word_at(id(probe) + header).value == probe.ctypes.data:
-        return lambda array: word_at(id(array) + header).value
+    # All of memory as words, shifted by that header. Indexing it is twice as fast as making a pointer.
+    words, probe = (ctypes.c_int64 * (sys.maxsize >> 3)).from_address(object.__basicsize__), np.empty(1)
+    if words[id(probe) >> 3] == probe.ctypes.data:
+        return lambda array: words[id(array) >> 3]
     return lambda array: array.ctypes.data
 
 

@@ -78,6 +78,7 @@ class Step:
     live_bytes: Dim = 0
     # The step that it may jump to.
     target: int | None = None
+    tasks: Dim = 1
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ class HostCall:
     op: Op
     operands: tuple[Operand, ...]
     results: dict[int, TensorType]
+    # The generated function that stands in for that meaning, if there is one.
+    function: str = ""
 
 
 @dataclass(frozen=True)
@@ -161,6 +164,12 @@ class Plan:
     @property
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.weights)
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """The operators that the fallback runs."""
+        calls = (pause for pause in self.pauses.values() if isinstance(pause, HostCall))
+        return sorted({call.op.fallback_for for call in calls} - {""})
 
     @property
     def all_results(self) -> list[Result]:

@@ -6,6 +6,7 @@ import ctypes
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _PREPARE, _TICKS = ctypes.PYFUNCTYPE(None, ctypes.c_void_p), ctypes.PYFUNCTYPE(ctypes.c_uint64)
 # An enum's members are slow to look up, and these are needed on every call.
 _THREADS, _NEXT_STEP, _ALLOWED = int(Slot.THREADS), int(Slot.NEXT_STEP), int(Slot.TICKS)
+_PAUSED = int(Status.PAUSED)
 
 # A batch is split while each thread's share of its tensors is larger than this, and each part still does this much
 # arithmetic for every byte of weights that it fetches.
@@ -39,26 +41,35 @@ class Program:
         self, plan: Plan, threads: int, outliers: Outliers | None = None, streams: Streams | None = None
     ) -> None:
         self.plan, self.steps, self.threads, self._streams = plan, plan.steps, threads, streams or Streams()
-        self._constants = {n: x[0].as_array(x[1]) if isinstance(x, tuple) else x for n, x in plan.constants.items()}
+        self.constants = {n: x[0].as_array(x[1]) if isinstance(x, tuple) else x for n, x in plan.constants.items()}
         self._weight_bytes = max(plan.weight_bytes, 1)
-        self._library = library = Library(plan.objects, ["run", "prepare", "ticks"])
+        calls = {number: call for number, call in plan.pauses.items() if isinstance(call, HostCall)}
+        functions = {call.function for call in calls.values() if call.function}
+        self._library = library = Library(plan.objects, ["run", "prepare", "ticks", *functions])
         self._run: Callable[[int], int] = _RUN(library.address("run"))
         self._prepare, self._clock = _PREPARE(library.address("prepare")), Clock(_TICKS(library.address("ticks")))
         self._is_parallel = plan.is_parallel and threads > 1
-        if not all(step.native for step in plan.steps):
+        self._host_steps = {}
+        if calls:
             # A program that is all native starts sooner without the operators.
-            from lissom.runtime.host import run_host_step
+            from lissom.runtime.host import HostStep
 
-            self._run_host_step = run_host_step
+            for number, call in calls.items():
+                label = next(iter(plan.steps[number].nodes), call.op.name)
+                self._host_steps[number] = HostStep(plan, call, label, library)
         self._symbols = [
             (name, position, axis)
             for position, kind in enumerate(plan.inputs.values())
             for axis, dim in enumerate(kind.shape)
             if (name := dims.symbol_name(dim))
         ]
+        # Where the inputs settle all sizes, host steps stay bound, and those at the edges run without a pause.
+        self._is_settled = plan.symbol_slots.keys() <= {name for name, _, _ in self._symbols}
+        native = [number for number, step in enumerate(plan.steps) if step.native or not self._is_settled]
+        self._start, self._end = (native[0], native[-1] + 1) if native else (0, 0)
         # An output is the caller's to keep and change, so one that is anything but fresh gets copied.
         fresh, tensors = {result.tensor for result in plan.all_results}, list(plan.outputs.values())
-        self._outputs = [(tensor, tensor in fresh and tensor not in tensors[:i]) for i, tensor in enumerate(tensors)]
+        self.outputs = [(tensor, tensor in fresh and tensor not in tensors[:i]) for i, tensor in enumerate(tensors)]
         self.idle: deque[Frame] = deque(maxlen=MOST_IDLE)
         self.outliers = outliers or Outliers()
 
@@ -82,10 +93,18 @@ class Program:
     def sizes_of(self, arrays: Sequence[Array]) -> dict[str, int]:
         return {name: arrays[position].shape[axis] for name, position, axis in self._symbols}
 
-    def execute(self, frame: Frame, tensors: dict[int, Array]) -> None:
+    def execute(self, frame: Frame, tensors: dict[int, Array], is_alone: bool = False) -> None:
         """Run all the steps on a frame that has its sizes and addresses. Later results are added to `tensors`."""
-        frame.words[_NEXT_STEP], frame.words[_ALLOWED] = 0, self._clock.usual_ticks
-        while status := self._advance(frame):
+        words = frame.words
+        for number in range(self._start):
+            self._run_host_step(number, frame, tensors)
+        words[_NEXT_STEP], words[_ALLOWED] = self._start, self._clock.usual_ticks
+        while status := self._advance(frame, is_alone):
+            if status == _PAUSED and words[_NEXT_STEP] > self._end:
+                # A jump may have passed some of them.
+                for number in range(words[_NEXT_STEP] - 1, len(self.steps)):
+                    self._run_host_step(number, frame, tensors)
+                return
             self._serve(status, frame, tensors, None)
 
     def _run_on(self, tensors: dict[int, Array], arrays: Sequence[Array], watch: Watch | None) -> list[Array]:
@@ -107,12 +126,12 @@ class Program:
             for tensor, slot, shape, dtype in frame.results:
                 tensors[tensor] = array = np.empty(shape, dtype)
                 frame.words[slot] = address(array)
-            tensors |= self._constants
+            tensors |= self.constants
             if watch:
                 self._execute_watched(frame, tensors, watch)
             else:
                 self.execute(frame, tensors)
-            return [tensors[tensor] if fresh else tensors[tensor].copy() for tensor, fresh in self._outputs]
+            return [tensors[tensor] if fresh else tensors[tensor].copy() for tensor, fresh in self.outputs]
         except blame.SIZE_ERRORS as error:
             if not blame.is_about_size(error):
                 raise
@@ -145,9 +164,9 @@ class Program:
         finally:
             words[Slot.STOP] = frame.never
 
-    def _advance(self, frame: Frame) -> int:
+    def _advance(self, frame: Frame, is_alone: bool = False) -> int:
         """Run steps until there is a `Status` to give."""
-        if self._is_parallel:
+        if self._is_parallel and not is_alone:
             return pool.run(self._run, frame, self.threads)
         frame.words[_THREADS] = 1
         return self._run(frame.address)
@@ -164,8 +183,7 @@ class Program:
             frame.reserve(is_running=True)
         elif status == Status.PAUSED:
             if isinstance(pause := self.plan.pauses[number], HostCall):
-                label = next(iter(self.steps[number].nodes), pause.op.name)
-                self._run_host_step(self.plan, pause, label, frame, tensors)
+                self._run_host_step(number, frame, tensors)
             else:
                 for result in pause:
                     tensors[result.tensor] = np.empty(frame.shape_of(result), result.dtype)
@@ -173,6 +191,18 @@ class Program:
         # A profiled call returns after every step, and a deadline comes nearer with each return.
         if (watch and not watch.profiler) or (not watch and status == Status.POLLED):
             words[_ALLOWED] = self._clock.next_slice(watch)
+
+    def _run_host_step(self, number: int, frame: Frame, tensors: dict[int, Array]) -> None:
+        if not (step := frame.host_steps.get(number)):
+            step = self._host_steps[number].bind(frame)
+            if self._is_settled:
+                frame.host_steps[number] = step
+        try:
+            step(tensors)
+        except blame.SIZE_ERRORS:
+            # A step at an edge has not paused the program, so the frame does not say whom to blame.
+            frame.words[_NEXT_STEP] = number + 1
+            raise
 
     def _failure(self, status: int, frame: Frame) -> Exception:
         left, right, number = (frame.words[slot] for slot in (Slot.LEFT, Slot.RIGHT, Slot.CHECK))
@@ -216,4 +246,13 @@ class Program:
             except GuardError:
                 # The network takes the whole batch, but not one of this size.
                 return None
-        return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
+        return [_joined(pieces) for pieces in zip(*results, strict=True)]
+
+
+def _joined(pieces: Sequence[Array]) -> Array:
+    """The parts of a batch as one. Only a boxed list, with an element for each item, has no axis."""
+    if pieces[0].ndim:
+        return np.concatenate(pieces)
+    box = np.empty((), object)
+    box[()] = list(chain.from_iterable(piece[()] for piece in pieces))
+    return box

@@ -1,44 +1,56 @@
-"""The short way through a call that is like the one before. A small model would spend a third of its time in Python."""
+"""The short way through a call that is like the one before. A small model would spend most of its time in Python."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from operator import itemgetter
 from typing import Any
 
-import numpy as np
+from numpy import empty, ndarray
 
+from lissom.ir import dims
 from lissom.ir.dtypes import Array
+from lissom.ir.foreign import holds_strings
 from lissom.ir.guards import GuardError
+from lissom.ir.types import TensorType, is_box
 from lissom.runtime import blame
-from lissom.runtime.memory import address, is_plain
+from lissom.runtime.memory import CONTIGUOUS_AND_ALIGNED, address
 from lissom.runtime.program import Program
+
+Arrays = Mapping[str, Array]
+_UNBOX = itemgetter(())
 
 
 class Repeat:
     """Runs a program again, on feeds of the same types, and the same values where those chose the program."""
 
-    def __init__(self, program: Program, arrays: Mapping[str, Array], probed: Collection[str]) -> None:
+    def __init__(self, program: Program, arrays: Arrays, results: Arrays, deciding: Collection[str]) -> None:
         self._program, plan = program, program.plan
-        self._sizes = program.sizes_of([arrays[name] for name in plan.inputs])
-        slots = {name: plan.tensor_slots.get(tensor) for tensor, name in enumerate(plan.inputs)}
-        deciding = {*probed, *(arrays.keys() - slots.keys())}
-        self._inputs = [
-            (name, array.dtype, array.shape, slots.get(name), array.tobytes() if name in deciding else None)
-            for name, array in arrays.items()
+        self._sizes = sizes = program.sizes_of([arrays[name] for name in plan.inputs])
+        # Waking the workers would take longer than a small call.
+        self._is_alone = all(dims.substitute(step.tasks, sizes) in (0, 1) for step in plan.steps)
+        # An input that has been pinned is no tensor of the plan, and gets a number that none has.
+        numbers = {name: ~place for place, name in enumerate(arrays)} | {x: n for n, x in enumerate(plan.inputs)}
+        slots = {name: plan.tensor_slots.get(tensor) for name, tensor in numbers.items()}
+        self._inputs = [(name, x.dtype, x.shape, numbers[name], slots[name]) for name, x in arrays.items()]
+        self._values = [(numbers[name], x.tobytes()) for name, x in arrays.items() if name in deciding]
+        self._strings = [numbers[name] for name, x in arrays.items() if x.dtype.hasobject]
+        self._outputs = [
+            (name, tensor, _UNBOX if is_box(results[name]) else None if is_fresh else ndarray.copy)
+            for name, (tensor, is_fresh) in zip(plan.outputs, program.outputs, strict=True)
         ]
-        self._outputs = list(plan.outputs.items())
 
     @classmethod
-    def of(cls, program: Program, arrays: Mapping[str, Array], probed: Collection[str]) -> Repeat | None:
-        """A `Repeat` of a call that has just succeeded, or None unless it is native, and leaves nothing behind."""
+    def of(cls, program: Program, arrays: Arrays, results: Arrays, probed: Collection[str]) -> Repeat | None:
+        """A `Repeat` of a call that has just succeeded, or None if it leaves something behind or takes a container."""
         plan = program.plan
-        if plan.state or plan.streams or not all(step.native for step in plan.steps):
+        deciding = {*probed, *(arrays.keys() - plan.inputs.keys())}
+        if plan.state or plan.streams or any(type(kind) is not TensorType for kind in plan.inputs.values()):
             return None
-        if sorted(plan.outputs.values()) != sorted({result.tensor for result in plan.all_results}):
-            return None
-        return None if any(array.dtype.hasobject for array in arrays.values()) else cls(program, arrays, probed)
+        is_by_bytes = not any(x.dtype.hasobject for name, x in arrays.items() if name in deciding)
+        return cls(program, arrays, results, deciding) if is_by_bytes else None
 
-    def __call__(self, feeds: Any) -> dict[str, Array] | None:
+    def run(self, feeds: Any) -> dict[str, Any] | None:
         """The outputs, or None if the call must take the checked path, which also explains sizes that do not fit."""
         program = self._program
         if type(feeds) is not dict or len(feeds) != len(self._inputs):
@@ -53,23 +65,33 @@ class Repeat:
                 (modest := program.outliers.modest_bytes) and frame.needed_bytes < modest
             ):
                 return None
-            words, tensors, fed = frame.words, {}, []
-            for name, dtype, shape, slot, value in self._inputs:
-                # The list keeps the array alive, whatever another thread does to the dictionary.
-                fed.append(array := feeds.get(name))
-                if type(array) is not np.ndarray or array.dtype != dtype or array.shape != shape or not is_plain(array):
+            words, tensors = frame.words, program.constants.copy()
+            for name, dtype, shape, tensor, slot in self._inputs:
+                array = feeds.get(name)
+                if (
+                    type(array) is not ndarray
+                    or (array.dtype is not dtype and array.dtype != dtype)
+                    or array.shape != shape
+                    or array.flags.num & CONTIGUOUS_AND_ALIGNED != CONTIGUOUS_AND_ALIGNED
+                ):
                     return None
-                if value is not None and array.tobytes() != value:
-                    return None
+                # This keeps the array alive, whatever another thread does to the feeds.
+                tensors[tensor] = array
                 if slot is not None:
                     words[slot] = address(array)
+            for tensor, value in self._values:
+                if tensors[tensor].tobytes() != value:
+                    return None
+            for tensor in self._strings:
+                if not holds_strings(tensors[tensor]):
+                    return None
             for tensor, slot, shape, dtype in frame.results:
-                tensors[tensor] = array = np.empty(shape, dtype)
+                tensors[tensor] = array = empty(shape, dtype)
                 words[slot] = address(array)
-            program.execute(frame, tensors)
+            program.execute(frame, tensors, self._is_alone)
             results = {}
-            for name, tensor in self._outputs:
-                results[name] = tensors[tensor]
+            for name, tensor, finish in self._outputs:
+                results[name] = finish(tensors[tensor]) if finish else tensors[tensor]
             return results
         except (GuardError, *blame.SIZE_ERRORS):
             return None

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 from collections import deque
+from collections.abc import Callable
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from lissom.ir.dtypes import Array, DType
@@ -18,6 +20,9 @@ MODEST_CALLS = 64
 LARGE_ARENA_BYTES = 4 << 20
 # An enum's members are slow to look up, and these are needed on every call.
 _TENSOR_BYTES, _SCRATCH_BYTES, _MOST_THREADS = int(Slot.TENSOR_BYTES), int(Slot.SCRATCH_BYTES), int(Slot.MOST_THREADS)
+
+# A host step that needs only a call's tensors.
+Bound: TypeAlias = Callable[[dict[int, Array]], None]
 
 
 class Frame:
@@ -35,6 +40,8 @@ class Frame:
         self.sizes: dict[str, int] | None = None
         # The tensor, slot, shape and dtype of each result that is allocated before the run.
         self.results: list[tuple[int, int, tuple[int, ...], DType]] = []
+        # The host steps by their numbers, made ready for those sizes and this arena.
+        self.host_steps: dict[int, Bound] = {}
 
     @property
     def needed_bytes(self) -> int:
@@ -55,6 +62,7 @@ class Frame:
     def reserve(self, is_running: bool = False) -> None:
         """Make the arena large enough. In the middle of a call, what it holds moves with it."""
         sizes, self.sizes, old = self.sizes, None, self.arena
+        self.host_steps.clear()
         if self.needed_bytes > len(old):
             if not is_running:
                 self.arena = old = old[:0].copy()

@@ -158,10 +158,10 @@ def test_a_reshape_that_is_all_data(target):
     assert_agrees(proto, read(proto), x=noise(6, 20), table=np.resize(target, 100))
 
 
-def test_the_fallback_runs_strings_and_classical_models():
+def test_the_fallback_runs_strings():
     body = """s = Cast<to=8>(x) t = StringConcat(s, s)
         y = ai.onnx.ml.LabelEncoder<keys_strings=["11"], values_int64s=[7]>(t)"""
     proto = model(body, "int64[n] x", outputs="t, y")
     graph = read(proto)
-    assert all(node.op.is_fallback for node in graph.nodes)
+    assert [node.op.fallback_for for node in graph.nodes] == ["Cast", "StringConcat", "", ""]
     assert_agrees(proto, graph, x=[1, 23])

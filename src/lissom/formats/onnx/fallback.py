@@ -1,4 +1,4 @@
-"""The last resort, for strings, images and classical models: one operator that keeps a node as it is.
+"""The last resort, for strings and images: one operator that keeps a node as it is.
 
 Python runs it, by one of our `routines` or else by `onnx.reference`.
 """
@@ -34,7 +34,6 @@ MOST_TRIAL_ELEMENTS = 1 << 20
 
 @dataclass(frozen=True)
 class Fallback(ops.Op):
-    is_fallback: ClassVar[bool] = True
     foldable: ClassVar[bool] = False
 
     operator: str
@@ -43,6 +42,10 @@ class Fallback(ops.Op):
     node: bytes = field(repr=False)
     operands: tuple[TensorType, ...] = field(repr=False)
     results: tuple[TensorType, ...] = field(repr=False)
+
+    @property
+    def fallback_for(self) -> str:
+        return self.operator
 
     @property
     def defines(self) -> tuple[Expr, ...]:

@@ -26,7 +26,7 @@ def check_operands(domain: str, operator: str, inputs: Sequence[Value | None]) -
     for position, x in enumerate(inputs):
         allowed = slots[min(position, len(slots) - 1)]
         if x and not isinstance(x.type, ContainerType) and _kind(x.dtype) not in allowed:
-            raise OpError(f"input {position} must hold {' or '.join(sorted(allowed))}, not {x.dtype}")
+            raise OpError(f"input {position} must hold {' or '.join(sorted(allowed)) or 'a map'}, not {x.dtype}")
 
 
 @lru_cache(maxsize=1024)

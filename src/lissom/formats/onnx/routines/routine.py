@@ -6,15 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import ClassVar, Self, TypeVar, get_type_hints
 
-import numpy as np
-
 from lissom.formats.onnx.attributes import REQUIRED, Attributes
 from lissom.ir.dtypes import Array
 from lissom.ir.guards import OpError
 from lissom.ir.types import Outline
-
-ML = "ai.onnx.ml"
-STRING = np.dtype(object)
 
 
 @dataclass(kw_only=True)
@@ -36,21 +31,21 @@ class Routine:
 
 
 R = TypeVar("R", bound=type[Routine])
-_ROUTINES: dict[tuple[str, str], type[Routine]] = {}
+_ROUTINES: dict[str, type[Routine]] = {}
 
 
-def routine(operator: str, domain: str = "") -> Callable[[R], R]:
+def routine(operator: str) -> Callable[[R], R]:
     """Register a routine for every version of an operator."""
 
     def register(kind: R) -> R:
-        _ROUTINES[domain, operator] = kind
+        _ROUTINES[operator] = kind
         return kind
 
     return register
 
 
 def find_routine(domain: str, operator: str) -> type[Routine] | None:
-    return _ROUTINES.get((domain, operator))
+    return None if domain else _ROUTINES.get(operator)
 
 
 def require(condition: object, complaint: str) -> None:

@@ -14,9 +14,9 @@ import numpy as np
 
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.routines import re2
-from lissom.formats.onnx.routines.routine import STRING, Routine, open_shape, require, routine
+from lissom.formats.onnx.routines.routine import Routine, open_shape, require, routine
 from lissom.ir import dtypes
-from lissom.ir.dtypes import BOOL, F32, F64, I64, Array, DType
+from lissom.ir.dtypes import BOOL, F32, F64, I64, STRING, Array, DType
 from lissom.ir.types import Outline, TensorType
 
 

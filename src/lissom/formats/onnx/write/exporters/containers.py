@@ -1,8 +1,6 @@
-"""Sequences, optionals and maps."""
+"""Sequences and optionals."""
 
 from __future__ import annotations
-
-from onnx import helper
 
 from lissom.formats.onnx import declarations
 from lissom.formats.onnx.opsets import element_code
@@ -48,14 +46,3 @@ def concat(out: OnnxEmitter, op: containers.ConcatSequence, sequence: Value) -> 
 def make_optional(out: OnnxEmitter, op: containers.MakeOptional, *present: Value) -> Tensor:
     assert isinstance(op.result, ContainerType)
     return out.emit("Optional", *present, type=None if present else declarations.type_proto(op.result.content))
-
-
-@exporter(containers.LabelRows)
-def label_rows(out: OnnxEmitter, op: containers.LabelRows, rows: Value) -> Tensor:
-    result, domain = out.document.fresh("ZipMap"), "ai.onnx.ml"
-    node = helper.make_node("ZipMap", [out.name(rows)], [result], domain=domain)
-    kind = "strings" if isinstance(op.labels[0], str) else "int64s"
-    node.attribute.append(helper.make_attribute(f"classlabels_{kind}", op.labels))
-    out.document.domains.setdefault(domain, 1)
-    out.nodes.append(node)
-    return result

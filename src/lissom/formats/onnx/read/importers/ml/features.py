@@ -1,4 +1,4 @@
-"""Preparing the features of a classical model, and labelling its scores."""
+"""Preparing the features of a classical model."""
 
 from __future__ import annotations
 
@@ -6,16 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from lissom.formats.onnx.attributes import USize
 from lissom.formats.onnx.read.importers.ml import ML
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dims, dtypes
-from lissom.ir.dtypes import F32, F64, I64
-from lissom.ir.types import MapType, Outline, SequenceType
-from lissom.ops import containers
+from lissom.ir.dtypes import F32, F64
 
 
 @importer("Scaler", domain=ML)
@@ -70,19 +66,6 @@ def feature_vectorizer(*parts: Value, node: Context, inputdimensions: Sequence[U
     rows = [x.reshape((x.shape[0], dims.product(x.shape[1:]))) for x in rows]
     fitted = (build.pad(x, ((0, 0), (0, width - x.shape[1]))) for x, width in zip(rows, inputdimensions, strict=True))
     return build.concat(list(fitted), 1)
-
-
-@importer("ZipMap", domain=ML)
-def zip_map(
-    scores: Value, *, node: Context, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()
-) -> Value:
-    labels, rows = classlabels_int64s or classlabels_strings, scores.with_rank(2)
-    node.require(rows.rank == 2, f"expected a row of scores for each sample, not {scores.type}")
-    node.graph.checks.equal(rows.shape[1], len(labels), "{} scores do not fit {} labels")
-    maps = SequenceType(
-        content=MapType(key=I64 if classlabels_int64s else np.dtype(object), content=Outline(scores.dtype, ()))
-    )
-    return node.graph.add(containers.LabelRows(maps, tuple(labels)), rows)
 
 
 def _per_feature(x: Value, numbers: Sequence[float]) -> Value:

@@ -1,0 +1,53 @@
+"""Outputs that hold labels. C gets their numbers, and the labels from a function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import TypeAlias
+
+from lissom.codegen import Pointer, Val
+from lissom.export.tensors import Port
+from lissom.export.writer import FunctionWriter
+from lissom.graph import Graph, build
+from lissom.ir.dtypes import I64, U8
+from lissom.ops.maps import LabelRows
+from lissom.passes.strings import as_lookup, look_up_late
+
+# By the name of the output.
+Labels: TypeAlias = Mapping[str, Sequence[int | str]]
+
+
+def take_labels(graph: Graph) -> Labels:
+    """Turn each output of maps into the matrix of their scores, and each of strings from a table into indices."""
+    look_up_late(graph)
+    labels = {}
+    for name, x in list(graph.outputs.items()):
+        if isinstance(x.op, LabelRows):
+            labels[name] = x.op.labels.array.tolist()
+            graph.output(name, x.operands[0])
+        elif (lookup := as_lookup(x)) and x.producer and (table := lookup[0].constant) is not None:
+            labels[name] = table.tolist()
+            with graph.at(*x.producer.origin):
+                # This checks the indices, and counts negative ones from the end.
+                graph.output(name, build.gather(build.arange(graph, len(table)), lookup[1], 0))
+    graph.prune()
+    return labels
+
+
+def add_functions(writer: FunctionWriter, outputs: Sequence[Port], labels: Labels) -> None:
+    lists = [labels.get(port.name, ()) for port in outputs]
+    texts = [str(label).encode(errors="surrogatepass") + b"\0" for each in lists for label in each]
+    firsts = writer.module.table("first_labels", "i64", [0, *accumulate(map(len, lists))])
+    starts = writer.module.table("label_starts", "i64", [0, *accumulate(map(len, texts))])
+    characters = writer.module.table("labels", "i8", list(b"".join(texts)))
+    with writer.function("label", "ptr", "i32 %output", "i64 %index", "ptr %bytes") as k:
+        output, index, length = k.integer("%output"), Val(k, I64, None, "%index"), Pointer(k, I64, "%bytes")
+        with k.when((output >= 0) & (output < len(outputs)) & (index >= 0)):
+            first = Pointer(k, I64, firsts) + output
+            with k.when(index < first[1] - first[0]):
+                start = Pointer(k, I64, starts) + first[0] + index
+                with k.when(k.number_of(length).differs(0)):
+                    length[0] = start[1] - start[0] - 1
+                k.give_address(Pointer(k, U8, characters) + start[0])
+        k.give_address(Pointer(k, U8, "null"))
