@@ -71,6 +71,13 @@ def dots(target: Target) -> list[Dot]:
     return [_SATURATING_EIGHTS, _SATURATING_QUADS, _PAIRS] if target.has("ssse3") else [_PAIRS]
 
 
+def half_dot(target: Target) -> Dot | None:
+    """The dot product for pairs of int16, if the target has one that can beat its multiply-add of floats."""
+    # The first AVX and the first AVX-512 multiply integers in vectors of half the width.
+    is_narrow = target.has("avx") != target.has("avx2") or target.has("avx512f") != target.has("avx512bw")
+    return dots(target)[-1] if target.is_x86 and not is_narrow else None
+
+
 def block_dot(target: Target) -> BlockDot:
     """The target's dot product for weights in blocks."""
     if target.has("avx512vnni") or target.has("avxvnni"):

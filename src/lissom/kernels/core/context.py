@@ -72,7 +72,8 @@ class KernelContext:
     is_decoding: bool = False
     nodes: tuple[str, ...] = ()
     launches: list[Launch] = field(default_factory=list)
-    dense_copies: dict[View, View] = field(default_factory=dict)
+    # Copies that later steps may share: dense ones by their views, and rounded ones by their views and formats.
+    dense_copies: dict[Hashable, View] = field(default_factory=dict)
     # The states of random generators, by their keys, with how each starts and whether that is seeded.
     streams: dict[str, tuple[View, Array, bool]] = field(default_factory=dict)
     # The kernels written so far, by their outlines.

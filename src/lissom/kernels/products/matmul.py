@@ -10,6 +10,8 @@ from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
 from lissom.kernels.products import gemv
+from lissom.kernels.products.half import HalfPanels
+from lissom.kernels.products.half_format import rounded_rows
 from lissom.kernels.products.packing import pack_cheapest, zero_of
 from lissom.kernels.products.panels import Packed, Rows
 from lissom.kernels.products.tile import Depth
@@ -45,6 +47,7 @@ def multiply_packed(
         with ctx.kernel(name, sink.describe(detail), flops) as k:
             panels.multiply(k, sink, a)
     else:
+        a = rounded_rows(ctx, a) if isinstance(panels, HalfPanels) else a
         ctx.launch(name, sink.describe(detail), flops, _gemm, sink, a, panels, varying)
 
 

@@ -346,13 +346,18 @@ def pack(ctx: KernelContext, matrix: View, shape: TileShape) -> Panels:
 
 def pack_for(ctx: KernelContext, matrix: View, rows: Dim) -> Panels:
     """Pack with the tile that suits this many rows."""
-    dtype, columns = wide(matrix.dtype), matrix.shape[-1]
-    if rows != 1 or ctx.nominal(matrix.size) * dtype.itemsize <= ctx.target.l2_bytes:
-        panels = pack(ctx, matrix, tile_for(ctx, dtype, rows, columns))
-        return replace(panels, may_be_one_row=may_be_one_row(ctx, rows))
+    shape, is_single = weights_tile(ctx, wide(matrix.dtype), rows, matrix.size, matrix.shape[-1])
+    return replace(pack(ctx, matrix, shape), may_be_one_row=is_single)
+
+
+def weights_tile(
+    ctx: KernelContext, dtype: DType, rows: Dim, size: Dim, columns: Dim, dot: Dot | None = None
+) -> tuple[TileShape, bool]:
+    """The tile for a matrix of `size` elements, and whether a single row should take several panels at once."""
+    if rows != 1 or ctx.nominal(size) * dtype.itemsize <= ctx.target.l2_bytes:
+        return tile_for(ctx, dtype, rows, columns, dot), may_be_one_row(ctx, rows)
     # The panels are those of any number of rows, so that a program for one row shares them with a general one.
-    shape = tile.choose_tile(ctx.target, dtype, MANY_ROWS, ctx.nominal(columns))
-    return replace(pack(ctx, matrix, replace(shape, rows=1)), may_be_one_row=True)
+    return replace(tile.choose_tile(ctx.target, dtype, MANY_ROWS, ctx.nominal(columns), dot), rows=1), True
 
 
 def packed_array(matrix: Array, width: int) -> Array:

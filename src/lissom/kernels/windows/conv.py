@@ -23,6 +23,8 @@ from lissom.kernels.core.sink import Sink, Writer
 from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import View, dense_strides
 from lissom.kernels.pointwise import dense, dense_rows
+from lissom.kernels.products.half import HalfPanels
+from lissom.kernels.products.half_format import rounded_rows
 from lissom.kernels.products.matmul import matmul
 from lissom.kernels.products.packing import pack_cheapest, zero_of
 from lissom.kernels.products.panels import Packed, Rows, row_penalty
@@ -86,6 +88,11 @@ def direct_conv(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> N
     if isinstance(panels, SparseMatrix):
         with ctx.kernel(*step) as k:
             panels.convolve(k, sink, x, op.window)
+    elif isinstance(panels, HalfPanels):
+        # Each pixel has steps of its own, so an output hangs on nothing outside its window.
+        words = rounded_rows(ctx, dense_rows(ctx, x).split_axis(-1, op.groups, channels))
+        x = words.as_dense((*x.shape[:-1], op.groups * words.shape[-1]))
+        ctx.launch(*step, _in_staged_blocks, op, sink, x, panels)
     else:
         ctx.launch(*step, _in_staged_blocks, op, sink, x, panels)
 

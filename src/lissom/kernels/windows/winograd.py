@@ -30,7 +30,7 @@ from lissom.kernels.pointwise import dense
 from lissom.kernels.products import tile
 from lissom.kernels.products.integer import Choice, IntegerPanels
 from lissom.kernels.products.matmul import multiply_packed
-from lissom.kernels.products.packing import WORTH_IT, fewest_cycles, zero_of
+from lissom.kernels.products.packing import WORTH_IT, choose_half, fewest_cycles, zero_of
 from lissom.kernels.products.panels import NEAR_BYTES_PER_CYCLE, Panels, Rows, dense_cycles, packed_array, tile_for
 from lissom.kernels.products.tile import Depth, Prefetch
 from lissom.kernels.windows.border import Image
@@ -59,13 +59,15 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
     dot, kind, sizes = (plain(F32), Transform, SIZES) if zero is None else (_dot(ctx), WholeTransform, WHOLE_PAIRS)
     if (ctx.exact or w.dtype != F32) if zero is None else (inputs.itemsize > 1 or channels % dot.group):
         return None
+    matrix, rows = as_matrices(ctx, w, 1), conv_rows(op, sink.shape, inputs, channels)
     size, lanes = [ctx.nominal(length) for length in sink.shape[1:-1]], ctx.target.lanes
+    # Half precision rounds far more, so the batch has no say in whether a layer gets it.
+    half = choose_half(ctx, matrix, rows)
+    batch = 1 if half else ctx.nominal(sink.shape[0])
 
     def transformed_cycles(transforms: Sequence[Transform]) -> float:
         points = math.prod(transform.size for transform in transforms)
-        tiles = ctx.nominal(sink.shape[0]) * math.prod(
-            math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True)
-        )
+        tiles = batch * math.prod(math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True))
         vectors = math.ceil(channels / ctx.target.lanes_of(dot.inputs)) + math.ceil(outputs / lanes)
         products = dense_cycles(ctx, dot.sums, tiles, points * channels / dot.per_word, outputs, dot)
         return products + tiles * points * vectors * TRANSFORM_CYCLES
@@ -75,8 +77,7 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
     best = min(options, key=transformed_cycles, default=None)
     if not best:
         return None
-    cycles, rows = transformed_cycles(best), conv_rows(op, sink.shape, inputs, channels)
-    direct = ctx.nominal(sink.shape[0]) * fewest_cycles(ctx, as_matrices(ctx, w, 1), rows)
+    cycles, direct = transformed_cycles(best), half.cycles if half else batch * fewest_cycles(ctx, matrix, rows)
     nbytes = math.prod(t.size for t in best) * outputs * channels * dot.inputs.itemsize
     charge = nbytes if direct - cycles < CYCLES_PER_BYTE * nbytes else 0
     if cycles >= WORTH_IT * direct or sum(ctx.expansions) + charge > ALLOWANCE_BYTES:

@@ -1,0 +1,151 @@
+"""Products at half precision: each run is summed exactly in 32 bits, then scaled and added up in float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lissom.codegen import Index, Pointer, Span, Val
+from lissom.codegen.arch.dots import Dot
+from lissom.graph.weights import are_written
+from lissom.ir import dims
+from lissom.ir.dtypes import F32, I16, I32, Array, DType
+from lissom.ir.slabs import scan
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.view import View
+from lissom.kernels.products import tile
+from lissom.kernels.products.half_format import INFINITY_BITS, LARGEST_WEIGHT, Runs, rounded_columns
+from lissom.kernels.products.panels import Panels, Row, Rows, dense_cycles, weights_tile
+from lissom.kernels.products.tile import Depth, Prefetch
+
+# Scaling a run's sums takes as long as this many words of it.
+SCALING_WORDS = 5
+
+
+def may_round(matrices: Array) -> bool:
+    """Whether weights [..., depth, columns] are finite and learned."""
+    is_ordinary = all(float(np.abs(slab.astype(F32, copy=False)).max()) < LARGEST_WEIGHT for slab in scan(matrices))
+    return is_ordinary and not are_written(matrices, -1)
+
+
+def half_cycles(ctx: KernelContext, dot: Dot, rows: Rows, depth: int, columns: int) -> float:
+    """The time for a product, rounding its rows included."""
+    runs, count = Runs(dims.static(rows.channels)), ctx.nominal(rows.count)
+    words = depth // runs.depth * runs.count * (runs.words + SCALING_WORDS)
+    rounded = count * math.prod(rows.window.strides if rows.window else ())
+    return dense_cycles(ctx, I32, count, words, columns, dot) + rounded * runs.cycles(ctx.target.lanes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HalfPanels(Panels):
+    """Panels whose depth counts the words of runs. They take `rounded_rows`, which are laid out alike."""
+
+    dot: Dot
+    runs: Runs
+
+    @classmethod
+    def pack(cls, ctx: KernelContext, matrices: Array, rows: Rows, dot: Dot) -> HalfPanels:
+        (*batch, depth, columns), runs = matrices.shape, Runs(dims.static(rows.channels))
+        words = depth // runs.depth * runs.count * runs.pitch
+        shape, may_be_one_row = weights_tile(ctx, I32, rows.count, words * columns, columns, dot)
+        starts = range(0, columns, shape.columns)
+        weight = ctx.weights.add(
+            rounded_columns(matrices[index][:, start : start + shape.columns], runs, shape.columns)
+            for index in np.ndindex(*batch)
+            for start in starts
+        )
+        view = View.stored(weight, I32, (*batch, len(starts), words, shape.columns))
+        return cls(view, shape, columns, f"at half precision, {dot.name}", may_be_one_row, dot=dot, runs=runs)
+
+    @property
+    def inputs(self) -> DType:
+        return I32
+
+    def multiply(
+        self,
+        ctx: KernelContext,
+        k: Kernel,
+        which: Sequence[Index],
+        first: Index,
+        count: Index,
+        rows: Index,
+        row: Row,
+        depth: Depth,
+    ) -> None:
+        super().multiply(ctx, k, which, first, count, rows, row, depth)
+        # A tile cancels opposite infinities, where float32 gives NaN. Such rows are written again.
+        for number in k.loop(rows):
+            (address, out), largest = row(number), k.variable(k.constant(0, I32))
+            for along, _ in self._each_run(k, depth):
+                largest.value = k.apply("smax", largest.value, address[along + self.runs.words])
+            with k.when(largest.value.equals(INFINITY_BITS)):
+                width, lanes = self.shape.columns, self.shape.lanes
+                stop = k.minimum((first + count) * width, k.size(self.columns))
+                for column in k.loop(stop, first * width, lanes):
+                    weights = self.start(k, which, column // width) + column % width
+                    span = Span(column, k.minimum(k.lift(stop - column), lanes), lanes)
+                    out.store(span, self._sum_of_infinities(k, address, weights, depth))
+
+    def sums(
+        self,
+        k: Kernel,
+        rows: Sequence[Pointer],
+        depth: Depth,
+        which: Sequence[Index],
+        panels: Sequence[Index],
+        vectors: int,
+        prefetch: Prefetch | None = None,
+    ) -> list[list[Val]]:
+        words, lanes, width = self.runs.words, self.shape.lanes, self.shape.columns
+        starts, count = [self.start(k, which, panel) for panel in panels], vectors * len(panels)
+
+        def of_run(along: Index, down: Index) -> Iterator[tuple[Val, Val]]:
+            """Each vector's sums times the steps of its columns, with the step of its row."""
+            runs, (first, *beside) = [row + along for row in rows], (start + down * width for start in starts)
+            ahead = prefetch and replace(prefetch, start=prefetch.start + down * prefetch.pace)
+            sums = tile.multiply(k, runs, Depth(words), first, width, vectors, ahead, beside, self.dot)
+            steps = [(x + words * width + v * lanes).of(F32) for x in (first, *beside) for v in range(vectors)]
+            for run, row_sums in zip(runs, sums, strict=True):
+                for total, step in zip(row_sums, steps, strict=True):
+                    yield total.to(F32) * step.vector(0, lanes), run.of(F32)[words]
+
+        if self.depth == self.runs.pitch:
+            results = [total * step for total, step in of_run(0, 0)]
+        else:
+            # The totals wait in memory, which leaves the registers to the integers.
+            totals = k.scratch(F32, len(rows) * count * lanes)
+            spans = [Span.whole(number * lanes, lanes) for number in range(len(rows) * count)]
+            for span in spans:
+                totals.store(span, k.constant(0, F32))
+            for place in self._each_run(k, depth):
+                for span, (total, step) in zip(spans, of_run(*place), strict=True):
+                    totals.store(span, k.fma(total, step, totals.load(span)))
+            results = list(map(totals.load, spans))
+        return [results[start : start + count] for start in range(0, len(results), count)]
+
+    def _each_run(self, k: Kernel, depth: Depth) -> Iterator[tuple[Index, Index]]:
+        """Where each run starts: in a row, and in a panel's depth."""
+        pitch = self.runs.pitch
+        counts, strides = zip(*depth.loops, (depth.length // pitch, pitch), strict=True)
+        for indices in k.grid(counts):
+            along: Index = 0
+            run: Index = 0
+            for index, count, stride in zip(indices, counts, strides, strict=True):
+                along, run = along + index * stride, run * count + index
+            yield along, run * pitch
+
+    def _sum_of_infinities(self, k: Kernel, row: Pointer, weights: Pointer, depth: Depth) -> Val:
+        """The products of a row's infinities with one vector of columns, added up. The rest cannot matter."""
+        total, words = k.variable(k.constant(0, F32, k.lanes)), self.runs.words
+        for along, down in self._each_run(k, depth):
+            with k.when(row[along + words].equals(INFINITY_BITS)):
+                for at in k.loop(2 * words):
+                    with k.when((sign := (row + along).of(I16)[at]).differs(0)):
+                        pairs = weights.vector((down + at // 2) * self.shape.columns, k.lanes)
+                        weight = pairs << k.lift(16 - at % 2 * 16).to(I32) >> 16
+                        total.add_product(weight.to(F32), sign.to(F32) * math.inf)
+        return total.value

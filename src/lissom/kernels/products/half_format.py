@@ -1,0 +1,138 @@
+"""Rounding the rows and columns of a product to 16-bit integers.
+
+Both are cut into runs. A run is stored as words of two int16, and then one word with the float32 step that they count.
+The step bounds the run's Euclidean norm, so by Cauchy-Schwarz no sum of products overflows 32 bits. It hangs on
+nothing outside the run, so neither do the results.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.codegen import Pointer, Val
+from lissom.codegen.lanes import across
+from lissom.ir import dims
+from lissom.ir.dtypes import F32, F64, I16, I32, Array
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.view import View, collapse
+from lissom.kernels.products.round_blocks import ROUNDER
+
+# The error grows with the root of a run's length, and at this length it is still about that of float16.
+LONGEST_RUN = 1024
+# In steps. Rounding adds at most the root of LONGEST_RUN to a norm, and the square of that sum is below 2^31.
+MOST_NORM, MOST_ELEMENT = 46300, 32767
+# Any sum times the step of such weights is finite.
+LARGEST_WEIGHT = 2.0**96
+TINY = 2.0**-126
+INFINITY_BITS = 0x7F800000
+# Squares are safe within this factor of 1, and `RESCALING` brings any other float32 near enough.
+ORDINARY, RESCALING = 2.0**40, 2.0**94
+# For each run, and for each vector of it.
+RUN_CYCLES, VECTOR_CYCLES = 50, 4
+
+
+@dataclass(frozen=True)
+class Runs:
+    """How `depth` elements are cut. The last run is padded with zeros."""
+
+    depth: int
+
+    @property
+    def count(self) -> int:
+        return -(-self.depth // LONGEST_RUN)
+
+    @property
+    def words(self) -> int:
+        """Of one run, without its step."""
+        return -(-self.depth // (2 * self.count))
+
+    @property
+    def pitch(self) -> int:
+        return self.words + 1
+
+    def cycles(self, lanes: int) -> float:
+        """The time to round one row."""
+        return self.count * RUN_CYCLES + self.depth / lanes * VECTOR_CYCLES
+
+
+def rounded_columns(matrix: Array, runs: Runs, width: int) -> Array:
+    """Weights [taps * depth, columns] as words [taps * runs, pitch, width]."""
+    taps, columns = len(matrix) // runs.depth, matrix.shape[1]
+    padded = np.zeros((taps, runs.count * 2 * runs.words, width), F32)
+    padded[:, : runs.depth, :columns] = matrix.reshape(taps, runs.depth, columns)
+    weights = padded.reshape(-1, 2 * runs.words, width)
+    norms = np.sqrt(np.einsum("rdc,rdc->rc", weights, weights, dtype=F64))
+    steps = np.maximum(np.maximum(norms / MOST_NORM, np.abs(weights).max(1) / MOST_ELEMENT), TINY).astype(F32)
+    whole = np.rint(weights / steps[:, None]).astype(I16)
+    # No weight becomes zero, since its product with an infinity would then be NaN.
+    lost = (whole == 0) & (weights != 0)
+    whole[lost] = np.sign(weights[lost])
+    words = np.empty((len(weights), runs.pitch, width), I32)
+    words[:, :-1], words[:, -1] = whole[:, 1::2].astype(I32) << 16 | whole[:, ::2].view(np.uint16), steps.view(I32)
+    return words
+
+
+def rounded_rows(ctx: KernelContext, x: View) -> View:
+    """Dense rows [..., depth] as words [..., runs * pitch]. Products that share their rows share these too."""
+    (rows,), runs = collapse([x], stop=x.rank - 1), Runs(dims.static(x.shape[-1]))
+    if (key := (rows, runs)) not in ctx.dense_copies:
+        ctx.dense_copies[key] = out = ctx.temporary(I32, (*rows.shape[:-1], runs.count * runs.pitch))
+        with ctx.rearranging(x):
+            ctx.launch("round", f"{dims.show(rows.shape)} to 16 bits", 0, _round_rows, runs, out, rows)
+    return ctx.dense_copies[key].as_dense((*x.shape[:-1], runs.count * runs.pitch))
+
+
+def _round_rows(ctx: KernelContext, k: Kernel, runs: Runs, out: View, x: View) -> None:
+    length = 2 * runs.words
+    whole, left = divmod(runs.depth, length)
+    for indices in ctx.nest(k, x.shape[:-1], runs.cycles(k.lanes)):
+        row, words = k.tensor(x)[indices].base, k.tensor(out)[indices].base
+        for run in k.loop(whole):
+            _round_run(k, row + run * length, length, words + run * runs.pitch, runs.words)
+        if left:
+            _round_run(k, row + whole * length, left, words + whole * runs.pitch, runs.words)
+
+
+def _round_run(k: Kernel, x: Pointer, length: int, out: Pointer, words: int) -> None:
+    # Several vectors at once hide the latency of the sums.
+    lanes = k.lanes * (4 if length >= 16 * k.lanes else 2 if length > k.lanes else 1)
+    largest, squares = map(k.variable, _measure(k, x, length, lanes))
+    factor = k.variable(k.constant(1, F32))
+    with k.when((largest.value > ORDINARY) | (largest.value < 1 / ORDINARY) & (largest.value > 0)):
+        factor.value = k.select(largest.value > 1, k.constant(1 / RESCALING, F32), RESCALING)
+        largest.value, squares.value = _measure(k, x, length, k.lanes, factor.value)
+    by_norm, by_element = k.apply("sqrt", squares.value) * (1 / MOST_NORM), largest.value * (1 / MOST_ELEMENT)
+    # The next float up, since a denormal step may have lost much by rounding.
+    step = ((k.select(by_norm > by_element, by_norm, by_element) * (1 / factor.value)).bits_as(I32) + 1).bits_as(F32)
+    inverse, halves = 1 / (step * factor.value), out.of(I16)
+    is_finite = largest.value.bits_as(I32) < INFINITY_BITS
+    with k.when(is_finite):
+        for span in k.spans(length, lanes=lanes):
+            halves.store(span, k.fma(x.load(span) * factor.value, inverse, ROUNDER).bits_as(I32).to(I16))
+    with k.when(~is_finite):
+        # The step is then NaN or infinite, and only the signs of the infinities matter.
+        for at in k.loop(length):
+            halves[at] = x[at].equals(np.inf).to(I16) - x[at].equals(-np.inf).to(I16)
+    for at in k.loop(2 * words, length):
+        halves[at] = 0
+    out.of(F32)[words] = k.select(is_finite, step, largest.value)
+
+
+def _measure(k: Kernel, x: Pointer, length: int, lanes: int, factor: Val | None = None) -> tuple[Val, Val]:
+    """The largest magnitude, which is NaN if any element is, and the sum of squares. Neither makes a step zero."""
+
+    def larger(a: Val, b: Val) -> Val:
+        return k.apply("smax", a, b)
+
+    largest, squares = k.variable(k.constant(0, I32, lanes)), k.variable(k.constant(TINY, F32, lanes))
+    for span in k.spans(length, lanes=lanes):
+        vector = span.keep(x.load(span), 0)
+        vector = vector if factor is None else vector * factor
+        # As integers, magnitudes keep their order, and a NaN is the largest.
+        largest.value = larger(largest.value, vector.bits_as(I32) & 0x7FFFFFFF)
+        squares.add_product(vector, vector)
+    return across(largest.value, larger).bits_as(F32), across(squares.value, operator.add)
