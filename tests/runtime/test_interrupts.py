@@ -15,7 +15,7 @@ from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
 from lissom.codegen import workers
 from lissom.runtime import watch
 from lissom.runtime.pool import pool
-from lissom.runtime.scheduler import SharedState
+from lissom.runtime.team import Team
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_an_endless_loop_on_several_threads(interrupt, monkeypatch):
     monkeypatch.setattr(watch, "SLICE_SECONDS", 1e-4)
     for seconds in np.linspace(1e-4, 2e-3, 200):
         interrupt(seconds, loaded, 2**62, x)
-        assert not pool._served and not pool._shared[SharedState.BUSY]
+        assert not pool._calls and not any(team.words[Team.BUSY] for team in pool._teams)
     np.testing.assert_array_equal(loaded(3, x), expected)
 
 

@@ -48,6 +48,10 @@ class Pointer:
     # As for an index: the pointer that this one is a known number of elements beyond.
     shifted: tuple[Pointer, int] | None = None
 
+    @classmethod
+    def at(cls, address: Val, dtype: DType) -> Pointer:
+        return cls(address.k, dtype, address.k.pure(f"inttoptr {address} to ptr"))
+
     def __str__(self) -> str:
         return f"ptr {self.ref}"
 
@@ -146,6 +150,12 @@ class Pointer:
         """Add, and give the value from before."""
         added = f"atomicrmw add {self}, {self.k.lift(amount, self.dtype)} acq_rel, align 8"
         return Val(self.k, self.dtype, None, self.k.instruction(added))
+
+    def exchange_if(self, expected: Index, value: Index) -> Val:
+        """Compare and swap, and give whether it did."""
+        old, new = (self.k.lift(x, self.dtype) for x in (expected, value))
+        pair = self.k.instruction(f"cmpxchg {self}, {old}, {new} acq_rel acquire, align 8")
+        return Val(self.k, BOOL, None, self.k.pure(f"extractvalue {{{old.type}, i1}} {pair}, 1"))
 
     @property
     def _stored(self) -> DType:

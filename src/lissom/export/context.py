@@ -12,7 +12,7 @@ from lissom.compiler.bounds import Bounds
 from lissom.export.tensors import Port, ports
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
-from lissom.runtime.scheduler import BLOCK_WORDS, SharedState
+from lissom.runtime.team import BLOCK_WORDS, team_words
 
 Key = TypeVar("Key")
 
@@ -91,8 +91,8 @@ class ContextLayout:
         self.message = self._take(MESSAGE_BYTES // 8)
         self.frame = self._take(self.plan.frame_words)
         self.state = self._take(2 * self.state_bytes // 8)
-        # Waiting threads read the shared state all the time, so it shares no cache line with what the caller writes.
-        self.shared = self._take(SharedState.QUEUES + (threads + 1) * BLOCK_WORDS) + BLOCK_WORDS if threads > 1 else 0
+        # Waiting threads read the team's memory all the time, so it shares no cache line with what the caller writes.
+        self.team = self._take(BLOCK_WORDS + team_words(threads)) + BLOCK_WORDS if threads > 1 else 0
 
     def is_from_data(self, port: Port) -> bool:
         """Whether an output's shape is only known during a run."""

@@ -21,7 +21,7 @@ from lissom.export.tensors import Scales, refuse_host_steps, refuse_object_input
 from lissom.export.writer import FunctionWriter
 from lissom.graph import Graph
 from lissom.ir.dtypes import U8, Array
-from lissom.runtime import scheduler
+from lissom.runtime import team
 
 # Code reaches its data by offsets of 32 bits, and other data may lie between them.
 MOST_WEIGHT_BYTES = (1 << 31) - (1 << 26)
@@ -68,7 +68,7 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
         raise UnsupportedError(f"an object holds at most {MOST_WEIGHT_BYTES} bytes of weights, not {weight_bytes}")
 
     if options.threads > 1:
-        scheduler.add_work(module)
+        team.add_work(module)
     cpu_check.add_instructions(module)
     writer.add_complain(context)
     module.hide()

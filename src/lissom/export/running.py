@@ -12,7 +12,7 @@ from lissom.export.writer import Function, FunctionWriter, about
 from lissom.ir.dtypes import I64, U8, U64
 from lissom.runtime import plan
 from lissom.runtime.plan import Result, Slot
-from lissom.runtime.scheduler import DISMISSED, SharedState
+from lissom.runtime.team import DISMISSED, Team
 
 TOO_SMALL = "{} bytes are needed, but {} are bound"
 
@@ -43,10 +43,13 @@ def add_functions(writer: FunctionWriter, layout: ContextLayout, constants: Mapp
         k.give(Status.OK)
     if layout.threads > 1:
         with writer.function("work_", "void", "i32 %thread") as k:
-            k.call("@work", "void", k.context + layout.shared, k.integer("%thread"))
+            # A context has one team, so its workers' orders never change.
+            post = k.local(I64, 1)
+            post[0] = order = k.lift(0)
+            k.call("@work", "void", k.context + layout.team, k.integer("%thread"), post, order)
             k.leave()
         with writer.function("dismiss_", "void") as k:
-            (k.context + layout.shared + SharedState.BUSY).store_atomic(DISMISSED)
+            (k.context + layout.team + Team.BUSY).store_atomic(DISMISSED)
             k.leave()
 
 
@@ -106,17 +109,17 @@ def _run_steps(k: Function, layout: ContextLayout, tensors: Mapping[int, Pointer
 
 def _advance(k: Function, layout: ContextLayout) -> Val:
     """Run steps, with the workers awake, until there is a status to give."""
-    frame, shared = k.context + layout.frame, k.context + layout.shared
+    frame, team = k.context + layout.frame, k.context + layout.team
     frame[Slot.THREADS] = threads = k.context[Word.THREADS] if layout.threads > 1 and layout.plan.is_parallel else 1
 
     def tell_workers(busy: int) -> None:
         for _ in k.provided(threads > 1):
-            (shared + SharedState.BUSY).store_atomic(busy)
+            (team + Team.BUSY).store_atomic(busy)
             k.call((k.context + Word.SIGNAL).follow(U8).ref, "void", k.context, f"i32 {busy}")
 
     for _ in k.provided(threads > 1):
-        (frame + Slot.SHARED).point_to(shared)
-        shared[SharedState.YIELD] = k.context[Word.YIELD]
+        (frame + Slot.TEAM).point_to(team)
+        team[Team.SIZE], team[Team.YIELD] = threads, k.context[Word.YIELD]
     tell_workers(1)
     status = Val(k, I64, None, k.call("@run", "i64", frame))
     tell_workers(0)

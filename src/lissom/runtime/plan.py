@@ -32,7 +32,7 @@ class Slot(enum.IntEnum):
     FLOPS = 7
     # What `run` is to do, and with whom. Every further argument of a foreign call would cost Python its time.
     NEXT_STEP = 8
-    SHARED = 9
+    TEAM = 9
     THREADS = 10
     # The arena's size, and the most threads that it must have scratch for.
     ARENA_BYTES = 11
