@@ -1,17 +1,28 @@
-"""How many threads a model gets."""
+"""How many threads a model gets, and the caches that its kernels are blocked for."""
 
 import os
 
 import pytest
 
 from lissom import InputError
+from lissom.cache.programs import file_name
+from lissom.codegen import target
+from lissom.codegen.arch.caches import data_caches
 from lissom.runtime.cores import MOST_THREADS, thread_count, usable_cores
+
+CPUS = "sys/devices/system/cpu"
 
 
 @pytest.fixture(autouse=True)
 def eight_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
     monkeypatch.delenv("LISSOM_THREADS", raising=False)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
 
 
 def version_1(folder, quota):
@@ -40,10 +51,46 @@ GROUPS = {
 @pytest.mark.parametrize(("membership", "limits", "cores"), GROUPS.values(), ids=GROUPS)
 def test_control_groups(tmp_path, membership, limits, cores):
     files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
-    for name, text in (files | ({"proc/self/cgroup": membership} if membership else {})).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    write(tmp_path, files | ({"proc/self/cgroup": membership} if membership else {}))
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("allowed", "quota", "cores"), [(range(8), 8, 4), ({0, 4}, 8, 1), ({4, 5, 6}, 8, 3), (range(8), 3, 3)]
+)
+def test_hardware_threads_of_one_core_count_once(tmp_path, monkeypatch, allowed, quota, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(allowed))
+    write(tmp_path / CPUS, {f"cpu{n}/topology/thread_siblings": f"{0x11 << n % 4:02x}\n" for n in range(8)})
+    write(tmp_path, {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": f"{quota}00000 100000"})
+    assert usable_cores(tmp_path) == cores
+
+
+CACHES = {
+    "two threads to a core": ("00000001,00000001", "48K", "2048K", "00000001,00000001", {1: 48 << 10, 2: 2 << 20}),
+    "four cores to a cache": ("1", "32K", "4096K", "f", {1: 32 << 10, 2: 1 << 20}),
+    "made up by a hypervisor": ("1", "32K", "4096K", "1", {1: 32 << 10}),
+    "unreadable": ("1", "", "0K", "1", {}),
+}
+
+
+@pytest.mark.parametrize(("siblings", "first", "second", "sharers", "sizes"), CACHES.values(), ids=CACHES)
+def test_cache_sizes(tmp_path, siblings, first, second, sharers, sizes):
+    assert data_caches(tmp_path) == {}
+    write(cpu := tmp_path / CPUS / "cpu0", {"topology/thread_siblings": f"{siblings}\n"})
+    caches = [(1, "Data", first, siblings), (1, "Instruction", "64K", siblings), (2, "Unified", second, sharers)]
+    for number, cache in enumerate(caches):
+        fields = zip(("level", "type", "size", "shared_cpu_map"), cache, strict=True)
+        write(cpu / f"cache/index{number}", {name: f"{value}\n" for name, value in fields})
+    assert data_caches(tmp_path) == sizes
+
+
+def test_only_the_host_has_its_caches_and_they_key_its_programs(monkeypatch):
+    here = target.host()
+    monkeypatch.setattr(target, "data_caches", lambda: {1: 80 << 10, 2: 768 << 10})
+    other = target.host.__wrapped__()
+    assert (other.l1_bytes, other.l2_bytes) == (80 << 10, 768 << 10)
+    assert file_name("key", other, 2) != file_name("key", here, 2)
+    assert target.named.__wrapped__(None).l2_bytes == 512 << 10
 
 
 def test_the_argument_beats_the_environment_which_beats_the_default(monkeypatch):

@@ -129,7 +129,7 @@ threads = click.option(
     "--threads",
     type=click.IntRange(min=1),
     metavar="N",
-    help="How many threads to use; by default LISSOM_THREADS, or one for each available core.",
+    help="How many threads to use; by default LISSOM_THREADS, or one for each physical core.",
 )
 precision = click.option(
     "--precision",

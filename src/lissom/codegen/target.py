@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from lissom.codegen.arch import features as known
+from lissom.codegen.arch.caches import data_caches
 from lissom.errors import InputError, UnsupportedError
 from lissom.ir.dtypes import DType
 
@@ -28,7 +29,7 @@ class Target:
     features: str
     vector_bytes: int
     registers: int
-    # Blocking is tuned to the smaller caches in common use; larger ones lose little by it.
+    # For each core. Where they are not known, the smaller ones in common use stand in: larger ones lose little by it.
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
 
@@ -80,6 +81,11 @@ def describe(triple: str, cpu: str, features: str) -> Target:
 
 @cache
 def host() -> Target:
+    target, caches = _host_processor(), data_caches()
+    return replace(target, l1_bytes=caches.get(1, target.l1_bytes), l2_bytes=caches.get(2, target.l2_bytes))
+
+
+def _host_processor() -> Target:
     from llvmlite import binding
 
     triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()

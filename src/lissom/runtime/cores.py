@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from lissom.errors import InputError
@@ -23,9 +24,18 @@ def thread_count(asked: int | None) -> int:
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The cores that this process may run on, or fewer if its control group could not keep them busy."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(math.floor(min((allowed, *_quotas(root)))), 1)
+    """The physical cores that this process may run on, or fewer if its control group could not keep them busy."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    return max(math.floor(min((len({_core_of(cpu, root) for cpu in allowed}), *_quotas(root)))), 1)
+
+
+@cache
+def _core_of(cpu: int, root: Path) -> str | int:
+    """What a core's hardware threads have in common. They share its multipliers, which one of them can keep busy."""
+    try:
+        return (root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings").read_text()
+    except OSError:
+        return cpu
 
 
 def _quotas(root: Path) -> Iterator[float]:
