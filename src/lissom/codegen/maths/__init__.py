@@ -35,6 +35,9 @@ def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     result = x.k.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = x.k.fma(result, x, coefficient)
+        if (x.lanes or 1) > x.k.target.lanes_of(x.dtype):
+            # LLVM would finish one register after another, and each step would wait for the one before.
+            x.k.settle([result])
     return result
 
 
@@ -115,7 +118,8 @@ def erf(x: Val) -> Val:
 
 def gelu(x: Val) -> Val:
     distance = at_most(magnitude(x), _TAIL_END)
-    return x.k.fma(-distance, _normal_tail(distance), at_least(x, 0))
+    mantissa, scale = _exp2_parts(polynomial(distance, _TAIL))
+    return x.k.fma(-mantissa, scale * distance, at_least(x, 0))
 
 
 def gelu_tanh(x: Val) -> Val:
