@@ -165,3 +165,15 @@ def test_a_second_mask_keeps_hidden_keys_in_play():
     second = np.where(np.arange(20) < 10, 0, -3e38).astype(np.float32) * np.ones((1, 1, 3, 1), np.float32)
     inputs = (*shapes(3, 20, 4, 4), (np.arange(20) >= 10) & np.ones((1, 1, 3, 1), bool), second)
     fused(twice, *inputs).check(*inputs, peer=False)
+
+
+@pytest.mark.parametrize("target", ["host", "narrow"])
+def test_interleaved_values_follow_a_window_that_grows_and_slides(target):
+    """One task takes every panel, and packs only the values that the panel before has not."""
+
+    def network(queries, keys, values, mask):
+        return attend(queries, keys, values, lambda scores: scores + mask)
+
+    compiled = fused(network, *shapes(None, None, 8, 19), (2, 1, None, None), machine=Machine(target))
+    for reach in (999, 40):
+        compiled.check(*shapes(150, 150, 8, 19), window(150, 150, reach, F32), peer=False)

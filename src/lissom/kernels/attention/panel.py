@@ -1,7 +1,7 @@
 """Attention of one panel of one head's queries, in memory linear in the number of keys.
 
 Scores have a query in each lane, so keys are read where they lie, and the softmax needs no work across lanes. Results
-have a feature in each lane, so values are read where they lie too. Only the queries are transposed.
+have a feature in each lane, so values and results keep their rows. Only the queries are transposed.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from lissom.codegen import Index, Span, Val, maths
 from lissom.codegen.lanes import in_any_lane, joined, parted, transposed
 from lissom.codegen.target import CACHE_LINE
+from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32
+from lissom.ir.dtypes import F32, I64
 from lissom.kernels.core import arithmetic, summation
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
@@ -74,9 +76,11 @@ def attend_panel(k: Kernel, panels: Panels, head: Head, top: Index, count: Index
     panel, lanes = _Panel(k, panels, head, top, count), k.lanes
     for first in k.loop(count, step=lanes):
         panel.load_queries(first)
-    for _ in k.provided(count >= panels.queries):
-        panel.score([Span.whole(first, lanes) for first in range(0, panels.queries, lanes)], panels.scores.rows)
-    for _ in k.provided(count < panels.queries):
+    last = panels.queries - lanes
+    for _ in k.provided(count > last):
+        whole = [Span.whole(first, lanes) for first in range(0, last, lanes)]
+        panel.score([*whole, panel.span(last)], panels.scores.rows)
+    for _ in k.provided(count <= last):
         for first in k.loop(count, step=lanes):
             panel.score([panel.span(first)], tile.PIPES * tile.LATENCY)
     for first in k.loop(count, step=lanes):
@@ -116,9 +120,10 @@ class _Panel:
                 scores = [self._apply(op.before, x, masks, row, span) for row, x in zip(rows, column, strict=True)]
                 for row, score in zip(rows, scores, strict=True):
                     self.scores.store(self._slot(row, span.start), score)
-                # A NaN that this misses comes back through the sum.
+                # A NaN that this misses comes back through the sum. The old peak joins in early, because LLVM
+                # would make a last choice between it and a new one into a masked store, which is slow on AMD.
                 peak = self._slot(0, span.start)
-                self.peaks.store(peak, maths.at_least(self.peaks.load(peak), _pairwise(maths.at_least, scores)))
+                self.peaks.store(peak, _pairwise(maths.at_least, [self.peaks.load(peak), *scores]))
 
     def exponentiate(self, first: Index) -> Val:
         """Turn a vector of queries' scores into weights, and give their sum."""
@@ -128,7 +133,6 @@ class _Panel:
             self.scores.store(self._slot(length + beyond, first), k.constant(-math.inf, F32))
         for _, start, stop in summation.runs(k, [total], (), length):
             for key in k.loop(stop, start, ABREAST):
-                self._prefetch(first, key // ABREAST)
                 slots = [self._slot(key + row, first) for row in range(ABREAST)]
                 weights = parted(maths.exp_weight(joined([self.scores.load(slot) - peak for slot in slots])), ABREAST)
                 for slot, weight in zip(slots, weights, strict=True):
@@ -158,20 +162,49 @@ class _Panel:
     def mix(self) -> None:
         k, head, shape = self.k, self.head, self.panels.results
         depth, columns = Depth(head.length, stride=self.pitch), shape.columns
-        for _, spans in tile.column_panels(k, shape, head.width, 0, (k.size(head.width) + (columns - 1)) // columns):
-            values, pitch = head.values.base + spans[0].start, head.values.strides[0]
+        packed = self._packed_values() if head.values.strides[0] != k.size(head.width) else None
+        for number, spans in self._column_panels():
             for rows in _row_tiles(k, self.count, shape.rows, len(spans)):
+                self._prefetch(rows, spans)
                 weights = [self.scores + row for row in rows]
-                sums = tile.multiply(k, weights, depth, values, pitch, len(spans), spans=spans)
+                if packed:
+                    sums = tile.multiply(k, weights, depth, packed[number].base, columns, len(spans))
+                else:
+                    values, pitch = head.values.base + spans[0].start, head.values.strides[0]
+                    sums = tile.multiply(k, weights, depth, values, pitch, len(spans), spans=spans)
                 results = [[x * self.factors[row] for x in totals] for row, totals in zip(rows, sums, strict=True)]
                 tile.store_tile(k, results, spans, [head.out[self.top + row] for row in rows])
 
-    def _prefetch(self, first: Index, turn: Index) -> None:
-        """Ask for one more line of the next head's rows at the positions of a vector of queries."""
-        k = self.k
-        row, start = self.top + first + turn % k.lanes, turn // k.lanes * (CACHE_LINE // F32.itemsize)
-        for matrix, features in self.head.needed_next:
-            (matrix[row].base + k.minimum(start, features - 1)).prefetch()
+    def _packed_values(self) -> Strided:
+        """The values in scratch, as [panel, key, column]. Rows that the task's last panel left there are kept.
+
+        Where heads are interleaved, their rows lie so far apart that they crowd each other out of the cache.
+        """
+        k, head, columns = self.k, self.head, self.panels.results.columns
+        scratch = k.scratch(F32, dims.ceildiv(head.width, columns) * head.longest * columns)
+        packed = Strided(scratch, (k.size(head.longest * columns), columns, 1))
+        source, held = k.local(I64, 1), k.local(I64, 1)
+        with k.prologue():
+            source[0] = held[0] = 0
+        kept = k.select(source[0].equals(head.values.base.address), held[0], 0)
+        for key in k.loop(head.length, kept):
+            for number, spans in self._column_panels():
+                for v, span in enumerate(spans):
+                    packed[number, key].store(Span.whole(v * k.lanes, k.lanes), head.values[key].load(span))
+        source[0], held[0] = head.values.base.address, k.maximum(kept, head.length)
+        return packed
+
+    def _column_panels(self) -> Iterator[tuple[Index, list[Span]]]:
+        k, shape, width = self.k, self.panels.results, self.head.width
+        return tile.column_panels(k, shape, width, 0, k.size(dims.ceildiv(width, shape.columns)))
+
+    def _prefetch(self, rows: Sequence[Index], spans: Sequence[Span]) -> None:
+        """Ask for the part of the next head's matrices that lies where this tile of results does."""
+        line = CACHE_LINE // F32.itemsize
+        for (matrix, features), offset in product(self.head.needed_next, range(0, len(spans) * self.k.lanes, line)):
+            start = self.k.minimum(spans[0].start + offset, features - 1)
+            for row in rows:
+                (matrix[self.top + row].base + start).prefetch()
 
     def _apply(self, formula: Formula, value: Val, masks: Sequence[Strided], key: Index, span: Span) -> Val:
         queries = span.at(self.top + span.start)
@@ -201,12 +234,13 @@ def _split_scale(op: Attention) -> tuple[float, Attention]:
 
 
 def _row_tiles(k: Kernel, count: Index, height: int, vectors: int) -> Iterator[list[Index]]:
-    """Cut rows into tiles. An open count ends in the lowest tiles that keep the pipes busy, which may repeat a row."""
+    """Cut rows into tiles of nearly equal height. If the count is open, the last tile may repeat a row."""
     if isinstance(count, int):
         yield from (rows for _, rows in (tile.row_tiles(k, count, height) if count else ()))
         return
-    low = min(math.ceil(tile.PIPES * tile.LATENCY / vectors), height)
-    tall = count - count % height if low < height else 0
+    # A tile with no more sums than the pipes hold would gain nothing by being lower.
+    low = height - (height * vectors > tile.PIPES * tile.LATENCY)
+    tall = k.maximum(count - (count + (height - 1)) // height * low, 0) * height if low < height else 0
     for first in k.loop(tall, step=height):
         yield [first + row for row in range(height)]
     for first in k.loop(count, tall, low):
