@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lissom.api.arguments import Precision, checked_outputs, checked_seconds, checked_shapes, checked_values, is_half
-from lissom.api.feeds import check_feeds, shapes_of_scalars, unbox_results
+from lissom.api.feeds import check_feed, check_feeds, shapes_of_scalars, unbox_results
 from lissom.cache.folder import Folder
 from lissom.errors import InputError, ModelError
 from lissom.formats.request import Request
@@ -189,7 +189,8 @@ class Model:
             if (latest := (program, [array.shape for array in arrays.values()])) != self._latest:
                 self._latest, self._repeat = latest, None
             elif not self._repeat:
-                self._repeat = Repeat.of(program, arrays, results, self._programs.probed)
+                checks = {name: partial(check_feed, name, kind) for name, kind in self._input_types.items()}
+                self._repeat = Repeat.of(program, arrays, results, self._programs.probed, checks)
             return results
         with self._lock:
             given = {**plan.state, **self._state, **arrays}

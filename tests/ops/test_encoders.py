@@ -16,7 +16,7 @@ import lissom
 from formats.onnx.models import assert_same, model, noise, onnx_runtime, run
 from lissom.cli import main
 from lissom.model import programs
-from lissom.runtime import program, zip_map
+from lissom.runtime import cpython, program
 from ops.single_node import compiled, integers, interpreted, single_node
 
 ML = "ai.onnx.ml"
@@ -121,8 +121,20 @@ def test_maps(node, x, tmp_path):
     assert_same([loaded(x)], expected := onnx_runtime(proto, x=x))
     assert_same(onnx_runtime(converted(proto, tmp_path), x=x), expected)
     assert set(loaded({}).flat) <= {0, "0.f"}
+    assert_same([loaded(x)], expected)
+    with pytest.raises(lissom.InputError, match="must be a map"):
+        loaded(np.array(x))
     with pytest.raises(lissom.InputError, match=r"x\[.*must have dtype float32"):
         loaded(dict.fromkeys(x, "text"))
+
+
+def test_values_that_are_declared_as_vectors_of_one_may_be_numbers():
+    """As skl2onnx is usually told to declare them."""
+    proto = model('y = ai.onnx.ml.DictVectorizer<string_vocabulary=["b", "a"]>(x)', "map(string, float[1]) x")
+    loaded, x = lissom.load(proto), {"a": 0.1, "b": 3}
+    assert_same([loaded(x)], onnx_runtime(proto, x=x))
+    with pytest.raises(lissom.InputError, match="must be one number"):
+        loaded({"a": np.float32([1])})
 
 
 def test_maps_of_strings():
@@ -178,8 +190,8 @@ def classifier():
 
 def test_strings_stay_at_the_edges(classifier, monkeypatch):
     steps = kernels(classifier)
-    assert steps[:2] == ["host Slice", "host Find"] and sorted(steps[-2:]) == ["host Gather", "host LabelRows"]
-    assert not any(step.startswith("host") for step in steps[2:-2])
+    assert steps[0] == "host Find" and sorted(steps[-2:]) == ["host Gather", "host LabelRows"]
+    assert not any(step.startswith("host") for step in steps[1:-2])
     monkeypatch.setattr(program.Program, "_serve", lambda _, status, *__: status == program.Status.POLLED or 1 / 0)
     classifier.run(sample(4))
 
@@ -218,6 +230,13 @@ def test_a_repeated_call_is_still_checked(classifier, change, complaint):
         classifier.run(sample(1) | change)
 
 
+def test_a_repeated_call_converts_what_it_is_fed(classifier):
+    for turn, convert in enumerate([np.copy] * 3 + [np.ndarray.tolist, lambda x: x.astype(str), np.asfortranarray]):
+        feeds = sample(2) | {"words": np.random.default_rng(turn).choice(WORDS.ravel(), (2, 2))}
+        results = classifier.run(feeds | {"words": convert(feeds["words"])})
+        assert_classified(results.values(), onnx_runtime(pipeline(), **feeds))
+
+
 def test_callers_on_several_threads_get_their_own_maps(classifier):
     def is_steady(seed):
         feeds = sample(1) | {"x": np.float32([[seed, 1, -seed]]) / 4}
@@ -242,7 +261,7 @@ def test_a_large_batch_runs_in_parts(monkeypatch):
 @pytest.mark.parametrize("labels", [[5, 2**40, -1, 5], [f"class {n}" for n in range(100)]], ids=["ints", "strings"])
 @pytest.mark.parametrize("is_generated", [True, False])
 def test_zip_map(labels, is_generated, monkeypatch):
-    monkeypatch.setattr(zip_map.Labeller, "is_possible", lambda: is_generated)
+    monkeypatch.setattr(cpython, "is_reachable", lambda: is_generated)
     attribute = {f"classlabels_{'int64s' if labels[0] == 5 else 'strings'}": labels}
     proto, feeds = single_node("ZipMap", noise(3, len(labels)), domain=ML, **attribute)
     (maps,) = lissom.load(proto, fallback=False).run(feeds).values()
@@ -273,6 +292,66 @@ def test_numbers_that_pass_through_strings_need_no_python():
     loaded, x = lissom.load(proto), np.int64([9, 0, 4])
     assert_same([loaded(x)], onnx_runtime(proto, x=x))
     assert all(step.native for step in programs(loaded)[0].steps)
+
+
+@pytest.mark.parametrize("is_generated", [True, False])
+def test_strings_are_looked_up_once_however_they_are_moved(is_generated, monkeypatch):
+    """As skl2onnx imputes columns of strings."""
+    monkeypatch.setattr(cpython, "is_reachable", lambda: is_generated)
+    proto = model(
+        """both = Concat<axis=1>(left, right)
+        is_blank = ai.onnx.ml.LabelEncoder<keys_strings=[""], values_int64s=[1], default_int64=0>(both)
+        blank = Cast<to=9>(is_blank)
+        filled = Where(blank, filler, both)
+        picked = ai.onnx.ml.ArrayFeatureExtractor(filled, columns)
+        y = ai.onnx.ml.OneHotEncoder<cats_strings=["z", "none", "b", "z"]>(picked)""",
+        "string[n, 2] left, string[n, 2] right",
+        filler=np.array(["none", "other", "b", "z"], object),
+        columns=[3, 0, 2, 1],
+    )
+    loaded = lissom.load(proto, fallback=False)
+    assert [step for step in kernels(loaded) if step.startswith("host")] == ["host Find"] * 2
+    for turn in range(4):
+        left, right = np.random.default_rng(turn).choice(WORDS.ravel(), (2, 9, 2))
+        assert_same([loaded(left, right)], onnx_runtime(proto, left=left, right=right))
+
+
+def test_an_unknown_category_in_a_column_is_an_error():
+    body = 'c = Gather<axis=1>(x, one) y = ai.onnx.ml.OneHotEncoder<cats_strings=["é", "z"], zeros=0>(c)'
+    loaded = lissom.load(model(body, "string[n, 2] x", one=1))
+    assert loaded(WORDS).tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(lissom.InputError, match=r"OneHotEncoder.*: a string is in no category"):
+        loaded(WORDS.T)
+
+
+def test_labels_from_several_tables_are_read_once():
+    proto = model(
+        "a = Gather(first, i) b = Gather(second, i) y = Concat<axis=0>(a, b, first)",
+        "int64[n] i",
+        first=WORDS[0],
+        second=np.array(["z", "b", "q"], object),
+    )
+    loaded, i = lissom.load(proto), np.int64([1, -1, 0])
+    assert_same([loaded(i)], onnx_runtime(proto, i=i))
+    assert [step for step in kernels(loaded) if step.startswith("host")] == ["host Gather"]
+    with pytest.raises(lissom.InputError, match="index 2 is out of range"):
+        loaded(i + 1)
+
+
+def test_a_branch_may_jump_over_the_last_host_steps():
+    proto = model(
+        """chosen = If(c) <
+            then_branch = yes () => (string[2] p) { p = Gather(x, swap) },
+            else_branch = no () => (string[2] q) { q = Gather(x, i) }
+        >
+        y = Concat<axis=0>(chosen, x)""",
+        "bool c, string[2] x, int64[2] i",
+        swap=[1, 0],
+    )
+    loaded = lissom.load(proto)
+    for c, i in [(True, [7, 7])] * 3 + [(False, [1, 1])] * 3:
+        feeds = {"c": np.array(c), "x": WORDS[0], "i": np.int64(i)}
+        assert_same([loaded.run(feeds)["y"]], onnx_runtime(proto, **feeds))
 
 
 def test_a_pipeline_is_converted_and_cached(tmp_path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import array as typed
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,13 +11,14 @@ import numpy as np
 
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
-from lissom.ir.dtypes import Array
-from lissom.ir.foreign import NOT_AN_ARRAY, as_array, holds_strings, is_plain
+from lissom.ir.dtypes import F32, F64, I64, Array, DType
+from lissom.ir.foreign import NOT_AN_ARRAY, are_strings, as_array, is_plain
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed, is_box
 from lissom.runtime.memory import plain
 
 # An empty array takes no memory however long its other axes are, but kernels would still walk along them.
 MOST_EMPTY_CELLS = 1 << 32
+_TYPE_CODES = {F32: "f", F64: "d", I64: "q"}
 
 
 def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -32,7 +33,7 @@ def check_feeds(inputs: Mapping[str, TensorType], feeds: Mapping[str, Any]) -> d
     arrays = {}
     try:
         for name, kind in inputs.items():
-            arrays[name] = _checked(name, kind, feeds[name])
+            arrays[name] = check_feed(name, kind, feeds[name])
     except MemoryError as error:
         raise InputError(f"input {name!r} needs more memory than there is: {error}") from None
     return arrays
@@ -52,8 +53,11 @@ def unbox_results(results: dict[str, Array]) -> dict[str, Any]:
     return results
 
 
-def _checked(name: str, kind: TensorType, feed: Any) -> Array:
+def check_feed(name: str, kind: TensorType, feed: Any) -> Array:
     if type(kind) is not TensorType:
+        if type(kind) is MapType and type(feed) is dict:
+            # A row of features, for which every microsecond counts.
+            return boxed(_map(name, kind, feed), kind)
         outline = Outline(kind.dtype, None) if isinstance(kind, UnrankedType) else kind
         return boxed(_content(name, outline, feed), kind)
     if kind.dtype.hasobject:
@@ -85,27 +89,39 @@ def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:
         case SequenceType() if isinstance(feed, list | tuple):
             return [_content(f"{name}[{i}]", kind.content, element) for i, element in enumerate(feed)]
         case MapType() if isinstance(feed, Mapping):
-            keys = _checked(f"{name}.keys()", TensorType(kind.key, (len(feed),)), list(feed)).tolist()
-            return dict(zip(keys, _values(name, kind.content, feed), strict=True))
+            return _map(name, kind, feed)
         case TensorType():
             raise InputError(f"input {name!r} must be a {kind}, not {type(feed).__name__}")
     array = _as_array(name, TensorType(kind.dtype, ()), feed)
     outline = array.shape if kind.shape is None else kind.shape
     shape = tuple(dims.symbol("?") if length is None else length for length in outline)
-    return _checked(name, TensorType(kind.dtype, shape), array).copy()
+    return check_feed(name, TensorType(kind.dtype, shape), array).copy()
 
 
-def _values(name: str, kind: Outline | TensorType, feed: Mapping[Any, Any]) -> list[Any]:
-    """The checked values of a map. Single numbers and strings are checked all at once."""
-    if isinstance(kind, Outline) and not kind.shape:
-        with contextlib.suppress(InputError):
-            return list(_checked(name, TensorType(kind.dtype, (len(feed),)), list(feed.values())))
-    return [_content(f"{name}[{key!r}]", kind, value)[()] for key, value in feed.items()]
+def _map(name: str, kind: MapType, feed: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A checked copy of a map. Its values may be single elements wherever they are declared to hold one."""
+    content, keys = kind.content, _singles(kind.key, list(feed))
+    if keys is None:
+        keys = check_feed(f"{name}.keys()", TensorType(kind.key, (len(feed),)), list(feed)).tolist()
+    is_flat = isinstance(content, Outline) and content.shape in (None, (), (None,), (1,))
+    if not is_flat or (values := _singles(content.dtype, list(feed.values()))) is None:
+        values = [_content(f"{name}[{key!r}]", content, value)[()] for key, value in feed.items()]
+    return dict(zip(keys, values, strict=True))
+
+
+def _singles(dtype: DType, things: list[Any]) -> list[Any] | None:
+    """Strings, or numbers as the dtype holds them; or None if a closer look is needed."""
+    if dtype.hasobject:
+        return things if are_strings(things) else None
+    try:
+        return typed.array(_TYPE_CODES[dtype], things).tolist()
+    except (KeyError, TypeError, OverflowError):
+        return None
 
 
 def _strings(name: str, feed: Any) -> Array:
     array = plain(np.asarray(feed, object))
-    if not holds_strings(array):
+    if not are_strings(array.ravel().tolist()):
         stray = next(element for element in array.flat if not isinstance(element, str))
         raise InputError(f"input {name!r} must hold strings, not {type(stray).__name__}")
     return array

@@ -26,13 +26,12 @@ from lissom.graph import Graph, Value
 from lissom.graph.control import ControlFlow
 from lissom.graph.printer import as_declared, printable, show_graph
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, Array
+from lissom.ir.dtypes import Array
 from lissom.ir.types import TensorType
 from lissom.kernels.core.context import KernelContext, Launch
 from lissom.kernels.core.view import View
-from lissom.ops.maps import LabelRows
 from lissom.passes.nominal import nominal_sizes
-from lissom.runtime import memory, scheduler, zip_map
+from lissom.runtime import cpython, memory, scheduler
 from lissom.runtime.cores import usable_cores
 from lissom.runtime.plan import HostCall, Operand, Plan, Result, Slot, Step, Stream
 from lissom.runtime.weights import Pack, PackWriter, Weight
@@ -115,8 +114,8 @@ class _Assembler:
             module.table("arguments", "i64", self.argument_words),
         )
         scheduler.add_run(module, tables, len(self.steps), layout.can_grow)
-        if any(isinstance(call, HostCall) and call.function for call in self.pauses.values()):
-            zip_map.add_label_rows(module)
+        for name in sorted({call.function for call in self.pauses.values() if isinstance(call, HostCall)} - {""}):
+            cpython.add_function(module, name)
         if self.workers:
             module.define(f"declare i64 @walk({scheduler.WALK_PARAMETERS})")
         else:
@@ -232,8 +231,8 @@ class _Assembler:
         if step.op.fallback_for and not self.options.fallback:
             raise UnsupportedError(f"{step.nodes[0]} needs the fallback, which fallback=False rules out")
         results = {self.schedule.number(view.buffer): view.type for view in step.results}
-        is_zip_map = isinstance(step.op, LabelRows) and step.operands[0].dtype == F32
-        return HostCall(step.op, tuple(map(self._operand, step.operands)), results, zip_map.SYMBOL * is_zip_map)
+        function = cpython.function_for(step.op, [view.dtype for view in step.operands])
+        return HostCall(step.op, tuple(map(self._operand, step.operands)), results, function)
 
     def _operand(self, view: View) -> Operand:
         buffer, offset = view.buffer, view.offset * view.dtype.itemsize

@@ -9,28 +9,22 @@ from typing import TypeAlias
 from lissom.codegen import Pointer, Val
 from lissom.export.tensors import Port
 from lissom.export.writer import FunctionWriter
-from lissom.graph import Graph, build
+from lissom.graph import Graph
 from lissom.ir.dtypes import I64, U8
 from lissom.ops.maps import LabelRows
-from lissom.passes.strings import as_lookup, look_up_late
+from lissom.passes.strings import as_labels
 
 # By the name of the output.
 Labels: TypeAlias = Mapping[str, Sequence[int | str]]
 
 
 def take_labels(graph: Graph) -> Labels:
-    """Turn each output of maps into the matrix of their scores, and each of strings from a table into indices."""
-    look_up_late(graph)
+    """Turn each output of maps into the matrix of their scores, and each of constant strings into indices."""
     labels = {}
     for name, x in list(graph.outputs.items()):
-        if isinstance(x.op, LabelRows):
-            labels[name] = x.op.labels.array.tolist()
-            graph.output(name, x.operands[0])
-        elif (lookup := as_lookup(x)) and x.producer and (table := lookup[0].constant) is not None:
-            labels[name] = table.tolist()
-            with graph.at(*x.producer.origin):
-                # This checks the indices, and counts negative ones from the end.
-                graph.output(name, build.gather(build.arange(graph, len(table)), lookup[1], 0))
+        if found := (x.op.labels.array, x.operands[0]) if isinstance(x.op, LabelRows) else as_labels(x):
+            labels[name] = found[0].tolist()
+            graph.output(name, found[1])
     graph.prune()
     return labels
 

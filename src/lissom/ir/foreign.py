@@ -29,8 +29,13 @@ def is_plain(data: Any) -> bool:
     return isinstance(data, bool | int | float | list | tuple | range) and not isinstance(data, np.generic)
 
 
-def holds_strings(array: Array) -> bool:
-    return all(map(str.__instancecheck__, array.ravel().tolist()))
+def are_strings(things: list[Any]) -> bool:
+    try:
+        # Several times as fast as asking each.
+        "".join(things)
+    except TypeError:
+        return False
+    return True
 
 
 def _of_torch(torch: Any, tensor: Any) -> Array:

@@ -11,7 +11,7 @@ from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
-from lissom.ops.keys import NOT_FOUND, Find
+from lissom.ops.keys import Find
 
 # A table may have this many entries for each key, and then a few more.
 ENTRIES_PER_KEY, SPARE_ENTRIES = 8, 1024
@@ -30,8 +30,8 @@ def find(ctx: KernelContext, op: Find, sink: Sink, x: View) -> None:
         for *row, column in ctx.nest(k, sink.shape, cycles):
             element = source[*row, column].base[0]
             place = (_from_table if is_close else _searched)(k, keys, places, missing, element)
-            if op.must_exist:
-                k.require(place < missing, NOT_FOUND, element, 0)
+            if op.complaint:
+                k.require(place < missing, op.complaint, element, 0)
             out[row].store(Span.whole(column, 1), k.splat(place, 1))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -28,10 +27,6 @@ class Gather(Op):
         return data.with_shape((*data.shape[: self.axis], *picked, *data.shape[self.axis + len(indices) :]))
 
     def evaluate(self, data: Array, *indices: Array) -> Array:
-        if len(indices) == 1 and indices[0].dtype == I64 and data.size and data.dtype.hasobject:
-            # Strings are gathered by this very code, often for a single row.
-            with contextlib.suppress(IndexError):
-                return np.asarray(data.take(indices[0], self.axis), data.dtype)
         key: Any = (*[slice(None)] * self.axis, *_checked(indices, data.shape[self.axis :]), Ellipsis)
         return np.asarray(data[key], data.dtype)
 

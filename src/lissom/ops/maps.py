@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from lissom.ir import dims
-from lissom.ir.dtypes import F64, I64, STRING, Array, DType
+from lissom.ir.dtypes import F64, I64, STRING, Array
 from lissom.ir.guards import OpError
 from lissom.ir.types import boxed
 from lissom.ops.containers import ContainerOp
@@ -37,11 +38,17 @@ class ValuesAt(ContainerOp):
     keys: Keys = field(repr=False)
 
     def evaluate(self, box: Any) -> Array:
-        given, dtype = box[()], self.result.dtype
+        dtype, places, count = self.result.dtype, self.keys.places, len(self.keys.array)
         # The last element takes the values that have no key.
-        row = np.full(len(self.keys) + 1, "" if dtype.hasobject else 0, dtype)
-        row[self.keys.find_objects(given)] = _values(given, dtype)
-        return row[None, self.keys.own_places]
+        row = np.full(count + 1, "", dtype) if dtype.hasobject else np.zeros(count + 1, dtype)
+        for key, value in _flat(box).items():
+            row[places.get(key, count)] = value
+        return row[None, :count] if len(places) == count else row[None, self._sources]
+
+    @cached_property
+    def _sources(self) -> Array:
+        """For each key, the place of its last repetition."""
+        return self.keys.find(self.keys.array)
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,8 @@ class ValuesInOrder(ContainerOp):
     is_sparse: bool
 
     def evaluate(self, box: Any) -> Array:
-        given, dtype = box[()], self.result.dtype
-        keys, values = np.fromiter(given, I64, len(given)), self._converted(_values(given, STRING))
+        given, dtype = _flat(box), self.result.dtype
+        keys, values = np.fromiter(given, I64, len(given)), self._converted(np.fromiter(given.values(), STRING))
         if not self.is_sparse:
             return values[None, keys.argsort()]
         row = np.full((1, length := dims.static(self.result.shape[1])), "0.f" if dtype.hasobject else 0, dtype)
@@ -72,11 +79,11 @@ class ValuesInOrder(ContainerOp):
             raise OpError(str(error)) from None
 
 
-def _values(given: dict[Any, Any], dtype: DType) -> Array:
-    try:
-        return np.fromiter(given.values(), dtype, len(given))
-    except (TypeError, ValueError):
-        raise OpError("each value of the map must be one number or string") from None
+def _flat(box: Any) -> dict[Any, Any]:
+    given: dict[Any, Any] = box[()]
+    if np.ndarray in map(type, given.values()):
+        raise OpError("each value of the map must be one number or string")
+    return given
 
 
 def _leading_integer(text: str) -> int:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from types import EllipsisType
 
 import numpy as np
 
@@ -90,13 +88,11 @@ class Slice(Movement):
         return x.with_shape(self.shape)
 
     def evaluate(self, x: Array) -> Array:
-        return x[self._key]
-
-    @cached_property
-    def _key(self) -> tuple[slice | EllipsisType, ...]:
         cuts = zip(dims.static_shape(self.starts), dims.static_shape(self.shape), self.steps, strict=True)
-        ends = ((start, start + count * step, step) if count else (0, 0, 1) for start, count, step in cuts)
-        return (*(slice(start, None if stop < 0 else stop, step) for start, stop, step in ends), Ellipsis)
+        for axis, (start, count, step) in enumerate(cuts):
+            before = (slice(None),) * axis
+            x = x[(*before, slice(start, None, step))][(*before, slice(count))]
+        return x
 
     def cuts(self, x: TensorType) -> dict[int, tuple[Dim, Dim, int]]:
         """The start, count and step for each axis that is not kept whole."""

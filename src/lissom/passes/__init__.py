@@ -25,7 +25,7 @@ from lissom.passes.reorder_linear import reorder_linear
 from lissom.passes.simplify_pools import simplify_pools
 from lissom.passes.slice_early import slice_early
 from lissom.passes.square_roots import take_roots
-from lissom.passes.strings import look_up_late
+from lissom.passes.strings import number_strings
 from lissom.passes.tidy import tidy
 from lissom.passes.unify_sizes import unify_sizes
 from lissom.passes.widen_halves import widen
@@ -48,7 +48,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
     shortcuts: list[Pass] = [("reorder linear", reorder_linear), ("dead channels", remove_dead_channels)]
     return [
         ("gather from branches", gather_from_branches),
-        ("look up late", look_up_late),
+        ("number strings", number_strings),
         ("roots", take_roots),
         ("quantise early", quantize_early),
         ("integer products", partial(form_integer_products, byte_type=byte_type, exact=exact)),

@@ -28,6 +28,9 @@ def slice_operands(result: Value, x: Value) -> Value | None:
     # Two slices would trade places for ever.
     if not is_private(x) or (op := x.op) is None or isinstance(op, ops.Slice):
         return None
+    # Numbers are sliced for nothing, and strings by Python.
+    if any(operand.dtype.hasobject for operand in x.operands):
+        return None
     cuts, links = result.op.cuts(x.type), x.axis_map()
     if not cuts or any(step != 1 or axis not in links or links[axis].regrouped for axis, (_, _, step) in cuts.items()):
         return None

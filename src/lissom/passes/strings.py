@@ -2,48 +2,95 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
+from graphlib import TopologicalSorter
+
+import numpy as np
+
 from lissom import ops
 from lissom.graph import Graph, Node, Value, build
 from lissom.ir import dims
+from lissom.ir.dtypes import I64, STRING, Array
+from lissom.ir.types import TensorType
+from lissom.ops.keys import Keys
 from lissom.ops.maps import LabelRows
-from lissom.passes.rules import Rules
-
-rules = Rules()
-_MOVABLE = (ops.Movement, ops.Gather, ops.Find, LabelRows)
 
 
-def look_up_late(graph: Graph) -> None:
-    """Work on the indices into a table of strings, and read the table last, if at all."""
-    rules.apply(graph)
+def number_strings(graph: Graph) -> None:
+    """Move numbers in place of strings, on the way to a lookup, and on the way from constants to an output."""
+    finds = {node: node.op for node in graph.nodes if isinstance(node.op, ops.Find) and _picked_from(node.inputs[0])}
+    if finds:
+        _find_codes(graph, finds)
+    for name, x in list(graph.outputs.items()):
+        if x.producer and (labels := as_labels(x)):
+            with graph.at(*x.producer.origin):
+                graph.output(name, build.gather(graph.constant(labels[0]), labels[1], 0))
+            graph.prune()
 
 
-def as_lookup(x: Value) -> tuple[Value, Value] | None:
-    """The constant vector of strings that a value is read from, and the indices."""
-    if x.dtype.hasobject and isinstance(x.op, ops.Gather) and x.operands[0].rank == 1:
-        table, indices = x.operands
-        return None if table.constant is None else (table, indices)
-    return None
+def _find_codes(graph: Graph, finds: Mapping[Node, ops.Find]) -> None:
+    coder, results = _Coder(find.keys.array for find in finds.values()), {}
+    # The new nodes are made before the sweep, which would merge their origins, and so blame the wrong one for an error.
+    nodes, graph.nodes = graph.nodes, []
+    for node in nodes:
+        graph.nodes.append(node)
+        if find := finds.get(node):
+            op = ops.Find(Keys(coder.vocabulary.find(find.keys.array)), find.complaint.format("a string"))
+            with graph.at(*node.origin):
+                results[node] = graph.add(op, coder.codes(node.inputs[0]))
+    graph.rewrite(results.get)
 
 
-@rules.on(ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Gather)
-def move_the_indices(result: Value, x: Value, *others: Value) -> Value | None:
-    if not (found := as_lookup(x)) or not result.op:
+def as_labels(x: Value) -> tuple[Array, Value] | None:
+    """The strings that a value can hold, and its indices into them; or None unless it is picked from constants."""
+    if x.dtype != STRING or type(x.type) is not TensorType:
         return None
-    return build.gather(found[0], x.graph.add(result.op, found[1], *others), 0)
-
-
-@rules.on(ops.Find)
-def find_the_table(result: Value, x: Value) -> Value | None:
-    if not (found := as_lookup(x)) or not isinstance(result.op, ops.Find) or result.op.must_exist:
+    sources = [source for source in _ancestry(x) if not _picked_from(source)]
+    tables = [source.constant for source in sources if source.constant is not None]
+    if len(tables) < len(sources):
         return None
-    return build.gather(x.graph.add(result.op, found[0]), found[1], 0)
+    coder = _Coder(tables)
+    return coder.vocabulary.array, coder.codes(x)
 
 
-@rules.on(ops.Find)
-def find_before_reshaping(result: Value, x: Value) -> Value | None:
-    if not x.dtype.hasobject or not isinstance(x.op, ops.Reshape) or not result.op:
-        return None
-    return x.graph.add(result.op, x.operands[0]).reshape(x.shape)
+class _Coder:
+    """Dictionary encoding: a string's code is its place in a vocabulary, and all other strings share one more."""
+
+    def __init__(self, tables: Iterable[Array]) -> None:
+        self.vocabulary = Keys(np.fromiter(dict.fromkeys(word for table in tables for word in table.flat), STRING))
+        self._codes: dict[Value, Value] = {}
+
+    def codes(self, x: Value) -> Value:
+        for strings in _ancestry(x, self._codes):
+            self._codes[strings] = self._encoded(strings)
+        return self._codes[x]
+
+    def _encoded(self, x: Value) -> Value:
+        graph = x.graph
+        if x.constant is not None:
+            return graph.constant(self.vocabulary.find(x.constant))
+        if not x.producer or not _picked_from(x):
+            return graph.add(ops.Find(self.vocabulary), x)
+        op = replace(x.op, dtype=I64) if isinstance(x.op, ops.Pointwise) else x.producer.op
+        with graph.at(*x.producer.origin):
+            return graph.add(op, *(self._codes.get(operand, operand) for operand in x.operands))
+
+
+def _picked_from(x: Value) -> list[Value]:
+    """The operands whose strings make up a value, if its operator only moves or chooses them."""
+    is_picking = isinstance(x.op, ops.Movement | ops.Gather) or x.op == ops.Pointwise("where", STRING)
+    return [operand for operand in x.operands if operand.dtype == STRING] if is_picking else []
+
+
+def _ancestry(x: Value, known: Container[Value] = ()) -> list[Value]:
+    """A value and all that it is picked from, the earliest first, as far back as those that are known."""
+    parents, pending = dict[Value, list[Value]](), [x]
+    for value in pending:
+        if value not in parents and value not in known:
+            parents[value] = _picked_from(value)
+            pending += parents[value]
+    return [value for value in TopologicalSorter(parents).static_order() if value not in known]
 
 
 def move_to_edges(graph: Graph) -> None:
@@ -63,4 +110,5 @@ def move_to_edges(graph: Graph) -> None:
 
 
 def _is_on_objects(node: Node) -> bool:
-    return isinstance(node.op, _MOVABLE) and any(x.dtype.hasobject for x in (*node.inputs, *node.outputs))
+    is_movable = isinstance(node.op, ops.Movement | ops.Gather | ops.Find | LabelRows)
+    return is_movable and any(x.dtype.hasobject for x in (*node.inputs, *node.outputs))

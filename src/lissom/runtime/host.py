@@ -1,4 +1,4 @@
-"""Host steps, which run by their operators' NumPy meaning while the native program waits."""
+"""Steps that have no kernel, run by their operator's NumPy meaning."""
 
 from __future__ import annotations
 
@@ -12,43 +12,51 @@ import numpy as np
 
 from lissom import ops
 from lissom.codegen.llvm import Library
-from lissom.errors import InputError
 from lissom.graph.interpreter import run_op
 from lissom.ir import dims
 from lissom.ir.dims import Shape
-from lissom.ir.dtypes import STRING, U8, Array, DType
+from lissom.ir.dtypes import I64, STRING, U8, Array, DType
 from lissom.ir.guards import OpError
-from lissom.ops.maps import LabelRows
-from lissom.runtime import memory, zip_map
+from lissom.ops.maps import LabelRows, ValuesAt
+from lissom.runtime import cpython, memory
 from lissom.runtime.plan import HostCall, Operand, Plan
 from lissom.runtime.workspaces import Bound, Frame
 
 # Gives an operand, from a call's tensors.
 Reader: TypeAlias = Callable[[dict[int, Array]], Array]
+# Gives a step's one result from its last operand. An `IndexError` or `OpError` leaves it to the usual way to explain.
+Shortcut: TypeAlias = Callable[[Array], Array]
 
 
 class HostStep:
     def __init__(self, plan: Plan, call: HostCall, label: str, library: Library) -> None:
-        self._plan, self._call, self._label, self._has_symbols = plan, call, label, bool(call.op.symbols)
-        kinds = [*(x.type for x in call.operands), *call.results.values()]
-        # These do no arithmetic, and keep no operand that is numbers. In a pipeline they run for every single row.
-        self._is_light = isinstance(call.op, ops.Movement | ops.Gather | ops.Find | LabelRows) and any(
-            x.dtype.hasobject for x in kinds
-        )
-        self._labeller = None
-        if isinstance(call.op, LabelRows) and call.function and zip_map.Labeller.is_possible():
-            self._labeller = zip_map.Labeller(call.op.labels, library.address(call.function))
+        self._plan, self._call, self._label = plan, call, label
+        self._shortcut_for = _shortcuts(plan, call, library)
 
     def bind(self, frame: Frame) -> Bound:
         """The step for the frame's present sizes and arena.
 
         It adds its results to a call's tensors, and tells the frame their addresses and the sizes that they define.
         """
-        sizes = frame.symbols()
+        sizes, words = frame.symbols(), frame.words
         readers = [_reader(x, frame.arena, sizes) for x in self._call.operands]
-        if self._labeller:
-            return self._labelling(self._labeller, *readers)
-        return self._light(readers, sizes, frame) if self._is_light else partial(self._run, readers, sizes, frame.words)
+        in_full = partial(self._run, readers, sizes, words)
+        if not self._shortcut_for:
+            return in_full
+        shortcut = self._shortcut_for(_static(self._call.operands[-1].type.shape, sizes))
+        (tensor,), read = self._call.results, readers[-1]
+        slot = self._plan.tensor_slots.get(tensor)
+
+        def run(tensors: dict[int, Array]) -> None:
+            try:
+                tensors[tensor] = result = shortcut(read(tensors))
+            except (IndexError, OpError):
+                in_full(tensors)
+            else:
+                if slot is not None:
+                    words[slot] = memory.address(result)
+
+        return run
 
     def _run(self, readers: list[Reader], sizes: dict[str, int], words: Any, tensors: dict[int, Array]) -> None:
         plan, call, defined = self._plan, self._call, dims.symbols(self._call.op.defines)
@@ -66,47 +74,33 @@ class HostStep:
         for name in defined:
             words[plan.symbol_slots[name]] = sizes[name]
 
-    def _light(self, readers: list[Reader], sizes: dict[str, int], frame: Frame) -> Bound:
-        ((tensor, kind),) = self._call.results.items()
-        evaluate = (self._call.op.bound(sizes) if self._has_symbols else self._call.op).evaluate
-        dtype, shape = kind.dtype, _static(kind.shape, sizes)
-        label, words, slot = self._label, frame.words, self._plan.tensor_slots.get(tensor)
 
-        def run(tensors: dict[int, Array]) -> None:
-            try:
-                result = evaluate(*[read(tensors) for read in readers])
-            except OpError as error:
-                raise InputError(f"{label}: {error}") from None
-            if type(result) is not np.ndarray or result.dtype != dtype or result.shape != shape:
-                raise AssertionError(f"{label}: the result is no {kind}")
-            if not dtype.hasobject:
-                result = memory.plain(result)
-            tensors[tensor] = result
-            if slot is not None:
-                words[slot] = memory.address(result)
-
-        return run
-
-    def _labelling(self, labeller: zip_map.Labeller, read: Reader) -> Bound:
-        (tensor,), (scores,) = self._call.results, self._call.operands
-        in_arena = labeller.bind(read({})) if scores.tensor is None else None
-
-        def run(tensors: dict[int, Array]) -> None:
-            tensors[tensor] = box = np.empty((), STRING)
-            box[()] = (in_arena or labeller.bind(read(tensors)))()
-
-        return run
+def _shortcuts(plan: Plan, call: HostCall, library: Library) -> Callable[[tuple[int, ...]], Shortcut] | None:
+    """A faster way, by the operand's shape, for the steps at a classical pipeline's edges. They often get one row."""
+    entry = library.address(call.function) if call.function and cpython.is_reachable() else 0
+    match call.op, call.operands:
+        case ops.Find() as find, _ if entry:
+            return cpython.Finder(find, entry).bind
+        case LabelRows() as label_rows, _ if entry:
+            return cpython.Labeller(label_rows, entry).bind
+        case ValuesAt() as values_at, _:
+            return lambda _: values_at.evaluate
+        case ops.Gather(), (Operand(tensor=int(tensor)) as data, indices) if data.type.dtype == STRING:
+            table = plan.constants.get(tensor)
+            if isinstance(table, np.ndarray) and table.ndim == 1 and indices.type.rank and indices.type.dtype == I64:
+                return lambda _: table.take
+    return None
 
 
 def _reader(operand: Operand, arena: Array, sizes: dict[str, int]) -> Reader:
     dtype, tensor = operand.type.dtype, operand.tensor
     if dtype.hasobject:
         return operator.itemgetter(tensor)
-    start, *shape = _static((operand.offset, *operand.type.shape), sizes)
+    (start,), shape = _static((operand.offset,), sizes), _static(operand.type.shape, sizes)
     if tensor is None:
-        view = _part(arena, start, tuple(shape), dtype)
+        view = _part(arena, start, shape, dtype)
         return lambda _: view
-    return lambda tensors: _part(tensors[tensor], start, tuple(shape), dtype)
+    return lambda tensors: _part(tensors[tensor], start, shape, dtype)
 
 
 def _part(owner: Array, start: int, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -14,7 +14,8 @@ import numpy as np
 from lissom.ir.dtypes import U8, Array
 from lissom.ir.mapping import HUGE_PAGE
 
-CONTIGUOUS_AND_ALIGNED = 0x101
+# NumPy's flags for C-contiguous and aligned.
+PLAIN = 0x101
 _RARE_THRESHOLD = 100_000
 
 
@@ -57,7 +58,7 @@ def rarely_collecting() -> Iterator[None]:
 
 def is_plain(array: Array) -> bool:
     """Whether generated code can read the array as it is."""
-    return array.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED
+    return array.flags.num & PLAIN == PLAIN
 
 
 def plain(array: Array) -> Array:

@@ -21,7 +21,7 @@ _WORDS = {F32: "float", I64: "int64", STRING: "string"}
 
 @exporter(ops.Find)
 def find(out: OnnxEmitter, op: ops.Find, x: Value) -> Tensor:
-    if op.must_exist:
+    if op.complaint:
         hot = _emit(out, "OneHotEncoder", x, 1, zeros=0, **{f"cats_{_WORDS[x.dtype]}s": op.keys.array})
         return out.emit("ArgMax", hot, axis=x.rank, keepdims=0)
     (keys, places), missing = op.keys.distinct, len(op.keys)

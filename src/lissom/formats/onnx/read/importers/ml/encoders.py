@@ -84,7 +84,7 @@ def one_hot_encoder(
     if dtypes.is_float(x.dtype):
         # What NaN and vast floats become in a cast depends on the processor.
         x = build.where(pointwise("abs", x) < 2.0**63, x.cast(I64), x.graph.constant(-(2**63), I64))
-    places = _find(x, categories, must_exist=not zeros)
+    places = _find(x, categories, "" if zeros else "{} is in no category")
     return pointwise("equal", places.unsqueeze(x.rank), build.arange(x.graph, len(categories))).cast(F32)
 
 
@@ -134,13 +134,13 @@ def _given(what: str, *lists: Sequence[Any] | Array | None) -> Array:
     return given[0].ravel()
 
 
-def _find(x: Value, keys: Array, must_exist: bool = False) -> Value:
+def _find(x: Value, keys: Array, complaint: str = "") -> Value:
     x.graph.checks.require(x.dtype.hasobject == keys.dtype.hasobject, f"keys of {keys.dtype} do not fit {x.type}")
     if dtypes.is_integer(x.dtype) and dtypes.is_integer(keys.dtype):
         dtype = I64
     else:
         dtype = x.dtype if x.dtype == keys.dtype and x.dtype in (STRING, F32) else F64
-    return x.graph.add(ops.Find(Keys(keys.astype(dtype)), must_exist), x.cast(dtype))
+    return x.graph.add(ops.Find(Keys(keys.astype(dtype)), complaint), x.cast(dtype))
 
 
 def _mapped(x: Value, keys: Array, values: Array, default: object) -> Value:

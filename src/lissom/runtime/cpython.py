@@ -1,0 +1,169 @@
+"""Generated loops over Python's objects: finding strings, and building ZipMap's dictionaries.
+
+In Python itself, these would take most of a classical pipeline's time. The code calls only functions of CPython's
+stable ABI, and gets their addresses as data, so it suits any version. It runs while holding the interpreter, and
+ctypes raises whatever error it leaves.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lissom.codegen import Emitter, Pointer, Val
+from lissom.codegen.module import Module
+from lissom.ir.dtypes import F32, F64, I32, I64, STRING, U8, Array, DType
+from lissom.ops.base import Op
+from lissom.ops.keys import Find
+from lissom.ops.maps import LabelRows
+from lissom.runtime.memory import address, plain
+
+FIND_STRINGS, LABEL_ROWS = "find_strings", "label_rows"
+_API = (
+    "PyList_New", "PyList_SetItem", "PyDict_Copy", "PyDict_GetItemWithError", "PyDict_SetItem", "PyFloat_FromDouble",
+    "PyLong_AsLongLong", "Py_DecRef", "PyErr_Occurred", "PyGC_Disable", "PyGC_Enable",
+)  # fmt: skip
+
+
+class Job(enum.IntEnum):
+    """The words that tell a function everything. ctypes takes longer over each argument than it does over a row."""
+
+    OPERAND = 0
+    # Of the operand's strings, or of its rows.
+    COUNT = 1
+    RESULT = 2
+    # From each key to its place; or one with all the labels, of which each row's starts as a copy.
+    DICTIONARY = 3
+    KEY_COUNT = 4
+    KEYS = 5
+    API = 6
+
+
+# An enum's members are slow to look up.
+_OPERAND = int(Job.OPERAND)
+
+
+def function_for(op: Op, operands: list[DType]) -> str:
+    """The name of the function that can run an operator, or nothing."""
+    if isinstance(op, Find) and operands == [STRING]:
+        return FIND_STRINGS
+    return LABEL_ROWS if isinstance(op, LabelRows) and operands == [F32] else ""
+
+
+def is_reachable() -> bool:
+    """Whether CPython's functions can be called. An application that embeds Python may hide them."""
+    return all(hasattr(ctypes.pythonapi, name) for name in _API)
+
+
+class _Function:
+    def __init__(self, entry: int, returns: type, dictionary: dict[Any, Any], keys: Array) -> None:
+        self._entry, self._dictionary, self._keys = ctypes.PYFUNCTYPE(returns)(entry), dictionary, keys
+        self._api = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _API]
+
+    def _job(self, count: int, result: int = 0) -> tuple[Any, Callable[[], Any]]:
+        """A job that lacks only its operand, and the call that does it."""
+        words = (0, count, result, id(self._dictionary), len(self._keys), address(self._keys), *self._api)
+        job = (ctypes.c_int64 * len(words))(*words)
+        return job, partial(self._entry, ctypes.byref(job))
+
+
+class Finder(_Function):
+    def __init__(self, op: Find, entry: int) -> None:
+        super().__init__(entry, ctypes.c_int64, op.keys.places, op.keys.array)
+        self._op = op
+
+    def bind(self, shape: tuple[int, ...]) -> Callable[[Array], Array]:
+        """The operator's meaning for one caller's strings of this shape. Each call overwrites the last one's result."""
+        places = np.empty(shape, I64)
+        job, count_unknown = self._job(places.size, address(places))
+
+        def find(strings: Array) -> Array:
+            job[_OPERAND] = address(strings := plain(strings))
+            return self._op.evaluate(strings) if count_unknown() and self._op.complaint else places
+
+        return find
+
+
+class Labeller(_Function):
+    def __init__(self, op: LabelRows, entry: int) -> None:
+        labels = op.labels.array.astype(object)
+        # The very same objects are its keys, which a dictionary finds without comparing them.
+        super().__init__(entry, ctypes.py_object, dict.fromkeys(labels[op.labels.distinct[1]]), labels)
+
+    def bind(self, shape: tuple[int, ...]) -> Callable[[Array], Array]:
+        """The operator's meaning for one caller's dense scores of this shape."""
+        job, label_rows = self._job(shape[0])
+
+        def label(scores: Array) -> Array:
+            job[_OPERAND], box = address(scores), np.empty((), STRING)
+            box[()] = label_rows()
+            return box
+
+        return label
+
+
+def add_function(module: Module, name: str) -> None:
+    {FIND_STRINGS: _add_find_strings, LABEL_ROWS: _add_label_rows}[name](module)
+
+
+def _add_find_strings(module: Module) -> None:
+    """Define `find_strings(job)`, which gives how many of the strings are no key."""
+    k = Emitter(module.target)
+    job = Pointer(k, I64, "%job")
+    strings, places = (job + Job.OPERAND).follow(I64), (job + Job.RESULT).follow(I64)
+    call, unknown = partial(_call, k, job), k.variable(0)
+    for i in k.loop(job[Job.COUNT]):
+        place = call("PyDict_GetItemWithError", "i64", job[Job.DICTIONARY], strings[i])
+        with k.when(place.differs(0)):
+            places[i] = call("PyLong_AsLongLong", "i64", place)
+        with k.when(place.equals(0)):
+            places[i], unknown.value = job[Job.KEY_COUNT], unknown.value + 1
+            with k.when(call("PyErr_Occurred", "i64").differs(0)):
+                k.leave(unknown.value)
+    k.leave(unknown.value)
+    module.export(FIND_STRINGS, "i64", "ptr %job", k)
+
+
+def _add_label_rows(module: Module) -> None:
+    """Define `label_rows(job)`, which gives a new list, or null after an error."""
+    k = Emitter(module.target)
+    job = Pointer(k, I64, "%job")
+    scores, rows = (job + Job.OPERAND).follow(F32), job[Job.COUNT]
+    call, labels, columns = partial(_call, k, job), (job + Job.KEYS).follow(I64), job[Job.KEY_COUNT]
+    # None of this is garbage, and no finaliser may meet the list before it is full.
+    was_collecting = call("PyGC_Disable", "i32")
+    result = call("PyList_New", "i64", rows)
+
+    def leave(value: Val | int) -> None:
+        with k.when(was_collecting.differs(0)):
+            call("PyGC_Enable", "i32")
+        k.leave(value)
+
+    def give_up_if(has_failed: Val) -> None:
+        with k.when(has_failed):
+            call("Py_DecRef", "void", result)
+            leave(0)
+
+    give_up_if(result.equals(0))
+    for row in k.loop(rows):
+        labelled = call("PyDict_Copy", "i64", job[Job.DICTIONARY])
+        give_up_if(labelled.equals(0))
+        call("PyList_SetItem", "i32", result, k.lift(row), labelled)
+        for column in k.loop(columns):
+            score = call("PyFloat_FromDouble", "i64", scores[row * columns + column].to(F64))
+            give_up_if(score.equals(0))
+            status = call("PyDict_SetItem", "i32", labelled, labels[column], score)
+            call("Py_DecRef", "void", score)
+            give_up_if(status.differs(0))
+    leave(result)
+    module.export(LABEL_ROWS, "i64", "ptr %job", k)
+
+
+def _call(k: Emitter, job: Pointer, name: str, returns: str, *arguments: Val) -> Val:
+    function = (job + Job.API + _API.index(name)).follow(U8)
+    return Val(k, I32 if returns == "i32" else I64, None, k.call(function.ref, returns, *arguments))
