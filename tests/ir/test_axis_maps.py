@@ -16,6 +16,7 @@ from lissom.ir.types import TensorType, replace_at
 from lissom.ops.axis_map import Link, reshaped_runs, reshaping
 from lissom.ops.fused import Attention, Formula, Fused, Term, VisibleRange, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul, RoundBlocks, RoundedMatMul
+from lissom.ops.keys import Keys
 
 ADD = Formula((Term(ops.Pointwise("add", F32), (0, 1)),))
 
@@ -90,6 +91,7 @@ def cases(rng):
     yield Fused(None, 0, ADD), x, real(*thinned(*shape))
     yield Fused(ops.MatMul(), 2, ADD), x, real(*batch, d, 3), real(*thinned(a, b, c, 3))
     masks = real(*thinned(a, b, c, 5)), real(*thinned(a, b, c, 5))
+    yield ops.Find(Keys(x.ravel()[::2])), x
     yield Attention(ADD, 1, ADD), x, real(*batch, d, 5), real(*batch, 5, 3), *masks
     yield VisibleRange(), x > 0
     yield ops.TreeEnsemble(random_forest(a)), real(b, FEATURES)

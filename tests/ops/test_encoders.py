@@ -384,6 +384,8 @@ def test_the_commands_take_strings_and_show_maps_as_a_matrix(tmp_path):
 
     onnx.save(pipeline(), path := tmp_path / "pipeline.onnx")
     np.savez(given := tmp_path / "given.npz", x=sample(9)["x"], words=sample(9)["words"].astype(str))
-    label, scores, keys = report("run")["outputs"]
+    label, scores, keys = report("run", "-o", tmp_path / "out.npz")["outputs"]
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved["maps"][0, 2] == saved["maps[0]['c']"]
     assert (label["shape"], scores["shape"], keys["first"]) == ([1], [1, 3], ["a", "b", "c"])
     assert report("check", "-i", given, "--against", "onnxruntime")["verdict"] == "agrees"

@@ -141,14 +141,14 @@ def _as_array(name: str, kind: TensorType, feed: Any) -> Array:
     return array
 
 
-def flatten(outputs: Mapping[str, object]) -> dict[str, Array]:
+def flatten(outputs: Mapping[str, object], scores_apart: bool = False) -> dict[str, Array]:
     """The outputs as plain tensors. Each element of a container is named as in Python, such as y[0].
 
-    A classifier's maps of scores become one matrix, and the labels of its columns become y.keys().
+    Unless `scores_apart`, a classifier's maps become one matrix, and the labels of its columns become y.keys().
     """
 
     def leaves(name: str, output: object) -> Iterator[tuple[str, Array]]:
-        if isinstance(output, list) and _is_scores(output):
+        if isinstance(output, list) and not scores_apart and _is_scores(output):
             yield name, np.array([list(row.values()) for row in output], np.float32)
             yield f"{name}.keys()", np.array(keys := list(output[0]), object if isinstance(keys[0], str) else None)
         elif isinstance(output, list | dict):

@@ -44,9 +44,9 @@ def run(
     model = subject.load(threads)
     given = files.read(model.inputs, subject)
     with feeds_for(model.inputs, given) as feeds:
-        outputs = flatten(model.run(feeds))
+        outputs = flatten(results := model.run(feeds))
     if target is not None:
-        write_npz(target, outputs)
+        write_npz(target, outputs | flatten(results, scores_apart=True))
     tops = top_classes(outputs, classes) if classes else {}
     report = {
         "random_inputs": [name for name in feeds if name not in given],
