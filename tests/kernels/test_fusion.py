@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.harness import Compiled, Free, check, graph_of, weights
+from engine.harness import Compiled, Free, Machine, check, graph_of, weights
 from engine.strategies import examples, machines, shapes
 from lissom import ops
 from lissom.graph import build, pointwise
@@ -35,6 +35,14 @@ activations = st.sampled_from(["relu", "sigmoid", "tanh", "gelu", "hard_swish"])
 def stretched(shape):
     """Shapes that broadcast to this one."""
     return st.tuples(*(st.sampled_from([length, 1]) for length in shape))
+
+
+@pytest.mark.parametrize(("target", "width"), [("host", 2), ("host", 3), ("wide", 5), ("narrow", 2)])
+def test_every_remainder_of_short_rows_that_share_a_vector(target, width):
+    operands = [(2, None, width), (None, 1), (width,), (2, 1, 1)]
+    chain = Compiled(lambda x, a, b, c: (x * a + b) / c, *operands, machine=Machine(target, threads=2, eager=True))
+    for rows in [*range(2, 11), 301]:
+        chain.check(*([rows if n is None else n for n in shape] for shape in operands), peer=False)
 
 
 @examples(25)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from engine.harness import TARGETS, Compiled, Free, Machine, check, weights
 from engine.strategies import epilogues, examples, machines, sizes
+from lissom.graph import build
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -77,3 +78,15 @@ def test_one_or_two_columns_go_along_the_depth(depth, right, target):
     assert "along the depth" in compiled.plan.steps[-1].detail
     for rows in 0, 1, 3, 6, 41:
         compiled.check((2, rows, depth), right)
+
+
+@pytest.mark.parametrize(("target", "columns"), [("host", 2), ("wide", 1), ("wide", 3), ("narrow", 2)])
+def test_short_rows_of_results_take_any_epilogue_and_destination(target, columns):
+    def problem(a, each_row, strided):
+        y = (a @ weights(a, 70, columns) + weights(a, columns)) * each_row - strided.narrow(1, 1, columns)
+        return build.concat([y, each_row], 1)
+
+    compiled = Compiled(problem, (None, 70), (None, 1), (None, 5), machine=Machine(target))
+    assert any("along the depth" in step.detail for step in compiled.plan.steps)
+    for rows in range(1, 19):
+        compiled.check((rows, 70), (rows, 1), (rows, 5), peer=False)

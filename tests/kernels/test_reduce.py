@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.harness import EXACT, Compiled, Free, check, noise
+from engine.harness import EXACT, Compiled, Free, Machine, check, noise
 from engine.strategies import epilogues, examples, machines, shapes
 from lissom import ops
 from lissom.graph import build
@@ -75,6 +75,13 @@ def test_every_remainder_of_a_symbolic_row(axis):
 @pytest.mark.parametrize("length", [*range(1, 18), 31, 33, 63])
 def test_remainders_of_a_static_row(length):
     check(lambda x: all_three(x, 0) + all_three(x, 1), (3, length))
+
+
+@pytest.mark.parametrize(("target", "length"), [("host", 2), ("host", 3), ("wide", 6)])
+def test_every_remainder_of_many_short_rows(target, length):
+    layers = Compiled(lambda x: all_three(x, 1), (None, length), machine=Machine(target))
+    for rows in range(19):
+        layers.check((rows, length), peer=False)
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (Free(0), Free(3)), (Free(3), Free(0))], ids=str)

@@ -19,6 +19,16 @@ def across(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
     return vector.lane(0)
 
 
+def sums_across(vectors: Sequence[Val]) -> Val:
+    """The sum of each vector's lanes, side by side, for as many vectors as lanes. Each is added up as by `across`."""
+    lanes = len(vectors)
+    while half := len(vectors) // 2:
+        low = [lane + lanes - half if lane & half else lane for lane in range(lanes)]
+        high = [pick + half for pick in low]
+        vectors = [a.shuffle(low, b) + a.shuffle(high, b) for a, b in zip(vectors[:half], vectors[half:], strict=True)]
+    return vectors[0]
+
+
 def sums_of(vectors: Sequence[Val]) -> Val:
     """The sum of each vector's lanes, side by side. There are as many vectors as elements fill a group."""
     group, lanes, sums = len(vectors), vectors[0].lanes or 1, list(vectors)

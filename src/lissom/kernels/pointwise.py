@@ -10,7 +10,7 @@ from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
 from lissom.kernels.core.arithmetic import is_long
 from lissom.kernels.core.context import KernelContext
-from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.kernel import Kernel, ShortRows
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View, collapse
 from lissom.ops import Iota, Sizes
@@ -24,7 +24,8 @@ def pointwise(ctx: KernelContext, sink: Sink) -> None:
     packs = sink.out.dtype in (I8, U8) and not is_long(sink.formula)
     lanes = (4 * ctx.target.lanes if packs else min(lanes, ctx.target.lanes)) if sink.formula.terms else lanes
     name, flops = ("pointwise" if sink.formula.terms else "copy"), sink.out.size * len(sink.formula.terms)
-    ctx.launch(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops, _in_rows, sink, lanes)
+    write = _in_short_rows if _has_short_rows(sink, lanes) else _in_rows
+    ctx.launch(name, f"{dims.show(sink.shape)} {sink.formula}".rstrip(), flops, write, sink, lanes)
 
 
 def _in_rows(ctx: KernelContext, k: Kernel, sink: Sink, lanes: int) -> None:
@@ -33,6 +34,22 @@ def _in_rows(ctx: KernelContext, k: Kernel, sink: Sink, lanes: int) -> None:
         row = out[indices]
         for span in spans:
             row.store(span)
+
+
+def _has_short_rows(sink: Sink, lanes: int) -> bool:
+    """Whether a vector holds several of a formula's rows, and each operand is dense or repeats along an axis."""
+    if not sink.formula.terms or sink.out.rank < 2 or not isinstance(width := sink.shape[-1], int) or width < 2:
+        return False
+    fits = all(view.strides[-2:] in ((width, 1), (1, 0), (0, 1), (0, 0)) for view in sink.operands)
+    return fits and 2 * width <= lanes and sink.out.strides[-2:] == (width, 1)
+
+
+def _in_short_rows(ctx: KernelContext, k: Kernel, sink: Sink, lanes: int) -> None:
+    out, width = sink.open(k), dims.static(sink.shape[-1])
+    for indices, spans in ctx.rows(k, sink.shape[:-1], sink.cycles, lanes // width):
+        matrix = out[indices]
+        for span in spans:
+            matrix.store_rows(ShortRows(span, width, lanes))
 
 
 def copy(ctx: KernelContext, source: View, destination: View) -> None:

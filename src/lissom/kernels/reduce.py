@@ -11,7 +11,7 @@ from lissom.codegen import Index, Span, Val, maths
 from lissom.codegen.lanes import across
 from lissom.codegen.maths import float64
 from lissom.ir import dims, dtypes
-from lissom.ir.dims import Shape
+from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import F32, F64, I64, U64
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
@@ -103,6 +103,9 @@ def sweeps(ctx: KernelContext, name: str, sink: Sink, x: View, axes: Sequence[in
     detail = sink.describe(f"{dims.show(x.shape)} over {dims.show(axes)}")
     whole, sink = x.size, sink.map(lambda view: view.expand(x.shape))
     inner = next((axis for axis in reversed(range(x.rank)) if x.strides[axis] == 1), x.rank - 1)
+    # Along a very short sweep most lanes would idle, so vectors are picked together across many.
+    is_short = passes > 1 and x.rank > 1 and [*axes] == [inner] == [x.rank - 1] and _is_short(ctx, *x.shape[-2:])
+    inner -= is_short
     swept = sorted(axes, key=lambda axis: axis == inner)
     kept = [axis for axis in range(x.rank) if axis not in axes and axis != inner]
     perm = (*kept, *swept, *([inner] if inner not in axes else []))
@@ -112,6 +115,7 @@ def sweeps(ctx: KernelContext, name: str, sink: Sink, x: View, axes: Sequence[in
 
     length, native = x.shape[-1], min(ctx.target.lanes_of(x.dtype), ctx.target.lanes)
     lanes = native * (math.gcd(math.ceil(length / native), MOST_VECTORS) if isinstance(length, int) else 2)
+    lanes = native if is_short else lanes
     shape = x.shape[outer:] if inner in axes else x.shape[outer:-1]
     cycles = ctx.nominal(dims.product(shape)) * passes / native
     with ctx.kernel(name, detail, whole * round(passes)) as k:
@@ -127,6 +131,11 @@ def sweeps(ctx: KernelContext, name: str, sink: Sink, x: View, axes: Sequence[in
             for _ in k.provided(length % lanes != 0 and part >= whole_parts):
                 tail = Span(whole_parts * lanes, k.size(length % lanes), lanes)
                 yield Sweep(k, shape, lanes, tail, source[position], out[position])
+
+
+def _is_short(ctx: KernelContext, rows: Dim, length: Dim) -> bool:
+    are_many = not isinstance(rows, int) or rows >= ctx.target.lanes
+    return are_many and isinstance(length, int) and 0 < 2 * length <= min(ctx.target.lanes, 12)
 
 
 def reduce(ctx: KernelContext, op: Reduce, sink: Sink, x: View) -> None:

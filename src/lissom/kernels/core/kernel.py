@@ -32,6 +32,23 @@ class Argument:
 
 
 @dataclass(frozen=True, eq=False)
+class ShortRows:
+    """Some `rows` of `width` elements, end to end in one vector of `lanes`."""
+
+    rows: Span
+    width: int
+    lanes: int
+
+    @property
+    def flat(self) -> Span:
+        return Span(self.rows.start * self.width, self.rows.count * self.width, self.lanes)
+
+    @property
+    def column(self) -> Span:
+        return Span(self.rows.start, self.rows.count, self.lanes)
+
+
+@dataclass(frozen=True, eq=False)
 class Strided:
     """A view, inside a kernel."""
 
@@ -55,6 +72,31 @@ class Strided:
         (stride,) = self.strides
         # Stride 0 marks an axis of length 1.
         self.base.store(span, vector, stride if isinstance(stride, Val) else stride or 1)
+
+    def load_rows(self, block: ShortRows) -> Val:
+        k, (down, along), width = self.base.k, self.strides, block.width
+        cells = [divmod(lane, width) for lane in range(block.lanes)]
+        if self.strides == (width, 1):
+            return self.base.load(block.flat)
+        if along == 0 or width == 1:
+            return self.base.load(block.column, down).shuffle([row for row, _ in cells])
+        if down == 0:
+            return self.base.load(Span(0, width, block.lanes), along).shuffle([column for _, column in cells])
+        rows = block.rows
+        return k.vector([self[rows.start + k.minimum(row, rows.count - 1), column].base[0] for row, column in cells])
+
+    def store_rows(self, block: ShortRows, vector: Val) -> None:
+        k, rows, width = self.base.k, block.rows, block.width
+        vector = k.splat(vector, block.lanes)
+        if self.strides == (width, 1):
+            self.base.store(block.flat, vector)
+        elif width == 1:
+            Strided(self.base, self.strides[:1]).store(block.column, vector)
+        else:
+            for row in range(rows.lanes):
+                for _ in k.provided(row < rows.count):
+                    own = vector.shuffle(list(range(row * width, (row + 1) * width)))
+                    self[rows.start + row].store(Span.whole(0, width), own)
 
 
 class Kernel(Emitter):

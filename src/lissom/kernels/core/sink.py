@@ -12,7 +12,7 @@ from lissom.codegen.lanes import joined, parted
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I64
 from lissom.kernels.core import arithmetic
-from lissom.kernels.core.kernel import Kernel, Strided
+from lissom.kernels.core.kernel import Kernel, ShortRows, Strided
 from lissom.kernels.core.view import View, collapse
 from lissom.ops.fused import Formula
 
@@ -76,6 +76,10 @@ class Writer:
 
     def store(self, span: Span, *result: Val) -> None:
         self.out.store(span, arithmetic.compute(self.k, self.formula, self.arguments(span, *result)))
+
+    def store_rows(self, block: ShortRows, *result: Val) -> None:
+        arguments = [*result, *(operand.load_rows(block) for operand in self.operands)]
+        self.out.store_rows(block, arithmetic.compute(self.k, self.formula, arguments))
 
     def arguments(self, span: Span, *result: Val) -> list[Val]:
         return [*result, *(operand.load(span) for operand in self.operands)]

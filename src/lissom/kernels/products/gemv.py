@@ -1,30 +1,32 @@
-"""A matrix times one or two columns, which would leave a register tile almost empty. Vectors lie along the depth."""
+"""A matrix times a few columns, which would leave a register tile almost empty. Vectors lie along the depth."""
 
 from __future__ import annotations
 
-import operator
+import math
 
-from lissom.codegen import Span
-from lissom.codegen.lanes import across
+from lissom.codegen.lanes import sums_across
 from lissom.ir import dims
 from lissom.ir.dtypes import F32
 from lissom.kernels.core.context import KernelContext
-from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.kernel import Kernel, ShortRows
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
-from lissom.kernels.products.tile import row_tiles
+from lissom.kernels.products.tile import PIPES
 from lissom.kernels.reduce import LONGEST_RUN
 
-MOST_COLUMNS, ROWS_AT_ONCE = 2, 4
+MOST_COLUMNS = 4
 
 
 def fits(ctx: KernelContext, a: View, b: View) -> bool:
     depth, columns = b.shape[-2:]
     if ctx.sums_in_order or not (a.dtype == b.dtype == F32 and isinstance(depth, int) and isinstance(columns, int)):
         return False
+    lanes = ctx.target.lanes
+    # A tile takes a multiply-add for each step of depth, and a few cycles to store a row.
+    is_faster = columns * _cycles(depth, lanes) < depth / PIPES + 4
     # No lane's sum is long enough to drift.
-    return columns <= MOST_COLUMNS and 2 * ctx.target.lanes <= depth <= LONGEST_RUN * ctx.target.lanes
+    return is_faster and 0 < columns <= min(MOST_COLUMNS, lanes // 2) and lanes // 4 < depth <= LONGEST_RUN * lanes
 
 
 def gemv(ctx: KernelContext, name: str, sink: Sink, a: View, b: View) -> None:
@@ -35,22 +37,26 @@ def gemv(ctx: KernelContext, name: str, sink: Sink, a: View, b: View) -> None:
 
 
 def _dot_products(ctx: KernelContext, k: Kernel, sink: Sink, a: View, columns: View) -> None:
-    (*batch, rows, _), (count, depth) = sink.shape, dims.static_shape(columns.shape[-2:])
-    cycles = ROWS_AT_ONCE * count * (depth / k.lanes + sink.cycles + 4)
-    each = ROWS_AT_ONCE * ctx.chunk(dims.ceildiv(rows, ROWS_AT_ONCE), cycles, ctx.nominal(dims.product(batch)))
-    *indices, part = k.tasks(*batch, dims.ceildiv(rows, each))
-    top, height = k.share(part, each, rows)
-    left, right, out = k.tensor(a)[indices], k.tensor(columns)[indices], sink.open(k)[indices]
-    for _, picked in row_tiles(k, height, ROWS_AT_ONCE):
-        starts = [left[top + row] for row in picked]
-        sums = [[k.variable(k.constant(0, F32, k.lanes)) for _ in range(count)] for _ in picked]
-        for span in k.spans(depth):
-            factors = [span.keep(right[column].load(span), 0) for column in range(count)]
-            for start, totals in zip(starts, sums, strict=True):
-                x = span.keep(start.load(span), 0)
-                for total, factor in zip(totals, factors, strict=True):
-                    total.add_product(x, factor)
-        for row, totals in zip(picked, sums, strict=True):
-            out[top + row].store(
-                Span.whole(0, count), k.vector([across(total.value, operator.add) for total in totals])
-            )
+    """Each turn makes one vector of results: a few rows of them, end to end."""
+    (count, depth), lanes = dims.static_shape(columns.shape[-2:]), k.lanes
+    left, right, out = k.tensor(a), k.tensor(columns), sink.open(k)
+    for indices, blocks in ctx.rows(k, sink.shape[:-1], _cycles(depth, lanes) * lanes + sink.cycles, lanes // count):
+        for rows in blocks:
+            height = rows.count if isinstance(rows.count, int) else rows.lanes
+            starts = [left[indices][rows.start + k.minimum(row, rows.count - 1)] for row in range(height)]
+            zeros = k.constant(0, F32, lanes)
+            sums = [[k.variable(zeros) for _ in range(count)] for _ in starts]
+            for span in k.spans(depth):
+                factors = [span.keep(right[*indices, column].load(span), 0) for column in range(count)]
+                for start, totals in zip(starts, sums, strict=True):
+                    x = span.keep(start.load(span), 0)
+                    for total, factor in zip(totals, factors, strict=True):
+                        total.add_product(x, factor)
+            vectors = [total.value for totals in sums for total in totals]
+            results = sums_across(vectors + [zeros] * (lanes - len(vectors)))
+            out[indices].store_rows(ShortRows(rows, count, lanes), results)
+
+
+def _cycles(depth: int, lanes: int) -> float:
+    """The time for one dot product, of which adding up the lanes takes two cycles."""
+    return math.ceil(depth / lanes) / PIPES + 2
