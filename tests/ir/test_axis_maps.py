@@ -94,6 +94,7 @@ def cases(rng):
     yield ops.Find(Keys(x.ravel()[::2])), x
     yield Attention(ADD, 1, ADD), x, real(*batch, d, 5), real(*batch, 5, 3), *masks
     yield VisibleRange(), x > 0
+    yield ops.SquaredDistances(), real(a, b), real(b, c)
     yield ops.TreeEnsemble(random_forest(a)), real(b, FEATURES)
 
 

@@ -19,7 +19,7 @@ from lissom.kernels.core.arithmetic import is_native
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
-from lissom.kernels.products import dequantizing, matmul, recurrent, round_blocks, rounded
+from lissom.kernels.products import dequantizing, distances, matmul, recurrent, round_blocks, rounded
 from lissom.kernels.random import threefry, twister
 from lissom.kernels.sampling import deform_conv, grid_sample, regions
 from lissom.kernels.selection import non_zero, suppression, unique
@@ -39,6 +39,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
     match op:
         case ops.MatMul() | WideningMatMul() if is_number:
             return matmul.matmul
+        case ops.SquaredDistances():
+            return distances.squared_distances
         case RoundBlocks():
             return round_blocks.round_blocks
         case RoundedMatMul():

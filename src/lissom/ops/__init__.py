@@ -5,7 +5,7 @@ from lissom.ops.conv import Conv, ConvTranspose, Pool, Window
 from lissom.ops.fractions import SimplestFraction
 from lissom.ops.indexing import Gather, Scatter
 from lissom.ops.keys import Find
-from lissom.ops.matmul import MatMul
+from lissom.ops.matmul import MatMul, SquaredDistances
 from lissom.ops.movement import Concat, Expand, Movement, Pad, Reshape, Slice, Transpose
 from lissom.ops.order import Cumulative, TopK
 from lissom.ops.pointwise import Pointwise
@@ -61,6 +61,7 @@ __all__ = [
     "Slice",
     "Softmax",
     "SparseMatMul",
+    "SquaredDistances",
     "TopK",
     "Transpose",
     "TreeEnsemble",

@@ -8,7 +8,7 @@ from functools import reduce
 
 from lissom import ops
 from lissom.formats.tflite.write.exporters.pointwise import BUILTINS, CLIPS
-from lissom.graph import Value
+from lissom.graph import Value, build
 from lissom.graph import pointwise as f
 from lissom.graph.build import where
 from lissom.ir.dtypes import BOOL, F32, I32, I64
@@ -112,6 +112,12 @@ def without_broadcasting(result: Value, y: Value, x: Value) -> Value | None:
 @rules.on("prelu")
 def slope_that_stretches(result: Value, x: Value, slope: Value) -> Value | None:
     return None if x.shape == result.shape else _SPELLINGS["prelu"](x, slope)
+
+
+@rules.on(ops.SquaredDistances)
+def every_difference(result: Value, a: Value, b: Value) -> Value:
+    differences = a.unsqueeze(1) - b.move_axis(1, 0)
+    return build.reduce("sum", differences * differences, [2], keep_axes=False)
 
 
 @rules.on(ops.Pointwise)

@@ -15,7 +15,7 @@ from lissom.formats.onnx.write.exporters.patterns import (
     varies_along,
     vector,
 )
-from lissom.graph import Value
+from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
 
 MOST_DENSIFIED_BYTES = 1 << 32
@@ -38,6 +38,20 @@ def gemm(out: OnnxEmitter, op: ops.Pointwise, *operands: Value) -> Tensor | None
         if is_layer and varies_along(bias, product, [1]):
             return out.emit("Gemm", *product.operands, vector(bias).expand(product.shape[1:]))
     return None
+
+
+@exporter(ops.SquaredDistances)
+def squared_distances(out: OnnxEmitter, op: ops.SquaredDistances, a: Value, b: Value) -> Tensor:
+    """As a product, since every difference at once would fill the memory.
+
+    Its terms cancel, so they are taken in float64 and about the columns' centre.
+    """
+    left, right = a.cast(dtypes.F64), b.cast(dtypes.F64)
+    centre = build.reduce("mean", right, [1])
+    # An infinite coordinate would give inf - inf.
+    left, right = pointwise("clip", left - centre.move_axis(1, 0), -1e150, 1e150), right - centre
+    squares = build.reduce("sum", left * left, [1]) + build.reduce("sum", right * right, [0])
+    return pointwise("max", squares + left @ (right * -2), 0).cast(a.dtype)
 
 
 @exporter(ops.SparseMatMul)

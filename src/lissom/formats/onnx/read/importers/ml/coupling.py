@@ -24,26 +24,25 @@ def coupled(wins: Value, losses: Value) -> Value:
     """The probabilities as [classes, samples], from those with which class i beats j, and loses to it, at [i, j]."""
     graph, classes = wins.graph, dims.static(wins.shape[0])
     is_diagonal = graph.constant(np.eye(classes, dtype=bool)[..., None])
-    diagonal = build.reduce("sum", build.where(is_diagonal, 0, losses * losses), [1])
-    q = build.where(is_diagonal, diagonal, -wins * losses)
+    q = build.where(is_diagonal, build.reduce("sum", build.where(is_diagonal, 0, losses * losses), [1]), -wins * losses)
 
     def sweep(body: Body, arguments: Sequence[Value]) -> Sequence[Value]:
+        """Change each class in turn, and only then scale p to add up to 1 again."""
         p, matrix = arguments[2], body.capture(q)
         qp = build.reduce("sum", matrix * p, [1], keep_axes=False)
-        pqp = build.reduce("sum", p * qp, [0])
-        is_open = build.reduce("max", pointwise("abs", qp - pqp), [0]) >= TOLERANCE / classes
-        goes_on = build.reduce("max", is_open.cast(F32), [1]) > 0
+        pqp = build.reduce("sum", p * qp, [0], keep_axes=False)
+        is_open = (build.reduce("max", pointwise("abs", qp - pqp), [0]) >= TOLERANCE / classes).cast(F32)
+        goes_on = build.reduce("max", is_open, [1]) > 0
 
         def step(inner: Body, arguments: Sequence[Value]) -> Sequence[Value]:
-            i, going, p, qp, pqp = arguments
+            i, going, qp, pqp, total = arguments
             row, own = build.gather(inner.capture(matrix), i, 0), build.gather(qp, i, 0)
-            pivot = build.gather(row, i, 0)
-            change = build.where(inner.capture(is_open), (pqp - own) / pivot, 0)
-            is_own, total = pointwise("equal", build.iota(p, 0), i), 1 + change
-            p, qp = build.where(is_own, p + change, p) / total, (qp + change * row) / total
-            return going, p, qp, (pqp + change * (change * pivot + 2 * own)) / total / total
+            change = (pqp / total - own) / (pivot := build.gather(row, i, 0))
+            return going, qp + change * row, pqp + change * (change * pivot + 2 * own), total + change, change
 
-        return goes_on, control.loop(body.graph.constant(classes, I64), goes_on, [p, qp, pqp], step)[0]
+        states = qp, pqp, build.full(body.graph, pqp.shape, 1, F32)
+        *_, total, changes = control.loop(body.graph.constant(classes, I64), body.graph.constant(True), states, step)
+        return goes_on, build.where(is_open > 0, (p + changes) / total, p)
 
     uniform = build.full(graph, wins.shape[1:], 1 / classes, F32)
     return control.loop(graph.constant(MOST_SWEEPS, I64), graph.constant(True), [uniform], sweep)[0]

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from lissom import ops
 from lissom.formats.onnx.attributes import EMPTY, Floats, Ints, USize
 from lissom.formats.onnx.read.importers.ml import ML, coupling, scores
 from lissom.formats.onnx.read.importers.ml.scores import Transform
@@ -17,8 +18,8 @@ from lissom.ir.dtypes import F32, F64, Array
 
 KernelType: TypeAlias = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]
 
-# Expanding |x - v|^2 loses digits in proportion to gamma |v|^2. Up to these values, the kernel keeps six.
-MOST_SPREAD = {F32: 8, F64: 4e9}
+# An RBF kernel is 0 below this, since denormal values would slow the next product down many times.
+LEAST_EXPONENT = -70
 # What a kernel function costs beside its product, in multiply-adds.
 KERNEL_COST = 16
 
@@ -45,25 +46,12 @@ class Kernel:
     def _values(self, x: Value, vectors: Array) -> Value:
         """The kernel's values, as [samples, vectors]."""
         if self.kind == "RBF":
-            return pointwise("exp", self._exponents(scores.samples(x, features=vectors.shape[1]), vectors))
+            rows = scores.samples(x, features=vectors.shape[1])
+            exponents = x.graph.add(ops.SquaredDistances(), rows, x.graph.constant(vectors.T)) * -self.gamma
+            bounded = pointwise("exp", pointwise("max", exponents, LEAST_EXPONENT))
+            return build.where(exponents < LEAST_EXPONENT, 0, bounded)
         shifted = self.gamma * scores.products(x, vectors) + self.offset
         return pointwise("tanh", shifted) if self.kind == "SIGMOID" else pointwise("pow", shifted, self.degree)
-
-    def _exponents(self, x: Value, vectors: Array) -> Value:
-        """-gamma |x - v|^2, as a product about the vectors' centre, in the narrowest type that keeps it accurate."""
-        with np.errstate(all="ignore"):
-            centre = vectors.mean(0, F64).astype(F32)
-            centred = vectors.astype(F64) - centre
-            spreads = self.gamma * np.square(centred).sum(1)
-        dtype = next((dtype for dtype, most in MOST_SPREAD.items() if abs(spreads).max() <= most), None)
-        if dtype is None:
-            differences = x.unsqueeze(1) - vectors
-            return build.reduce("sum", differences * differences, [2], keep_axes=False) * -self.gamma
-        # An infinite feature is far from every vector, but would give inf - inf.
-        x = pointwise("clip", x.cast(dtype) - centre, -1e30, 1e30)
-        products = x @ x.graph.constant(2 * self.gamma * centred.T, dtype)
-        exponents: Value = products - spreads - self.gamma * build.reduce("sum", x * x, [1])
-        return exponents.cast(F32)
 
 
 @importer("SVMRegressor", domain=ML)
@@ -162,7 +150,9 @@ def _pair_sums(kernel: Kernel, x: Value, vectors: Array, weights: Array, counts:
         # One product serves all pairs, with zeros for those that a vector takes no part in.
         spread = np.where(owners[:, None] == first, weights.T[:, second - 1], 0)
         spread = np.where(owners[:, None] == second, weights.T[:, first], spread)
-        return kernel.weighted(x, vectors[None], spread[None]).squeeze(0)
+        # A class's weights have one sign. In their order, a sum would grow large, round coarsely and then cancel.
+        mixed = np.random.default_rng(0).permutation(count)
+        return kernel.weighted(x, vectors[None, mixed], spread[None, mixed]).squeeze(0)
     # A product for each class, filled up to the largest with vectors that weigh nothing.
     is_real = np.arange(most) < counts[:, None]
     places = np.where(is_real, (counts.cumsum() - counts)[:, None] + np.arange(most), 0)
