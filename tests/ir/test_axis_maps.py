@@ -95,6 +95,7 @@ def cases(rng):
     yield Attention(ADD, 1, ADD), x, real(*batch, d, 5), real(*batch, 5, 3), *masks
     yield VisibleRange(), x > 0
     yield ops.SquaredDistances(), real(a, b), real(b, c)
+    yield ops.PairwiseCoupling(3), abs(real(a, 3)) % 1
     yield ops.TreeEnsemble(random_forest(a)), real(b, FEATURES)
 
 

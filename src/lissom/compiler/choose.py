@@ -12,7 +12,7 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
-from lissom.kernels import find, fractions, gather, lookup, pointwise, reduce, resize, scan, scatter, top_k
+from lissom.kernels import coupling, find, fractions, gather, lookup, pointwise, reduce, resize, scan, scatter, top_k
 from lissom.kernels.attention import attention, visible_range
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
@@ -101,6 +101,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return recurrent.recurrent
         case ops.TreeEnsemble():
             return tree_ensemble
+        case ops.PairwiseCoupling():
+            return coupling.pairwise_coupling
         case ops.NonZero():
             return non_zero.non_zero
         case ops.Unique() if is_native(operands[0].dtype):

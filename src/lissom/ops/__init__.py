@@ -2,6 +2,7 @@
 
 from lissom.ops.base import Op
 from lissom.ops.conv import Conv, ConvTranspose, Pool, Window
+from lissom.ops.coupling import PairwiseCoupling
 from lissom.ops.fractions import SimplestFraction
 from lissom.ops.indexing import Gather, Scatter
 from lissom.ops.keys import Find
@@ -44,6 +45,7 @@ __all__ = [
     "Norm",
     "Op",
     "Pad",
+    "PairwiseCoupling",
     "Pointwise",
     "Pool",
     "Quantize",

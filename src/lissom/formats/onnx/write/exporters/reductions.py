@@ -10,6 +10,7 @@ from lissom.formats.onnx.write.exporters.patterns import ints, is_private
 from lissom.graph import Value, pointwise
 from lissom.ir import dtypes
 from lissom.ir.dtypes import I32, I64
+from lissom.lowerings.coupling import coupled_in_loops
 
 
 @exporter(ops.Reduce)
@@ -24,6 +25,11 @@ def reduce(out: OnnxEmitter, op: ops.Reduce, x: Value, keep_axes: bool = True) -
     if out.opset >= 18 or op.kind == "sum":
         return out.emit(operator, x, ints(*op.axes), keepdims=int(keep_axes))
     return out.emit(operator, x, axes=op.axes, keepdims=int(keep_axes))
+
+
+@exporter(ops.PairwiseCoupling)
+def pairwise_coupling(out: OnnxEmitter, op: ops.PairwiseCoupling, wins: Value) -> Tensor:
+    return coupled_in_loops(op, wins)
 
 
 @fusion(ops.Reshape)

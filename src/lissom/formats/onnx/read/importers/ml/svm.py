@@ -10,11 +10,12 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.onnx.attributes import EMPTY, Floats, Ints, USize
-from lissom.formats.onnx.read.importers.ml import ML, coupling, scores
+from lissom.formats.onnx.read.importers.ml import ML, scores
 from lissom.formats.onnx.read.importers.ml.scores import Transform
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.ir.dtypes import F32, F64, Array
+from lissom.lowerings.coupling import duels
 
 KernelType: TypeAlias = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]
 
@@ -36,11 +37,13 @@ class Kernel:
 
         The result is [groups, samples, sums].
         """
-        if self.kind == "LINEAR":
+        (_, count, features), columns = vectors.shape, weights.shape[2]
+        if self.kind == "LINEAR" and features * columns <= count * (features + columns):
+            # Both products are linear, and one matrix is less work than two.
             merged = (weights.astype(F64).mT @ vectors).astype(F32)
-            sums = scores.products(x, merged.reshape(-1, merged.shape[-1]))
+            sums = scores.products(x, merged.reshape(-1, features))
             return sums.reshape((sums.shape[0], *merged.shape[:2])).move_axis(1, 0)
-        values = self._values(x, vectors.reshape(-1, vectors.shape[-1]))
+        values = self._values(x, vectors.reshape(-1, features))
         return values.reshape((values.shape[0], *vectors.shape[:2])).move_axis(1, 0) @ x.graph.constant(weights)
 
     def _values(self, x: Value, vectors: Array) -> Value:
@@ -50,6 +53,8 @@ class Kernel:
             exponents = x.graph.add(ops.SquaredDistances(), rows, x.graph.constant(vectors.T)) * -self.gamma
             bounded = pointwise("exp", pointwise("max", exponents, LEAST_EXPONENT))
             return build.where(exponents < LEAST_EXPONENT, 0, bounded)
+        if self.kind == "LINEAR":
+            return scores.products(x, vectors)
         shifted = self.gamma * scores.products(x, vectors) + self.offset
         return pointwise("tanh", shifted) if self.kind == "SIGMOID" else pointwise("pow", shifted, self.degree)
 
@@ -112,22 +117,18 @@ def svm_classifier(
     weights = scores.matrix(node, coefficients, classes - 1, "coefficients")
     vectors = _vectors(node, support_vectors, sum(counts.tolist()), weights)
     margins = _pair_sums(kernel, x, vectors, weights, counts) + rho
-    wins = pointwise("clip", pointwise("sigmoid", margins * -prob_a - prob_b), 1e-7, 1 - 1e-7) if len(prob_a) else None
-
     if classes == 2:
         label = scores.either_label(labels[::-1], margins > 0)
-        if wins is None:
-            return label, scores.both_classes(margins, post_transform, is_probability=post_transform != "NONE")
-        return label, scores.transformed(build.concat(coupling.coupled_pair(wins), 1), post_transform)
-    # A class also meets itself, which gives each the same vote or none.
-    votes = build.reduce("sum", _duels((margins > 0).cast(F32), classes), [1], keep_axes=False)
-    label = scores.best_label(labels, votes, 0)
-    if wins is None:
-        return label, scores.transformed(margins, post_transform)
-    duels = _duels(wins, classes)
-    return label, scores.transformed(
-        coupling.coupled(duels, duels.transpose((1, 0, 2))).move_axis(0, 1), post_transform
-    )
+    else:
+        # A class also meets itself, which gives each the same vote or none.
+        votes = build.reduce("sum", duels((margins > 0).cast(F32), classes), [1], keep_axes=False)
+        label = scores.best_label(labels, votes, 0)
+    if len(prob_a):
+        wins = pointwise("clip", pointwise("sigmoid", margins * -prob_a - prob_b), 1e-7, 1 - 1e-7)
+        return label, scores.transformed(x.graph.add(ops.PairwiseCoupling(classes), wins), post_transform)
+    if classes == 2:
+        return label, scores.both_classes(margins, post_transform, is_probability=post_transform != "NONE")
+    return label, scores.transformed(margins, post_transform)
 
 
 def _kernel(node: Context, kind: KernelType, parameters: Sequence[float], rho: Array) -> Kernel:
@@ -161,11 +162,3 @@ def _pair_sums(kernel: Kernel, x: Value, vectors: Array, weights: Array, counts:
     halves = (first * (classes - 1) + second - 1, second * (classes - 1) + first)
     for_first, for_second = (build.gather(sums, x.graph.constant(half), 0) for half in halves)
     return (for_first + for_second).move_axis(0, 1)
-
-
-def _duels(wins: Value, classes: int) -> Value:
-    """How far each class beats each other, as [classes, classes, samples], from that of each pair's first class."""
-    places = np.zeros((classes, classes), int)
-    places[np.triu_indices(classes, 1)] = np.arange(classes * (classes - 1) // 2)
-    picked = build.gather(wins.move_axis(1, 0), wins.graph.constant(places + places.T), 0)
-    return build.where(wins.graph.constant(np.tri(classes, dtype=bool)[..., None]), 1 - picked, picked)
