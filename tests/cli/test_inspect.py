@@ -1,5 +1,9 @@
 import numpy as np
+import onnx
 import pytest
+
+from ops.single_node import single_node
+from ops.test_classical import ML, X, trees
 
 
 def test_summary(report, affine):
@@ -8,6 +12,13 @@ def test_summary(report, affine):
     assert found["outputs"] == [{"name": "y", "type": "float32[batch, 2]", "dtype": "float32", "shape": ["batch", 2]}]
     assert found["operators"]["MatMul"] == 1
     assert found["weights"] == {"count": 6, "bytes": 24, "zero_share": pytest.approx(4 / 6)}
+
+
+def test_trees_are_counted(cli, report):
+    forest = trees("target", [[0]], abs)
+    onnx.save(single_node("TreeEnsembleRegressor", X, domain=ML, n_targets=1, **forest)[0], "trees.onnx")
+    assert report("inspect", "trees.onnx")["trees"] == {"count": 6, "nodes": 30, "depth": 2}
+    assert "Depth" in cli("inspect", "trees.onnx").stdout
 
 
 def test_shapes_and_values_narrow_the_inputs(report, affine):

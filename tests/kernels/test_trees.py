@@ -89,7 +89,7 @@ def test_a_branch_may_lead_twice_to_the_next():
 
 @pytest.mark.parametrize(
     ("table", "value", "complaint"),
-    [("if_true", -1, "cycle"), ("if_false", 10**6, "does not exist"), ("features", -3, "feature's index")],
+    [("if_true", -1, "cycle"), ("if_false", 10**6, "does not exist"), ("features", -3, "index is out")],
 )
 def test_a_damaged_forest_is_refused(table, value, complaint):
     forest = random_forest(7, 1)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import click
 import numpy as np
 
 import lissom
-from lissom import passes
+from lissom import ops, passes
 from lissom.cli import options, terminal
 from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report
@@ -24,6 +24,7 @@ from lissom.ir import dims
 from lissom.ir.types import TensorType
 from lissom.loading.graphs import graph_of
 from lissom.loading.source import Readable, open_once
+from lissom.ops.trees import Forest
 from lissom.passes.layout import change_format
 from lissom.passes.nominal import nominal_sizes
 from lissom.runtime.cores import thread_count
@@ -48,6 +49,8 @@ def inspect(subject: Subject, with_graph: bool, with_plan: bool, as_json: bool) 
         "operators": dict(Counter(node.op.name for node in graph.nodes).most_common()),
         "weights": _weights(graph),
     }
+    if forests := [node.op.forest for node in graph.nodes if isinstance(node.op, ops.TreeEnsemble)]:
+        report["trees"] = _trees(forests)
     if request.examples:
         report["branches_as_for"] = request.examples
     if with_graph:
@@ -109,6 +112,14 @@ def _weights(graph: Graph) -> Report:
     return {"count": count, "bytes": sum(array.nbytes for array in arrays), "zero_share": zeros / max(count, 1)}
 
 
+def _trees(forests: Sequence[Forest]) -> Report:
+    return {
+        "count": sum(len(forest.roots) for forest in forests),
+        "nodes": sum(len(forest.modes) for forest in forests),
+        "depth": max(len(forest.levels) - 1 for forest in forests),
+    }
+
+
 def _steps(plan: Plan) -> Iterator[Report]:
     """The steps in order. Those in the bodies of a branch or loop, which a jump can skip, are one level deeper."""
     skips = [range(number + 1, step.target) for number, step in enumerate(plan.steps) if step.target is not None]
@@ -129,6 +140,8 @@ def _show(report: Report) -> None:
         [">Weights", ">MB", ">Zeros"],
         [[f"{weights['count']:,}", f"{weights['bytes'] / 1e6:.2f}", f"{weights['zero_share']:.1%}"]],
     )
+    if "trees" in report:
+        terminal.table([">Trees", ">Nodes", ">Depth"], [[f"{number:,}" for number in report["trees"].values()]])
     if "graph" in report:
         for line in (*report["graph"], ""):
             terminal.line(line)

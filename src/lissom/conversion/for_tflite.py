@@ -12,7 +12,7 @@ from lissom.formats.storage import WriteOptions
 from lissom.formats.tflite.write.writer import write
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import ControlFlow
-from lissom.lowerings.coupling import coupled_in_loops
+from lissom.lowerings.coupling import by_sweeps
 from lissom.lowerings.recurrence import step_by_step
 from lissom.lowerings.sampling import SAMPLERS, by_gathering
 from lissom.passes import simplify
@@ -32,7 +32,7 @@ def _lower(graph: Graph) -> None:
     # TFLite's own recurrent layers keep their state between calls, and cannot be handed one.
     graph.rewrite(lambda node: step_by_step(node, most_unrolled=8) if isinstance(node.op, ops.Recurrent) else None)
     graph.rewrite(lambda node: by_gathering(node.op, *node.inputs), SAMPLERS)
-    graph.rewrite(lambda node: coupled_in_loops(node.op, *node.inputs), [ops.PairwiseCoupling])
+    graph.rewrite(lambda node: by_sweeps(node.op, *node.inputs), [ops.PairwiseCoupling])
     graph.rewrite(trimmed_pool)
     for node in graph.nodes:
         if isinstance(node.op, ControlFlow):

@@ -1,4 +1,4 @@
-"""Pairwise coupling as loops, for file formats, which have no operator for it. Samples lie on the last axis."""
+"""Duels between classes. File formats have no operator for pairwise coupling, so it is spelt out for them."""
 
 from __future__ import annotations
 
@@ -25,8 +25,13 @@ def duels(pairs: Value, classes: int) -> Value:
     return build.where(pairs.graph.constant(np.tri(classes, dtype=bool)[..., None]), 1 - picked, picked)
 
 
-def coupled_in_loops(op: Op, pairs: Value) -> Value:
+def by_sweeps(op: Op, pairs: Value) -> Value:
     assert isinstance(op, PairwiseCoupling)
+    return _of_two_classes(op, pairs) if op.classes == 2 else _in_loops(op, pairs)
+
+
+def _in_loops(op: PairwiseCoupling, pairs: Value) -> Value:
+    """Samples lie on the last axis, so that vectors run across them."""
     graph, classes = pairs.graph, op.classes
     losses = (wins := duels(pairs, classes)).move_axis(1, 0)
     is_diagonal = graph.constant(np.eye(classes, dtype=bool)[..., None])
@@ -52,3 +57,23 @@ def coupled_in_loops(op: Op, pairs: Value) -> Value:
 
     uniform = build.full(graph, wins.shape[1:], 1 / classes, F32)
     return control.loop(graph.constant(MOST_SWEEPS, I64), graph.constant(True), [uniform], sweep)[0].move_axis(0, 1)
+
+
+def _of_two_classes(op: PairwiseCoupling, wins: Value) -> Value:
+    """The sweeps without a loop. The chance that the first class wins is also the exact solution.
+
+    Each step squares the distance from that, and no sample takes more than two sweeps.
+    """
+    losses = 1 - wins
+    error = 0.5 - wins
+    for _ in range(2):
+        residual = pointwise("abs", error) * pointwise("max", wins + error, losses - error)
+        swept = -_stepped(-_stepped(error, losses), wins)
+        error = build.where(residual >= op.tolerance, swept, error)
+    # NaN takes no sweep.
+    return build.where(pointwise("is_nan", wins), 0.5, build.concat([wins + error, losses - error], 1))
+
+
+def _stepped(error: Value, other: Value) -> Value:
+    """The error of one class's probability after its step, given the exact probability of the other."""
+    return other * (square := error * error) / (other * (other - error) + square)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -67,19 +68,29 @@ class Forest:
     member_of: Array = field(default_factory=lambda: np.empty(0, I64))
     members: Array = field(default_factory=lambda: np.empty(0, F32))
 
-    def __post_init__(self) -> None:
+    # What errors call the node at a place.
+    name_of: InitVar[Callable[[int], str]] = "node {}".format
+
+    def __post_init__(self, name_of: Callable[[int], str]) -> None:
+        def refuse(nodes: Array, complaint: str) -> None:
+            if len(nodes):
+                raise OpError(f"{name_of(nodes[0])} {complaint}")
+
         tables = (self.modes, self.features, self.thresholds, self.if_true, self.if_false, self.missing_is_true)
         _require(len(set(map(len, tables))) == 1, "the attributes of the nodes differ in length")
         _require(len(self.voters) == len(self.targets) == len(self.weights), "the leaves' attributes differ in length")
         _require(len(self.roots) and self.columns > 0, "there must be a tree and a target")
-        _require(_within(self.modes, len(Mode)), "a node has an unknown mode")
-        nodes = np.concatenate([self.roots, self.if_true[self.is_branch], self.if_false[self.is_branch]])
-        _require(_within(nodes, len(self.modes)), "a tree refers to a node that does not exist")
-        _require(_within(self.voters, len(self.modes)), "a vote belongs to a node that does not exist")
+        count, branches = len(self.modes), np.flatnonzero(self.is_branch)
+        _require(not _outside(self.roots, count).any(), "a tree's root does not exist")
+        _require(not _outside(self.voters, count).any(), "a vote belongs to a node that does not exist")
         _require((self.modes[self.member_of] == Mode.MEMBER).all(), "a member belongs to no set")
-        _require(_within(self.targets, self.columns), "a leaf's target does not exist")
-        _require(_within(self.features[self.is_branch], 1 << 31), "a feature's index is out of range")
-        _require(sum(map(len, self.levels)) == len(self.modes), "a tree has a cycle")
+        refuse(np.flatnonzero(_outside(self.modes, len(Mode))), "has an unknown mode")
+        for children in self.if_true, self.if_false:
+            refuse(branches[_outside(children[branches], count)], "has a child that does not exist")
+        refuse(branches[_outside(self.features[branches], 1 << 31)], "reads a feature whose index is out of range")
+        refuse(self.voters[_outside(self.targets, self.columns)], "votes for a target that does not exist")
+        if sum(map(len, self.levels)) < count:
+            refuse(self._on_cycles(), "is on a cycle")
 
     @cached_property
     def levels(self) -> list[Array]:
@@ -103,6 +114,17 @@ class Forest:
             holds = self._holds(nodes, x[walks // len(self.roots), self.features[nodes]])
             reached[walks] = np.where(holds, self.if_true[nodes], self.if_false[nodes])
         return reached
+
+    def _on_cycles(self) -> Array:
+        """Each node that no level holds has a parent that none holds, so going up for long enough ends on a cycle."""
+        is_left = self.is_branch.copy()
+        for level in self.levels:
+            is_left[level] = False
+        left, above = np.flatnonzero(is_left), np.arange(len(self.modes))
+        above[self.if_true[left]] = above[self.if_false[left]] = left
+        for _ in range(len(left).bit_length()):
+            above = above[above]
+        return np.sort(above[left])
 
     def _holds(self, nodes: Array, values: Array) -> Array:
         modes, thresholds = self.modes[nodes], self.thresholds[nodes]
@@ -170,8 +192,8 @@ def levels(children: Array) -> list[Array]:
     return groups
 
 
-def _within(indices: Array, length: int) -> bool:
-    return bool(((indices >= 0) & (indices < length)).all())
+def _outside(indices: Array, length: int) -> Array:
+    return (indices < 0) | (indices >= length)
 
 
 def _require(condition: object, complaint: str) -> None:

@@ -10,7 +10,7 @@ from lissom.formats.onnx.write.exporters.patterns import ints, is_private
 from lissom.graph import Value, pointwise
 from lissom.ir import dtypes
 from lissom.ir.dtypes import I32, I64
-from lissom.lowerings.coupling import coupled_in_loops
+from lissom.lowerings.coupling import by_sweeps
 
 
 @exporter(ops.Reduce)
@@ -29,7 +29,7 @@ def reduce(out: OnnxEmitter, op: ops.Reduce, x: Value, keep_axes: bool = True) -
 
 @exporter(ops.PairwiseCoupling)
 def pairwise_coupling(out: OnnxEmitter, op: ops.PairwiseCoupling, wins: Value) -> Tensor:
-    return coupled_in_loops(op, wins)
+    return by_sweeps(op, wins)
 
 
 @fusion(ops.Reshape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, TypeAlias, get_args
 
@@ -52,8 +52,18 @@ class NumberedTrees:
         """The forest for this input. `voters` are the numbers of the tree and the node that cast each vote."""
         require, trees, modes = x.graph.checks.require, self.nodes_treeids, self.nodes_modes
         links = (self.nodes_truenodeids, self.nodes_falsenodeids)
-        tables = (trees, modes, self.nodes_nodeids, self.nodes_featureids, *links)
-        require(len(set(map(len, tables))) == 1, "the attributes of the nodes differ in length")
+        thresholds = _floats(self.nodes_values, self.nodes_values_as_tensor)
+        missing_is_true = _flags(self.nodes_missing_value_tracks_true, len(modes))
+        _require_one_length(
+            nodes_nodeids=self.nodes_nodeids,
+            nodes_treeids=trees,
+            nodes_modes=modes,
+            nodes_featureids=self.nodes_featureids,
+            nodes_values=thresholds,
+            nodes_truenodeids=self.nodes_truenodeids,
+            nodes_falsenodeids=self.nodes_falsenodeids,
+            nodes_missing_value_tracks_true=missing_is_true,
+        )
         require(len(set(map(len, (*voters, targets, weights)))) == 1, "the leaves' attributes differ in length")
         require(len(modes) > 0, "there must be a tree")
         is_branch, keys = modes != Mode.LEAF, _keys(trees, self.nodes_nodeids)
@@ -64,20 +74,16 @@ class NumberedTrees:
             found = order[np.minimum(in_order.searchsorted(wanted), len(keys) - 1)]
             return np.where(keys[found] == wanted, found, -1)
 
-        self._refuse(keys < 0, "has a number that is out of range")
-        self._refuse(places(keys) != np.arange(len(keys)), "is listed twice")
-        self._refuse(modes == Mode.MEMBER, "asks for a set, which only TreeEnsemble has")
-        self._refuse(is_branch & (self.nodes_featureids < 0), "reads a feature whose index is negative")
-        if isinstance(width := x.shape[x.axis(-1)], int):
-            self._refuse(is_branch & (self.nodes_featureids >= width), f"reads a feature beyond the input's {width}")
+        _refuse(keys < 0, self._name_of, "has a number that is out of range")
+        _refuse(places(keys) != np.arange(len(keys)), self._name_of, "is listed twice")
+        _refuse(modes == Mode.MEMBER, self._name_of, "asks for a set, which only TreeEnsemble has")
+        _require_features(x, np.where(is_branch, self.nodes_featureids, -1), self._name_of)
         if_true, if_false = (np.where(is_branch, places(_keys(trees, children)), 0) for children in links)
-        self._refuse((if_true < 0) | (if_false < 0), "has a child that does not exist")
         leaves = places(_keys(*voters))
-        require(bool((leaves >= 0).all()), "a vote belongs to a node that does not exist")
+        _refuse(leaves < 0, lambda vote: f"node {voters[1][vote]} of tree {voters[0][vote]}", "votes but is not listed")
         # Old converters also give weights to branches.
         votes = leaves.argsort(kind="stable")
         votes = votes[~is_branch[leaves[votes]]]
-        thresholds = _floats(self.nodes_values, self.nodes_values_as_tensor)
         dtype = _working_type(x, thresholds, weights, self.base)
         return Forest(
             roots=np.sort(np.unique(trees, return_index=True)[1]),
@@ -86,17 +92,16 @@ class NumberedTrees:
             thresholds=thresholds.astype(dtype),
             if_true=if_true,
             if_false=if_false,
-            missing_is_true=_flags(self.nodes_missing_value_tracks_true, len(modes)),
+            missing_is_true=missing_is_true,
             voters=leaves[votes],
             targets=targets[votes],
             weights=weights[votes].astype(dtype),
             columns=columns,
+            name_of=self._name_of,
         )
 
-    def _refuse(self, is_damaged: Array, complaint: str) -> None:
-        if is_damaged.any():
-            place = is_damaged.argmax()
-            raise OpError(f"node {self.nodes_nodeids[place]} of tree {self.nodes_treeids[place]} {complaint}")
+    def _name_of(self, place: int) -> str:
+        return f"node {self.nodes_nodeids[place]} of tree {self.nodes_treeids[place]}"
 
 
 @importer("TreeEnsembleRegressor", domain=ML)
@@ -142,13 +147,13 @@ def tree_ensemble_classifier(
     if classes == 2 and len(class_ids) and class_ids.min() == class_ids.max():
         # Converters give two classes one score: the second's probability, or its margin if any weight is negative.
         is_probability = bool((weights >= 0).all())
-        if is_alone := class_ids[0] == 0 and len(base) < 2:
-            forest = replace(forest, columns=1)
-        totals = _shifted(_totals(x, forest), base)
-        label = scores.either_label(labels, totals.narrow(1, int(class_ids[0]), 1) > (0.5 if is_probability else 0))
-        if is_alone:
-            return label, scores.both_classes(totals.cast(F32), post_transform, is_probability=is_probability)
-        return label, scores.transformed(totals.cast(F32), post_transform)
+        voted, forest = int(class_ids[0]), replace(forest, columns=1, targets=np.zeros_like(forest.targets))
+        total = _shifted(_totals(x, forest), base[voted : voted + 1])
+        label = scores.either_label(labels, total > (0.5 if is_probability else 0))
+        if voted == 0 and len(base) < 2:
+            return label, scores.both_classes(total.cast(F32), post_transform, is_probability=is_probability)
+        # Otherwise ONNX Runtime leaves the other class at 0, whatever its base value.
+        return label, scores.transformed(build.pad(total.cast(F32), ((0, 0), (voted, 1 - voted))), post_transform)
 
     # As in ONNX Runtime, a class cannot win without a vote or a base value.
     if _may_win_unvoted(forest, trees.nodes_treeids, base):
@@ -185,7 +190,24 @@ def tree_ensemble(
     """The layout from opset 5 on, with separate tables of branches and leaves. The forest puts the leaves last."""
     modes, dtype = nodes_modes.ravel().astype(I64), _working_type(x, nodes_splits, leaf_weights, membership_values)
     branches, leaves, listed = len(modes), len(leaf_targetids), membership_values.ravel().astype(dtype)
-    node.require(bool(((modes >= 0) & (modes < Mode.LEAF)).all()), "a node has an unknown mode")
+    missing_is_true = _flags(nodes_missing_value_tracks_true, branches)
+
+    def name_of(place: int) -> str:
+        return f"node {place}" if place < branches else f"leaf {place - branches}"
+
+    _require_one_length(leaf_targetids=leaf_targetids, leaf_weights=leaf_weights)
+    _require_one_length(
+        nodes_modes=modes,
+        nodes_featureids=nodes_featureids,
+        nodes_splits=nodes_splits,
+        nodes_truenodeids=nodes_truenodeids,
+        nodes_trueleafs=nodes_trueleafs,
+        nodes_falsenodeids=nodes_falsenodeids,
+        nodes_falseleafs=nodes_falseleafs,
+        nodes_missing_value_tracks_true=missing_is_true,
+    )
+    _require_features(x, nodes_featureids, name_of)
+    _refuse(modes >= Mode.LEAF, name_of, "has an unknown mode")
     node.require(bool((tree_roots < branches).all()), "a tree's root does not exist")
     # A NaN ends each set.
     askers, sets = np.flatnonzero(modes == Mode.MEMBER), np.isnan(listed).cumsum()
@@ -196,10 +218,8 @@ def tree_ensemble(
         return np.pad(table.ravel(), (0, leaves), constant_values=fill)
 
     def children(ids: Array, is_leaf: Array) -> Array:
-        node.require(len(ids) == len(is_leaf), "the attributes of the nodes differ in length")
-        if (is_lost := (ids < 0) | (ids >= np.where(is_leaf, leaves, branches))).any():
-            raise OpError(f"node {is_lost.argmax()} has a child that does not exist")
-        return with_leaves(np.where(is_leaf, branches + ids, ids))
+        exists = (ids >= 0) & (ids < np.where(is_leaf, leaves, branches))
+        return with_leaves(np.where(exists, np.where(is_leaf, branches + ids, ids), -1))
 
     forest = Forest(
         roots=tree_roots,
@@ -208,13 +228,14 @@ def tree_ensemble(
         thresholds=with_leaves(nodes_splits.astype(dtype)),
         if_true=children(nodes_truenodeids, nodes_trueleafs),
         if_false=children(nodes_falsenodeids, nodes_falseleafs),
-        missing_is_true=with_leaves(_flags(nodes_missing_value_tracks_true, branches)),
+        missing_is_true=with_leaves(missing_is_true),
         voters=branches + np.arange(leaves),
         targets=leaf_targetids,
         weights=leaf_weights.ravel().astype(dtype),
         columns=n_targets,
         member_of=askers[sets[is_member]],
         members=listed[is_member],
+        name_of=name_of,
     )
     totals = _totals(x, forest, get_args(AggregateName)[aggregate_function])
     return scores.transformed(totals, get_args(Transform)[post_transform]).cast(x.dtype)
@@ -238,7 +259,8 @@ def _may_win_unvoted(forest: Forest, trees: Array, base: Array) -> bool:
         return False
     # A class always gets a vote if every leaf of some tree gives it one.
     trees = np.unique(trees, return_inverse=True)[1]
-    voters, targets = np.divmod(np.unique(forest.voters * columns + forest.targets), columns)
+    votes = np.sort(forest.voters * columns + forest.targets)
+    voters, targets = np.divmod(votes[np.diff(votes, prepend=-1) > 0], columns)
     pairs, counts = np.unique(trees[voters] * columns + targets, return_counts=True)
     always = pairs[counts == np.bincount(trees[is_leaf])[pairs // columns]] % columns
     return not np.isin(np.arange(len(base), columns), always).all()
@@ -253,6 +275,24 @@ def _counting(forest: Forest) -> Forest:
         weights=np.stack([forest.weights, np.ones_like(forest.weights)], 1).ravel(),
         columns=2 * forest.columns,
     )
+
+
+def _refuse(is_damaged: Array, name_of: Callable[[int], str], complaint: str) -> None:
+    if is_damaged.any():
+        raise OpError(f"{name_of(int(is_damaged.argmax()))} {complaint}")
+
+
+def _require_one_length(**attributes: Array) -> None:
+    (first, wanted), *others = attributes.items()
+    for name, table in others:
+        if table.size != wanted.size:
+            raise OpError(f"{name} has {table.size} elements, but {first} has {wanted.size}")
+
+
+def _require_features(x: Value, features: Array, name_of: Callable[[int], str]) -> None:
+    """Refuse features beyond the input's. Where their number is open, a guard does that."""
+    if isinstance(width := x.shape[x.axis(-1)], int):
+        _refuse(features >= width, name_of, f"reads a feature beyond the input's {width}")
 
 
 def _keys(trees: Array, nodes: Array) -> Array:
