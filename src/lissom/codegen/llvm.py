@@ -31,7 +31,9 @@ def machine_settings(target: Target) -> tuple[str, str, str, str]:
     """The arguments of `backend.machine`."""
     # On Windows llvmlite loads with RuntimeDyld, which may put constants beyond the reach of a 32-bit displacement.
     model = "large" if target.is_x86 and target.system == host().system == "windows" else "small"
-    return target.triple, target.cpu, target.features, model
+    # LLVM would split vpdpwssd in two to shorten a chain of sums, though a tile has enough of those to hide it.
+    tuning = ",+fast-dpwssd" if target.has("avx512vnni") or target.has("avxvnni") else ""
+    return target.triple, target.cpu, target.features + tuning, model
 
 
 def object_code(text: str, target: Target) -> bytes:
