@@ -10,7 +10,10 @@ import pytest
 import lissom
 from decoding import decoders
 from decoding.decoders import CONTEXT, FAMILIES, TRANSCRIBERS, VOCABULARY, expected, sounds
+from lissom.codegen.arch.dots import half_dot
+from lissom.codegen.target import host
 from lissom.decoding import cache, network
+from lissom.kernels.products import packing
 from lissom.runtime.memory import address
 
 PROMPT = [5, 9, 1, 30, 7, 7, 12]
@@ -55,6 +58,16 @@ def test_greedy_tokens_are_the_peers(start, family):
         assert (tokens.dtype, tokens.tolist(), stream.length) == (np.int64, row[-1:], len(row))
     assert stream.tokens == [row] and len(row) == len(PROMPT) + 8
     assert [address(buffer) for buffer in stream._cache.buffers.values()] == addresses
+
+
+@pytest.mark.skipif(not half_dot(host()), reason="this processor keeps float32")
+def test_half_precision(tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "WORTH_IT", np.inf)
+    monkeypatch.setattr(packing, "FEWEST_HALF_WEIGHTS", 0)
+    stream = lissom.load_decoder(decoders.save("builder", tmp_path), threads=1, precision="half").stream()
+    for start, stop in (0, 6), (6, 7):
+        actual, wanted = stream.feed(np.int32([PROMPT[start:stop]])), expected("builder", [PROMPT[:stop]])
+        assert 1e-5 < np.abs(actual - wanted).max() / np.abs(wanted).max() < 1e-3
 
 
 @pytest.mark.parametrize("reserved", [cache.RESERVED_BYTES, 1], ids=["roomy", "doubling"])

@@ -57,6 +57,7 @@ class Machine:
     # Whether even a small problem is cut into tasks, as a large one would be.
     eager: bool = False
     exact: bool = False
+    half: bool = False
 
     @property
     def processor(self):
@@ -65,7 +66,7 @@ class Machine:
         return TARGETS[self.target] if isinstance(self.target, str) else self.target
 
     def compile(self, graph, compiler=compile_graph):
-        options = Options(threads=self.threads, exact=self.exact, target=self.processor)
+        options = Options(threads=self.threads, exact=self.exact, target=self.processor, half=self.half)
         task_cycles = 20 if self.eager else tasks.TASK_CYCLES
         # With no slack between intermediate tensors, running over the end of one spoils the next.
         with mock.patch.object(tasks, "TASK_CYCLES", task_cycles), mock.patch.object(arena, "STAGGER", 0):

@@ -58,9 +58,9 @@ PROBLEMS = {
 }
 
 
-def product_loops(problem, target):
+def product_loops(problem, target, half=False):
     """The instructions of each innermost loop that only sums products. Winograd's transforms are not among them."""
-    assembly = Machine(target).compile(graph_of(*problem), assemble_graph).module.assembly()
+    assembly = Machine(target, half=half).compile(graph_of(*problem), assemble_graph).module.assembly()
     loops = re.findall(r"(?m)^(\.LBB\w+):\n((?:\t.*\n)*?)\t(?:j\w+|b\.\w+|cbnz)\t(?:\w+, )?\1\n", assembly)
     return [body.splitlines() for _, body in loops if PRODUCT.search(body) and not RESULT_STORED.search(body)]
 
@@ -81,6 +81,23 @@ def test_inner_loops_keep_their_vectors_in_registers(problem, processor):
 def test_and_so_do_those_of_integer_products(processor):
     loops = product_loops((eight_bits, noise((128, 256), "i1")), PROCESSORS[processor])
     assert loops
+    assert spills(loops) == []
+
+
+@pytest.mark.parametrize(
+    ("cpu", "instruction"),
+    [
+        ("x86-64-v3", "vpmaddwd.*ymm"),
+        ("x86-64-v4", "vpmaddwd.*zmm"),
+        ("alderlake", "vpdpwssd.*ymm"),
+        ("cascadelake", "vpdpwssd.*zmm"),
+        ("znver4", "vpdpwssd.*zmm"),
+    ],
+)
+def test_half_precision_takes_the_best_instruction_and_no_stack(cpu, instruction):
+    loops = product_loops(PROBLEMS["matmul"], X86.target(cpu), half=True)
+    products = [line for loop in loops for line in loop if re.search("vpmadd|vpdp", line)]
+    assert products and all(re.search(instruction, line) for line in products)
     assert spills(loops) == []
 
 

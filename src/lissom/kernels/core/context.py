@@ -72,7 +72,7 @@ class KernelContext:
     is_decoding: bool = False
     nodes: tuple[str, ...] = ()
     launches: list[Launch] = field(default_factory=list)
-    # Copies that later steps may share: dense ones by their views, and rounded ones by their views and formats.
+    # Copies that later steps may share: dense ones by their views, and rounded ones by their views and scales.
     dense_copies: dict[Hashable, View] = field(default_factory=dict)
     # The states of random generators, by their keys, with how each starts and whether that is seeded.
     streams: dict[str, tuple[View, Array, bool]] = field(default_factory=dict)

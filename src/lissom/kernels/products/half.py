@@ -18,8 +18,15 @@ from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.view import View
 from lissom.kernels.products import tile
-from lissom.kernels.products.half_format import INFINITY_BITS, LARGEST_WEIGHT, Runs, rounded_columns
-from lissom.kernels.products.panels import Panels, Row, Rows, dense_cycles, weights_tile
+from lissom.kernels.products.half_format import (
+    INFINITY_BITS,
+    LARGEST_WEIGHT,
+    Runs,
+    channel_scales,
+    column_slabs,
+    rounded_columns,
+)
+from lissom.kernels.products.panels import MANY_ROWS, Panels, Row, Rows, dense_cycles, packed_array, weights_tile
 from lissom.kernels.products.tile import Depth, Prefetch
 
 # Scaling a run's sums takes as long as this many words of it.
@@ -46,20 +53,22 @@ class HalfPanels(Panels):
 
     dot: Dot
     runs: Runs
+    # What `rounded_rows` must multiply each channel by.
+    scales: View | None
 
     @classmethod
     def pack(cls, ctx: KernelContext, matrices: Array, rows: Rows, dot: Dot) -> HalfPanels:
         (*batch, depth, columns), runs = matrices.shape, Runs(dims.static(rows.channels))
         words = depth // runs.depth * runs.count * runs.pitch
-        shape, may_be_one_row = weights_tile(ctx, I32, rows.count, words * columns, columns, dot)
-        starts = range(0, columns, shape.columns)
-        weight = ctx.weights.add(
-            rounded_columns(matrices[index][:, start : start + shape.columns], runs, shape.columns)
-            for index in np.ndindex(*batch)
-            for start in starts
-        )
-        view = View.stored(weight, I32, (*batch, len(starts), words, shape.columns))
-        return cls(view, shape, columns, f"at half precision, {dot.name}", may_be_one_row, dot=dot, runs=runs)
+        # The loop is not unrolled, so the largest tile wins even where a smaller one divides the rows better.
+        count = MANY_ROWS if dims.at_least(rows.count, 4 * tile.MOST_ROWS) else rows.count
+        shape, may_be_one_row = weights_tile(ctx, I32, count, words * columns, columns, dot)
+        scales = channel_scales(matrices, runs.depth)
+        slabs = (rounded_columns(slab, runs, scales) for slab in column_slabs(matrices, shape.columns))
+        weight = ctx.weights.add(packed_array(slab, shape.columns) for slab in slabs)
+        view = View.stored(weight, I32, (*batch, dims.ceildiv(columns, shape.columns), words, shape.columns))
+        reason, factors = f"at half precision, {dot.name}", None if scales is None else View.of(scales)
+        return cls(view, shape, columns, reason, may_be_one_row, dot=dot, runs=runs, scales=factors)
 
     @property
     def inputs(self) -> DType:

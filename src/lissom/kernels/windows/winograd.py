@@ -48,6 +48,8 @@ TRANSFORM_CYCLES = 3
 # an allowance, and are convolved directly once it is spent.
 CYCLES_PER_BYTE = 0.5
 ALLOWANCE_BYTES = 100 << 20
+# Half precision must win for a batch too, whose images share the cost of fetching transformed weights.
+FEW_IMAGES = 4
 
 
 def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F32) -> tuple[Transform, ...] | None:
@@ -61,13 +63,13 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
         return None
     matrix, rows = as_matrices(ctx, w, 1), conv_rows(op, sink.shape, inputs, channels)
     size, lanes = [ctx.nominal(length) for length in sink.shape[1:-1]], ctx.target.lanes
-    # Half precision rounds far more, so the batch has no say in whether a layer gets it.
+    # At half precision, results do not hang on the batch.
     half = choose_half(ctx, matrix, rows)
     batch = 1 if half else ctx.nominal(sink.shape[0])
 
-    def transformed_cycles(transforms: Sequence[Transform]) -> float:
+    def transformed_cycles(transforms: Sequence[Transform], images: int = batch) -> float:
         points = math.prod(transform.size for transform in transforms)
-        tiles = batch * math.prod(math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True))
+        tiles = images * math.prod(math.ceil(n / t.outputs) for n, t in zip(size, transforms, strict=True))
         vectors = math.ceil(channels / ctx.target.lanes_of(dot.inputs)) + math.ceil(outputs / lanes)
         products = dense_cycles(ctx, dot.sums, tiles, points * channels / dot.per_word, outputs, dot)
         return products + tiles * points * vectors * TRANSFORM_CYCLES
@@ -75,9 +77,9 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
     axes = [[kind(taps, n) for n in sizes if n > taps] if taps > 1 else [kind(1, 1)] for taps in kernel]
     options = [ts for ts in itertools.product(*axes) if math.prod(t.size for t in ts) <= MOST_POINTS]
     best = min(options, key=transformed_cycles, default=None)
-    if not best:
+    if not best or (half and transformed_cycles(best, FEW_IMAGES) >= WORTH_IT * FEW_IMAGES * half.cycles):
         return None
-    cycles, direct = transformed_cycles(best), half.cycles if half else batch * fewest_cycles(ctx, matrix, rows)
+    cycles, direct = transformed_cycles(best), batch * fewest_cycles(ctx, matrix, rows)
     nbytes = math.prod(t.size for t in best) * outputs * channels * dot.inputs.itemsize
     charge = nbytes if direct - cycles < CYCLES_PER_BYTE * nbytes else 0
     if cycles >= WORTH_IT * direct or sum(ctx.expansions) + charge > ALLOWANCE_BYTES:
