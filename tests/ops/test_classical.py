@@ -172,7 +172,7 @@ def trees(prefix, targets, weights):
 
 @pytest.mark.parametrize("x", [WITH_GAPS, WITH_GAPS.astype(np.float64), SAMPLES[:0]], ids=["float", "double", "empty"])
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
-@pytest.mark.parametrize("targets", [[[0]], [[0], [1, 2], [1]]])
+@pytest.mark.parametrize("targets", [[[0]], [[0, 0, 0]], [[0], [1, 2], [1]]])
 def test_tree_regressor(targets, aggregate, x):
     count = max(map(max, targets)) + 1
     # Where a target gets no vote, ONNX Runtime drops its base value; the specification does not.
@@ -335,3 +335,9 @@ def test_damaged_tables_are_refused(damage, complaint):
 def test_damaged_trees_are_refused(damage, complaint):
     with pytest.raises(lissom.ModelError, match=complaint):
         interpreted("TreeEnsembleRegressor", X, domain=ML, n_targets=1, **trees("target", [[0]], abs) | damage)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_distances(metric, dtype):
+    agrees("CDist", noise(7, 3).astype(dtype), noise(5, 3).astype(dtype), metric=metric, domain="com.microsoft")

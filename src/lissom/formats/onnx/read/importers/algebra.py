@@ -1,9 +1,12 @@
-"""Einstein summation and determinants."""
+"""Einstein summation, determinants and distances."""
 
 from __future__ import annotations
 
+from typing import Literal
+
 from lissom import ops
 from lissom.formats.onnx.read.importers.arithmetic import widened
+from lissom.formats.onnx.read.importers.microsoft_fused import MICROSOFT
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
 from lissom.graph.structure import ints_of
@@ -39,3 +42,15 @@ def determinant(x: Value, *, node: Context) -> Value:
         factors = below.narrow(2, 0, 1) / build.where(pointwise("equal", pivot, 0), 1, pivot)
         rest = (below - factors * top).narrow(2, 1, size - 1)
     return result.reshape(x.shape[:-2]).cast(x.dtype)
+
+
+@importer("CDist", domain=MICROSOFT)
+def distances(
+    a: Value, b: Value, *, node: Context, metric: Literal["euclidean", "sqeuclidean"] = "sqeuclidean"
+) -> Value:
+    """The distance of each row of `a` from each row of `b`, by way of their products, as in ONNX Runtime."""
+    node.require(a.rank == b.rank == 2 and dtypes.is_float(a.dtype), f"{a.type} and {b.type} are not rows of floats")
+    columns = b.transpose((1, 0))
+    squares = a @ (columns * -2) + build.reduce("sum", a * a, [1]) + build.reduce("sum", columns * columns, [0])
+    squares = pointwise("relu", squares)
+    return pointwise("sqrt", squares) if metric == "euclidean" else squares

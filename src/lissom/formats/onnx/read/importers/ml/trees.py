@@ -122,6 +122,13 @@ def tree_ensemble_regressor(
     weights, base = _floats(target_weights, target_weights_as_tensor), trees.base
     node.require(len(base) in (0, n_targets), f"{len(base)} base values for {n_targets} targets")
     forest = trees.forest(x, (target_treeids, target_nodeids), target_ids, weights, n_targets)
+    if n_targets == 1:
+        # ONNX Runtime then reads only a leaf's first vote, and skl2onnx's decision paths rely on that.
+        first = np.diff(forest.voters, prepend=-1) != 0
+        if not first.all():
+            forest = replace(
+                forest, voters=forest.voters[first], targets=forest.targets[first], weights=forest.weights[first]
+            )
     return scores.transformed(_shifted(_totals(x, forest, aggregate_function), base).cast(F32), post_transform)
 
 
