@@ -116,6 +116,19 @@ def test_gather(data, shape, picks, dtype, index_dtype, machine):
     check(lambda x, i: build.gather(x, i, axis), *graph_inputs, dtype=dtype, machine=machine)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "i1", "?"])
+def test_known_columns_are_picked(dtype):
+    def pick(x):
+        lists = [3], [0, -1, 2], [*range(19, 0, -1)]
+        return tuple(
+            build.gather(rows, x.graph.constant(np.array(picks)), -1)
+            for picks in lists
+            for rows in (x, x.transpose((1, 0, 2)))
+        )
+
+    check(pick, (Free(5), 2, 20), dtype=np.dtype(dtype), tolerance=EXACT, peer=False)
+
+
 def test_gather_with_several_indices_that_broadcast():
     rows, columns = np.array([[2], [-1], [0]]), np.array([4, 0, -5, 1], "i1")
     check(lambda x, i, j: x.graph.add(ops.Gather(1), x, i, j), (2, 3, 5, Free(11)), rows, columns, peer=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lissom.codegen import Index, Val
+from lissom.codegen import Index, Span, Val
 from lissom.ir import dims
 from lissom.ir.dims import Dim, Shape
 from lissom.ir.dtypes import F32, I64, U64
@@ -15,6 +15,9 @@ from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.ops import Gather
+
+# Each of them is a line of code.
+MOST_KNOWN_COLUMNS = 256
 
 
 def checked_index(k: Kernel, index: Val, length: Index) -> Val:
@@ -29,6 +32,9 @@ def checked_index(k: Kernel, index: Val, length: Index) -> Val:
 def gather(ctx: KernelContext, op: Gather, sink: Sink, data: View, *indices: View) -> None:
     detail = sink.describe(f"{dims.show(data.shape)} -> {dims.show(sink.shape)}")
     indexed = op.axis + len(indices)
+    if (columns := _known_columns(op, data, indices)) is not None:
+        _pick_columns(ctx, detail, sink, data, columns)
+        return
     if data.dtype == F32 and data.is_dense and (table := data.constant) is not None:
         data = View.of(table.astype(narrowest(table, ctx.target), copy=False))
     # The loops below reach no index if an axis before the indexed ones is empty.
@@ -50,6 +56,27 @@ def gather(ctx: KernelContext, op: Gather, sink: Sink, data: View, *indices: Vie
             block = Strided(source[*position[: op.axis], *cell].base, k.sizes(rest.strides[picked:]))
             for span in k.spans(k.size(sink.shape[-1]), lanes=lanes):
                 out[position].store(span, widened(block[position[picked:]].load(span)))
+
+
+def _known_columns(op: Gather, data: View, indices: Sequence[View]) -> list[int] | None:
+    """The indices, if they are a short constant list of places on the last axis of rows that are data."""
+    picks, width = indices[0].constant, data.shape[-1]
+    if picks is None or picks.ndim != 1 or op.axis != data.rank - 1 or data.constant is not None:
+        return None
+    columns: list[int] = picks.tolist() if picks.size <= MOST_KNOWN_COLUMNS else []
+    if not columns or not isinstance(width, int) or not -width <= min(columns) <= max(columns) < width:
+        return None
+    return [column % width for column in columns]
+
+
+def _pick_columns(ctx: KernelContext, detail: str, sink: Sink, data: View, columns: list[int]) -> None:
+    lanes = min(ctx.target.lanes_of(data.dtype), ctx.target.lanes, 1 << (len(columns) - 1).bit_length())
+    with ctx.kernel("pick columns", detail) as k:
+        source, out = k.tensor(data, touched=sink.out.size), sink.open(k)
+        for row in ctx.nest(k, sink.shape[:-1], len(columns) * (1 + sink.cycles / lanes)):
+            for start in range(0, len(columns), lanes):
+                picked = [source[*row, column].base[0] for column in columns[start : start + lanes]]
+                out[row].store(Span(start, len(picked), lanes), k.vector(picked + picked[-1:] * (lanes - len(picked))))
 
 
 def check_indices(ctx: KernelContext, lengths: Shape, indices: Sequence[View], unless: Dim = 0) -> None:
