@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lissom import ops
 from lissom.errors import LissomError
-from lissom.graph.control import ArmError
+from lissom.graph.control import ArmError, RankError
 from lissom.graph.folding import as_sizes
 from lissom.graph.structure import constant_of, deciding_inputs, measure
 from lissom.graph.value import Value
@@ -30,7 +30,7 @@ def choose(
         return inline(_outcome(condition))
     inputs = deciding_inputs(condition)
     if inputs is None or any(is_float(x.dtype) for x in inputs):
-        return branch()
+        return _on_data(condition, inline, branch)
     try:
         return branch()
     except ArmError as error:
@@ -43,6 +43,20 @@ def choose(
     except (LissomError, OpError):
         pass
     return inline(_outcome(condition))
+
+
+def _on_data(
+    condition: Value, inline: Callable[[bool], Sequence[Value]], branch: Callable[[], Sequence[Value]]
+) -> Sequence[Value]:
+    """A branch at run time. A special case for some count that would change a rank is refused only when it arises."""
+    try:
+        return branch()
+    except RankError as error:
+        checks, truth = condition.graph.checks, _as_number(condition)
+        if error.idle is None or truth is None or checks.general:
+            raise
+        checks.equal(truth, int(error.idle), "the branch that is taken gives a result of another rank than the other")
+        return inline(error.idle)
 
 
 def _outcome(condition: Value) -> bool:

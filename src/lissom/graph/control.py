@@ -43,6 +43,13 @@ class ArmError(ModelError):
         self.holds = holds
 
 
+class RankError(UnsupportedError):
+    """The arms of a branch give results of different ranks."""
+
+    # The condition's value that leads to an arm which computes nothing, if just one does.
+    idle: bool | None = None
+
+
 @dataclass(frozen=True)
 class ControlFlow(ops.Op):
     """An operator with bodies. Each is a closed graph, whose captures come last among its inputs and operands."""
@@ -186,7 +193,14 @@ def branch(condition: Value, *arms: Callable[[Body], Sequence[Value]]) -> Sequen
     types = []
     for a, b in pairs:
         shapes = ([body.outer_dim(dim) for dim in x.shape] for body, x in zip(bodies, (a, b), strict=True))
-        types.append(_either(graph, a.type, b.type, *shapes, fresh=fresh))
+        try:
+            types.append(_either(graph, a.type, b.type, *shapes, fresh=fresh))
+        except RankError as error:
+            first, second = (
+                all(x in body.captured.values() for x in xs) for body, xs in zip(bodies, results, strict=True)
+            )
+            error.idle = None if first == second else first
+            raise
     graphs = tuple(body.finish([pair[arm] for pair in pairs]) for arm, body in enumerate(bodies))
     op = If(graphs, tuple(types), tuple(fresh), len(graphs[0].inputs))
     return graph.add_many(op, condition.reshape(()), *(x for body in bodies for x in body.captured))
@@ -306,7 +320,7 @@ def _either(graph: Graph, a: TensorType, b: TensorType, *shapes: Sequence[Dim | 
     if type(a) is not type(b) or a.dtype != b.dtype:
         raise OpError(f"a result is {a} one way and {b} the other")
     if a.rank != b.rank:
-        raise UnsupportedError(f"{graph.checks.origin}: a result is {a} or {b}, but its rank cannot depend on the data")
+        raise RankError(f"{graph.checks.origin}: a result is {a} or {b}, but its rank cannot depend on the data")
     pairs = zip(*shapes, strict=True)
     return a.with_shape([m if m is not None and (m == n or m in fresh) else _fresh(graph, fresh) for m, n in pairs])
 

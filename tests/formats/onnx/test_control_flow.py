@@ -88,6 +88,15 @@ def test_a_rank_cannot_depend_on_data():
         read(model(IS_POSITIVE + if_("a = Neg(x)", "b = Neg(total)"), "float[n] x", zero=0.0))
 
 
+def test_a_special_case_for_a_count_that_changes_the_rank_is_refused_when_it_arises():
+    """As in skl2onnx's KNNImputer."""
+    body = "gaps = IsNaN(x) places = NonZero(gaps) count = Size(places) c = Greater(count, zero)"
+    graph = read(proto := model(body + if_("a = Neg(matrix)", "b = Identity(x)"), "float[n] x", zero=0, matrix=[[1.0]]))
+    assert_agrees(proto, graph, x=noise(3))
+    with pytest.raises(InputError, match="another rank"):
+        evaluate(graph, x=[1.0, np.nan])
+
+
 @pytest.mark.parametrize("turns", [1, 4])
 def test_a_loop_whose_state_grows(turns):
     step = "more = Identity(go) grown = Concat<axis=0>(rows, x) row = ReduceSum<keepdims=0>(grown, first)"
