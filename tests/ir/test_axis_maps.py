@@ -9,10 +9,11 @@ from engine.forests import FEATURES, random_forest
 from lissom import ops
 from lissom.graph.folding import evaluate
 from lissom.ir import dims
-from lissom.ir.dtypes import F32, I8, I64
+from lissom.ir.dtypes import F32, I8, I32, I64
 from lissom.ir.guards import Checks
 from lissom.ir.padding import Padding, PaddingMode
 from lissom.ir.types import TensorType, replace_at
+from lissom.ops import text
 from lissom.ops.axis_map import Link, reshaped_runs, reshaping
 from lissom.ops.fused import Attention, Formula, Fused, Term, VisibleRange, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul, RoundBlocks, RoundedMatMul
@@ -97,6 +98,10 @@ def cases(rng):
     yield ops.SquaredDistances(), real(a, b), real(b, c)
     yield ops.PairwiseCoupling(3), abs(real(a, 3)) % 1
     yield ops.TreeEnsemble(random_forest(a)), real(b, FEATURES)
+    words = np.array(["a", "B", "cd"], object)[rng.integers(0, 3, (a, b))]
+    yield text.Recase("UPPER"), words
+    yield text.MurmurHash(0, I32), words
+    yield text.CountGrams(text.Grams(words[0, :1], (0,), np.array([1]), real(1)), (1,), 0, False), words
 
 
 def types(arrays):
@@ -124,6 +129,9 @@ def test_slicing_along_a_mapped_axis_commutes_with_the_operator(seed):
             expected = [part(result, axis, *cut) for result in results]
             sliced = [part(x, source, *cut) for x, source in zip(operands, link.sources, strict=True)]
             for actual, wanted in zip(evaluate(op.resized(expected[0].shape), sliced), expected, strict=True):
+                if wanted.dtype.hasobject:
+                    assert actual.tolist() == wanted.tolist()
+                    continue
                 np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5, err_msg=f"{op}, axis {axis}", strict=True)
 
 

@@ -163,6 +163,11 @@ class Graph:
             self.prune()
         return changed
 
+    def reads_sizes_of(self, node: Node) -> bool:
+        """Whether a guard or another node's operator mentions a size that this node defines."""
+        read = [x.op.symbols for x in self.nodes if x is not node] + [guard.symbols for guard in self.checks.guards]
+        return not all(map(dims.symbols(node.op.defines).isdisjoint, read))
+
     def prune(self) -> None:
         """Drop the nodes that nothing needs."""
         live = []

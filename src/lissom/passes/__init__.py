@@ -26,6 +26,7 @@ from lissom.passes.simplify_pools import simplify_pools
 from lissom.passes.slice_early import slice_early
 from lissom.passes.square_roots import take_roots
 from lissom.passes.strings import number_strings
+from lissom.passes.text import count_from_texts
 from lissom.passes.tidy import tidy
 from lissom.passes.unify_sizes import unify_sizes
 from lissom.passes.widen_halves import widen
@@ -49,6 +50,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
     return [
         ("gather from branches", gather_from_branches),
         ("number strings", number_strings),
+        ("count from texts", count_from_texts),
         ("roots", take_roots),
         ("quantise early", quantize_early),
         ("integer products", partial(form_integer_products, byte_type=byte_type, exact=exact)),

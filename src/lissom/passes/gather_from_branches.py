@@ -7,7 +7,6 @@ from dataclasses import replace
 from lissom import ops
 from lissom.graph import Graph, Node, Value, build
 from lissom.graph.control import If
-from lissom.ir import dims
 from lissom.passes.rules import Rules
 
 rules = Rules()
@@ -27,8 +26,7 @@ def _is_idle(graph: Graph, branch: Node) -> bool:
     assert isinstance(branch.op, If)
     if any(x.uses for x in branch.outputs) or any(body.nodes or body.checks.guards for body in branch.op.bodies):
         return False
-    read = [node.op.symbols for node in graph.nodes if node is not branch] + [x.symbols for x in graph.checks.guards]
-    return all(map(dims.symbols(branch.op.defines).isdisjoint, read))
+    return not graph.reads_sizes_of(branch)
 
 
 @rules.on(ops.Gather)

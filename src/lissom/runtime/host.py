@@ -17,7 +17,9 @@ from lissom.ir import dims
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I64, STRING, U8, Array, DType
 from lissom.ir.guards import OpError
+from lissom.ops.containers import MakeSequence
 from lissom.ops.maps import LabelRows, ValuesAt
+from lissom.ops.text import CountGrams, MurmurHash
 from lissom.runtime import cpython, memory
 from lissom.runtime.plan import HostCall, Operand, Plan
 from lissom.runtime.workspaces import Bound, Frame
@@ -40,6 +42,8 @@ class HostStep:
         """
         sizes, words = frame.symbols(), frame.words
         readers = [_reader(x, frame.arena, sizes) for x in self._call.operands]
+        if isinstance(self._call.op, MakeSequence):
+            return partial(_make_sequence, self._call.op, readers, next(iter(self._call.results)))
         in_full = partial(self._run, readers, sizes, words)
         if not self._shortcut_for:
             return in_full
@@ -83,13 +87,17 @@ def _shortcuts(plan: Plan, call: HostCall, library: Library) -> Callable[[tuple[
             return cpython.Finder(find, entry).bind
         case LabelRows() as label_rows, _ if entry:
             return cpython.Labeller(label_rows, entry).bind
-        case ValuesAt() as values_at, _:
-            return lambda _: values_at.evaluate
+        case ValuesAt() | CountGrams() | MurmurHash() as op, _:
+            return lambda _: op.evaluate
         case ops.Gather(), (Operand(tensor=int(tensor)) as data, indices) if data.type.dtype == STRING:
             table = plan.constants.get(tensor)
             if isinstance(table, np.ndarray) and table.ndim == 1 and indices.type.rank and indices.type.dtype == I64:
                 return lambda _: table.take
     return None
+
+
+def _make_sequence(op: MakeSequence, readers: list[Reader], tensor: int, tensors: dict[int, Array]) -> None:
+    tensors[tensor] = op.evaluate(*[read(tensors) for read in readers])
 
 
 def _reader(operand: Operand, arena: Array, sizes: dict[str, int]) -> Reader:

@@ -19,6 +19,8 @@ from lissom.ir.guards import OpError
 from lissom.ir.types import ContainerType
 
 _NUMBERS = frozenset({"floats", "integers"})
+# The operators outside the standard that take strings.
+_ON_TEXT = {"Tokenizer": frozenset({"strings"}), "MurmurHash3": _NUMBERS | {"strings"}}
 
 
 def check_operands(domain: str, operator: str, inputs: Sequence[Value | None]) -> None:
@@ -41,7 +43,7 @@ def _allowed(domain: str, operator: str) -> list[frozenset[str]]:
             kinds = {_kind(dtype_of(onnx.TensorProto.DataType.Value(name))) for name in names}
             slots[position] = slots.get(position, frozenset()) | kinds
         version = schema.since_version - 1
-    return list(slots.values()) or [_NUMBERS | {"bools"}]
+    return list(slots.values()) or [_ON_TEXT.get(operator, _NUMBERS | {"bools"})]
 
 
 @lru_cache(maxsize=64)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import ml_dtypes
 import numpy as np
 
-from lissom.formats.onnx.attributes import USize
-from lissom.formats.onnx.routines import re2
 from lissom.formats.onnx.routines.routine import Routine, open_shape, require, routine
 from lissom.ir import dtypes
-from lissom.ir.dtypes import BOOL, F32, F64, I64, STRING, Array, DType
+from lissom.ir.dtypes import BOOL, F64, I64, STRING, Array, DType
 from lissom.ir.types import Outline, TensorType
+from lissom.ops import re2
+from lissom.ops.text import RECASE
 
 
 def _mapped(function: Callable[..., object], *arrays: Array) -> Array:
@@ -118,20 +117,12 @@ class StringNormalizer(Routine):
 
     def __call__(self, x: Array) -> list[Array]:
         require(x.size == x.shape[-1], f"expected one row of strings, not {len(x)}")
-        kept = [_recased(word, self.case_change_action) for word in x.flat if self._compared(word) not in self.dropped]
+        recase = RECASE.get(self.case_change_action, str)
+        kept = [recase(word) for word in x.flat if self._compared(word) not in self.dropped]
         return [np.array(kept or [""], STRING, ndmin=x.ndim)]
 
     def _compared(self, word: str) -> str:
-        return word if self.is_case_sensitive else _recased(word, "LOWER")
-
-
-def _recased(word: str, case: str) -> str:
-    """Change case one character for one, so that the upper case of "ß" is not "SS"."""
-    if case == "LOWER":
-        return "".join(letter.lower()[0] for letter in word)
-    return (
-        "".join(upper if len(upper := letter.upper()) == 1 else letter for letter in word) if case == "UPPER" else word
-    )
+        return word if self.is_case_sensitive else RECASE["LOWER"](word)
 
 
 @routine("RegexFullMatch")
@@ -148,52 +139,3 @@ class RegexFullMatch(Routine):
 
     def __call__(self, x: Array) -> list[Array]:
         return [_mapped(lambda text: self.regex.fullmatch(text) is not None, x)]
-
-
-@routine("TfIdfVectorizer")
-@dataclass(kw_only=True)
-class TfIdfVectorizer(Routine):
-    max_gram_length: USize
-    max_skip_count: USize
-    min_gram_length: USize
-    mode: Literal["TF", "IDF", "TFIDF"]
-    ngram_counts: Sequence[USize]
-    ngram_indexes: Sequence[USize]
-    pool_int64s: Sequence[int] = ()
-    pool_strings: Sequence[str] = ()
-    weights: Sequence[float] = ()
-
-    def __post_init__(self) -> None:
-        pool, starts = tuple(self.pool_strings or self.pool_int64s), self.ngram_counts
-        ends = [min(end, len(pool)) for end in (*starts[1:], len(pool))]
-        spans = enumerate(zip(starts, ends, strict=True), 1)
-        grams = [pool[at : at + n] for n, (start, end) in spans for at in range(start, end, n)]
-        require(
-            0 < len(grams) == len(self.ngram_indexes), f"{len(self.ngram_indexes)} indexes for {len(grams)} n-grams"
-        )
-        require(len(self.weights) in (0, len(grams)), f"{len(self.weights)} weights for {len(grams)} n-grams")
-        self.places: dict[Hashable, int] = {gram: place for place, gram in enumerate(grams)}
-        self.width = max(self.ngram_indexes) + 1
-
-    def results(self, x: TensorType) -> list[Outline]:
-        require(x.rank <= 2 and x.dtype.hasobject == bool(self.pool_strings), f"the n-grams do not fit {x}")
-        return [Outline(F32, (*open_shape(x.rank - 1), self.width))]
-
-    def __call__(self, x: Array) -> list[Array]:
-        rows = np.atleast_2d(x).tolist()
-        y = np.zeros((len(rows), self.width), F32)
-        for row, tokens in zip(y, rows, strict=True):
-            for place, count in Counter(
-                self.places[gram] for gram in self._grams(tokens) if gram in self.places
-            ).items():
-                weight, column = (
-                    self.weights[place] if self.weights and self.mode != "TF" else 1,
-                    self.ngram_indexes[place],
-                )
-                row[column] = weight if self.mode == "IDF" else row[column] + weight * count
-        return [y.reshape(*x.shape[:-1], self.width)]
-
-    def _grams(self, tokens: list[Any]) -> Iterator[Hashable]:
-        for n in range(max(self.min_gram_length, 1), min(self.max_gram_length, len(self.ngram_counts)) + 1):
-            for step in range(1, min(self.max_skip_count, len(tokens)) + 2 if n > 1 else 2):
-                yield from zip(*(tokens[i * step :] for i in range(n)), strict=False)

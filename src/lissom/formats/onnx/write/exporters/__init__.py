@@ -18,6 +18,7 @@ from lissom.formats.onnx.write.exporters import (
     reductions,
     resize,
     sampling,
+    text,
     trees,
 )
 
@@ -39,5 +40,6 @@ __all__ = [
     "reductions",
     "resize",
     "sampling",
+    "text",
     "trees",
 ]
