@@ -32,8 +32,8 @@ def _latency(results: Results, threads: int) -> str:
         [model, *_cells(results, model, threads, cell), f"{speeds[model]:.2f}x" if model in speeds else ""]
         for model in results.models
     )
-    table = _table([*_headings(results), "Speed over fastest peer"], rows)
-    section = f"### Milliseconds a call, {plural(threads)}\n\n{table}"
+    latencies = table([*_headings(results), "Speed over fastest peer"], rows)
+    section = f"### Milliseconds a call, {plural(threads)}\n\n{latencies}"
     if not speeds:
         return section
     worst = min(speeds, key=speeds.get)
@@ -51,14 +51,14 @@ def _scaling(results: Results, threads: int) -> str:
         return f"{base / entry.seconds:.2f}x" if base else ""
 
     rows = ([model, *_cells(results, model, threads, cell)] for model in results.models)
-    return f"### Speed of {plural(threads)} over {fewest}\n\n{_table(_headings(results), rows)}"
+    return f"### Speed of {plural(threads)} over {fewest}\n\n{table(_headings(results), rows)}"
 
 
 def _errors(results: Results) -> str:
     entries = (results.of(model, results.thread_counts[0])["lissom"] for model in results.models)
     rows = [[e.model, f"{e.deviation:.1e}"] for e in entries if e.is_half and e.deviation is not None]
     title = "### Lissom's error with `precision=\"half\"`, as a share of an output's largest magnitude"
-    return f"{title}\n\n{_table(['Model', 'Worst output'], rows)}" if rows else ""
+    return f"{title}\n\n{table(['Model', 'Worst output'], rows)}" if rows else ""
 
 
 def _distances(results: Results) -> str:
@@ -69,7 +69,7 @@ def _distances(results: Results) -> str:
     limits = {e.model: e.allowed for e in results.entries if e.engine == "lissom" and e.allowed is not None}
     rows = [[model, *_cells(results, model, threads, cell), f"{limit:.3g}"] for model, limit in limits.items()]
     title = "### Mean distance from the reference result, on real inputs"
-    return f"{title}\n\n{_table([*_headings(results), 'Allowed'], rows)}" if rows else ""
+    return f"{title}\n\n{table([*_headings(results), 'Allowed'], rows)}" if rows else ""
 
 
 def _footprint(results: Results) -> str:
@@ -82,7 +82,7 @@ def _footprint(results: Results) -> str:
         for model in results.models
     )
     title = f"### Time from import to first outputs, and the process's peak memory, {plural(threads)}"
-    return f"{title}\n\n{_table([*_headings(results), 'File'], rows)}"
+    return f"{title}\n\n{table([*_headings(results), 'File'], rows)}"
 
 
 def _faults(results: Results) -> str:
@@ -112,7 +112,7 @@ def _cells(results: Results, model: str, threads: int, cell: Callable[[Entry], s
     return [cells.get(engine, "") for engine in _engines(results)]
 
 
-def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
+def table(headings: list[str], rows: Iterable[list[str]]) -> str:
     lines = [headings, *rows]
     first, *widths = (max(3, *map(len, column)) for column in zip(*lines, strict=True))
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
