@@ -85,6 +85,8 @@ class _Model:
                 return self.add(_RENAMED.get(getattr(op, "primitive", None), op.name), x, *others)
             case ops.Reduce():
                 return self.add(f"Reduce{op.kind.title()}", x, op.axes)
+            case ops.ArgReduce():
+                return self.add(f"Arg{op.kind.title()}", x, axis=op.axis, select_last_index=op.last)
             case ops.Softmax():
                 return self.add("LogSoftmax" if op.log else "Softmax", x, axis=op.axis)
             case ops.Norm():

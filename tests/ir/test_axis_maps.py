@@ -15,7 +15,7 @@ from lissom.ir.padding import Padding, PaddingMode
 from lissom.ir.types import TensorType, replace_at
 from lissom.ops import text
 from lissom.ops.axis_map import Link, reshaped_runs, reshaping
-from lissom.ops.fused import Attention, Formula, Fused, Term, VisibleRange, WideningMatMul
+from lissom.ops.fused import Attention, Formula, Fused, GroupNorm, Term, VisibleRange, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul, RoundBlocks, RoundedMatMul
 from lissom.ops.keys import Keys
 
@@ -62,6 +62,7 @@ def cases(rng):
     yield ops.Pointwise("sub", F32), real(*thinned(*shape)), real(*thinned(*shape))
     yield ops.Reduce(pick("sum", "mean", "prod", "min", "max"), axes), x
     yield ops.Norm(axes, 1e-3), x
+    yield GroupNorm(1 + axis % 3, pick(1, shape[1 + axis % 3]), 1e-3), x
     yield ops.ArgReduce("max", axis), x
     yield ops.Softmax(axis), x
     yield ops.Cumulative("sum", axis), x

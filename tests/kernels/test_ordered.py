@@ -112,3 +112,25 @@ def test_the_place_of_an_extreme_in_a_dense_line(dtype, kind):
     for length in 1, 3, 16, 17, 47, 300:
         for x in noise((9, length), dtype), tied((9, length), dtype), np.zeros((9, length), dtype):
             compiled.check(x, tolerance=EXACT, peer=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype", "target"),
+    [
+        ((2, 9, 5, 2), 3, "f4", "host"),
+        ((Free(27), 7), 1, "i1", "host"),
+        ((2, Free(19), 21), 2, "f4", "host"),
+        ((35, 11), 1, "f4", "wide"),
+        ((9, 8), 1, "f8", "narrow"),
+        ((2, 1030), 1, "f4", "host"),
+        ((2, 11, 3, 347), 1, "f4", "host"),
+        ((1, Free(10), Free(1100)), 1, "u1", "baseline"),
+    ],
+)
+def test_the_place_of_an_extreme_among_channels(shape, axis, dtype, target):
+    def extremes(x):
+        return tuple(x.graph.add(ops.ArgReduce(kind, axis), x) + 1 for kind in ("max", "min"))
+
+    compiled = Compiled(extremes, shape, dtype=dtype, machine=Machine(target))
+    compiled.check(shape, tolerance=EXACT, peer=dtype == "f4")
+    compiled.check(tied(tuple(map(int, shape)), dtype), tolerance=EXACT, peer=False)

@@ -19,13 +19,13 @@ def across(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
     return vector.lane(0)
 
 
-def sums_across(vectors: Sequence[Val]) -> Val:
-    """The sum of each vector's lanes, side by side, for as many vectors as lanes. Each is added up as by `across`."""
+def across_each(vectors: Sequence[Val], combine: Callable[[Val, Val], Val]) -> Val:
+    """What `across` gives for each vector, side by side. There are as many vectors as lanes."""
     lanes = len(vectors)
     while half := len(vectors) // 2:
         low = [lane + lanes - half if lane & half else lane for lane in range(lanes)]
-        high = [pick + half for pick in low]
-        vectors = [a.shuffle(low, b) + a.shuffle(high, b) for a, b in zip(vectors[:half], vectors[half:], strict=True)]
+        pairs, high = zip(vectors[:half], vectors[half:], strict=True), [pick + half for pick in low]
+        vectors = [combine(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
     return vectors[0]
 
 

@@ -12,7 +12,21 @@ from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
-from lissom.kernels import coupling, find, fractions, gather, lookup, pointwise, reduce, resize, scan, scatter, top_k
+from lissom.kernels import (
+    arg_reduce,
+    coupling,
+    find,
+    fractions,
+    gather,
+    group_norm,
+    lookup,
+    pointwise,
+    reduce,
+    resize,
+    scan,
+    scatter,
+    top_k,
+)
 from lissom.kernels.attention import attention, visible_range
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
@@ -26,7 +40,7 @@ from lissom.kernels.selection import non_zero, suppression, unique
 from lissom.kernels.sparse import csr
 from lissom.kernels.trees import tree_ensemble
 from lissom.kernels.windows import border, conv, conv_transpose, pool, sliding, winograd
-from lissom.ops.fused import Attention, VisibleRange, WideningMatMul
+from lissom.ops.fused import Attention, GroupNorm, VisibleRange, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, RoundBlocks, RoundedMatMul
 
 # Called as generator(ctx, op, sink, *operands), with a tuple of sinks if there are several results.
@@ -66,7 +80,9 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
         case ops.Softmax() if dtype in (F32, F64):
             return reduce.softmax
         case ops.Norm() if dtype in (F32, F64):
-            return reduce.norm
+            return group_norm.norm
+        case GroupNorm() if dtype in (F32, F64):
+            return group_norm.group_norm
         case ops.Resize(kind="nearest") if is_movable(operands[0].dtype):
             return _on_bits(resize.resize)
         case ops.Resize() if is_number:
@@ -94,7 +110,7 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
         case ops.Cumulative() if is_number:
             return scan.cumulative
         case ops.ArgReduce() if is_number:
-            return scan.arg_reduce
+            return arg_reduce.arg_reduce
         case ops.TopK() if is_number:
             return top_k.top_k
         case ops.Recurrent() if dtype in (F32, F64) and all(map(_is_positive, operands[1].shape)):

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lissom.ir.dtypes import BOOL, I64, Array, DType
 from lissom.ir.guards import Checks
-from lissom.ir.types import TensorType
+from lissom.ir.types import Perm, TensorType, replace_at
 from lissom.ops.axis_map import AxisMap, Link, all_but, broadcasting
 from lissom.ops.base import Op
 from lissom.ops.matmul import MatMul
 from lissom.ops.pointwise import Pointwise
-from lissom.ops.reduce import Softmax
+from lissom.ops.reduce import Norm, Softmax
 
 T = TypeVar("T")
 
@@ -109,6 +109,32 @@ class WideningMatMul(Op):
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         return all_but([operands[0].rank - 1], operands[0].rank, 1)
+
+
+@dataclass(frozen=True)
+class GroupNorm(Op):
+    """A Norm of each of `groups` equal runs of the channels on `axis`, over every other axis but the first."""
+
+    axis: int
+    groups: int
+    epsilon: float
+
+    def on_groups(self, rank: int) -> Norm:
+        """The same on an operand of this rank, whose `axis` counts groups and is followed by each one's channels."""
+        return Norm(tuple(axis for axis in range(1, rank) if axis != self.axis), self.epsilon)
+
+    def infer(self, checks: Checks, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        grouped = x.reshape(replace_at(x.shape, self.axis, self.groups, x.shape[self.axis] // self.groups))
+        return self.on_groups(grouped.ndim).evaluate(grouped).reshape(x.shape)
+
+    def axis_map(self, *operands: TensorType) -> AxisMap:
+        return {0: Link((0,))}
+
+    def permuted(self, perm: Perm) -> Op | None:
+        return None if perm[0] else replace(self, axis=perm.index(self.axis))
 
 
 @dataclass(frozen=True)

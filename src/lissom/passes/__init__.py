@@ -14,6 +14,7 @@ from lissom.passes.fold_affine import fold_affine
 from lissom.passes.fold_padding import fold_padding
 from lissom.passes.fusion import fuse
 from lissom.passes.gather_from_branches import gather_from_branches
+from lissom.passes.group_norms import recognise_group_norms
 from lissom.passes.hoist import hoist
 from lissom.passes.layout import suit_kernels
 from lissom.passes.quantized.expand import expand_quantization
@@ -55,6 +56,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("quantise early", quantize_early),
         ("integer products", partial(form_integer_products, byte_type=byte_type, exact=exact)),
         ("centring", fuse_centring),
+        ("group norms", recognise_group_norms),
         ("widen", partial(widen, exact=exact)),
         ("layout", suit_kernels),
         ("fold padding after layout", fold_padding),

@@ -9,7 +9,7 @@ from lissom import ops
 from lissom.graph import Graph, Node, Value, build
 from lissom.ir.dtypes import F32, F64, is_short_float
 from lissom.ops.conv import Windowed
-from lissom.ops.fused import WideningMatMul
+from lissom.ops.fused import GroupNorm, WideningMatMul
 
 # Smaller weights are widened here, where later passes can use them, and narrowed again when they are packed.
 LARGE_BYTES = 1 << 20
@@ -21,6 +21,7 @@ _ARITHMETIC = (
     ops.Reduce,
     ops.ArgReduce,
     ops.Norm,
+    GroupNorm,
     ops.Softmax,
     ops.Resize,
     ops.Pad,

@@ -117,6 +117,9 @@ class View:
         shape, strides = replace_at(self.shape, axis, count), replace_at(self.strides, axis, stride * step)
         return replace(self, shape=shape, strides=strides, offset=self.offset + start * stride)
 
+    def reversed(self, axis: int) -> View:
+        return self.narrow(axis, self.shape[axis] - 1, self.shape[axis], -1)
+
     def split_axis(self, axis: int, *lengths: Dim) -> View:
         """One axis as several, the first outermost."""
         axis %= self.rank

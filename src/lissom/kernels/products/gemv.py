@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from lissom.codegen.lanes import sums_across
+from lissom.codegen import Val
+from lissom.codegen.lanes import across_each
 from lissom.ir import dims
 from lissom.ir.dtypes import F32
 from lissom.kernels.core.context import KernelContext
@@ -53,7 +54,7 @@ def _dot_products(ctx: KernelContext, k: Kernel, sink: Sink, a: View, columns: V
                     for total, factor in zip(totals, factors, strict=True):
                         total.add_product(x, factor)
             vectors = [total.value for totals in sums for total in totals]
-            results = sums_across(vectors + [zeros] * (lanes - len(vectors)))
+            results = across_each(vectors + [zeros] * (lanes - len(vectors)), Val.__add__)
             out[indices].store_rows(ShortRows(rows, count, lanes), results)
 
 

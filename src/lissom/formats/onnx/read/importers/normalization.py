@@ -69,7 +69,7 @@ def group_normalization(
     normal = _normalized(groups, range(2, groups.rank), epsilon)
     # Opset 18 has a scale for each group, opset 21 one for each channel.
     if node.opset < 21 and scale.type.size == num_groups:
-        return _per_channel_affine(normal, scale, bias).reshape(x.shape)
+        scale, bias = (v.reshape((-1, 1)).expand(groups.shape[1:3]).reshape(x.shape[1:2]) for v in (scale, bias))
     return _per_channel_affine(normal.reshape(x.shape), scale, bias)
 
 
