@@ -183,8 +183,9 @@ class _Assembler:
 
     def _add_steps(self, writer: PrepareWriter, results: dict[Prepare, list[Result]], flops: Dim) -> None:
         schedule, layout = self.schedule, self.layout
-        # Launches come first, since they say what the other steps have to work out.
+        # Launches and host steps come first, since they say what the other steps have to work out.
         words = {id(step): self._words(step) for step in schedule.steps if isinstance(step, Launch)}
+        calls = {id(step): self._host_call(step) for step in schedule.steps if isinstance(step, HostStep)}
         # The number of each step that can be jumped to, and of those that have something to do.
         numbers, busy = dict[Prepare, int](), dict[Prepare, int]()
         for step, live in zip(schedule.steps, layout.arena.live_bytes, strict=True):
@@ -194,7 +195,7 @@ class _Assembler:
                 described = replace(described, weights=step.weights, zeros=step.zeros, live_bytes=live)
                 self._add_step(replace(described, tasks=step.tasks), step.symbol, *words[id(step)])
             elif isinstance(step, HostStep):
-                self.pauses[len(self.steps)] = self._host_call(step)
+                self.pauses[len(self.steps)] = calls[id(step)]
                 self._add_step(Step(f"host {step.op.name}", step.op.describe(), step.nodes, False), writer.pause)
             else:
                 numbers[step] = len(self.steps)
@@ -235,15 +236,16 @@ class _Assembler:
         return HostCall(step.op, tuple(map(self._operand, step.operands)), results, function)
 
     def _operand(self, view: View) -> Operand:
-        buffer, offset = view.buffer, view.offset * view.dtype.itemsize
+        buffer, offset, layout = view.buffer, view.offset * view.dtype.itemsize, self.layout
+        shape = tuple(map(layout.split, view.shape))
         if not buffer.is_constant and not buffer.external:
-            return Operand(None, self.layout.arena.offsets[buffer] + offset, view.type)
+            return Operand(None, view.dtype, layout.split(layout.arena.offsets[buffer] + offset), shape)
         tensor = self._tensor(view)
         if (array := buffer.data) is not None and array.nbytes >= STORED_BYTES and not array.dtype.hasobject:
             weight = self.ctx.stored(buffer).weight
             assert weight
-            self.layout.weights[weight], self.constants[tensor] = None, (weight, TensorType(array.dtype, array.shape))
-        return Operand(tensor, offset, view.type)
+            layout.weights[weight], self.constants[tensor] = None, (weight, TensorType(array.dtype, array.shape))
+        return Operand(tensor, view.dtype, layout.split(offset), shape)
 
     def _tensor(self, view: View) -> int:
         number = self.schedule.number(view.buffer)

@@ -22,9 +22,11 @@ def take_labels(graph: Graph) -> Labels:
     """Turn each output of maps into the matrix of their scores, and each of constant strings into indices."""
     labels = {}
     for name, x in list(graph.outputs.items()):
-        if found := (x.op.labels.array, x.operands[0]) if isinstance(x.op, LabelRows) else as_labels(x):
-            labels[name] = found[0].tolist()
-            graph.output(name, found[1])
+        found = (x.op.labels.array, x.operands[0]) if isinstance(x.op, LabelRows) else as_labels(x)
+        if found:
+            names, numbers = found
+            labels[name] = names.tolist()
+            graph.output(name, numbers)
     graph.prune()
     return labels
 

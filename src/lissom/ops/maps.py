@@ -80,6 +80,7 @@ class ValuesInOrder(ContainerOp):
 
 
 def _flat(box: Any) -> dict[Any, Any]:
+    """The map in a box, which must hold no arrays."""
     given: dict[Any, Any] = box[()]
     if np.ndarray in map(type, given.values()):
         raise OpError("each value of the map must be one number or string")

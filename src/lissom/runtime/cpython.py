@@ -45,7 +45,8 @@ class Job(enum.IntEnum):
 
 
 # An enum's members are slow to look up.
-_OPERAND = int(Job.OPERAND)
+_OPERAND, _COUNT, _RESULT = int(Job.OPERAND), int(Job.COUNT), int(Job.RESULT)
+_JobWords = ctypes.c_int64 * (Job.API + len(_API))
 
 
 def function_for(op: Op, operands: list[DType]) -> str:
@@ -61,18 +62,23 @@ def is_reachable() -> bool:
 
 
 class _Function:
+    """A generated function, with the objects that it works on."""
+
     def __init__(self, entry: int, returns: type, dictionary: dict[Any, Any], keys: Array) -> None:
-        self._entry, self._dictionary, self._keys = ctypes.PYFUNCTYPE(returns)(entry), dictionary, keys
-        self._api = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _API]
+        self._entry, self._owners = ctypes.PYFUNCTYPE(returns)(entry), (dictionary, keys)
+        api = (ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _API)
+        self._blank_job = _JobWords(0, 0, 0, id(dictionary), len(keys), address(keys), *api)
 
     def _job(self, count: int, result: int = 0) -> tuple[Any, Callable[[], Any]]:
         """A job that lacks only its operand, and the call that does it."""
-        words = (0, count, result, id(self._dictionary), len(self._keys), address(self._keys), *self._api)
-        job = (ctypes.c_int64 * len(words))(*words)
+        job = _JobWords.from_buffer_copy(self._blank_job)
+        job[_COUNT], job[_RESULT] = count, result
         return job, partial(self._entry, ctypes.byref(job))
 
 
 class Finder(_Function):
+    """`Find`, for strings."""
+
     def __init__(self, op: Find, entry: int) -> None:
         super().__init__(entry, ctypes.c_int64, op.keys.places, op.keys.array)
         self._op = op
@@ -90,6 +96,8 @@ class Finder(_Function):
 
 
 class Labeller(_Function):
+    """`LabelRows`, for float32."""
+
     def __init__(self, op: LabelRows, entry: int) -> None:
         labels = op.labels.array.astype(object)
         # The very same objects are its keys, which a dictionary finds without comparing them.

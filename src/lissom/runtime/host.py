@@ -14,7 +14,6 @@ from lissom import ops
 from lissom.codegen.llvm import Library
 from lissom.graph.interpreter import run_op
 from lissom.ir import dims
-from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I64, STRING, U8, Array, DType
 from lissom.ir.guards import OpError
 from lissom.ops.containers import MakeSequence
@@ -26,7 +25,7 @@ from lissom.runtime.workspaces import Bound, Frame
 
 # Gives an operand, from a call's tensors.
 Reader: TypeAlias = Callable[[dict[int, Array]], Array]
-# Gives a step's one result from its last operand. An `IndexError` or `OpError` leaves it to the usual way to explain.
+# Gives a step's one result from its last operand. If it fails, the step runs in full, which names the node at fault.
 Shortcut: TypeAlias = Callable[[Array], Array]
 
 
@@ -40,14 +39,13 @@ class HostStep:
 
         It adds its results to a call's tensors, and tells the frame their addresses and the sizes that they define.
         """
-        sizes, words = frame.symbols(), frame.words
-        readers = [_reader(x, frame.arena, sizes) for x in self._call.operands]
+        words, readers = frame.words, [_reader(x, frame) for x in self._call.operands]
         if isinstance(self._call.op, MakeSequence):
             return partial(_make_sequence, self._call.op, readers, next(iter(self._call.results)))
-        in_full = partial(self._run, readers, sizes, words)
+        in_full = partial(self._run, readers, words)
         if not self._shortcut_for:
             return in_full
-        shortcut = self._shortcut_for(_static(self._call.operands[-1].type.shape, sizes))
+        shortcut = self._shortcut_for(_shape(self._call.operands[-1], words))
         (tensor,), read = self._call.results, readers[-1]
         slot = self._plan.tensor_slots.get(tensor)
 
@@ -62,14 +60,14 @@ class HostStep:
 
         return run
 
-    def _run(self, readers: list[Reader], sizes: dict[str, int], words: Any, tensors: dict[int, Array]) -> None:
+    def _run(self, readers: list[Reader], words: Any, tensors: dict[int, Array]) -> None:
         plan, call, defined = self._plan, self._call, dims.symbols(self._call.op.defines)
         # A result may be a view of its operand, whose memory kernels use again.
         operands = [
-            read(tensors) if x.type.dtype.hasobject or x.tensor in plan.constants else read(tensors).copy()
+            read(tensors) if x.dtype.hasobject or x.tensor in plan.constants else read(tensors).copy()
             for x, read in zip(call.operands, readers, strict=True)
         ]
-        sizes = {name: size for name, size in sizes.items() if name not in defined}
+        sizes = {name: words[slot] for name, slot in plan.symbol_slots.items() if name not in defined}
         results = run_op(call.op, self._label, operands, list(call.results.values()), sizes)
         for tensor, result in zip(call.results, results, strict=True):
             tensors[tensor] = memory.plain(result)
@@ -80,7 +78,7 @@ class HostStep:
 
 
 def _shortcuts(plan: Plan, call: HostCall, library: Library) -> Callable[[tuple[int, ...]], Shortcut] | None:
-    """A faster way, by the operand's shape, for the steps at a classical pipeline's edges. They often get one row."""
+    """What makes a step's shortcut for an operand's shape. The steps at a classical pipeline's edges have them."""
     entry = library.address(call.function) if call.function and cpython.is_reachable() else 0
     match call.op, call.operands:
         case ops.Find() as find, _ if entry:
@@ -89,9 +87,9 @@ def _shortcuts(plan: Plan, call: HostCall, library: Library) -> Callable[[tuple[
             return cpython.Labeller(label_rows, entry).bind
         case ValuesAt() | CountGrams() | MurmurHash() as op, _:
             return lambda _: op.evaluate
-        case ops.Gather(), (Operand(tensor=int(tensor)) as data, indices) if data.type.dtype == STRING:
+        case ops.Gather(), (Operand(tensor=int(tensor)) as data, indices) if data.dtype == STRING:
             table = plan.constants.get(tensor)
-            if isinstance(table, np.ndarray) and table.ndim == 1 and indices.type.rank and indices.type.dtype == I64:
+            if isinstance(table, np.ndarray) and table.ndim == 1 and indices.shape and indices.dtype == I64:
                 return lambda _: table.take
     return None
 
@@ -100,13 +98,13 @@ def _make_sequence(op: MakeSequence, readers: list[Reader], tensor: int, tensors
     tensors[tensor] = op.evaluate(*[read(tensors) for read in readers])
 
 
-def _reader(operand: Operand, arena: Array, sizes: dict[str, int]) -> Reader:
-    dtype, tensor = operand.type.dtype, operand.tensor
+def _reader(operand: Operand, frame: Frame) -> Reader:
+    dtype, tensor = operand.dtype, operand.tensor
     if dtype.hasobject:
         return operator.itemgetter(tensor)
-    (start,), shape = _static((operand.offset,), sizes), _static(operand.type.shape, sizes)
+    start, shape = frame.words[operand.offset[0]] + operand.offset[1], _shape(operand, frame.words)
     if tensor is None:
-        view = _part(arena, start, shape, dtype)
+        view = _part(frame.arena, start, shape, dtype)
         return lambda _: view
     return lambda tensors: _part(tensors[tensor], start, shape, dtype)
 
@@ -117,5 +115,5 @@ def _part(owner: Array, start: int, shape: tuple[int, ...], dtype: DType) -> Arr
     return owner.reshape(-1).view(U8)[start : start + math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
 
 
-def _static(shape: Shape, sizes: dict[str, int]) -> tuple[int, ...]:
-    return tuple(dim if type(dim) is int else dims.static(dims.substitute(dim, sizes)) for dim in shape)
+def _shape(operand: Operand, words: Any) -> tuple[int, ...]:
+    return tuple([words[slot] + number for slot, number in operand.shape])

@@ -78,6 +78,7 @@ class Step:
     live_bytes: Dim = 0
     # The step that it may jump to.
     target: int | None = None
+    # How many tasks threads can share out.
     tasks: Dim = 1
 
 
@@ -103,8 +104,10 @@ class Operand:
     """A dense array that starts `offset` bytes into a tensor, or into the arena if there is no tensor."""
 
     tensor: int | None
-    offset: Dim
-    type: TensorType
+    dtype: DType
+    # The offset and each length, as a slot and a number that add up to it.
+    offset: tuple[int, int]
+    shape: tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)

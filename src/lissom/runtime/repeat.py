@@ -37,13 +37,14 @@ class Repeat:
         # An input that has been pinned is no tensor of the plan, and gets a number that none has.
         numbers = {name: ~place for place, name in enumerate(arrays)} | {x: n for n, x in enumerate(plan.inputs)}
         slots = {name: plan.tensor_slots.get(tensor) for name, tensor in numbers.items()}
-        # Nothing that is fed is a box already.
+        # The class of a feed that needs no converting. A container has none, since it must be boxed.
         self._inputs = [
             (name, None if is_box(x) else ndarray, x.dtype, x.shape, numbers[name], slots[name])
             for name, x in arrays.items()
         ]
         self._values = [(numbers[name], x.tobytes()) for name, x in arrays.items() if name in deciding]
         self._strings = [numbers[name] for name, x in arrays.items() if x.dtype.hasobject and not is_box(x)]
+        # With what must be done to each before it is the caller's.
         self._outputs = [
             (name, tensor, _UNBOX if is_box(results[name]) else None if is_fresh else ndarray.copy)
             for name, (tensor, is_fresh) in zip(plan.outputs, program.outputs, strict=True)
