@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import lissom
 from formats.onnx.models import noise, onnx_runtime
-from ops.single_node import compiled, integers, interpreted, single_node
+from ops.single_node import agrees, compiled, integers, interpreted, single_node
 
 ML = "ai.onnx.ml"
 DTYPES = [np.float32, np.float64, np.int64, np.int32]
