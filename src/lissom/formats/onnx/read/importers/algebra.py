@@ -48,9 +48,7 @@ def determinant(x: Value, *, node: Context) -> Value:
 def distances(
     a: Value, b: Value, *, node: Context, metric: Literal["euclidean", "sqeuclidean"] = "sqeuclidean"
 ) -> Value:
-    """The distance of each row of `a` from each row of `b`, by way of their products, as in ONNX Runtime."""
-    node.require(a.rank == b.rank == 2 and dtypes.is_float(a.dtype), f"{a.type} and {b.type} are not rows of floats")
-    columns = b.transpose((1, 0))
-    squares = a @ (columns * -2) + build.reduce("sum", a * a, [1]) + build.reduce("sum", columns * columns, [0])
-    squares = pointwise("relu", squares)
+    """The distance of each row of `a` from each row of `b`."""
+    node.require(b.rank == 2, f"expected a row for each point, not {b.type}")
+    squares = node.graph.add(ops.SquaredDistances(), a, b.transpose((1, 0)))
     return pointwise("sqrt", squares) if metric == "euclidean" else squares

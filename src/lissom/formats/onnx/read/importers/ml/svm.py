@@ -73,10 +73,8 @@ def svm_regressor(
     rho: Floats,
     support_vectors: Floats = EMPTY,
 ) -> Value:
-    kernel, weights = (
-        _kernel(node, kernel_type, kernel_params, rho),
-        scores.matrix(node, coefficients, 1, "coefficients"),
-    )
+    kernel = _kernel(node, kernel_type, kernel_params, rho)
+    weights = scores.matrix(node, coefficients, 1, "coefficients")
     if n_supports:
         vectors = _vectors(node, support_vectors, n_supports, weights)
         y = kernel.weighted(x, vectors[None], weights.T[None]).squeeze(0) + rho[0]
