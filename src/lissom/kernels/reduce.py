@@ -26,6 +26,8 @@ Term = Callable[[Sequence[Index], Span], Val]
 MOST_VECTORS = 4
 # A longer reduction goes in two steps, which shares it between threads and keeps its rounding error small.
 LONGEST_RUN = 512
+# A vector that the step before has written is seldom in the nearest cache.
+FETCH_CYCLES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +119,7 @@ def sweeps(ctx: KernelContext, name: str, sink: Sink, x: View, axes: Sequence[in
     lanes = native * (math.gcd(math.ceil(length / native), MOST_VECTORS) if isinstance(length, int) else 2)
     lanes = native if is_short else lanes
     shape = x.shape[outer:] if inner in axes else x.shape[outer:-1]
-    cycles = ctx.nominal(dims.product(shape)) * passes / native
+    cycles = ctx.nominal(dims.product(shape)) * (passes + FETCH_CYCLES) / native
     with ctx.kernel(name, detail, whole * round(passes)) as k:
         source, out = k.tensor(x), sink.open(k)
         if inner in axes:

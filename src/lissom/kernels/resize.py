@@ -74,7 +74,7 @@ def _along_channels(ctx: KernelContext, op: Resize, axes: Sequence[Taps], sink: 
     working = result if op.kind == "nearest" or not axes else axes[0].dtype
     lanes = 1 if sink.shape[-1] == 1 else min(ctx.target.lanes_of(working), ctx.target.lanes)
     reads = dims.product(taps.count for taps in axes)
-    cycles = ctx.nominal(sink.shape[-1]) / lanes * (sink.cycles + ctx.nominal(reads))
+    cycles = ctx.nominal(sink.shape[-1]) / lanes * (sink.cycles + ctx.nominal(reads)) + 8 * len(axes)
     with ctx.kernel(f"resize {op.kind}", detail, sink.out.size * 3 * (reads - 1)) as k:
         source, out = k.tensor(x), sink.open(k)
         for position in ctx.nest(k, sink.shape[:-1], cycles):

@@ -26,11 +26,11 @@ def thread_count(asked: int | None) -> int:
 def usable_cores(root: Path = Path("/")) -> int:
     """The physical cores that this process may run on, or fewer if its control group could not keep them busy."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    return max(math.floor(min((len({_core_of(cpu, root) for cpu in allowed}), *_quotas(root)))), 1)
+    return max(math.floor(min((len({core_of(cpu, root) for cpu in allowed}), *_quotas(root)))), 1)
 
 
 @cache
-def _core_of(cpu: int, root: Path) -> str | int:
+def core_of(cpu: int, root: Path) -> str | int:
     """What a core's hardware threads have in common. They share its multipliers, which one of them can keep busy."""
     try:
         return (root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings").read_text()

@@ -105,6 +105,8 @@ def add_work(module: Module) -> None:
         end = (team + Team.END).load_atomic()
         with k.when(end.equals(seen.value) | is_seated.value.equals(0)):
             waited.value += 1
+            # A thief may have looked into the queue, and the next claim should not have to fetch it back.
+            lock.prefetch(into_l1=True, write=True)
             _wait(k, team, waited.value)
         with k.when(end.differs(seen.value) & is_seated.value.differs(0)):
             seen.value = end

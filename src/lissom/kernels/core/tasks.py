@@ -18,12 +18,14 @@ TASK_CYCLES = 2500
 CLAIM = 1 / 16
 # The numbers of tasks for each thread that are tried.
 ROUNDS = (1, 2, 3, 4, 6, 8, 12, 16)
-# Cores never keep quite the same pace, so a step also waits for about this much of a task.
+# Cores never keep quite the same pace. Two wait for this much of a task, and more for the slowest of them all.
 LAG = 0.25
 # Parts of one length need fewer variants of a tile, which is worth a little time.
 UNEVEN = 1.02
 # An open length is also tried at about this.
 LONG = 1 << 10
+# Steps are compared by the ratio of their times, but hardly matter below this many of the shortest tasks.
+TRIFLE = 8
 
 # The cycles of one task, from its length along each axis.
 Cost = Callable[..., float]
@@ -71,15 +73,18 @@ class _Cut:
 def split(threads: int, nominal: Callable[[Dim], int], cost: Cost, axes: Sequence[Axis]) -> list[Dim]:
     """The length of a task along each axis, with which this many threads finish soonest."""
     likely = [nominal(axis.count) for axis in axes]
-    # Open lengths must also be served well when they are 1, short or long.
+    # Open lengths must also be served well when they are 1, short, a little longer than is likely, or long.
     trials = [(1, likely)]
     if not dims.is_static(axis.count for axis in axes):
-        others: list[Callable[[int], int]] = [lambda n: 1, lambda n: -(-n // 4), lambda n: max(4 * n, LONG)]
-        pairs = list(zip(axes, likely, strict=True))
-        trials = [(5, likely), *((1, [n if isinstance(a.count, int) else f(n) for a, n in pairs]) for f in others)]
+        lengths = (
+            [n] * 4 if isinstance(axis.count, int) else [1, -(-n // 4), n + n // 2, max(4 * n, LONG)]
+            for axis, n in zip(axes, likely, strict=True)
+        )
+        trials = [(4, likely), *zip((1, 1, 2, 1), map(list, zip(*lengths, strict=True)), strict=True)]
 
     def badness(cuts: Sequence[_Cut]) -> float:
-        return sum(weight * math.log(_time(threads, cost, cuts, counts)) for weight, counts in trials)
+        floor = TRIFLE * TASK_CYCLES
+        return sum(weight * math.log(floor + _time(threads, cost, cuts, counts)) for weight, counts in trials)
 
     cuts = [_Cut(axis, _fewest_parts(axis)) for axis in axes]
     if threads > 1:
@@ -94,7 +99,8 @@ def finish_time(threads: int, tasks: int, cycles: float, whole_tasks: float | No
         return cycles + CLAIM * TASK_CYCLES
     # Shorter tasks fill the gaps, as far as Graham's bound for list scheduling promises.
     rounds = min(math.ceil(tasks / threads), ((whole_tasks or tasks) - 1) / threads + 1)
-    return TASK_CYCLES + (rounds + LAG) * (max(cycles, TASK_CYCLES) + CLAIM * TASK_CYCLES)
+    lag = LAG * math.sqrt(math.log2(threads))
+    return TASK_CYCLES + (rounds + lag) * (max(cycles, TASK_CYCLES) + CLAIM * TASK_CYCLES)
 
 
 def _time(threads: int, cost: Cost, cuts: Sequence[_Cut], counts: Sequence[int]) -> float:

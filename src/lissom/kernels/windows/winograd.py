@@ -151,17 +151,18 @@ def winograd(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View, transfo
     ctx.launch("winograd out", detail, 0, _all_backward, tiles, after.move_axis(1, 0), are_done)
 
 
+def _tile_cycles(ctx: KernelContext, points: View) -> float:
+    """One tile's transform as a step of its own, whose planes lie far from the core."""
+    return ctx.nominal(dims.product(points.shape[1:])) / ctx.target.lanes * 3 * TRANSFORM_CYCLES
+
+
 def _all_forward(ctx: KernelContext, k: Kernel, tiles: _Tiles, points: View, are_done: View) -> None:
-    for (number,) in ctx.nest(
-        k, are_done.shape, ctx.nominal(tiles.points * points.shape[-1]) / k.lanes * TRANSFORM_CYCLES
-    ):
+    for (number,) in ctx.nest(k, are_done.shape, _tile_cycles(ctx, points)):
         k.pointer(are_done)[number] = tiles.forward(k, number, k.tensor(points)[number])
 
 
 def _all_backward(ctx: KernelContext, k: Kernel, tiles: _Tiles, points: View, are_done: View) -> None:
-    for (number,) in ctx.nest(
-        k, are_done.shape, ctx.nominal(tiles.points * points.shape[-1]) / k.lanes * TRANSFORM_CYCLES
-    ):
+    for (number,) in ctx.nest(k, are_done.shape, _tile_cycles(ctx, points)):
         with k.when(~k.pointer(are_done)[number]):
             tiles.backward(k, number, k.tensor(points)[number])
 
