@@ -15,7 +15,7 @@ from lissom.compiler.assemble import assemble_graph
 from lissom.graph import build, pointwise
 from lissom.ir.dtypes import F32, F64, I8, I64, U64
 from lissom.lowerings.selecting import nonzero, unique
-from lissom.runtime.scheduler import worker_module
+from lissom.runtime.pool import worker_code
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 PROCESSORS = {
@@ -92,7 +92,7 @@ def test_objects_need_no_library(target):
     graphs = graph_of(network, (None, 3, 12, None)), graph_of(awkward_arithmetic, (None,))
     graphs += (graph_of(selections, (1, None, 4)),)
     objects = [Machine(target, threads=2).compile(graph, assemble_graph).module.object_code() for graph in graphs]
-    for elf in (*objects, worker_module(target).object_code()):
+    for elf in (*objects, worker_code(target)):
         assert undefined_symbols(elf) == []
 
 
