@@ -11,7 +11,7 @@ from lissom.builder.graph import unwrap, wrap
 from lissom.compiler.pipeline import Options, pipeline
 from lissom.graph.interpreter import interpret
 from lissom.graph.printer import show_graph
-from lissom.kernels.core import context
+from lissom.kernels.core import tasks
 from lissom.model import programs
 from lissom.runtime import program
 from random_graphs import random_problem
@@ -53,7 +53,7 @@ def test_converting_the_layout_keeps_the_result(solved):
 
 def test_compiled_code_agrees_with_numpy_whatever_the_threads(solved, monkeypatch):
     # Graphs this small would otherwise never be split into tasks.
-    monkeypatch.setattr(context, "TASK_CYCLES", 20)
+    monkeypatch.setattr(tasks, "TASK_CYCLES", 20)
     graph, cases = solved
     alone, shared = (lissom.load(wrap(graph), threads=threads) for threads in (1, 2))
     for feeds, expected in cases:
