@@ -15,7 +15,8 @@ from scipy.special import log_softmax
 from tokenizers import Tokenizer
 
 from benchmarks import zoo
-from benchmarks.decoder_engines import ROOT, WHISPER_PROMPT, GenAI, Lissom, LlamaCpp, Passing, PassingWhisper, Remote
+from benchmarks.decoder_engines import WHISPER_PROMPT, GenAI, Lissom, LlamaCpp, Passing, PassingWhisper
+from benchmarks.remote import ROOT, Remote
 from lissom.cli import terminal
 
 PARTS = "stream", "batch", "passing", "whisper", "greedy", "divergence"
