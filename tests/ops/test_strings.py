@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import lissom
-from ops.single_node import Fixed, agrees, integers, interpreted, single_node
+from ops.single_node import Fixed, agrees, compiled, integers, interpreted, single_node
 
 
 def strings(*words):
@@ -73,3 +73,5 @@ def test_n_grams(mode, least, most, skips, weights):
     lengths = {"min_gram_length": least, "max_gram_length": most, "max_skip_count": skips}
     for x in integers(0, 3, 3, 20), integers(0, 3, 9):
         agrees("TfIdfVectorizer", x, mode=mode, **grams, **lengths, **weights)
+    if weights and least == 1:
+        agrees("TfIdfVectorizer", integers(0, 3, 3, 20), mode=mode, by=compiled, **grams, **lengths, **weights)

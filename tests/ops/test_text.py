@@ -20,7 +20,8 @@ def tokenizes(x, mark=0, mincharnum=1, **cuts):
 
 @pytest.mark.parametrize("mincharnum", [1, 3])
 @pytest.mark.parametrize(
-    "pattern", [r"\w+", r"\b\w\w+\b", "[a-z]*b", "a|ab|aba", r"\w+?", r"\b(\w+)(-\w+)?", "(?i)t|the", r"\S+$", "a*"]
+    "pattern",
+    [r"\w+", "[a-z9]+", r"\b\w\w+\b", "[a-z]*b", "a|ab|aba", r"\w+?", r"\b(\w+)(-\w+)?", "(?i)t|the", r"\S+$", "a*"],
 )
 def test_tokens_are_the_longest_matches(pattern, mincharnum):
     tokenizes(TEXTS, tokenexp=pattern, mincharnum=mincharnum)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
 
 from lissom.errors import UnsupportedError
 
@@ -28,6 +28,7 @@ _NAMED = r"\[:\^?[a-z]+:\]"
 # An escape, a set in brackets, a count without a lower bound, which RE2 takes as plain text, or the end.
 _TOKEN = re.compile(rf"\\.|\[\^?\]?(?:{_NAMED}|\\.|[^\]\\])*+\]|\{{,|\$", re.DOTALL)
 _RESPELLED = {r"\z": r"\Z", "{,": r"\{,"}
+_WORD = re.compile(r"(\[[\w-]+\]|\\[wd])\+", re.ASCII)
 _LEADING_FLAGS = re.compile(r"\(\?[a-z]+\)")
 
 
@@ -40,18 +41,25 @@ class Longest:
         # In a row of greedy repeats of single characters, the first match is the longest.
         self._is_greedy = not re.search(r"[(|]|[*+?}]\?", skeleton)
         self._is_never_empty = "^" not in skeleton and not self._regex.match("")
+        # For words of ASCII letters, a table that turns all other bytes into spaces. `split` is faster than a search.
+        self._blanking = b""
+        if _WORD.fullmatch(pattern):
+            self._blanking = bytes(x if x < 128 and self._regex.match(chr(x)) else ord(" ") for x in range(256))
 
-    def find_all(self, text: str, shortest: int) -> list[str]:
-        """The matches that have at least `shortest` characters."""
+    def find_all(self, texts: Iterable[str], shortest: int) -> list[list[str]]:
+        """Each text's matches that have at least `shortest` characters."""
+        if self._blanking and shortest == 1:
+            return [text.encode("utf-8", "surrogatepass").translate(self._blanking).decode().split() for text in texts]
         if self._is_greedy and shortest == 1:
-            found = self._regex.findall(text)
-            return found if self._is_never_empty else list(filter(None, found))
-        return [text[start:end] for start, end in self._spans(text, shortest) if end - start >= shortest]
+            found = map(self._regex.findall, texts)
+            return list(found if self._is_never_empty else map(list, map(partial(filter, None), found)))
+        return [[text[a:b] for a, b in self._spans(text, shortest) if b - a >= shortest] for text in texts]
 
-    def split(self, text: str) -> list[str]:
-        """What lies between the matches. As in ONNX Runtime, an empty match takes the character after it."""
-        if self._is_greedy and self._is_never_empty:
-            return self._regex.split(text)
+    def split(self, texts: Iterable[str]) -> Iterator[list[str]]:
+        """What lies between each text's matches. As in ONNX Runtime, an empty match takes the character after it."""
+        return map(self._regex.split if self._is_greedy and self._is_never_empty else self._split, texts)
+
+    def _split(self, text: str) -> list[str]:
         parts, done = [], 0
         for start, end in self._spans(text, 1):
             parts.append(text[done:start])

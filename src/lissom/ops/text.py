@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice, product
 from typing import Any, Literal
 
 import numpy as np
 
 from lissom.ir.dims import Dim, Expr
-from lissom.ir.dtypes import F32, I32, STRING, U32, Array, DType
+from lissom.ir.dtypes import F32, I32, I64, STRING, U32, Array, DType
 from lissom.ir.guards import Checks, OpError
 from lissom.ir.types import TensorType
 from lissom.ops import re2
@@ -21,6 +21,8 @@ from lissom.ops.base import Op
 
 
 def _lower(text: str) -> str:
+    if text.isascii():
+        return text.lower()
     return text.replace("İ", "i").replace("\N{GREEK CAPITAL LETTER SIGMA}", "\N{GREEK SMALL LETTER SIGMA}").lower()
 
 
@@ -69,8 +71,7 @@ class Tokenizer:
     def rows(self, texts: Iterable[str], is_padded: bool = True) -> list[list[str]]:
         texts = map(RECASE[self.case], texts) if self.case else texts
         if self.pattern:
-            find_all, shortest = self._searches[0].find_all, self.shortest
-            rows = [find_all(text, shortest) for text in texts]
+            rows = self._searches[0].find_all(texts, self.shortest)
         else:
             rows = list(map(self._split, texts) if self.separators else map(list, texts))
         if self.has_marks and any(rows):
@@ -83,7 +84,7 @@ class Tokenizer:
     def _split(self, text: str) -> list[str]:
         parts = [text]
         for search in self._searches:
-            parts = [part for whole in parts for part in search.split(whole) if len(part) >= self.shortest]
+            parts = [part for cut in search.split(parts) for part in cut if len(part) >= self.shortest]
         return parts
 
     @cached_property
@@ -123,7 +124,7 @@ class Grams:
     weights: Array
 
     def __post_init__(self) -> None:
-        count = sum(map(len, self._by_length))
+        count = sum(map(len, self.by_length))
         if not 0 < count == len(self.columns):
             raise OpError(f"{len(self.columns)} indexes for {count} n-grams")
         if len(self.weights) != count:
@@ -134,18 +135,46 @@ class Grams:
         return int(self.columns.max()) + 1
 
     @cached_property
-    def entries(self) -> dict[Hashable, tuple[int, float]]:
-        """Each n-gram's column and weight. One of a single token is known by that token."""
-        single, *longer = self._by_length
-        grams = chain((token for (token,) in single), *longer)
-        return dict(zip(grams, zip(self.columns.tolist(), self.weights.tolist(), strict=True), strict=True))
-
-    @property
-    def _by_length(self) -> list[list[tuple[Hashable, ...]]]:
+    def by_length(self) -> list[list[tuple[Hashable, ...]]]:
         pool = tuple(self.pool.tolist())
         ends = [min(end, len(pool)) for end in (*self.starts[1:], len(pool))]
         spans = enumerate(zip(self.starts, ends, strict=False), 1)
         return [[pool[at : at + n] for at in range(start, end, n)] for n, (start, end) in spans]
+
+
+@dataclass(frozen=True, eq=False)
+class Trie:
+    """N-grams as paths from node 0."""
+
+    # For each node: its children by their tokens, if it has any, and the n-gram's column, if one ends there, or -1.
+    children: list[dict[Hashable, int] | None]
+    columns: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, grams: Grams, lengths: Container[int]) -> Trie:
+        children: list[dict[Hashable, int] | None] = [{}]
+        ends = {}
+        for number, gram in enumerate(chain.from_iterable(grams.by_length)):
+            if len(gram) not in lengths:
+                continue
+            node = 0
+            for token in gram:
+                below = children[node] = children[node] or {}
+                if (node := below.setdefault(token, len(children))) == len(children):
+                    children.append(None)
+            ends[node] = number
+        columns, weights = np.full(len(children), -1, I64), np.zeros(len(children), F32)
+        columns[list(ends)], weights[list(ends)] = (x[list(ends.values())] for x in (grams.columns, grams.weights))
+        return cls(children, columns, weights)
+
+    def path(self, tokens: Iterable[Hashable]) -> Iterator[int]:
+        """The nodes that the first tokens lead through."""
+        node = 0
+        for token in tokens:
+            if not (node := (self.children[node] or {}).get(token, 0)):
+                return
+            yield node
 
 
 @dataclass(frozen=True)
@@ -170,17 +199,23 @@ class CountGrams(Op):
         return TensorType(F32, (x.shape[0], self.grams.width))
 
     def evaluate(self, x: Array) -> Array:
-        rows = self.tokenizer.rows(x.flat, self._counts_padding) if self.tokenizer else x.tolist()
-        width, entry_of, is_binary = self.grams.width, self.grams.entries.get, self.is_binary
-        totals = np.zeros(len(rows) * width, F32)
-        # A memoryview reaches one element several times faster than NumPy.
-        cells: Any = totals.data
-        for number, tokens in enumerate(rows):
-            row = cells[number * width :]
-            for grams in self._grams(tokens):
-                for column, weight in filter(None, map(entry_of, grams)):
-                    row[column] = weight if is_binary else row[column] + weight
-        return totals.reshape(len(rows), width)
+        totals, trie = np.zeros((len(x), self.grams.width), F32), self.trie
+        for row, tokens in zip(totals, self.rows(x), strict=True):
+            for step, start in product(range(1, min(self.skips, len(tokens)) + 2), range(len(tokens))):
+                for node in islice(
+                    trie.path(tokens[start : start + step * len(self.grams.starts) : step]), step > 1, None
+                ):
+                    if (column := trie.columns[node]) >= 0:
+                        row[column] = trie.weights[node] + (0 if self.is_binary else row[column])
+        return totals
+
+    def rows(self, x: Array) -> list[list[Any]]:
+        """The tokens of each row."""
+        return self.tokenizer.rows(x.flat, self._counts_padding) if self.tokenizer else x.tolist()
+
+    @cached_property
+    def trie(self) -> Trie:
+        return Trie.of(self.grams, self.lengths)
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         # Padding that counts depends on the other rows.
@@ -188,14 +223,6 @@ class CountGrams(Op):
 
     def describe(self) -> str:
         return f"{len(self.grams.columns)} n-grams"
-
-    def _grams(self, tokens: Sequence[Hashable]) -> Iterable[Iterable[Hashable]]:
-        for n in self.lengths:
-            if n == 1:
-                yield tokens
-                continue
-            for step in range(1, min(self.skips, len(tokens)) + 2):
-                yield zip(*[tokens[i * step :] for i in range(n)], strict=False)
 
     @cached_property
     def _counts_padding(self) -> bool:

@@ -1,4 +1,4 @@
-"""Generated loops over Python's objects: finding strings, and building ZipMap's dictionaries.
+"""Generated loops over Python's objects: finding strings, counting n-grams, and building ZipMap's dictionaries.
 
 In Python itself, these would take most of a classical pipeline's time. The code calls only functions of CPython's
 stable ABI, and gets their addresses as data, so it suits any version. It runs while holding the interpreter, and
@@ -21,12 +21,13 @@ from lissom.ir.dtypes import F32, F64, I32, I64, STRING, U8, Array, DType
 from lissom.ops.base import Op
 from lissom.ops.keys import Find
 from lissom.ops.maps import LabelRows
+from lissom.ops.text import CountGrams
 from lissom.runtime.memory import address, plain
 
-FIND_STRINGS, LABEL_ROWS = "find_strings", "label_rows"
+FIND_STRINGS, COUNT_GRAMS, LABEL_ROWS = "find_strings", "count_grams", "label_rows"
 _API = (
     "PyList_New", "PyList_SetItem", "PyDict_Copy", "PyDict_GetItemWithError", "PyDict_SetItem", "PyFloat_FromDouble",
-    "PyLong_AsLongLong", "Py_DecRef", "PyErr_Occurred", "PyGC_Disable", "PyGC_Enable",
+    "PyLong_AsLongLong", "Py_DecRef", "PyErr_Occurred", "PyGC_Disable", "PyGC_Enable", "PyList_GetItem", "PyList_Size",
 )  # fmt: skip
 
 
@@ -41,7 +42,13 @@ class Job(enum.IntEnum):
     DICTIONARY = 3
     KEY_COUNT = 4
     KEYS = 5
-    API = 6
+    # Of n-grams, whose keys are the nodes of a `Trie`: each node's dictionary or 0, its column and its weight.
+    COLUMNS = 6
+    WEIGHTS = 7
+    WIDTH = 8
+    SKIPS = 9
+    IS_BINARY = 10
+    API = 11
 
 
 # An enum's members are slow to look up.
@@ -53,6 +60,8 @@ def function_for(op: Op, operands: list[DType]) -> str:
     """The name of the function that can run an operator, or nothing."""
     if isinstance(op, Find) and operands == [STRING]:
         return FIND_STRINGS
+    if isinstance(op, CountGrams):
+        return COUNT_GRAMS
     return LABEL_ROWS if isinstance(op, LabelRows) and operands == [F32] else ""
 
 
@@ -67,7 +76,8 @@ class _Function:
     def __init__(self, entry: int, returns: type, dictionary: dict[Any, Any], keys: Array) -> None:
         self._entry, self._owners = ctypes.PYFUNCTYPE(returns)(entry), (dictionary, keys)
         api = (ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _API)
-        self._blank_job = _JobWords(0, 0, 0, id(dictionary), len(keys), address(keys), *api)
+        self._blank_job = _JobWords(0, 0, 0, id(dictionary), len(keys), address(keys))
+        self._blank_job[Job.API :] = list(api)
 
     def _job(self, count: int, result: int = 0) -> tuple[Any, Callable[[], Any]]:
         """A job that lacks only its operand, and the call that does it."""
@@ -95,6 +105,28 @@ class Finder(_Function):
         return find
 
 
+class Counter(_Function):
+    """`CountGrams`, once Python has cut the texts into tokens."""
+
+    def __init__(self, op: CountGrams, entry: int) -> None:
+        self._op, trie = op, op.trie
+        super().__init__(entry, ctypes.c_int64, {}, np.array([id(x) if x else 0 for x in trie.children], I64))
+        tables = address(trie.columns), address(trie.weights)
+        self._blank_job[Job.COLUMNS : Job.API] = [*tables, op.grams.width, op.skips, op.is_binary]
+
+    def bind(self, shape: tuple[int, ...]) -> Callable[[Array], Array]:
+        """The operator's meaning for one caller's operand of this shape."""
+        (job, count_grams), result_shape = self._job(shape[0]), (shape[0], self._op.grams.width)
+
+        def count(x: Array) -> Array:
+            rows, totals = self._op.rows(x), np.zeros(result_shape, F32)
+            job[_OPERAND], job[_RESULT] = id(rows), address(totals)
+            count_grams()
+            return totals
+
+        return count
+
+
 class Labeller(_Function):
     """`LabelRows`, for float32."""
 
@@ -116,7 +148,7 @@ class Labeller(_Function):
 
 
 def add_function(module: Module, name: str) -> None:
-    {FIND_STRINGS: _add_find_strings, LABEL_ROWS: _add_label_rows}[name](module)
+    {FIND_STRINGS: _add_find_strings, COUNT_GRAMS: _add_count_grams, LABEL_ROWS: _add_label_rows}[name](module)
 
 
 def _add_find_strings(module: Module) -> None:
@@ -135,6 +167,33 @@ def _add_find_strings(module: Module) -> None:
                 k.leave(unknown.value)
     k.leave(unknown.value)
     module.export(FIND_STRINGS, "i64", "ptr %job", k)
+
+
+def _add_count_grams(module: Module) -> None:
+    """Define `count_grams(job)`, whose operand is a list of lists of tokens, and whose result starts as zeros."""
+    k = Emitter(module.target)
+    job = Pointer(k, I64, "%job")
+    children, columns = (job + Job.KEYS).follow(I64), (job + Job.COLUMNS).follow(I64)
+    call, weights = partial(_call, k, job), (job + Job.WEIGHTS).follow(F32)
+    for row in k.loop(job[Job.COUNT]):
+        tokens = call("PyList_GetItem", "i64", job[Job.OPERAND], k.lift(row))
+        length, totals = call("PyList_Size", "i64", tokens), (job + Job.RESULT).follow(F32) + row * job[Job.WIDTH]
+        for skipped, start in k.grid([k.minimum(job[Job.SKIPS], length) + 1, length]):
+            place, below = k.variable(start), k.variable(children[0])
+            with k.while_(lambda: below.value.differs(0) & (place.value < length)):
+                token = call("PyList_GetItem", "i64", tokens, place.value)
+                found, below.value = call("PyDict_GetItemWithError", "i64", below.value, token), 0
+                with k.when(found.equals(0)), k.when(call("PyErr_Occurred", "i64").differs(0)):
+                    k.leave(0)
+                with k.when(found.differs(0)):
+                    node = call("PyLong_AsLongLong", "i64", found)
+                    below.value, column = children[node], columns[node]
+                    # A single token counts once, and not for each number of skips.
+                    with k.when((column >= 0) & ((place.value > start) | k.lift(skipped).equals(0))):
+                        totals[column] = k.select(job[Job.IS_BINARY].differs(0), 0, totals[column]) + weights[node]
+                place.value += skipped + 1
+    k.leave(0)
+    module.export(COUNT_GRAMS, "i64", "ptr %job", k)
 
 
 def _add_label_rows(module: Module) -> None:

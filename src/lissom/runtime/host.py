@@ -83,9 +83,11 @@ def _shortcuts(plan: Plan, call: HostCall, library: Library) -> Callable[[tuple[
     match call.op, call.operands:
         case ops.Find() as find, _ if entry:
             return cpython.Finder(find, entry).bind
+        case CountGrams() as count_grams, _ if entry:
+            return cpython.Counter(count_grams, entry).bind
         case LabelRows() as label_rows, _ if entry:
             return cpython.Labeller(label_rows, entry).bind
-        case ValuesAt() | CountGrams() | MurmurHash() as op, _:
+        case ValuesAt() | MurmurHash() as op, _:
             return lambda _: op.evaluate
         case ops.Gather(), (Operand(tensor=int(tensor)) as data, indices) if data.dtype == STRING:
             table = plan.constants.get(tensor)
