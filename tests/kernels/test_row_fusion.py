@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from engine.harness import TARGETS, Compiled, Free, Machine, noise, weights
+from engine.harness import TARGETS, Compiled, Free, Machine, graph_of, noise, weights
 from lissom import ops
 from lissom.compiler import row_fusion
 from lissom.graph import pointwise
@@ -47,7 +47,7 @@ NETWORKS = {
 
 
 def compiled(least_image, *arguments, **options):
-    with mock.patch.multiple(row_fusion, LEAST_IMAGE=least_image, FEWEST_PIXELS=1):
+    with mock.patch.multiple(row_fusion, LEAST_IMAGE=least_image, FEWEST_PIXELS=1, SAVED_BYTES_PER_CYCLE=1e-9):
         return Compiled(*arguments, **options)
 
 
@@ -68,6 +68,17 @@ def test_only_images_that_overflow_the_cache_are_worth_it():
         return [step.kernel for step in Compiled(lambda x: conv(conv(x, 64), None, 3), (1, side, side, 8)).plan.steps]
 
     assert (kernels(112), kernels(14)) == (["row by row"], ["conv 1x1", "depthwise"])
+
+
+def test_threads_do_not_share_a_run_whose_rows_they_would_compute_twice():
+    def runs(threads):
+        def network(x):
+            return conv(conv(conv(conv(x, None, 3), 64), None, 3), 64)
+
+        plan = Machine(threads=threads).compile(graph_of(network, (1, None, 160, 64)))
+        return [step.kernel for step in plan.steps]
+
+    assert (runs(1), runs(2)) == (["row by row"], ["row by row"] * 2)
 
 
 def test_pruned_layers_give_the_same_bits_when_more_threads_part_them():

@@ -8,6 +8,7 @@ from lissom import ops
 from lissom.graph import Node
 from lissom.ir import dims
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.windows.row_fusion import row_cycles
 from lissom.ops.fused import Fused
 
 # Of the second-level cache, for each thread.
@@ -16,6 +17,10 @@ LEAST_IMAGE, MOST_ROW, MOST_WEIGHTS = 1.25, 1 / 5, 1 / 8
 FEWEST_PIXELS = 40
 # A layer with more channels than this under a wide window is bound by arithmetic, and may be Winograd's.
 FEW_CHANNELS = 4
+# The pace at which an image would be written to the last cache and read back.
+SAVED_BYTES_PER_CYCLE = 10
+# An open height may be lower than is likely by this factor, as in a line of text.
+LOWER = 8
 
 
 def row_fusions(ctx: KernelContext, nodes: Sequence[Node]) -> dict[Node, list[Node]]:
@@ -27,9 +32,29 @@ def row_fusions(ctx: KernelContext, nodes: Sequence[Node]) -> dict[Node, list[No
         if x.producer not in layers or len(x.uses) > 1 or x in node.inputs[1:]:
             continue
         row, height = ctx.nominal(dims.product(x.shape[2:]) * x.dtype.itemsize), ctx.nominal(x.shape[1])
-        if x.producer and row * height > LEAST_IMAGE * cache * ctx.threads and row < MOST_ROW * cache:
-            runs[node] = [*runs.pop(x.producer, [x.producer]), node]
+        if not x.producer or row * height <= LEAST_IMAGE * cache * ctx.threads or row >= MOST_ROW * cache:
+            continue
+        before = runs.get(x.producer, [x.producer])
+        band = height / ctx.threads / (1 if isinstance(x.shape[1], int) else LOWER)
+        if ctx.threads == 1 or _halo_cycles(ctx, before, node) <= band * row / SAVED_BYTES_PER_CYCLE:
+            runs.pop(x.producer, None)
+            runs[node] = [*before, node]
     return runs
+
+
+def _halo_cycles(ctx: KernelContext, before: Sequence[Node], node: Node) -> float:
+    """The time for the rows that two threads must both compute, because this layer's window reaches over them."""
+    rows, total = max(ctx.nominal(_window(node).spans[0]) - _window(node).strides[0], 0), 0.0
+    for layer in reversed(before):
+        total += rows * row_cycles(ctx, layer.output.shape, layer.inputs[1].shape)
+        rows *= _window(layer).strides[0]
+    return total
+
+
+def _window(node: Node) -> ops.Window:
+    op = head_of(node)
+    assert isinstance(op, ops.Conv)
+    return op.window
 
 
 def head_of(node: Node) -> ops.Op | None:

@@ -6,6 +6,7 @@ before it computes those that are new into a small buffer, which slides down the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from lissom.codegen import Index, Pointer
 from lissom.ir import dims
+from lissom.ir.dims import Shape
 from lissom.ir.dtypes import I64, U8
 from lissom.ir.types import TensorType, replace_at
 from lissom.kernels.core.context import KernelContext, Launch
@@ -28,6 +30,8 @@ from lissom.ops.fused import Formula
 
 # A buffer is moved up after at most this many steps down the image.
 MOST_STEPS = 8
+# The share of a task's work that the task above it may do as well.
+MOST_REPEATED = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,16 @@ def fuse_rows(ctx: KernelContext, layers: Sequence[FusedLayer], x: View, out: Vi
         """A task computes the rows above its first anew, in all layers but the last."""
         total = 0.0
         for layer in reversed(layers):
-            vectors = ctx.nominal(dims.product(layer.result.shape[2:])) / ctx.target.lanes
-            total += rows * vectors * (ctx.nominal(dims.product(layer.weights.shape[1:])) + 8) / PIPES
+            total += rows * row_cycles(ctx, layer.result.shape, layer.weights.shape)
             rows = (rows - 1) * layer.stride + layer.span
         return total
 
     _, each = ctx.split(cycles, Axis(batch, most=1), Axis(height))
+    if not isinstance(height, int):
+        # Where the image turns out low, a task for each thread computes the fewest rows twice.
+        per_row = cycles(1, 2) - cycles(1, 1)
+        fewest = math.ceil((cycles(1, 1) / per_row - 1) / MOST_REPEATED)
+        each = dims.maximum(each, dims.minimum(dims.ceildiv(height, ctx.threads), fewest))
     with ctx.kernel("row by row", detail, flops) as k:
         item, part = k.tasks(batch, dims.ceildiv(height, each))
         scratch = k.scratch(U8, dims.maximum(0, *(launch.scratch_bytes for launch in launches)))
@@ -79,6 +87,12 @@ def fuse_rows(ctx: KernelContext, layers: Sequence[FusedLayer], x: View, out: Vi
         last, (first, count) = _Caller(k, stages[-1], source, item, scratch), k.share(part, each, height)
         for row in k.loop(first + count, first):
             last.compute(row, k.tensor(out)[item, row].base)
+
+
+def row_cycles(ctx: KernelContext, result: Shape, weights: Shape) -> float:
+    """The time for one row of a layer's result."""
+    vectors = ctx.nominal(dims.product(result[2:])) / ctx.target.lanes
+    return vectors * (ctx.nominal(dims.product(weights[1:])) + 8) / PIPES
 
 
 @dataclass(frozen=True)
