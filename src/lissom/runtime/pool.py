@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from itertools import count, islice
 from queue import SimpleQueue
+from typing import Any
 
 from lissom.codegen import Emitter, Pointer
 from lissom.codegen.llvm import Library
@@ -48,8 +49,7 @@ def worker_code(target: Target) -> bytes:
     return module.object_code()
 
 
-@lru_cache(256)
-def shares(wanted: Sequence[int], threads: int) -> Sequence[int]:
+def shares(wanted: Sequence[int], threads: int) -> list[int]:
     """Equal shares of the threads, but none above what is wanted or below 1, which is the caller itself."""
     sizes = list(wanted)
     for turn, caller in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
@@ -64,6 +64,17 @@ class _Team:
         self.words = _words(team_words(MOST_THREADS))
         self.address = ctypes.addressof(self.words)
         self.words[Team.YIELD] = _yield_address()
+
+
+@lru_cache(1024)
+def _seating(
+    calls: frozenset[tuple[_Team, int]], bench: _Team, workers: int
+) -> tuple[list[tuple[_Team, int]], list[Any], int]:
+    """Each team's size, each worker's order, and how many are not on the bench. Cached for small calls' sake."""
+    teams, wanted = zip(*sorted(calls, key=lambda call: call[0].address), strict=True)
+    sizes = list(zip(teams, shares(wanted, workers + 1), strict=True))
+    orders = [team.address + seat for team, size in sizes for seat in range(1, size)]
+    return sizes, [*orders, *range(bench.address + len(orders), bench.address + workers)], len(orders)
 
 
 class ThreadPool:
@@ -95,6 +106,8 @@ class ThreadPool:
     def run(self, entry: Callable[[int], int], frame: Frame, threads: int) -> int:
         """Call `entry` on a frame, with up to this many threads, the caller's included."""
         calls, idle, words = self._calls, self._idle, frame.words
+        while len(self._workers) + 1 < threads and self._hire():
+            self._dealt = {}
         try:
             team = idle.pop()
         except IndexError:
@@ -116,7 +129,8 @@ class ThreadPool:
             # With no call left the workers stay in their seats, for the next.
             if calls:
                 self._deal()
-                self._wake()
+                if self._asleep:
+                    self._wake()
 
     def close(self) -> None:
         """End the workers, so that none is in generated code when the interpreter unloads it."""
@@ -134,17 +148,12 @@ class ThreadPool:
     def _deal(self) -> None:
         """Give each call's team its size, and each worker its order. If calls come or go meanwhile, do it again."""
         while (calls := self._calls.copy()) and calls != self._dealt and not self._closed:
-            self._dealt = unfinished = dict[_Team, int]()
-            while len(self._workers) + 1 < max(wanted := tuple(calls.values())) and self._hire():
-                pass
-            workers, orders = len(self._workers), list[int]()
-            sizes = shares(wanted, workers + 1)
-            for team, size in zip(calls, sizes, strict=True):
+            unfinished: dict[_Team, int] = {}
+            self._dealt = unfinished
+            sizes, orders, seated = _seating(frozenset(calls.items()), self._bench, len(self._workers))
+            for team, size in sizes:
                 team.words[_SIZE] = size
-                orders += range(team.address + 1, team.address + size)
-            seated, bench = len(orders), self._bench.address
-            orders += range(bench + seated, bench + workers)
-            self._posts[:workers], self._seated = [*orders], seated
+            self._posts[: len(orders)], self._seated = orders, seated
             # Two deals that overlap may have spoilt each other.
             self._dealt = calls if self._dealt is unfinished else {}
 
