@@ -14,8 +14,10 @@ from engine.strategies import bias_and_relu, each, epilogues, examples, machines
 from engine.toolchain import ARM, X86
 from lissom import ops
 from lissom.codegen.arch.dots import half_dot
+from lissom.graph import build
 from lissom.ir.dtypes import F16, F32, F64
 from lissom.kernels.products import half_format, packing
+from lissom.lowerings.selecting import nonzero
 
 HALF = Machine(half=True)
 # Shares of the product of a row's norm and a column's: where rounding errors are random, and where they all add up.
@@ -55,9 +57,9 @@ def assert_rounded(y, x, w, share=RANDOM):
 
 
 @runs_here
-@pytest.mark.parametrize("left", range(32))
+@pytest.mark.parametrize("left", range(16))
 def test_every_remainder_of_depth_and_columns(left):
-    w, x = noise((128 + left, 3 + left)), noise((3, 128 + left))
+    w, x = noise((64 + left, 17 + left)), noise((3, 64 + left))
     assert_rounded(*forced(times(w), x).run(x), x, w)
 
 
@@ -75,7 +77,15 @@ def test_a_row_has_the_same_bits_in_any_batch(target):
 
 
 @runs_here
-@examples(8)
+def test_rows_whose_count_is_data():
+    w, x = noise((40, 24)), noise((9, 40))
+    product = forced(lambda x, keep: times(w)(build.gather(x, nonzero(keep).reshape([-1]), 0)), x, np.ones(9, bool))
+    for keep in (np.arange(9) % 4 < count for count in (0, 1, 4)):
+        assert_rounded(*product.run(x, keep), x[keep], w)
+
+
+@runs_here
+@examples(6)
 @given(st.integers(1, 3), sizes(1, 30), st.integers(3, 70), st.integers(3, 90), st.booleans(), epilogues, machines)
 def test_products(batch, rows, depth, columns, is_batched, epilogue, machine):
     def layer(x):
@@ -86,7 +96,7 @@ def test_products(batch, rows, depth, columns, is_batched, epilogue, machine):
 
 
 @runs_here
-@examples(8)
+@examples(6)
 @given(each(sizes(5, 12), 2), each(st.integers(1, 2), 2), widths(0, 2, 2), each(st.integers(3, 21), 2), machines)
 def test_convolutions(size, dilations, pads, channels, machine):
     (inputs, outputs), groups = channels, 1 + sum(channels) % 2

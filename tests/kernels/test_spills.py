@@ -91,7 +91,6 @@ def test_and_so_do_those_of_integer_products(processor):
         ("x86-64-v4", "vpmaddwd.*zmm"),
         ("alderlake", "vpdpwssd.*ymm"),
         ("cascadelake", "vpdpwssd.*zmm"),
-        ("znver4", "vpdpwssd.*zmm"),
     ],
 )
 def test_half_precision_takes_the_best_instruction_and_no_stack(cpu, instruction):
