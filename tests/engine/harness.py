@@ -23,12 +23,14 @@ from lissom.ir.dtypes import BOOL, F32, F64
 from lissom.kernels.core import tasks
 from lissom.runtime.program import Program
 
+# With caches of the usual size, so that a test meets the same kernels on every machine.
+_here = describe(host().triple, host().cpu, host().features)
 # Targets whose code runs here, since LLVM splits vectors that are too wide and spills registers that are missing.
 TARGETS = {
-    "host": host(),
-    "tiny caches": replace(host(), l1_bytes=1 << 10, l2_bytes=8 << 10),
-    "narrow": replace(host(), vector_bytes=16, registers=32),
-    "wide": replace(host(), vector_bytes=64, registers=32),
+    "host": _here,
+    "tiny caches": replace(_here, l1_bytes=1 << 10, l2_bytes=8 << 10),
+    "narrow": replace(_here, vector_bytes=16, registers=32),
+    "wide": replace(_here, vector_bytes=64, registers=32),
     "baseline": describe(host().triple, "x86-64" if host().is_x86 else "generic", ""),
 }
 EMULATED = bool(os.environ.get("LISSOM_EMULATE"))
