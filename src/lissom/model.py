@@ -117,7 +117,8 @@ class Model:
         # What a stateful model's last call left. Whatever is missing here has its initial value.
         self._state: dict[str, Array] = {}
         self._input_types = self._programs.interface.inputs
-        # The program and shapes of the last call that went the long way, and the short way if they came twice.
+        # The program of the last call that went the long way, with its shapes if they chose it; and the short way, if
+        # the same came twice.
         self._latest: object = None
         self._repeat: Repeat | None = None
         self.inputs = tuple(self._info(name, kind) for name, kind in self._input_types.items())
@@ -186,11 +187,14 @@ class Model:
         plan = program.plan
         if not plan.state:
             results = dict(zip(plan.outputs, program.run([arrays[name] for name in plan.inputs], watch)))
-            if (latest := (program, [array.shape for array in arrays.values()])) != self._latest:
+            is_general = self._programs.is_general(program)
+            if (latest := (program, is_general or [array.shape for array in arrays.values()])) != self._latest:
                 self._latest, self._repeat = latest, None
             elif not self._repeat:
                 checks = {name: partial(check_feed, name, kind) for name, kind in self._input_types.items()}
-                self._repeat = Repeat.of(program, arrays, results, self._programs.probed, checks)
+                self._repeat = Repeat.of(
+                    program, arrays, results, None if is_general else self._programs.probed, checks
+                )
             return results
         with self._lock:
             given = {**plan.state, **self._state, **arrays}

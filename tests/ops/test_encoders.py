@@ -197,7 +197,7 @@ def test_strings_stay_at_the_edges(classifier, monkeypatch):
 
 
 def test_repeated_calls_give_fresh_and_right_results(classifier):
-    for turn, rows in enumerate((1, 1, 1, 1, 700, 700, 700, 1)):
+    for turn, rows in enumerate((1, 1, 1, 1, 700, 700, 700, 1, 5, 2, 900, 3)):
         feeds = sample(rows)
         feeds["x"] *= np.float32(np.random.default_rng(turn).normal())
         results = list(classifier.run(feeds).values())
@@ -255,7 +255,7 @@ def test_a_large_batch_runs_in_parts(monkeypatch):
     )
     loaded, x = lissom.load(proto, threads=1), noise(999, 3)
     assert loaded(x) == [pytest.approx(row, abs=1e-5) for row in onnx_runtime(proto, x=x)[0]]
-    assert max(frame.symbols()["n"] for frame in programs(loaded)[0].idle if frame.sizes) < 999
+    assert max(frame.symbols()["n"] for frame in programs(loaded)[0].idle if frame.shapes) < 999
 
 
 @pytest.mark.parametrize("labels", [[5, 2**40, -1, 5], [f"class {n}" for n in range(100)]], ids=["ints", "strings"])

@@ -9,8 +9,8 @@ import pytest
 import lissom
 from formats.onnx.models import model
 from lissom.model import programs
+from lissom.runtime import memory
 from lissom.runtime.program import Program
-from lissom.runtime.repeat import Repeat
 from lissom.runtime.workspaces import LARGE_ARENA_BYTES, MODEST_CALLS, MOST_IDLE
 
 OUTLIER = LARGE_ARENA_BYTES
@@ -78,13 +78,12 @@ def test_a_burst_of_callers_leaves_few_arenas(loaded, monkeypatch):
     assert len(programs(loaded)[0].idle) == MOST_IDLE
 
 
-def test_the_short_way_is_only_built_for_shapes_that_repeat(loaded, monkeypatch):
-    built, of = [], Repeat.of
-    monkeypatch.setattr(Repeat, "of", lambda *given: built.append(given) or of(*given))
-    for length in range(1, 9):
+def test_an_arena_that_could_not_grow_is_not_used(loaded, monkeypatch):
+    for length in (800, 800):
         call(loaded, length)
-    assert not built
-    for _ in range(4):
-        loaded([0.0] * 8)
-        call(loaded, 8)
-    assert len(built) == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "allocate", lambda _: np.empty(1 << 60, "u1"))
+        with pytest.raises(lissom.InputError, match="more memory than there is"):
+            call(loaded, 8000)
+    call(loaded, 800)
+    assert idle_bytes(loaded) >= 4 * 800

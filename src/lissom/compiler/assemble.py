@@ -193,7 +193,7 @@ class _Assembler:
                 described = Step(step.kernel, step.detail, step.nodes, True, step.flops, step.nbytes, step.complaint)
                 live += self.options.threads * step.scratch_bytes
                 described = replace(described, weights=step.weights, zeros=step.zeros, live_bytes=live)
-                self._add_step(replace(described, tasks=step.tasks), step.symbol, *words[id(step)])
+                self._add_step(described, step.symbol, *words[id(step)])
             elif isinstance(step, HostStep):
                 self.pauses[len(self.steps)] = calls[id(step)]
                 self._add_step(Step(f"host {step.op.name}", step.op.describe(), step.nodes, False), writer.pause)
@@ -209,7 +209,8 @@ class _Assembler:
             target = numbers[step.target] if step.target else None
             self.kernels[number] = writer.later(step, target)
             self.steps[number] = replace(self.steps[number], target=target)
-        writer.first(schedule.first, flops)
+        tasks = dict.fromkeys(step.tasks for step in schedule.steps if isinstance(step, Launch))
+        writer.first(schedule.first, flops, tasks)
 
     def _words(self, launch: Launch) -> tuple[list[int], tuple[int, int]]:
         """A launch's arguments and its count of tasks, as slots and numbers."""
@@ -237,15 +238,15 @@ class _Assembler:
 
     def _operand(self, view: View) -> Operand:
         buffer, offset, layout = view.buffer, view.offset * view.dtype.itemsize, self.layout
-        shape = tuple(map(layout.split, view.shape))
+        shape = tuple(map(layout.slot_of, view.shape))
         if not buffer.is_constant and not buffer.external:
-            return Operand(None, view.dtype, layout.split(layout.arena.offsets[buffer] + offset), shape)
+            return Operand(None, view.dtype, layout.slot_of(layout.arena.offsets[buffer] + offset), shape)
         tensor = self._tensor(view)
         if (array := buffer.data) is not None and array.nbytes >= STORED_BYTES and not array.dtype.hasobject:
             weight = self.ctx.stored(buffer).weight
             assert weight
             layout.weights[weight], self.constants[tensor] = None, (weight, TensorType(array.dtype, array.shape))
-        return Operand(tensor, view.dtype, layout.split(offset), shape)
+        return Operand(tensor, view.dtype, layout.slot_of(offset), shape)
 
     def _tensor(self, view: View) -> int:
         number = self.schedule.number(view.buffer)

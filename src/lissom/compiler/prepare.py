@@ -5,6 +5,7 @@ Each is called as a kernel is, and tells `run` through the frame's status if any
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from lissom.codegen import Emitter, Index, Pointer, Val
@@ -59,7 +60,7 @@ class PrepareWriter:
         self.checks: list[Check] = []
         self._functions = 0
 
-    def first(self, step: Prepare, flops: Dim) -> None:
+    def first(self, step: Prepare, flops: Dim, task_counts: Iterable[Dim]) -> None:
         """Define `prepare(frame)`, which starts a call's sizes from the symbols of the inputs."""
         k = _Function(self.layout, self.module)
         k.frame[Slot.STATUS] = Status.DONE.value
@@ -71,6 +72,11 @@ class PrepareWriter:
         for slot, dim in (self.layout.computed[step] | totals | {Slot.FLOPS: flops}).items():
             k.frame[slot] = k.sizes.value(dim)
         k.fail_if_too_large(0)
+        k.frame[Slot.IS_PARALLEL] = 0
+        for tasks in task_counts:
+            slot, number = self.layout.split(tasks)
+            is_known = self.layout.schedule.settler([tasks]) is step
+            k.raise_to(Slot.IS_PARALLEL, (k.frame[slot] + number > 1).to(I64) if is_known else 1)
         k.leave()
         self.module.export("prepare", "void", "ptr %frame", k)
 

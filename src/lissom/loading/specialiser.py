@@ -112,6 +112,10 @@ class Specialiser:
                     self._stretches, self._overruled = self._stretches or reading.stretch, reading.overruled
                 return results
 
+    def is_general(self, program: Program) -> bool:
+        """Whether a program is right for every call that passes its guards."""
+        return program is self._general
+
     def programs(self) -> list[Program]:
         return [*filter(None, [self._general]), *dict.fromkeys(self._specialised.snapshot().values())]
 

@@ -27,13 +27,13 @@ class BoundCall:
         tensors = {name: tensor for tensor, name in enumerate(plan.inputs) if tensor in plan.tensor_slots}
         places = {name: plan.tensor_slots[tensor] for name, tensor in tensors.items()}
         axes = [
-            (symbol, name, axis)
+            (plan.symbol_slots[symbol], name, axis)
             for name, kind in plan.inputs.items()
             for axis, dim in enumerate(kind.shape)
             if (symbol := dims.symbol_name(dim))
         ]
         words = {places[name]: address(array) for name, array in self._standing.items() if name in places}
-        words |= {plan.symbol_slots[x]: self._standing[name].shape[axis] for x, name, axis in axes if name in standing}
+        words |= {slot: self._standing[name].shape[axis] for slot, name, axis in axes if name in standing}
         self._slots, self._words = np.array(list(words), np.intp), np.array(list(words.values()), np.int64)
         self._axes = [x for x in axes if x[1] in varying]
         self._static = [(x, axis, n) for x, shape in varying.items() for axis, n in enumerate(shape) if type(n) is int]
@@ -61,21 +61,16 @@ class BoundCall:
         except IndexError:
             return None
         try:
-            frame.sizes, words, tensors = None, frame.words, {}
+            frame.shapes, words, tensors = None, frame.words, dict[int, Array]()
             np.frombuffer(memoryview(words), np.int64)[self._slots] = self._words
-            # These are not all the sizes, so no other call takes the frame for prepared.
-            sizes = {symbol: arrays[name].shape[axis] for symbol, name, axis in self._axes}
-            program.prepare_sizes(frame, sizes)
-            program.prepare_memory(frame, sizes)
+            for slot, name, axis in self._axes:
+                words[slot] = arrays[name].shape[axis]
+            program.work_out_sizes(frame, may_split=False)
             for name, slot in self._places:
                 words[slot] = address(arrays[name])
-            for tensor, slot, shape, dtype in frame.results:
-                tensors[tensor] = array = np.empty(shape, dtype)
-                words[slot] = address(array)
             program.execute(frame, tensors)
             return tensors[self._output]
         except (GuardError, *blame.SIZE_ERRORS):
             return None
         finally:
-            program.idle.append(frame)
-            program.outliers.note(frame, program.idle)
+            program.release(frame)

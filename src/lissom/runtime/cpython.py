@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from collections.abc import Callable
+import struct
 from functools import partial
 from typing import Any
 
-import numpy as np
+from numpy import array, empty, zeros
 
 from lissom.codegen import Emitter, Pointer, Val
 from lissom.codegen.module import Module
@@ -22,38 +22,32 @@ from lissom.ops.base import Op
 from lissom.ops.keys import Find
 from lissom.ops.maps import LabelRows
 from lissom.ops.text import CountGrams
-from lissom.runtime.memory import address, plain
+from lissom.runtime.memory import PLAIN, address
 
 FIND_STRINGS, COUNT_GRAMS, LABEL_ROWS = "find_strings", "count_grams", "label_rows"
 _API = (
     "PyList_New", "PyList_SetItem", "PyDict_Copy", "PyDict_GetItemWithError", "PyDict_SetItem", "PyFloat_FromDouble",
-    "PyLong_AsLongLong", "Py_DecRef", "PyErr_Occurred", "PyGC_Disable", "PyGC_Enable", "PyList_GetItem", "PyList_Size",
+    "PyLong_AsLongLong", "PyUnicode_FromObject", "Py_DecRef", "PyGC_Disable", "PyGC_Enable",
+    "PyList_GetItem", "PyList_Size", "PyErr_Occurred",
 )  # fmt: skip
+# ctypes takes longer over each argument than a function does over a row, so they travel as one string of bytes.
+_pack = struct.Struct("4q").pack
 
 
 class Job(enum.IntEnum):
-    """The words that tell a function everything. ctypes takes longer over each argument than it does over a row."""
+    """The words that tell a function what is the same in every call."""
 
-    OPERAND = 0
-    # Of the operand's strings, or of its rows.
-    COUNT = 1
-    RESULT = 2
     # From each key to its place; or one with all the labels, of which each row's starts as a copy.
-    DICTIONARY = 3
-    KEY_COUNT = 4
-    KEYS = 5
+    DICTIONARY = 0
+    KEY_COUNT = 1
+    KEYS = 2
     # Of n-grams, whose keys are the nodes of a `Trie`: each node's dictionary or 0, its column and its weight.
-    COLUMNS = 6
-    WEIGHTS = 7
-    WIDTH = 8
-    SKIPS = 9
-    IS_BINARY = 10
-    API = 11
-
-
-# An enum's members are slow to look up.
-_OPERAND, _COUNT, _RESULT = int(Job.OPERAND), int(Job.COUNT), int(Job.RESULT)
-_JobWords = ctypes.c_int64 * (Job.API + len(_API))
+    COLUMNS = 3
+    WEIGHTS = 4
+    WIDTH = 5
+    SKIPS = 6
+    IS_BINARY = 7
+    API = 8
 
 
 def function_for(op: Op, operands: list[DType]) -> str:
@@ -73,17 +67,11 @@ def is_reachable() -> bool:
 class _Function:
     """A generated function, with the objects that it works on."""
 
-    def __init__(self, entry: int, returns: type, dictionary: dict[Any, Any], keys: Array) -> None:
-        self._entry, self._owners = ctypes.PYFUNCTYPE(returns)(entry), (dictionary, keys)
-        api = (ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in _API)
-        self._blank_job = _JobWords(0, 0, 0, id(dictionary), len(keys), address(keys))
-        self._blank_job[Job.API :] = list(api)
-
-    def _job(self, count: int, result: int = 0) -> tuple[Any, Callable[[], Any]]:
-        """A job that lacks only its operand, and the call that does it."""
-        job = _JobWords.from_buffer_copy(self._blank_job)
-        job[_COUNT], job[_RESULT] = count, result
-        return job, partial(self._entry, ctypes.byref(job))
+    def __init__(self, entry: int, returns: type, dictionary: dict[Any, Any], keys: Array, *more: int) -> None:
+        api = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _API]
+        words = [id(dictionary), len(keys), address(keys), *more]
+        job = array([*words, *[0] * (Job.API - len(words)), *api], I64)
+        self._entry, self._job, self._owners = ctypes.PYFUNCTYPE(returns)(entry), address(job), (job, dictionary, keys)
 
 
 class Finder(_Function):
@@ -91,18 +79,13 @@ class Finder(_Function):
 
     def __init__(self, op: Find, entry: int) -> None:
         super().__init__(entry, ctypes.c_int64, op.keys.places, op.keys.array)
-        self._op = op
 
-    def bind(self, shape: tuple[int, ...]) -> Callable[[Array], Array]:
-        """The operator's meaning for one caller's strings of this shape. Each call overwrites the last one's result."""
-        places = np.empty(shape, I64)
-        job, count_unknown = self._job(places.size, address(places))
-
-        def find(strings: Array) -> Array:
-            job[_OPERAND] = address(strings := plain(strings))
-            return self._op.evaluate(strings) if count_unknown() and self._op.complaint else places
-
-        return find
+    def find(self, strings: Array, places: int) -> int:
+        """Write the place of each string to this address, and return how many are no key."""
+        if strings.flags.num & PLAIN != PLAIN:
+            strings = strings.copy()
+        unknown: int = self._entry(_pack(self._job, address(strings), strings.size, places))
+        return unknown
 
 
 class Counter(_Function):
@@ -110,21 +93,14 @@ class Counter(_Function):
 
     def __init__(self, op: CountGrams, entry: int) -> None:
         self._op, trie = op, op.trie
-        super().__init__(entry, ctypes.c_int64, {}, np.array([id(x) if x else 0 for x in trie.children], I64))
-        tables = address(trie.columns), address(trie.weights)
-        self._blank_job[Job.COLUMNS : Job.API] = [*tables, op.grams.width, op.skips, op.is_binary]
+        children = array([id(x) if x else 0 for x in trie.children], I64)
+        more = address(trie.columns), address(trie.weights), op.grams.width, op.skips, op.is_binary
+        super().__init__(entry, ctypes.c_int64, {}, children, *more)
 
-    def bind(self, shape: tuple[int, ...]) -> Callable[[Array], Array]:
-        """The operator's meaning for one caller's operand of this shape."""
-        (job, count_grams), result_shape = self._job(shape[0]), (shape[0], self._op.grams.width)
-
-        def count(x: Array) -> Array:
-            rows, totals = self._op.rows(x), np.zeros(result_shape, F32)
-            job[_OPERAND], job[_RESULT] = id(rows), address(totals)
-            count_grams()
-            return totals
-
-        return count
+    def count(self, x: Array) -> Array:
+        rows, totals = self._op.rows(x), zeros((len(x), self._op.grams.width), F32)
+        self._entry(_pack(self._job, id(rows), len(rows), address(totals)))
+        return totals
 
 
 class Labeller(_Function):
@@ -135,16 +111,11 @@ class Labeller(_Function):
         # The very same objects are its keys, which a dictionary finds without comparing them.
         super().__init__(entry, ctypes.py_object, dict.fromkeys(labels[op.labels.distinct[1]]), labels)
 
-    def bind(self, shape: tuple[int, ...]) -> Callable[[Array], Array]:
-        """The operator's meaning for one caller's dense scores of this shape."""
-        job, label_rows = self._job(shape[0])
-
-        def label(scores: Array) -> Array:
-            job[_OPERAND], box = address(scores), np.empty((), STRING)
-            box[()] = label_rows()
-            return box
-
-        return label
+    def label(self, scores: Array) -> Array:
+        """The scores must be dense."""
+        box = empty((), STRING)
+        box[()] = self._entry(_pack(self._job, address(scores), len(scores), 0))
+        return box
 
 
 def add_function(module: Module, name: str) -> None:
@@ -152,32 +123,36 @@ def add_function(module: Module, name: str) -> None:
 
 
 def _add_find_strings(module: Module) -> None:
-    """Define `find_strings(job)`, which gives how many of the strings are no key."""
+    """Define `find_strings(job, strings, count, places)`, which gives how many of the strings are no key."""
     k = Emitter(module.target)
-    job = Pointer(k, I64, "%job")
-    strings, places = (job + Job.OPERAND).follow(I64), (job + Job.RESULT).follow(I64)
+    arguments = Pointer(k, I64, "%arguments")
+    job, strings, places = ((arguments + n).follow(I64) for n in (0, 1, 3))
     call, unknown = partial(_call, k, job), k.variable(0)
-    for i in k.loop(job[Job.COUNT]):
-        place = call("PyDict_GetItemWithError", "i64", job[Job.DICTIONARY], strings[i])
+    for i in k.loop(arguments[2]):
+        # A subclass's own `__hash__` could lie, fail, or let another thread free the strings. A plain str's cannot.
+        string = call("PyUnicode_FromObject", "i64", strings[i])
+        with k.when(string.equals(0)):
+            k.leave(unknown.value)
+        place = call("PyDict_GetItemWithError", "i64", job[Job.DICTIONARY], string)
+        call("Py_DecRef", "void", string)
         with k.when(place.differs(0)):
             places[i] = call("PyLong_AsLongLong", "i64", place)
         with k.when(place.equals(0)):
             places[i], unknown.value = job[Job.KEY_COUNT], unknown.value + 1
-            with k.when(call("PyErr_Occurred", "i64").differs(0)):
-                k.leave(unknown.value)
     k.leave(unknown.value)
-    module.export(FIND_STRINGS, "i64", "ptr %job", k)
+    module.export(FIND_STRINGS, "i64", "ptr %arguments", k)
 
 
 def _add_count_grams(module: Module) -> None:
-    """Define `count_grams(job)`, whose operand is a list of lists of tokens, and whose result starts as zeros."""
+    """Define `count_grams(job, rows, count, totals)`, for a list of lists of tokens. The totals start as zeros."""
     k = Emitter(module.target)
-    job = Pointer(k, I64, "%job")
+    arguments = Pointer(k, I64, "%arguments")
+    job, rows, first_totals = arguments.follow(I64), arguments[1], (arguments + 3).follow(F32)
     children, columns = (job + Job.KEYS).follow(I64), (job + Job.COLUMNS).follow(I64)
     call, weights = partial(_call, k, job), (job + Job.WEIGHTS).follow(F32)
-    for row in k.loop(job[Job.COUNT]):
-        tokens = call("PyList_GetItem", "i64", job[Job.OPERAND], k.lift(row))
-        length, totals = call("PyList_Size", "i64", tokens), (job + Job.RESULT).follow(F32) + row * job[Job.WIDTH]
+    for row in k.loop(arguments[2]):
+        tokens = call("PyList_GetItem", "i64", rows, k.lift(row))
+        length, totals = call("PyList_Size", "i64", tokens), first_totals + row * job[Job.WIDTH]
         for skipped, start in k.grid([k.minimum(job[Job.SKIPS], length) + 1, length]):
             place, below = k.variable(start), k.variable(children[0])
             with k.while_(lambda: below.value.differs(0) & (place.value < length)):
@@ -193,14 +168,14 @@ def _add_count_grams(module: Module) -> None:
                         totals[column] = k.select(job[Job.IS_BINARY].differs(0), 0, totals[column]) + weights[node]
                 place.value += skipped + 1
     k.leave(0)
-    module.export(COUNT_GRAMS, "i64", "ptr %job", k)
+    module.export(COUNT_GRAMS, "i64", "ptr %arguments", k)
 
 
 def _add_label_rows(module: Module) -> None:
-    """Define `label_rows(job)`, which gives a new list, or null after an error."""
+    """Define `label_rows(job, scores, rows)`, which gives a new list, or null after an error."""
     k = Emitter(module.target)
-    job = Pointer(k, I64, "%job")
-    scores, rows = (job + Job.OPERAND).follow(F32), job[Job.COUNT]
+    arguments = Pointer(k, I64, "%arguments")
+    job, scores, rows = arguments.follow(I64), (arguments + 1).follow(F32), arguments[2]
     call, labels, columns = partial(_call, k, job), (job + Job.KEYS).follow(I64), job[Job.KEY_COUNT]
     # None of this is garbage, and no finaliser may meet the list before it is full.
     was_collecting = call("PyGC_Disable", "i32")
@@ -228,7 +203,7 @@ def _add_label_rows(module: Module) -> None:
             call("Py_DecRef", "void", score)
             give_up_if(status.differs(0))
     leave(result)
-    module.export(LABEL_ROWS, "i64", "ptr %job", k)
+    module.export(LABEL_ROWS, "i64", "ptr %arguments", k)
 
 
 def _call(k: Emitter, job: Pointer, name: str, returns: str, *arguments: Val) -> Val:

@@ -43,6 +43,8 @@ class Slot(enum.IntEnum):
     TICKS = 14
     # The number of the check that failed, or -1.
     CHECK = 15
+    # 1 if any step may have several tasks, at the call's sizes. Other calls leave the workers asleep.
+    IS_PARALLEL = 16
 
 
 class Status(enum.IntEnum):
@@ -78,8 +80,6 @@ class Step:
     live_bytes: Dim = 0
     # The step that it may jump to.
     target: int | None = None
-    # How many tasks threads can share out.
-    tasks: Dim = 1
 
 
 @dataclass(frozen=True)
@@ -101,13 +101,12 @@ class Result:
 
 @dataclass(frozen=True)
 class Operand:
-    """A dense array that starts `offset` bytes into a tensor, or into the arena if there is no tensor."""
+    """A dense array that starts some bytes into a tensor, or into the arena if there is no tensor."""
 
     tensor: int | None
     dtype: DType
-    # The offset and each length, as a slot and a number that add up to it.
-    offset: tuple[int, int]
-    shape: tuple[tuple[int, int], ...]
+    offset_slot: int
+    shape_slots: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ import ctypes
 import os
 from collections import deque
 from collections.abc import Callable
-from typing import TypeAlias
+from operator import itemgetter
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from lissom.ir.dtypes import Array, DType
 from lissom.runtime import memory
-from lissom.runtime.plan import Plan, Result, Slot
+from lissom.runtime.plan import Plan, Slot
 
 # Frames kept for the next calls. A burst of callers leaves no more than the cores could use at once.
 MOST_IDLE = max(os.cpu_count() or 1, 4)
@@ -21,8 +22,7 @@ LARGE_ARENA_BYTES = 4 << 20
 # An enum's members are slow to look up, and these are needed on every call.
 _TENSOR_BYTES, _SCRATCH_BYTES, _MOST_THREADS = int(Slot.TENSOR_BYTES), int(Slot.SCRATCH_BYTES), int(Slot.MOST_THREADS)
 
-# A host step that needs only a call's tensors.
-Bound: TypeAlias = Callable[[dict[int, Array]], None]
+Shape: TypeAlias = tuple[int, ...]
 
 
 class Frame:
@@ -37,11 +37,13 @@ class Frame:
         self.never = self.address + 8 * Slot.ZERO
         self.words[Slot.MOST_THREADS], self.words[Slot.STOP] = threads, self.never
         self.arena = memory.allocate(0)
-        self.sizes: dict[str, int] | None = None
+        self.words[Slot.ARENA] = memory.address(self.arena)
+        # The inputs' shapes that the frame is ready for.
+        self.shapes: list[Shape] | None = None
         # The tensor, slot, shape and dtype of each result that is allocated before the run.
-        self.results: list[tuple[int, int, tuple[int, ...], DType]] = []
-        # The host steps by their numbers, made ready for those sizes and this arena.
-        self.host_steps: dict[int, Bound] = {}
+        self.results: list[tuple[int, int, Shape, DType]] = []
+        # What host steps keep for as long as the sizes and the arena stay as they are.
+        self.kept: dict[object, Array] = {}
 
     @property
     def needed_bytes(self) -> int:
@@ -52,25 +54,32 @@ class Frame:
     def symbols(self) -> dict[str, int]:
         return {name: self.words[slot] for name, slot in self._plan.symbol_slots.items()}
 
-    def shape_of(self, result: Result) -> tuple[int, ...]:
-        return tuple(self.words[slot] for slot in result.shape_slots)
-
     def point(self, tensor: int, array: Array) -> None:
         if (slot := self._plan.tensor_slots.get(tensor)) is not None:
             self.words[slot] = memory.address(array)
 
     def reserve(self, is_running: bool = False) -> None:
-        """Make the arena large enough. In the middle of a call, what it holds moves with it."""
-        sizes, self.sizes, old = self.sizes, None, self.arena
-        self.host_steps.clear()
-        if self.needed_bytes > len(old):
-            if not is_running:
-                self.arena = old = old[:0].copy()
-            self.arena = memory.allocate(max(self.needed_bytes, self.words[Slot.ARENA_BYTES] * 5 // 4))
-            self.arena[: len(old)] = old
-        self.words[Slot.ARENA], self.words[Slot.ARENA_BYTES] = memory.address(self.arena), len(self.arena)
-        # Only now, so that Ctrl-C cannot leave a frame that seems ready and points into the old arena.
-        self.sizes = sizes
+        """Grow the arena to what is needed. In the middle of a call, what it holds moves with it."""
+        words, old, nbytes = self.words, self.arena, max(self.needed_bytes, len(self.arena) * 5 // 4)
+        # Until the end, so that Ctrl-C cannot leave a frame that seems ready and points into the old arena.
+        shapes, self.shapes, words[Slot.ARENA_BYTES] = self.shapes, None, 0
+        self.kept.clear()
+        if not is_running:
+            self.arena = old = old[:0].copy()
+        self.arena = memory.allocate(nbytes)
+        self.arena[: len(old)] = old
+        words[Slot.ARENA], words[Slot.ARENA_BYTES] = memory.address(self.arena), nbytes
+        self.shapes = shapes
+
+
+def shape_reader(slots: tuple[int, ...]) -> Callable[[Any], Shape]:
+    """A function that reads a shape from a frame's words."""
+    match slots:
+        case ():
+            return lambda _: ()
+        case (slot,):
+            return lambda words: (words[slot],)
+    return itemgetter(*slots)
 
 
 class Outliers:
