@@ -45,3 +45,7 @@ def test_silero_vad_finds_the_same_speech(tmp_path):
 def test_piper_speaks_alike(tmp_path):
     for audio in results_on_lissom("piper", tmp_path):
         assert len(audio) > 22050 and np.std(audio) > 0.05
+
+
+def test_fastembed_gives_the_same_vectors_without_padding(tmp_path):
+    assert [x.shape for x in results_on_lissom("fastembed", tmp_path)] == [(8, 384), (120, 384)]

@@ -64,7 +64,7 @@ def _start(client: str, engine: str, threads: int, cache: Path, first: Any) -> f
     if engine == "lissom":
         import lissom.compat.onnxruntime
 
-        lissom.compat.onnxruntime.install()
+        lissom.compat.onnxruntime.install(**CLIENTS[client].options)
     import onnxruntime
 
     class Session(onnxruntime.InferenceSession):

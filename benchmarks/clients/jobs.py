@@ -3,8 +3,8 @@
 import operator
 import os
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ class Client:
     describe: Callable[[list[Any]], str]
     # Whether two engines' results are the same.
     agree: Callable[[list[Any], list[Any]], bool] = operator.eq
+    # For Lissom's `install`.
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 def _pages(folder: Path) -> list[Path]:
@@ -117,6 +119,28 @@ def _sound_alike(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
     return all(a.shape == b.shape and np.abs(a - b).max() < 1e-3 for a, b in zip(ours, theirs, strict=True))
 
 
+def _paragraphs(folder: Path) -> list[list[str]]:
+    """Of Python's reference manual, in their own order."""
+    from pydoc_data.topics import topics
+
+    found = [text for name in ("types", "specialnames") for text in topics[name].split("\n\n") if len(text.split()) > 8]
+    return [found[:8], found[8:128]]
+
+
+def _fastembed() -> Callable[[list[str]], np.ndarray]:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    name = zoo.MODELS["minilm"]["hub"]
+    TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384)
+    embedder = TextEmbedding(name, cache_dir=str(zoo.home() / "fastembed"))
+    return lambda texts: np.stack(list(embedder.embed(texts)))
+
+
+def _embedded_alike(ours: list[np.ndarray], theirs: list[np.ndarray]) -> bool:
+    return np.allclose(np.concatenate(ours), np.concatenate(theirs), rtol=0, atol=1e-5)
+
+
 CLIENTS = {
     "rapidocr": Client("RapidOCR", _pages, _rapidocr, lambda pages: f"{len(pages)} pages"),
     "magika": Client("magika", _files, _magika, lambda groups: f"{sum(map(len, groups))} files"),
@@ -124,4 +148,12 @@ CLIENTS = {
         "silero-vad", _recordings, _silero_vad, lambda audio: f"{sum(map(len, audio)) / SPEECH_RATE:.0f} s of sound"
     ),
     "piper": Client("piper", _sentences, _piper, lambda texts: f"{len(texts)} sentences", _sound_alike),
+    "fastembed": Client(
+        "fastembed",
+        _paragraphs,
+        _fastembed,
+        lambda groups: f"{sum(map(len, groups))} paragraphs",
+        _embedded_alike,
+        {"skip_padding": True},
+    ),
 }

@@ -55,6 +55,7 @@ def load(
     sparse: bool = True,
     exact: bool = False,
     precision: Precision = "full",
+    skip_padding: bool = False,
     fallback: bool = True,
     cache: bool | Literal["require"] | None = None,
 ) -> Model:
@@ -64,6 +65,7 @@ def load(
     sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes
     the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to
     the plain arithmetic altogether. `precision="half"` runs large products on 16-bit operands.
+    `skip_padding` gives zeros for the tokens that a mask hides, and saves their time.
     With `fallback=False`, a model that needs the slow fallback is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
     By default the cache of compiled programs takes a model from a file, and nothing of one from memory. `cache=True`
@@ -71,7 +73,12 @@ def load(
     """
     request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
     options = LoadOptions(
-        cpu_layout(layout), bool(fallback), bool(sparse), checked_use(cache), is_half(precision, exact)
+        cpu_layout(layout),
+        bool(fallback),
+        bool(sparse),
+        checked_use(cache),
+        is_half(precision, exact),
+        bool(skip_padding),
     )
     return _load(partial(open_source, source, request), request, options, threads, is_on_disk(source))
 
@@ -79,8 +86,8 @@ def load(
 def load_resized(data: bytes, shapes: Shapes, signature: str | None, given: Mapping[str, Any]) -> Model:
     """As `load`, with every option in `given`, but the shapes replace the file's."""
     request = Request(checked_shapes(shapes), signature=signature, exact=given["exact"], resize=bool(shapes))
-    half = is_half(given["precision"], given["exact"])
-    options = LoadOptions(CpuLayout.NO_CONVERSION_ON_CPU, given["fallback"], given["sparse"], given["cache"], half)
+    layout, half = CpuLayout.NO_CONVERSION_ON_CPU, is_half(given["precision"], given["exact"])
+    options = LoadOptions(layout, given["fallback"], given["sparse"], given["cache"], half, given["skip_padding"])
     return _load(partial(open_source, data, request), request, options, given["threads"])
 
 

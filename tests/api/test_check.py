@@ -12,7 +12,7 @@ from formats.onnx.models import model, noise
 from formats.tflite import builder as tflite
 from lissom import ops
 from lissom.cli import main
-from lissom.compiler.pipeline import pipeline
+from lissom.compiler.pipeline import rewrites
 from lissom.formats.onnx.read.importers import activations
 from lissom.kernels import reduce
 from lissom.passes.quantized.requantize import Linear
@@ -67,8 +67,8 @@ def test_a_wrong_pass(check, network, monkeypatch):
         return node.output.graph.add(replace(node.op, kind="mean"), *node.inputs) if is_max else None
 
     planted = ("planted", lambda graph: graph.rewrite(averages))
-    for module in ("lissom.compiler.assemble", "lissom.checking.culprit"):
-        monkeypatch.setattr(f"{module}.pipeline", lambda *args: [*pipeline(*args)[:2], planted, *pipeline(*args)[2:]])
+    for module in ("lissom.compiler.assemble", "lissom.compiler.pipeline"):
+        monkeypatch.setattr(f"{module}.rewrites", lambda *args: [*rewrites(*args)[:2], planted, *rewrites(*args)[2:]])
     fault = check(network, "--json", status=DIFFERS)["fault"]
     assert fault == {"node": "MaxPool 'shrink'", "kind": "pass", "culprit": "planted"}
 

@@ -88,6 +88,7 @@ def test_a_model_is_known_by_its_content_alone(path, tmp_path, caplog):
         {"exact": True},
         {"sparse": False},
         {"precision": "half"},
+        {"skip_padding": True},
         {"fallback": False},
         {"layout": 1},
         {"outputs": ["h"]},

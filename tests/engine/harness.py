@@ -60,6 +60,7 @@ class Machine:
     eager: bool = False
     exact: bool = False
     half: bool = False
+    skip_padding: bool = False
 
     @property
     def processor(self):
@@ -68,7 +69,9 @@ class Machine:
         return TARGETS[self.target] if isinstance(self.target, str) else self.target
 
     def compile(self, graph, compiler=compile_graph):
-        options = Options(threads=self.threads, exact=self.exact, target=self.processor, half=self.half)
+        options = Options(
+            self.threads, self.exact, target=self.processor, half=self.half, skip_padding=self.skip_padding
+        )
         task_cycles = 20 if self.eager else tasks.TASK_CYCLES
         # With no slack between intermediate tensors, running over the end of one spoils the next.
         with mock.patch.object(tasks, "TASK_CYCLES", task_cycles), mock.patch.object(arena, "STAGGER", 0):

@@ -94,6 +94,7 @@ def run_c(body, *arguments, headers=("net.h",), objects=("net.o",)):
     includes = "".join(f'#include "{header}"\n' for header in headers)
     Path("main.c").write_text(f"""{includes}
         #include <assert.h>
+        #include <stdio.h>
         #include <string.h>
         #define fails(call, status, text) (assert((call) == status), assert(strstr(net_error(model), text)))
         int main(void) {{ {body} return 0; }}""")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 from lissom.api.feeds import flatten
 from lissom.checking.agreement import agrees, is_quantized, mean_distance, output_steps, peer_gaps, worst_deviation
 from lissom.checking.culprit import unoptimised
+from lissom.checking.padding import padding_zeroer
 from lissom.checking.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
 from lissom.cli import bench_decoder, options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
@@ -111,10 +112,13 @@ def _measure(
     runners, report["skipped"] = _load_peers(peers, subject, peer_feeds, threads)
     engines = {"lissom": (model.run, feeds)} | {name: (run, peer_feeds) for name, run in runners.items()}
     outputs = {name: flatten(run(given)) for name, (run, given) in engines.items()}
-    verdicts, request = _compare(outputs, subject.is_half), Request(subject.shapes, subject.values)
-    graph = unoptimised(subject.source, request, subject.layout, graph_feeds(model, feeds)) if runners else None
+    request, own = Request(subject.shapes, subject.values), graph_feeds(model, feeds)
+    graph = unoptimised(subject.source, request, subject.layout, own) if runners else None
+    as_skipped = padding_zeroer(graph, own) if graph is not None and subject.skip_padding else dict
+    outputs |= {name: as_skipped(outputs[name]) for name in runners}
+    verdicts = _compare(outputs, subject.is_half)
     if graph is not None and is_quantized(graph):
-        _compare_quantized(verdicts, outputs, subject.path(), peer_feeds, output_steps(graph))
+        _compare_quantized(verdicts, outputs, subject.path(), peer_feeds, output_steps(graph), as_skipped)
     report["engines"] = [timing | verdicts[timing["name"]] for timing in _race(engines)]
     if profile or page:
         limits = measure_limits(threads)
@@ -146,11 +150,16 @@ def _compare(outputs: Mapping[str, Tensors], is_half: bool) -> dict[str, Report]
 
 
 def _compare_quantized(
-    verdicts: dict[str, Report], outputs: Mapping[str, Tensors], path: Path, feeds: Tensors, steps: Mapping[str, float]
+    verdicts: dict[str, Report],
+    outputs: Mapping[str, Tensors],
+    path: Path,
+    feeds: Tensors,
+    steps: Mapping[str, float],
+    as_skipped: Callable[[Tensors], Tensors],
 ) -> None:
     """Add each engine's distance from the reference result. A peer also agrees if Lissom is about as near to that."""
     try:
-        reference = [flatten(plain_for(path).load(path, feeds, threads=1)(feeds))]
+        reference = [as_skipped(flatten(plain_for(path).load(path, feeds, threads=1)(feeds)))]
     except PeerError as error:
         terminal.notice(f"This quantised model has no reference result: {error}")
         return

@@ -84,7 +84,9 @@ def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: Inp
     targets = [host()] if cpus is None else [named(cpu.strip()) for cpu in cpus.split(",")]
     place, request = replace(_folder(), is_public=True), subject.request
     held = open_source(subject.source, request, place)
-    load_options = LoadOptions(subject.layout, not no_fallback, not subject.dense, cache=False, half=subject.is_half)
+    load_options = LoadOptions(
+        subject.layout, not no_fallback, not subject.dense, False, subject.is_half, subject.skip_padding
+    )
     requests = [request]
     if files.paths or files.mean or files.std:
         model = Model(trial := _Trial(held, load_options, thread_count(None), "this is a trial"), request)

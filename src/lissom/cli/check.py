@@ -10,13 +10,13 @@ import click
 from lissom.api.feeds import flatten, unbox_results
 from lissom.checking.agreement import Judge, Trial
 from lissom.checking.culprit import Fault, first_disputed, inner_tensors, locate, meaning, unoptimised
+from lissom.checking.padding import padding_zeroer
 from lissom.checking.peers import PEERS, PeerError, Tensors, first_call, reference_for
 from lissom.checking.sizes import at_other_sizes, shapes_of, show_shapes
 from lissom.cli import options, terminal
 from lissom.cli.inputs import InputFiles, feeds_for
 from lissom.cli.subject import Subject, graph_feeds
 from lissom.cli.terminal import Report, number
-from lissom.compiler import Options
 from lissom.errors import LissomError
 from lissom.runtime.cores import thread_count
 
@@ -53,11 +53,12 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
         own = graph_feeds(model, feeds)
         graph, feeds = unoptimised(subject.source, subject.request, subject.layout, own), {**feeds, **constants}
         expected = peer.load(subject.path(), feeds, threads)(feeds) if peer else unbox_results(meaning(graph, own))
-        trial = Trial(Judge(graph, own, first, is_half=subject.is_half), feeds, actual, flatten(expected))
+        as_skipped = padding_zeroer(graph, own) if subject.skip_padding else dict
+        trial = Trial(Judge(graph, own, first, is_half=subject.is_half), feeds, actual, as_skipped(flatten(expected)))
         if peer and trial.verdict == "differs" and peer is reference_for(subject.path()):
             # The fault may be that of the peer's optimiser.
             with contextlib.suppress(PeerError):
-                plain = replace(trial, expected=flatten(first_call(subject.path(), feeds, optimise=False)))
+                plain = replace(trial, expected=as_skipped(flatten(first_call(subject.path(), feeds, optimise=False))))
                 if plain.verdict != "differs":
                     terminal.notice(f"The outputs agree with those of {against} only when it is unoptimised.")
                     return plain
@@ -75,7 +76,7 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
                 trial = other
                 break
     graph, feeds, verdict = trial.judge.graph, dict(trial.judge.feeds), trial.verdict
-    choices = Options(threads, subject.exact, sparse=not subject.dense, half=subject.is_half)
+    choices = replace(subject.compiler_options(threads), skip_padding=False)
     fault = locate(graph, feeds, choices) if verdict == "differs" else None
     if verdict == "differs" and peer and not fault:
         inner = inner_tensors(peer, subject.path(), graph, trial.peer_feeds)

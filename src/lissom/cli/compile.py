@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,7 +11,6 @@ from lissom.cli import options, terminal
 from lissom.cli.outputs import spare_inputs
 from lissom.cli.subject import Subject
 from lissom.codegen.target import host, named
-from lissom.compiler import Options
 from lissom.export import export
 from lissom.runtime.cores import MOST_THREADS
 
@@ -44,9 +44,7 @@ def compile(subject: Subject, path: Path, name: str | None, triple: str | None, 
     """Write an object file or a shared library, with a C header."""
     spare_inputs([path, path.parent / f"{path.stem}.h"], subject.source)
     target = host() if cpu is None and triple is None else named(cpu, triple)
-    settings = Options(
-        threads=threads, exact=subject.exact, sparse=not subject.dense, target=target, half=subject.is_half
-    )
+    settings = replace(subject.compiler_options(threads), target=target)
     exported = export(subject.source, path, name, subject.request, subject.layout, settings)
     sizes = f"{exported.code_bytes:,} bytes of code and {exported.weight_bytes:,} of weights"
     terminal.line(f"Wrote {path} and {path.with_suffix('.h')} for {target.cpu}: {sizes}")

@@ -15,7 +15,7 @@ from lissom import ops, passes
 from lissom.cli import options, terminal
 from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report
-from lissom.compiler import Options, compile_graph
+from lissom.compiler import compile_graph
 from lissom.formats.request import Request
 from lissom.graph import Graph, Value
 from lissom.graph.printer import as_declared, show_graph
@@ -56,9 +56,7 @@ def inspect(subject: Subject, with_graph: bool, with_plan: bool, as_json: bool) 
     if with_graph:
         report["graph"] = show_graph(graph).split("\n")
     if with_plan:
-        choices = Options(
-            thread_count(None), subject.exact, fallback=True, sparse=not subject.dense, half=subject.is_half
-        )
+        choices = subject.compiler_options(thread_count(None))
         request = replace(request, exact=subject.exact)
         report["plan"] = list(_steps(compile_graph(graph_of(source, request, layout), choices)))
     (terminal.print_json if as_json else _show)(report)

@@ -151,6 +151,9 @@ subject = _together(
     click.option("--dense", is_flag=True, help="Multiply pruned weights as dense ones."),
     click.option("--exact", is_flag=True, help="Keep to the plain arithmetic."),
     precision,
+    click.option(
+        "--skip-padding", is_flag=True, help="Give zeros for the tokens that a mask hides, and save their time."
+    ),
 )
 files = _together(
     "files",

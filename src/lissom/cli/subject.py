@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from lissom.ir.layout import CpuLayout
 from lissom.ir.types import OptionalType, boxed
 from lissom.loading.source import local_path
 from lissom.model import Model, interface, load
+
+if TYPE_CHECKING:
+    from lissom.compiler import Options
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Subject:
     dense: bool = False
     exact: bool = False
     precision: Precision = "full"
+    skip_padding: bool = False
 
     @property
     def is_half(self) -> bool:
@@ -45,6 +49,11 @@ class Subject:
     def has_own_interface(self) -> bool:
         """Whether another engine would find other inputs or outputs in the same file."""
         return bool(self.tensors) or self.signature is not None or self.layout is not CpuLayout.NO_CONVERSION_ON_CPU
+
+    def compiler_options(self, threads: int) -> Options:
+        from lissom.compiler import Options
+
+        return Options(threads, self.exact, sparse=not self.dense, half=self.is_half, skip_padding=self.skip_padding)
 
     def path(self) -> Path:
         return local_path(self.source)
@@ -61,6 +70,7 @@ class Subject:
             sparse=not self.dense,
             exact=self.exact,
             precision=self.precision,
+            skip_padding=self.skip_padding,
         )
 
     def load_decoder(self, threads: int | None) -> Decoder:

@@ -41,7 +41,7 @@ def parsed(name: str, text: str) -> dict[str, Any]:
     value: Any = text
     if not isinstance(text, str):
         raise InputError(f"the entry for {name} must be text, not {text!r}")
-    if name in ("sparse", "exact", "fallback", "cache"):
+    if name in ("sparse", "exact", "skip_padding", "fallback", "cache"):
         value = _TRUTHS.get(text.lower(), text)
     elif name in ("threads", "layout") and text.isdecimal():
         value = int(text)
@@ -77,6 +77,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "sparse": partial(_truth, "sparse"),
     "exact": partial(_truth, "exact"),
     "precision": lambda precision: "half" if is_half(precision) else "full",
+    "skip_padding": partial(_truth, "skip_padding"),
     "fallback": partial(_truth, "fallback"),
     "cache": checked_use,
 }

@@ -12,19 +12,20 @@ from functools import partial
 from lissom.codegen.module import Module
 from lissom.codegen.workers import Workers
 from lissom.compiler.arena import plan_arena
-from lissom.compiler.batching import batched_inputs
+from lissom.compiler.batching import batched_inputs, fewest_live_tokens
 from lissom.compiler.choose import is_movable
 from lissom.compiler.control import lower_control
 from lissom.compiler.frame import FrameLayout
 from lissom.compiler.in_place import extends_in_place
 from lissom.compiler.lower import Scope, is_host_step
-from lissom.compiler.pipeline import Options, apply, pipeline
+from lissom.compiler.pipeline import Options, apply, finishing, rewrites
 from lissom.compiler.prepare import PrepareWriter
 from lissom.compiler.schedule import HostStep, Prepare, Schedule
 from lissom.errors import UnsupportedError
 from lissom.graph import Graph, Value
 from lissom.graph.control import ControlFlow
 from lissom.graph.printer import as_declared, printable, show_graph
+from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import Array
 from lissom.ir.types import TensorType
@@ -80,14 +81,18 @@ def assemble_graph(graph: Graph, options: Options) -> Assembly:
 
 class _Assembler:
     def __init__(self, graph: Graph, options: Options, writer: PackWriter, workers: Workers | None) -> None:
-        apply(pipeline(options), graph)
+        apply(rewrites(options), graph)
+        # Before skipping padding lays the items end to end.
+        self.batched = batched_inputs(graph)
+        apply(finishing(options), graph)
         _dump("graph", lambda: show_graph(graph))
         self.graph, self.options, self.workers = graph, options, workers
-        self.module, self.batched = Module(options.target, workers), batched_inputs(graph)
+        self.module = Module(options.target, workers)
         threads, exact, sparse = options.threads, options.exact, options.sparse and not options.exact
         self.ctx = KernelContext(
             self.module, writer, threads, exact, nominal_sizes(graph), sparse, _weight_bytes(graph), options.half
         )
+        self.live_tokens = fewest_live_tokens(graph)
         self.schedule = Schedule(self.ctx, graph)
         self.outputs = self._lower()
         self.layout = FrameLayout(self.schedule, plan_arena(self.schedule))
@@ -103,10 +108,11 @@ class _Assembler:
         graph, module, schedule, layout = self.graph, self.module, self.schedule, self.layout
         launches = [step for step in schedule.steps if isinstance(step, Launch)]
         streams = [Stream(key, schedule.number(x[0].buffer), *x[1:]) for key, x in self.ctx.streams.items()]
-        is_straight = launches and not any(isinstance(step, Prepare) for step in schedule.steps)
+        is_straight = launches and sum(isinstance(step, Prepare) for step in schedule.steps) == len(self.live_tokens)
         batched = self.batched if is_straight and not streams else ()
         results, prepares = self._results(), PrepareWriter(layout, module)
-        self._add_steps(prepares, results, sum(launch.flops for launch in launches) if batched else 0)
+        flops = dims.substitute(sum(launch.flops for launch in launches), self.live_tokens) if batched else 0
+        self._add_steps(prepares, results, flops)
         outputs = {name: self._tensor(view) for name, view in self.outputs.items()}
         tables = (
             module.table("kernels", "ptr", self.kernels),

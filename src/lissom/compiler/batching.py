@@ -6,6 +6,10 @@ from lissom.graph import Graph, Node, Value
 from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ops.maps import LabelRows
+from lissom.ops.ragged import LiveRanges
+
+# Few batches have more positions than this for each real token.
+MOST_PADDED = 4
 
 
 def batched_inputs(graph: Graph) -> tuple[int, ...]:
@@ -24,6 +28,12 @@ def batched_inputs(graph: Graph) -> tuple[int, ...]:
     if not all(_keeps_items_apart(node, batch) for node in graph.nodes if node not in labelled):
         return ()
     return tuple(position for position, x in enumerate(inputs) if _axes(x, batch))
+
+
+def fewest_live_tokens(graph: Graph) -> dict[str, Dim]:
+    """A low guess at each count of live tokens. Parts are cut before it is known, and none should be too small."""
+    ranges = ((node.op, node.inputs[0]) for node in graph.nodes if isinstance(node.op, LiveRanges))
+    return {str(op.count): flags.type.size // MOST_PADDED for op, flags in ranges}
 
 
 def _axes(value: Value, batch: Dim) -> list[int]:

@@ -21,13 +21,14 @@ from lissom.kernels import (
     group_norm,
     lookup,
     pointwise,
+    ragged,
     reduce,
     resize,
     scan,
     scatter,
     top_k,
 )
-from lissom.kernels.attention import attention, visible_range
+from lissom.kernels.attention import attention, ragged_attention, visible_range
 from lissom.kernels.core import arithmetic
 from lissom.kernels.core.arithmetic import is_native
 from lissom.kernels.core.context import KernelContext
@@ -42,6 +43,7 @@ from lissom.kernels.trees import tree_ensemble
 from lissom.kernels.windows import border, conv, conv_transpose, pool, sliding, winograd
 from lissom.ops.fused import Attention, GroupNorm, VisibleRange, WideningMatMul
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, RoundBlocks, RoundedMatMul
+from lissom.ops.ragged import LiveRanges, RaggedAttention, Repad, Unpad
 
 # Called as generator(ctx, op, sink, *operands), with a tuple of sinks if there are several results.
 Generator = Callable[..., None]
@@ -71,6 +73,14 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return pool.pool
         case Attention():
             return attention
+        case RaggedAttention():
+            return ragged_attention
+        case LiveRanges():
+            return ragged.live_ranges
+        case Unpad() if is_movable(operands[0].dtype):
+            return _on_bits(ragged.unpad)
+        case Repad() if is_movable(operands[0].dtype):
+            return _on_bits(ragged.repad)
         case VisibleRange():
             return visible_range
         case ops.Reduce(kind="mean") if is_number and dtype not in (F32, F64):

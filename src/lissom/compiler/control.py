@@ -15,7 +15,7 @@ from lissom.compiler.bodies import bind, instance_of, multiply_ahead, varying_va
 from lissom.compiler.choose import is_movable
 from lissom.compiler.in_place import updates_in_place
 from lissom.compiler.lower import Scope, Turn
-from lissom.compiler.pipeline import Options, apply, fusions, pipeline, rewrites
+from lissom.compiler.pipeline import Options, apply, fusions, rewrites
 from lissom.compiler.schedule import Element, Prepare
 from lissom.graph import Graph, Node, Value
 from lissom.graph.control import Carry, If, Loop
@@ -115,7 +115,7 @@ class _Branch(_Nested):
         body = instance_of(schedule, body, unused)
         for declared, view in zip(body.signature.values(), operands, strict=True):
             entry.assigns |= bind(schedule, declared.shape, view.shape)
-        apply(pipeline(self.options), body)
+        apply([*rewrites(self.options), *fusions(self.options)], body)
         schedule.settle(entry)
         homes: list[tuple[Value, View]] = []
         carried: list[tuple[Value, View]] = []

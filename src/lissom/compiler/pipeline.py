@@ -14,6 +14,7 @@ from lissom.compiler.choose import choose, is_inline
 from lissom.graph import Graph, Node, Value
 from lissom.kernels.core.arithmetic import is_native
 from lissom.passes import Pass
+from lissom.passes.skip_padding import skip_padding, zero_padding
 from lissom.passes.strings import move_to_edges
 from lissom.passes.unify_sizes import assume_equal_sizes
 
@@ -26,16 +27,24 @@ class Options:
     sparse: bool = True
     target: Target = field(default_factory=host)
     half: bool = False
+    skip_padding: bool = False
 
 
 def pipeline(options: Options) -> list[Pass]:
     """The passes between a graph as read and a graph to generate code from, by name."""
-    return [*rewrites(options), *fusions(options), ("edges", move_to_edges)]
+    return [*rewrites(options), *finishing(options)]
 
 
 def rewrites(options: Options) -> list[Pass]:
     for_kernels = passes.for_kernels(options.exact, byte_type(options.target))
     return [("assume equal sizes", assume_equal_sizes), *passes.PORTABLE, *for_kernels]
+
+
+def finishing(options: Options) -> list[Pass]:
+    """What follows the rewrites in a whole model, as opposed to the body of a branch or a loop."""
+    zeroing: list[Pass] = [("zero padding", zero_padding)] if options.skip_padding else []
+    skipping: Pass = ("skip padding", partial(skip_padding, is_trusted=options.skip_padding))
+    return [*zeroing, *([] if options.exact else [skipping]), *fusions(options), ("edges", move_to_edges)]
 
 
 def fusions(options: Options, varying: Container[Value] = ()) -> list[Pass]:

@@ -256,7 +256,7 @@ class Graph:
         old, later = self.inputs[name], self.nodes
         self.signature[name] = kind(self.signature[name])
         self.inputs[name], self.nodes, old.name = Value(self, kind(old.type), name=name), [], ""
-        self._replace(old, back(self.inputs[name]))
+        self.replace(old, back(self.inputs[name]))
         self.nodes += later
 
     def transpose_input(self, name: str, perm: Perm) -> None:
@@ -269,22 +269,10 @@ class Graph:
         """Turn an input into a constant."""
         del self.signature[name]
         self.defaults.pop(name, None)
-        self._replace(self.inputs.pop(name), self.constant(array))
+        self.replace(self.inputs.pop(name), self.constant(array))
 
-    def _credit(self, origin: tuple[str, ...]) -> None:
-        self._origin, self.checks.origin = origin, origin[0] if origin else ""
-
-    def _supersede(self, node: Node, results: Sequence[Value], first_new: int) -> None:
-        """Replace a node's results. The nodes from `first_new` on inherit the origins of all that die with it."""
-        for old, new in zip(node.outputs, results, strict=True):
-            # Lengths may be spelled differently, but only a literal 1 broadcasts.
-            same_ones = [length == 1 for length in new.shape] == [length == 1 for length in old.shape]
-            self._replace(old, new if same_ones else new.reshape(old.shape))
-        absorbed = self._release(node)
-        for new_node in self.nodes[first_new:]:
-            new_node.origin = tuple(dict.fromkeys(name for old in reversed(absorbed) for name in old.origin))
-
-    def _replace(self, old: Value, new: Value) -> None:
+    def replace(self, old: Value, new: Value) -> None:
+        """Give `new` to all that use `old`. They must come after it."""
         assert (old.dtype, old.rank) == (new.dtype, new.rank), f"{new} cannot stand for {old}"
         new.name = new.name or old.name
         for user in old.uses:
@@ -294,6 +282,19 @@ class Graph:
                 user.inputs = tuple(new if x is old else x for x in user.inputs)
         new.uses.update(old.uses)
         old.uses.clear()
+
+    def _credit(self, origin: tuple[str, ...]) -> None:
+        self._origin, self.checks.origin = origin, origin[0] if origin else ""
+
+    def _supersede(self, node: Node, results: Sequence[Value], first_new: int) -> None:
+        """Replace a node's results. The nodes from `first_new` on inherit the origins of all that die with it."""
+        for old, new in zip(node.outputs, results, strict=True):
+            # Lengths may be spelled differently, but only a literal 1 broadcasts.
+            same_ones = [length == 1 for length in new.shape] == [length == 1 for length in old.shape]
+            self.replace(old, new if same_ones else new.reshape(old.shape))
+        absorbed = self._release(node)
+        for new_node in self.nodes[first_new:]:
+            new_node.origin = tuple(dict.fromkeys(name for old in reversed(absorbed) for name in old.origin))
 
     def _release(self, node: Node) -> list[Node]:
         """Detach a dead node, and those that only it needed; give them all, consumers first."""

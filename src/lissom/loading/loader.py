@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -45,6 +45,7 @@ class LoadOptions:
     sparse: bool
     cache: Use
     half: bool = False
+    skip_padding: bool = False
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,7 @@ class Loader:
     def _key(self, request: Request) -> str:
         if not isinstance(self.source, FileSource):
             raise NotDataError("only files, bytes and protos are cached")
-        given = self.options
-        return programs.key(self.source.digest, request, given.layout, given.fallback, given.sparse, given.half)
+        return programs.key(self.source.digest, request, *astuple(replace(self.options, cache=None)))
 
     def _label(self, key: str, target: Target, is_portable: bool) -> programs.Label:
         name = programs.file_name(key, target, self.threads)
@@ -148,7 +148,9 @@ class Loader:
             from lissom.loading.compiling import compile_request
 
             given = self.options
-            options = Options(self.threads, request.exact, given.fallback, given.sparse, target, given.half)
+            options = Options(
+                self.threads, request.exact, given.fallback, given.sparse, target, given.half, given.skip_padding
+            )
             return compile_request(self.source.readable(), request, given.layout, options, writers)
 
 

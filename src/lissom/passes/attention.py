@@ -12,12 +12,16 @@ from lissom.graph import Graph, Node, Value
 from lissom.ir.dtypes import F32
 from lissom.ir.types import replace_at
 from lissom.ops.fused import HIDING, Attention, Formula, Fused, Literal, VisibleRange, clears_nan
+from lissom.ops.ragged import RaggedAttention, Repad, Unpad
 from lissom.passes.rules import is_private
 
 
 def fuse_attention(graph: Graph, exact: bool = False) -> None:
     """Unless `exact`, keys that a mask hides may be skipped, even if they are infinite or NaN."""
     graph.rewrite(partial(_attention, ranges=None if exact else {}))
+    if any(isinstance(node.op, Repad) for node in graph.nodes):
+        graph.rewrite(partial(_ragged_attention, has_ragged_queries=True))
+        graph.rewrite(partial(_ragged_attention, has_ragged_queries=False))
 
 
 def _attention(node: Node, ranges: dict[tuple[Value, bool], Value] | None) -> Value | None:
@@ -50,6 +54,35 @@ def _attention(node: Node, ranges: dict[tuple[Value, bool], Value] | None) -> Va
     if group == same_group != 1:
         operands = [keys if n == 1 else values if n == 2 else _in_groups(x, group) for n, x in enumerate(operands)]
     return graph.add(op, *operands).reshape(node.output.shape)
+
+
+def _ragged_attention(node: Node, has_ragged_queries: bool) -> Value | None:
+    """Leave out the Repads before an attention, which `skip_padding` only puts there if it hides the padding."""
+    if len(node.outputs) != 1:
+        return None
+    op, operands, _, extras = _parts(node.output)
+    # Each operand's axis of tokens, from the end.
+    axes = [2 if has_ragged_queries else None, 1, 2]
+    if has_ragged_queries:
+        if not isinstance(op, Unpad) or op.axis != node.output.rank - 2 or not is_private(operands[0]):
+            return None
+        op, operands, live = operands[0].op, operands[0].operands, {operands[1]}
+    else:
+        live = set()
+    if not isinstance(op, Attention):
+        return None
+    factors = []
+    for x, back in zip(operands, axes, strict=False):
+        if back and not (isinstance(x.op, Repad) and x.op.axis == x.rank - back):
+            return None
+        factors.append(x.operands[0] if back else x)
+        live.update(x.operands[1:] if back else ())
+    if len(live) != 1 or len({(x.rank, x.shape[0]) for x in operands[:3]}) != 1:
+        return None
+    ragged: ops.Op = RaggedAttention(op, operands[2].shape[-2], has_ragged_queries)
+    if isinstance(node.op, Fused):
+        ragged = replace(node.op, head=ragged, head_operands=len(operands) + 1)
+    return node.output.graph.add(ragged, *factors, *operands[3:], *live, *extras)
 
 
 def _causal_mask(formula: Formula, operands: Sequence[Value]) -> tuple[Value, bool] | None:

@@ -28,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "sparse": True,
     "exact": False,
     "precision": "full",
+    "skip_padding": False,
     "fallback": True,
     "cache": None,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lissom.ir import dims
 from lissom.kernels.attention import few_queries, many_queries
+from lissom.kernels.attention.ragged import ragged_attention
 from lissom.kernels.attention.ranges import visible_range
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.sink import Sink
@@ -27,4 +28,4 @@ def attention(
         many_queries.attend(ctx, op, is_many, sink, queries, keys, values, operands)
 
 
-__all__ = ["attention", "visible_range"]
+__all__ = ["attention", "ragged_attention", "visible_range"]

@@ -40,7 +40,7 @@ def attend(
         keys, values = dense(ctx, keys), dense(ctx, values)
     keys, values = keys.expand((*batch, length, depth)), dense_rows(ctx, values).expand((*batch, length, width))
     masks = [
-        _by_key(ctx, operand).expand((*batch, length, count)) for operand in operands[: len(operands) - op.has_ranges]
+        by_key(ctx, operand).expand((*batch, length, count)) for operand in operands[: len(operands) - op.has_ranges]
     ]
     panels = Panels.choose(ctx, op, width)
 
@@ -71,18 +71,14 @@ def _by_panels(
         if ranges:
             first, stop = union(k, [k.tensor(ranges)[*indices, top]], queried, k.size(ranges.strides[-2]))
             seen = stop - first
-        own_keys, own_values, *own_masks = (_from(k.tensor(view)[indices], first) for view in (keys, values, *masks))
+        own_keys, own_values, *own_masks = (k.tensor(view)[indices].from_row(first) for view in (keys, values, *masks))
         matrices = k.tensor(queries)[indices], own_keys, own_values, own_masks, sink.open(k)[indices]
-        needed_next = _next_head(k, (queries, keys, values, sink.out), indices)
+        needed_next = next_head(k, (queries, keys, values, sink.out), indices)
         attend_panel(k, panels, Head(*matrices, seen, length, depth, width, needed_next), top, queried)
     k.task_count *= runs
 
 
-def _from(matrix: Strided, first_row: Index) -> Strided:
-    return Strided(matrix[first_row].base, matrix.strides)
-
-
-def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index]) -> list[tuple[Strided, Index]]:
+def next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index]) -> list[tuple[Strided, Index]]:
     """The matrices of the head after this one, each with the length of its rows."""
     return [
         (k.tensor(view)[*indices[:-1], indices[-1] + 1], k.size(view.shape[-1]))
@@ -91,7 +87,7 @@ def _next_head(k: Kernel, views: Sequence[View], indices: Sequence[Index]) -> li
     ]
 
 
-def _by_key(ctx: KernelContext, operand: View) -> View:
+def by_key(ctx: KernelContext, operand: View) -> View:
     """An operand of the scores as [..., keys, queries], with neighbouring queries next to each other."""
     swapped = operand.move_axis(-1, -2)
     return swapped if swapped.strides[-1] in (0, 1) else dense(ctx, swapped)

@@ -64,6 +64,9 @@ class Strided:
                 offset = offset + index * stride
         return Strided(self.base + offset, self.strides[len(indices) :])
 
+    def from_row(self, first: Index) -> Strided:
+        return Strided(self[first].base, self.strides)
+
     def load(self, span: Span) -> Val:
         (stride,) = self.strides
         return self.base.load(span, stride)

@@ -68,6 +68,9 @@ class Writer:
     def __getitem__(self, indices: Index | Sequence[Index]) -> Writer:
         return Writer(self.k, self.formula, self.out[indices], tuple(operand[indices] for operand in self.operands))
 
+    def from_row(self, first: Index) -> Writer:
+        return Writer(self.k, self.formula, self.out.from_row(first), tuple(x.from_row(first) for x in self.operands))
+
     @property
     def packs(self) -> bool:
         """Whether a short formula ends in narrow integers."""

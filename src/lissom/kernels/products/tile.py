@@ -179,11 +179,13 @@ def row_tiles(k: Kernel, count: Index, height: int) -> Iterator[tuple[Index, lis
         return
     # A last row or two are not worth a whole tile.
     low = min(2, height - 1)
-    whole = (count + (height - 1 - low)) // height
+    whole = k.select(count < height, 0, (count + (height - 1 - low)) // height)
     for tile in k.loop(whole):
-        yield tile, [k.minimum(tile * height + row, count - 1) for row in range(height)]
-    for _ in k.provided(low > 0 and whole * height < count):
-        yield whole, [k.minimum(whole * height + row, count - 1) for row in range(low)]
+        # The last tile reaches back, so that a tile's rows are always neighbours and share their address registers.
+        top = k.minimum(tile * height, count - height)
+        yield tile, [top + row for row in range(height)]
+    for top in k.loop(count, whole * height, low) if low else ():
+        yield whole, [k.minimum(top + row, count - 1) for row in range(low)]
 
 
 def column_panels(
