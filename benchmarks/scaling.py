@@ -72,30 +72,31 @@ class Costs:
 @click.command(context_settings={"show_default": True})
 @click.argument("models", nargs=-1)
 @click.option("--threads", "counts", type=click.IntRange(3, 256), multiple=True, default=[BAR_THREADS])
-@click.option("--rounds", type=click.IntRange(min=1), default=12, help="Turns that each plan gets.")
+@click.option("--rounds", type=click.IntRange(min=1), default=10, help="Turns that each plan gets.")
 @click.option("--step-cost", type=click.FloatRange(min=0), help="In µs on two cores, in place of the measured one.")
 @click.option("--profile", is_flag=True, help="List the steps that lose most.")
 def main(models: tuple[str, ...], counts: tuple[int, ...], rounds: int, step_cost: float | None, profile: bool) -> None:
     """Simulate MODELS on many cores, and check the simulation against two real ones. Fails if a bar is missed."""
     if sys.platform != "linux" or usable_cores() < 2:
         raise click.ClickException("this needs Linux and two cores")
-    costs, counts, misses, notes = measure_costs(), sorted({2, *counts}), [], []
-    costs = costs if step_cost is None else replace(costs, step=step_cost * 1e-6)
-    growth = ", ".join(f"{1e6 * costs.of_step(n):.2f} µs on {n}" for n in counts[1:])
-    click.echo(f"{describe_hardware()}\n\nA shared step costs {1e6 * costs.step:.2f} µs on 2 cores and, by assumption,")
-    click.echo(f"{growth}. Claiming a task costs {1e6 * costs.claim:.3f} µs. Speeds are over the one-thread plan's.\n")
+    counts, misses, notes = sorted({2, *counts}), [], []
+    click.echo(f"{describe_hardware()}\n\nSpeeds are over the one-thread plan's. A step's cost is measured on two")
+    click.echo("cores, and assumed to be paid again for each doubling of the threads.\n")
     headings = ["Model", "1 thread, ms", "2 cores, real", *(f"{n} cores, simulated" for n in counts)]
-    headings.append("The same, if all start cold")
+    headings += ["The same, if all start cold", f"Step on 2 and {counts[-1]} cores, µs"]
     click.echo(f"| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
     for name in zoo.names(*(models or MODELS)):
-        logged = {n: _load_logged(name, n) for n in (1, *counts)}
+        logged, before = {n: _load_logged(name, n) for n in (1, *counts)}, measure_costs()
         traces, one, two = _measure(logged, name, rounds)
+        # A virtual machine's cores are now near each other and now far apart, so the worse moment counts.
+        costs = max(before, measure_costs(), key=lambda costs: costs.step)
+        costs = costs if step_cost is None else replace(costs, step=step_cost * 1e-6)
         serial, _ = _best(traces[1], sum)
         best = {n: _best(traces[n], partial(simulate, threads=n, costs=costs)) for n in counts}
         speeds, most = {n: serial / seconds for n, (seconds, _) in best.items()}, counts[-1]
         cold, _ = _best(traces[most], partial(simulate, threads=most, costs=costs, all_start_cold=True))
         cells = [name, f"{1e3 * one:.1f}", *(f"{x:.2f}x" for x in (one / two, *speeds.values(), serial / cold))]
-        click.echo(f"| {' | '.join(cells)} |")
+        click.echo(f"| {' | '.join(cells)} | {1e6 * costs.step:.2f}, {1e6 * costs.of_step(most):.2f} |")
         if len({b"".join(map(np.ndarray.tobytes, x.run(zoo.feeds(name)).values())) for x in logged.values()}) > 1:
             misses.append(f"{name}: the outputs hang on the number of threads")
         if abs(speeds[2] * two / one - 1) > MOST_ERROR:
