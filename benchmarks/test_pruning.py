@@ -5,7 +5,7 @@ import numpy as np
 import lissom
 from benchmarks import pruning, zoo
 from lissom.builder.graph import unwrap
-from lissom.pruning.layers import find_layers
+from lissom.calibration.layers import find_layers
 
 
 def test_minilm_at_half_its_weights(tmp_path):

@@ -7,7 +7,7 @@ import lissom
 from formats.tflite import builder as tflite
 from formats.tflite.test_control import handle, initialiser
 from lissom.builder.graph import unwrap
-from lissom.pruning.layers import find_layers
+from lissom.calibration.layers import find_layers
 
 WIDTH, TOKENS = 96, 64
 

@@ -1,8 +1,9 @@
-"""How far a pruned model's outputs are from the original's."""
+"""How far a changed model's outputs are from the original's."""
 
 from __future__ import annotations
 
 import math
+import numbers
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lissom.calibration.samples import Feeds, without_padding
+from lissom.errors import InputError
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F64, Array
 
@@ -30,6 +32,13 @@ def output_errors(
                 sums[name] += _compare(without_padding(tensor, feeds), without_padding(original, feeds))
     shares = {name: wrong / whole if whole else math.inf if wrong else 0 for name, (wrong, whole) in sums.items()}
     return {name: math.sqrt(share) if are_floats[name] else float(share) for name, share in shares.items()}
+
+
+def check_max_error(max_error: Any, has_data: bool) -> None:
+    if max_error is not None and not (isinstance(max_error, numbers.Real) and 0 < float(max_error) < math.inf):
+        raise InputError(f"the maximum error must be a positive number, not {max_error!r}")
+    if max_error is not None and not has_data:
+        raise InputError("a maximum error needs calibration data to measure it on")
 
 
 def _compare(actual: Array, expected: Array) -> tuple[float, float]:

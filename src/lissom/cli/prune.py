@@ -17,6 +17,7 @@ from rich.console import Console
 import lissom
 from lissom.builder.graph import wrap
 from lissom.calibration.error import output_errors
+from lissom.calibration.progress import Progress
 from lissom.calibration.samples import Feeds, Samples
 from lissom.cli import options, terminal
 from lissom.cli.inputs import feeds_for
@@ -31,7 +32,6 @@ from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.model import Model
 from lissom.pruning.job import Job
-from lissom.pruning.sweep import Progress
 from lissom.runtime.cores import thread_count
 
 ROUNDS = 4

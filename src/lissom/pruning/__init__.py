@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 import warnings
 from collections.abc import Iterable
 
 from lissom import builder
 from lissom.builder.graph import unwrap, wrap
+from lissom.calibration.progress import log_progress
 from lissom.calibration.samples import Calibration
 from lissom.errors import InputError
 from lissom.formats.request import Request
@@ -15,8 +15,6 @@ from lissom.loading.restrict import restricted
 from lissom.pruning.job import Job
 
 __all__ = ["prune"]
-
-log = logging.getLogger("lissom")
 
 
 def prune(
@@ -38,7 +36,7 @@ def prune(
     if not isinstance(graph, builder.Graph):
         raise InputError(f"prune takes a Graph, not {type(graph).__name__}; get one with lissom.read")
     job = Job(restricted(unwrap(graph), Request(general=True)), sparsity, calibration, block, skip, max_error)
-    outcome = job.run(lambda title, done, total: log.info("%s: %d of %d layers", title, done, total))
+    outcome = job.run(log_progress)
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=2)
     return wrap(outcome.graph)

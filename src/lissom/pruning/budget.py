@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from lissom.calibration.changes import Changes, changed
 from lissom.calibration.error import output_errors
 from lissom.calibration.flow import compiled, with_inputs
+from lissom.calibration.layers import Layer
 from lissom.calibration.samples import Samples
 from lissom.calibration.spool import Spool
 from lissom.pruning.gain import Gains
-from lissom.pruning.layers import Layer
 from lissom.pruning.sweep import LayerSweep
 
 LEVELS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)

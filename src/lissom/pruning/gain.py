@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lissom.calibration.layers import Layer
 from lissom.codegen.module import Module
 from lissom.codegen.target import host
 from lissom.graph import Graph
@@ -21,7 +22,6 @@ from lissom.kernels.products.panels import Rows, dense_cycles
 from lissom.kernels.windows import conv, winograd
 from lissom.ops import Conv
 from lissom.passes.nominal import nominal_sizes
-from lissom.pruning.layers import Layer
 from lissom.runtime.weights import PackWriter
 
 # The sparsities searched for the break-even point between a sparse convolution and Winograd.

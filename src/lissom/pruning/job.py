@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,21 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from lissom import ops, passes
+from lissom import passes
 from lissom.calibration.changes import Changes, changed
+from lissom.calibration.error import check_max_error
 from lissom.calibration.flow import with_states
+from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
+from lissom.calibration.progress import Progress
 from lissom.calibration.samples import Calibration, Samples
 from lissom.calibration.spool import Spool
 from lissom.errors import InputError, UnsupportedError
-from lissom.graph import Graph, Value
+from lissom.graph import Graph
 from lissom.graph.weights import are_written
 from lissom.ir import dims
-from lissom.loading.restrict import with_defaults
 from lissom.pruning.budget import LEVELS, prune_within
 from lissom.pruning.gain import Gains
-from lissom.pruning.layers import Layer, find_layers, has_quantised_layers
 from lissom.pruning.pattern import Pattern
-from lissom.pruning.sweep import LayerSweep, Progress
+from lissom.pruning.sweep import LayerSweep
 
 # A fit holds a few square matrices of this side, of 1 GiB each.
 DEEPEST = 16384
@@ -65,15 +65,14 @@ class Job:
         max_error: float | None,
     ) -> None:
         _check_goal(sparsity, max_error, calibration is not None)
-        if weights := [name for name in graph.defaults if _is_weights(graph.inputs[name])]:
-            graph = with_defaults(graph, weights)
+        graph = with_constant_weights(graph)
         self._graph, self._pattern = graph, _pattern(block)
         self._sparsity, self._max_error = LEVELS[-1] if sparsity is None else float(sparsity), max_error
         passes.simplify(graph)
         self._layers, self._is_quantised = find_layers(graph), has_quantised_layers(graph)
         if self._is_quantised and not self._layers:
             raise UnsupportedError("the model's weights are quantised, and only floats are pruned: use the float model")
-        self._skipped = _matching(self._layers, skip)
+        self._skipped = matching(self._layers, skip)
         self._gains = Gains(graph)
         self._least_saving = NEGLIGIBLE * sum(map(self._gains.dense, self._layers)) / max(len(self._layers), 1)
         self.samples = None if calibration is None else Samples(graph, calibration)
@@ -130,25 +129,12 @@ class Job:
         return Account(layer.node.label, layer.depth, layer.columns, zeros, dense / (dense - saved), left)
 
 
-def _is_weights(x: Value) -> bool:
-    """Whether a layer takes this tensor as its weights, which can only be pruned as a constant."""
-    return any(
-        _is_weights(user.output)
-        if isinstance(user.op, ops.Transpose | ops.Reshape)
-        else isinstance(user.op, ops.Conv | ops.MatMul) and user.inputs[1] is x
-        for user in filter(None, x.uses)
-    )
-
-
 def _check_goal(sparsity: Any, max_error: Any, has_data: bool) -> None:
     if (sparsity is None) == (max_error is None):
         raise InputError("give either a sparsity or a maximum error")
     if sparsity is not None and not (isinstance(sparsity, numbers.Real) and 0 <= float(sparsity) < 1):
         raise InputError(f"sparsity is the share of zeros, at least 0 and below 1, not {sparsity!r}")
-    if max_error is not None and not (isinstance(max_error, numbers.Real) and 0 < float(max_error) < math.inf):
-        raise InputError(f"the maximum error must be a positive number, not {max_error!r}")
-    if max_error is not None and not has_data:
-        raise InputError("a maximum error needs calibration data to measure it on")
+    check_max_error(max_error, has_data)
 
 
 def _pattern(block: Any) -> Pattern:
@@ -158,15 +144,3 @@ def _pattern(block: Any) -> Pattern:
     if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
         raise InputError(f"block must be two positive integers, outputs and inputs, such as (4, 1), not {block!r}")
     return Pattern(*map(int, sides))
-
-
-def _matching(layers: Sequence[Layer], skip: Any) -> set[Layer]:
-    matching: set[Layer] = set()
-    for pattern in skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]:
-        if not isinstance(pattern, str):
-            raise InputError(f"skip takes patterns of names, not {pattern!r}")
-        if not (found := [layer for layer in layers if layer.is_named(pattern)]):
-            examples = ", ".join(layer.node.label for layer in layers[:3]) or "none"
-            raise InputError(f"no layer to skip matches {pattern!r}; the first layers are: {examples}")
-        matching.update(found)
-    return matching

@@ -6,7 +6,7 @@ So a layer also makes up for the errors of those before it, even for those that 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -15,18 +15,17 @@ import numpy as np
 from lissom import ops
 from lissom.calibration.changes import Changes
 from lissom.calibration.flow import Flow
+from lissom.calibration.layers import Layer, addends
 from lissom.calibration.moments import Moments
+from lissom.calibration.progress import Progress
 from lissom.calibration.samples import Feeds, sizes_of, without_padding
 from lissom.calibration.spool import Spool
 from lissom.errors import InputError
 from lissom.graph import Graph, Value
 from lissom.ir.dtypes import F32, I32, I64, Array
-from lissom.pruning.layers import Layer, addends
 from lissom.pruning.pattern import Pattern
 from lissom.pruning.solve import Problem
 
-# Told what is being done, how many of its steps are over, and how many there are.
-Progress: TypeAlias = Callable[[str, int, int], None]
 # For each sample, some rows of a layer's inputs and their targets.
 Pairs: TypeAlias = Iterator[tuple[Array, Array]]
 

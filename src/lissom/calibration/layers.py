@@ -1,23 +1,26 @@
-"""The layers of a graph whose weights can be pruned, each seen as one matrix."""
+"""The layers of a graph whose weights can be pruned or quantised, each seen as one matrix."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 
 from lissom import ops
 from lissom.calibration.changes import Changes
+from lissom.errors import InputError
 from lissom.graph import Graph, Node, Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, Array
+from lissom.loading.restrict import with_defaults
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A product or an ungrouped convolution. Its matrix is [taps * channels, columns], and its rows are pixels."""
+    """A product or a convolution. Its matrix is [taps * a group's channels, columns], and its rows are pixels."""
 
     node: Node
     bias: Value | None
@@ -35,6 +38,10 @@ class Layer:
     @property
     def conv(self) -> ops.Conv | None:
         return self.node.op if isinstance(self.node.op, ops.Conv) else None
+
+    @property
+    def groups(self) -> int:
+        return self.conv.groups if self.conv else 1
 
     @property
     def columns(self) -> int:
@@ -77,14 +84,33 @@ class Layer:
         return {value: np.ascontiguousarray(array, value.dtype) for value, array in arrays.items()}
 
 
-def find_layers(graph: Graph) -> list[Layer]:
+def find_layers(graph: Graph, may_be_grouped: bool = False) -> list[Layer]:
     """The layers, in order. Each gets weights and a bias that nothing else in the graph reads."""
-    return [_layer(node) for node in graph.nodes if _is_layer(node)]
+    return [_layer(node) for node in graph.nodes if _is_layer(node, may_be_grouped)]
 
 
 def has_quantised_layers(graph: Graph) -> bool:
     products = (node for node in graph.nodes if isinstance(node.op, ops.MatMul | ops.Conv))
     return any(_is_quantised(node.inputs[1]) for node in products)
+
+
+def matching(layers: Sequence[Layer], skip: Any) -> set[Layer]:
+    """The layers that a user's patterns name."""
+    named: set[Layer] = set()
+    for pattern in skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]:
+        if not isinstance(pattern, str):
+            raise InputError(f"skip takes patterns of names, not {pattern!r}")
+        if not (found := [layer for layer in layers if layer.is_named(pattern)]):
+            examples = ", ".join(layer.node.label for layer in layers[:3]) or "none"
+            raise InputError(f"no layer to skip matches {pattern!r}; the first layers are: {examples}")
+        named.update(found)
+    return named
+
+
+def with_constant_weights(graph: Graph) -> Graph:
+    """The graph without those optional inputs that are a layer's weights, since only constants can be changed."""
+    weights = [name for name in graph.defaults if _is_weights(graph.inputs[name])]
+    return with_defaults(graph, weights) if weights else graph
 
 
 def addends(value: Value) -> Iterator[tuple[Node, Value]]:
@@ -94,8 +120,19 @@ def addends(value: Value) -> Iterator[tuple[Node, Value]]:
         yield from ((user, x) for x in user.inputs if x is not value)
 
 
-def _is_layer(node: Node) -> bool:
-    if not isinstance(node.op, ops.MatMul) and not (isinstance(node.op, ops.Conv) and node.op.groups == 1):
+def _is_weights(x: Value) -> bool:
+    """Whether a layer takes this tensor as its weights."""
+    return any(
+        _is_weights(user.output)
+        if isinstance(user.op, ops.Transpose | ops.Reshape)
+        else isinstance(user.op, ops.Conv | ops.MatMul) and user.inputs[1] is x
+        for user in filter(None, x.uses)
+    )
+
+
+def _is_layer(node: Node, may_be_grouped: bool) -> bool:
+    is_conv = isinstance(node.op, ops.Conv) and (may_be_grouped or node.op.groups == 1)
+    if not isinstance(node.op, ops.MatMul) and not is_conv:
         return False
     weights = node.inputs[1].constant
     if weights is None or not weights.size or not dtypes.is_float(weights.dtype):
