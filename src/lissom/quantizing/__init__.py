@@ -1,0 +1,1 @@
+"""Making a float model smaller and faster with integers."""
