@@ -21,6 +21,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 
 _EXP = (1, 0.999999707, 0.499991495, 0.166676362, 0.04189793, 0.00829031473)
 _EXP2 = (1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272)
+# The terms of a Padé approximant of 2 ** (8 * x), as `sigmoid` arranges them.
+_EXP2_RATIO = (0.325289539, 0.751752336, 0.461563476)
 # These three are in the square of their argument.
 _ATANH = (2, 0.666666855, 0.39988657, 0.295846118)
 _TANH = (1, -0.333329688, 0.133212186, -0.052702734, 0.0164956298)
@@ -85,11 +87,17 @@ def exp_weight(x: Val) -> Val:
     return polynomial(fraction, _EXP2) * _power_of_two(rounded.bits_as(I32))
 
 
-def sigmoid(x: Val, times: Number = 1.0) -> Val:
-    """times / (1 + exp(-x))."""
-    # The rounding error of this product only matters where the result is saturated.
-    mantissa, scale = _exp2_parts(at_most(at_least(x * -math.log2(math.e), -_BIAS), _BIAS + 1))
-    return times / x.k.fma(mantissa, scale, 1.0)
+def sigmoid(x: Val) -> Val:
+    k, x = x.k, at_most(at_least(x, -88.7), 88)
+    # The exponent is counted in eighths, which keeps the ratio's terms below 1, and so their product with it finite.
+    slope, rounder = -math.log2(math.e) / 8, _ROUNDER / 8
+    rounded = k.fma(x, slope, rounder)
+    fraction = k.fma(x, slope, rounder - rounded)
+    # There is a division anyway, so the exponential is a ratio too: (even + odd) / (even - odd).
+    even = k.fma(fraction, fraction, _EXP2_RATIO[0])
+    odd_over_fraction = k.fma(even, _EXP2_RATIO[2], _EXP2_RATIO[1])
+    above, below = k.fma(fraction, odd_over_fraction, even), k.fma(-fraction, odd_over_fraction, even)
+    return below / k.fma(above, _power_of_two(rounded.bits_as(I32)), below)
 
 
 def tanh(x: Val) -> Val:
@@ -124,7 +132,7 @@ def gelu(x: Val) -> Val:
 
 def gelu_tanh(x: Val) -> Val:
     scale = 2 * math.sqrt(2 / math.pi)
-    return sigmoid(x * x.k.fma(x * x, scale * 0.044715, scale), times=x)
+    return x * sigmoid(x * x.k.fma(x * x, scale * 0.044715, scale))
 
 
 def _normal_tail(x: Val) -> Val:
