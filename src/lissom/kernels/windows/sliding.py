@@ -98,7 +98,12 @@ class _Slide:
         tile_cycles = pixels * ctx.nominal(channels) / ctx.target.lanes * (taps / PIPES + sink.cycles)
         # Rows are the tasks, unless there are too few.
         is_flat = ctx.nominal(dims.product(outer)) < 2 * ctx.threads
-        each = ctx.chunk(tiles, tile_cycles) if is_flat else dims.maximum(tiles, 1)
+        # A tall window reads each row so often that a wide image had best go in strips, which stay in the cache.
+        is_tall = window.rank == 2 and ctx.nominal(window.kernel[0]) > 3 and not is_flat and outer[-1] != 1
+        is_deep = isinstance(channels, int) and channels * self.x.dtype.itemsize >= 4 * CACHE_LINE
+        in_strips = is_tall and is_deep and self._cached_lines(self.x.shape[2]) < 2
+        self.columns = (pixels - 1) * window.strides[-1] + window.spans[-1] if in_strips else self.x.shape[-2]
+        each = ctx.chunk(tiles, tile_cycles) if is_flat else 1 if in_strips else dims.maximum(tiles, 1)
 
         self.k, self.image = k, Image(k, window, self.x, self.neutral)
         lanes = ctx.target.lanes_of(self.x.dtype)
@@ -134,8 +139,8 @@ class _Slide:
             return
         (height,), blocks, bands = outer, dims.ceildiv(channels, block), 1 if is_small else ctx.threads
         band_rows = dims.ceildiv(height, bands)
-        for item, band, number, row, part in ctx.nest(
-            k, (batch, bands, blocks, band_rows, parts), cycles / ctx.nominal(blocks)
+        for item, band, part, number, row in ctx.nest(
+            k, (batch, bands, parts, blocks, band_rows), cycles / ctx.nominal(blocks)
         ):
             y = band * k.size(band_rows) + row
             for _ in k.provided(height % bands == 0 or y < k.size(height)):
@@ -143,15 +148,19 @@ class _Slide:
 
     def _channel_block(self, multiple: int) -> int | None:
         """The channels to take down an image together, if that keeps a window's rows in the first-level cache."""
-        ctx, x, line = self.ctx, self.x, CACHE_LINE // self.x.dtype.itemsize
+        x, line = self.x, CACHE_LINE // self.x.dtype.itemsize
         if self.window.rank != 2 or self.sink.shape[1] == 1 or not isinstance(channels := x.shape[-1], int):
             return None
-        cells = ctx.nominal(x.shape[2] * (self.window.kernel[0] + 1) + dims.product(self.window.kernel))
         # Single lines of each pixel would defeat the prefetcher.
-        if (lines := ctx.target.l1_bytes * 3 // 4 // (cells * CACHE_LINE)) < 2:
+        if (lines := self._cached_lines(self.columns)) < 2:
             return None
         blocks = multiple * math.ceil(channels / (lines * line) / multiple)
         return line * math.ceil(channels / blocks / line) if blocks > 1 and channels >= 4 * line else None
+
+    def _cached_lines(self, columns: Dim) -> int:
+        """The cache lines of each pixel that fit the first-level cache, for a window's rows of this length."""
+        cells = self.ctx.nominal(columns * (self.window.kernel[0] + 1) + dims.product(self.window.kernel))
+        return self.ctx.target.l1_bytes * 3 // 4 // (cells * CACHE_LINE)
 
     def _tiles(
         self, k: Kernel, first: Index, count: Index, pixels: int, width: Dim
