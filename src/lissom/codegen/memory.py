@@ -1,4 +1,4 @@
-"""Addresses in generated code. A load or store touches the elements of its span, and not a byte more."""
+"""Addresses in generated code. A load stays between the ends of its span, and a store touches only its elements."""
 
 from __future__ import annotations
 
@@ -104,6 +104,10 @@ class Pointer:
         if isinstance(stride, int) and stride == 0:
             return k.splat(self[0], lanes)
         first = self + span.start * stride
+        if isinstance(stride, int) and stride == 2 and span.is_whole and lanes > 2:
+            # The second vector starts one early, so that it ends on the last element.
+            picks = [2 * lane + (2 * lane >= lanes) for lane in range(lanes)]
+            return first._read(lanes).shuffle(picks, first.vector(lanes - 1, lanes))
         if isinstance(stride, Val) or stride != 1:
             return k.vector([first[k.minimum(lane, count - 1) * stride] for lane in range(lanes)])
         # AVX-512 masks for nothing, and there LLVM may abort on shuffles of a short vector that was widened.
