@@ -262,3 +262,23 @@ def test_a_narrow_head_merges_with_the_layer_before():
     compiled = Compiled(lambda x: (x @ weights(x, 40, 64) + weights(x, 1, 64)) @ weights(x, 64, 3), (5, 40))
     compiled.check((5, 40))
     assert len(compiled.plan.steps) == 1
+
+
+@pytest.mark.parametrize(
+    ("length", "taps", "stride", "dilation", "pads", "left"),
+    [
+        (1, 3, 1, 1, (1, 1), 1),
+        (2, 3, 2, 1, (1, 1), 2),
+        (4, 3, 1, 6, (6, 6), 1),
+        (2, 7, 1, 1, (4, 2), 3),
+        (3, 3, 2, 1, (1, 1), 3),
+    ],
+)
+def test_taps_that_only_meet_padding_are_dropped(length, taps, stride, dilation, pads, left):
+    def network(x):
+        window = ops.Window((taps, 2), (stride, 1), (dilation, 1), (pads, (0, 0)))
+        return x.graph.add(ops.Conv(window, channels_last=True), x, weights(x, 5, taps, 2, 3))
+
+    (step,) = Compiled(network, shape := (2, length, 4, 3)).plan.steps
+    assert step.weights == 5 * left * 2 * 3
+    steps(network, shape)

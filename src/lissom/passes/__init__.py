@@ -29,6 +29,7 @@ from lissom.passes.square_roots import take_roots
 from lissom.passes.strings import number_strings
 from lissom.passes.text import count_from_texts
 from lissom.passes.tidy import tidy
+from lissom.passes.trim_windows import trim_windows
 from lissom.passes.unify_sizes import unify_sizes
 from lissom.passes.widen_halves import widen
 
@@ -60,6 +61,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("widen", partial(widen, exact=exact)),
         ("layout", suit_kernels),
         ("fold padding after layout", fold_padding),
+        ("trim windows", trim_windows),
         ("pools", simplify_pools),
         ("slice early", slice_early),
         *([] if exact else shortcuts),
