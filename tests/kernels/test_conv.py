@@ -10,6 +10,7 @@ from engine.harness import ROUNDING, Compiled, Free, Machine, assert_close, chec
 from engine.strategies import each, epilogues, examples, machines, sizes
 from engine.windows import Scene, borders, scenes
 from lissom import ops
+from lissom.graph import pointwise
 from lissom.ir.padding import Padding, PaddingMode, no_widths
 
 SAME_3X3 = ops.Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
@@ -164,5 +165,15 @@ def test_depthwise_in_blocks_of_channels(shape, threads):
     def depthwise(x):
         window = ops.Window((5, 5), (1, 1), (1, 1), ((2, 2), (2, 2)))
         return x.graph.add(ops.Conv(window, shape[-1], channels_last=True), x, weights(x, shape[-1], 5, 5, 1)) + x
+
+    check(depthwise, shape, machine=Machine(threads=threads, eager=True))
+
+
+@pytest.mark.parametrize(("shape", "threads"), [((1, 7, 83, 100), 1), ((Free(2), Free(9), Free(21), 70), 3)])
+def test_a_tall_window_goes_down_a_wide_image_in_strips(shape, threads):
+    def depthwise(x):
+        window, channels = ops.Window((5, 5), (2, 1), (1, 1), ((2, 2), (2, 2))), x.shape[-1]
+        y = x.graph.add(ops.Conv(window, channels, channels_last=True), x, weights(x, channels, 5, 5, 1))
+        return y * pointwise("sigmoid", y + weights(x, channels))
 
     check(depthwise, shape, machine=Machine(threads=threads, eager=True))

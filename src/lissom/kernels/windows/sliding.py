@@ -18,9 +18,10 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.padding import no_widths
 from lissom.kernels.core import summation
+from lissom.kernels.core.arithmetic import is_long
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
-from lissom.kernels.core.sink import Sink, store_all
+from lissom.kernels.core.sink import ABREAST, Sink, Writer, store_all
 from lissom.kernels.core.view import View, stagger
 from lissom.kernels.pointwise import dense, dense_rows
 from lissom.kernels.products.tile import LATENCY, PIPES
@@ -63,6 +64,16 @@ def _add(total: Variable, cell: Val, weight: Val | None) -> None:
 
 def _keep_larger(total: Variable, cell: Val, weight: Val | None) -> None:
     total.value = maths.maximum(cell, total.value)
+
+
+def _finish(pixel: Writer, first: Index, count: Index, channels: Dim, lanes: int) -> None:
+    """Put a share of a pixel's plain results through the formula, where they lie."""
+    k, wide = pixel.k, ABREAST * lanes
+    abreast = count - count % wide
+    for start in k.loop(abreast, step=wide):
+        pixel.store(span := Span.whole(first + start, wide), pixel.out.load(span))
+    for span in (s.at(first + abreast + s.start) for s in k.spans_of_share(count - abreast, channels, lanes)):
+        pixel.store(span, pixel.out.load(span))
 
 
 def _write(ctx: KernelContext, k: Kernel, slide: _Slide) -> None:
@@ -110,16 +121,19 @@ class _Slide:
         lanes = min(lanes, ctx.target.lanes) if sink.formula.terms else lanes
         self.blank = k.local(self.x.dtype, lanes)
         self.blank.store(Span.whole(0, lanes), self.image.neutral)
+        # One tile is too short for a long formula to fill the pipes, so that follows in a pass over the row.
+        finishes = is_long(sink.formula) and sink.out.dtype == self.x.dtype and sink.out.has_dense_rows
         parts, part_cycles = dims.ceildiv(tiles, each), tile_cycles * ctx.nominal(each)
         for (batch, *row, part), first, count in self._rows(k, parts, part_cycles):
             image, out = k.tensor(self.x)[batch], sink.open(k)[batch, *row]
             reach = [self._taps_within(axis, index, self.image.present(axis)) for axis, index in enumerate(row)]
-            for xs, is_interior in self._tiles(k, *k.share(part, each, tiles), pixels, width):
+            (first_tile, tile_count), to = k.share(part, each, tiles), out.out if finishes else out
+            for xs, is_interior in self._tiles(k, first_tile, tile_count, pixels, width):
                 divisors = [self._divisor([*row, x], is_interior) for x in xs]
                 for span in (s.at(first + s.start) for s in k.spans_of_share(count, channels, lanes)):
                     totals = self._tile(image, row, reach, xs, is_interior, span)
                     results = [
-                        (out[x], span, total if divisor is None else total / divisor)
+                        (to[x], span, total if divisor is None else total / divisor)
                         for x, total, divisor in zip(xs, totals, divisors, strict=True)
                     ]
                     if is_interior or (xs[-1] < k.size(width)) is True:
@@ -128,6 +142,9 @@ class _Slide:
                     for x, result in zip(xs, results, strict=True):
                         with k.when(x < k.size(width)):
                             store_all([result])
+            if finishes:
+                for x in k.loop(k.minimum((first_tile + tile_count) * pixels, k.size(width)), first_tile * pixels):
+                    _finish(out[x], first, count, channels, lanes)
 
     def _rows(self, k: Kernel, parts: Dim, cycles: float) -> Iterator[tuple[Sequence[Index], Index, Index]]:
         """Visit the parts of each row, with the first and the count of the channels to do there."""
@@ -201,8 +218,8 @@ class _Slide:
         stride, dilation = window.strides[-1], window.dilations[-1]
         counts, length = [stop - start for start, stop in reach], k.size(window.kernel[-1])
         adds = self.weights is not None or self.counted is not None
-        is_long = adds and not dims.at_least(summation.LONGEST_PLAIN, dims.product(window.kernel))
-        for steps, first, end in summation.runs(k, totals if is_long else (), counts, length):
+        may_drift = adds and not dims.at_least(summation.LONGEST_PLAIN, dims.product(window.kernel))
+        for steps, first, end in summation.runs(k, totals if may_drift else (), counts, length):
             taps = [start + step for (start, _), step in zip(reach, steps, strict=True)]
             place = Place()
             for axis, (index, tap) in enumerate(zip(row, taps, strict=True)):
