@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom.codegen import Pointer, Val
-from lissom.codegen.arch.dots import x86
-from lissom.codegen.lanes import joined
+from lissom.codegen.arch.permutes import ROW, can_shuffle, shuffled
 from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
 from lissom.ir.types import TensorType
@@ -17,8 +16,6 @@ from lissom.kernels.pointwise import dense
 from lissom.ops import Gather
 
 ENTRIES = 256
-# The bytes that one shuffle picks from.
-ROW = 16
 
 
 def fits(operands: Sequence[TensorType]) -> bool:
@@ -45,12 +42,9 @@ def _looked_up(entries: Pointer, index: Val, lanes: int) -> Val:
             rows = (entries.vector(start + i * ROW, ROW) for i in range(4))
             found = Val(k, U8, lanes, k.intrinsic("aarch64.neon.tbx4.v16i8", found.type, found, *rows, index - start))
         return found
-    if not k.target.has("ssse3"):
+    if not can_shuffle(k.target):
         return k.vector([entries[index.lane(lane).to(I64)] for lane in range(lanes)])
     found = k.constant(0, U8, lanes)
     for start in range(0, ENTRIES, ROW):
-        # An index outside this row gets its top bit set, for which the shuffle gives 0.
-        within = k.apply("uadd.sat", index - start, 128 - ROW)
-        row = joined([entries.vector(start, ROW)] * (lanes // ROW))
-        found |= x86(("ssse3.pshuf.b.128", "avx2.pshuf.b", "avx512.pshuf.b.512"), U8, row, within)
+        found |= shuffled(entries + start, index - start)
     return found

@@ -1,8 +1,7 @@
-"""The top of each tree, scored for a vector of rows at once as in QuickScorer (Lucchese and others, 2015).
+"""The top of each tree, scored for vectors of rows with a byte for each.
 
-A row has a bit for each exit of the crown, from left to right. Every split is tried, and one that sends the row right
-clears the bits on its left. The lowest bit that remains is the row's exit. Nothing is gathered, and no split waits for
-another.
+The byte is the number of the exit at which the row stands. Every split is tried, from the top down: it moves the rows
+that stand at its exit, and go right, to a new one. Nothing is gathered, and nothing branches.
 """
 
 from __future__ import annotations
@@ -11,86 +10,103 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.codegen import Index, Pointer, Span, Val
-from lissom.codegen.arch.permutes import can_permute, permuted
-from lissom.ir.dtypes import F32, I32, I64, U32, Array
-from lissom.kernels.trees.nodes import RECORD, Places
-from lissom.kernels.trees.splits import Splits
+from lissom.codegen import Index, Pointer, Span, Target, Val
+from lissom.codegen.arch.permutes import ROW, can_shuffle, shuffled
+from lissom.codegen.lanes import joined, reinterpreted
+from lissom.ir.dtypes import I8, I32, I64, U8, Array
+from lissom.kernels.core.kernel import Kernel
+from lissom.kernels.core.view import View
+from lissom.kernels.trees.bins import Bins
+from lissom.kernels.trees.layout import Layout
+from lissom.kernels.trees.nodes import RECORD, VOTE, Places
 
-MOST_EXITS = 32
-# The words of a split.
-COLUMN, CUT, KEPT, WORDS = range(4)
+# A tree with no more leaves than a byte can count is all crown. In a larger one, a further level would soon cost more
+# than the step of a walk that it saves.
+MOST_EXITS, EXITS_ABOVE_WALKS = 256, 64
+# The words of a split. A byte fills its whole word, which is quicker to broadcast.
+BAND, THRESHOLD, EXIT, WORDS = range(4)
+# Beyond this many, exits are looked up faster one at a time than by shuffles.
+_MOST_SHUFFLED = 96
 
 
 @dataclass(frozen=True, eq=False)
 class Crowns:
+    bins: Bins
     # The splits of all the crowns, and the first of each, with the end.
     splits: Array
     firsts: Array
-    # For each tree, its exits' places in the table of nodes, and the most steps that a walk from there takes.
-    exits: Array
+    # For each tree, the most steps that a walk from its exits takes.
     heights: Array
+    # For each tree, from its `starts` on: its exits' places in the table of nodes, or if it is all crown, their words.
+    exits: Array
+    starts: Array
 
     @classmethod
-    def of(cls, splits: Splits, tile: int) -> Crowns:
+    def of(cls, layout: Layout, target: Target) -> Crowns:
         """Grow all crowns together, each time at the exit with the most below it."""
-        trees = np.arange(len(splits.roots))
-        # An exit's node and place, and the part of the range of 32 bits that it stands for. Unused ones come last.
-        nodes, places = np.full((2, len(trees), MOST_EXITS), -1)
-        lefts, rights = np.full((2, len(trees), MOST_EXITS), (1 << MOST_EXITS) - 1)
-        nodes[:, 0], places[:, 0], lefts[:, 0] = splits.roots, Places(splits).roots, 0
-        sizes, taken = splits.sizes(nodes), []
-        for new in range(1, MOST_EXITS):
-            tree = trees[sizes.any(1)]
-            old = sizes[tree].argmax(1)
-            split, left, right = nodes[tree, old], lefts[tree, old], rights[tree, old]
-            middle = (left + right + 1) // 2
-            rights[tree, old], lefts[tree, new], rights[tree, new] = middle, middle, right
+        splits, table = layout.splits, layout.nodes.constant
+        assert table is not None
+        whole = splits.sizes(splits.roots) + 1
+        counts = np.where(whole <= MOST_EXITS, whole, EXITS_ABOVE_WALKS).astype(I64)
+        # For each exit: its node and its place, and the split that made it, with the exit that that stood at.
+        nodes, places, makers, sources = np.full((4, len(counts), -(-counts.max() // ROW) * ROW), -1, I32)
+        nodes[:, 0], places[:, 0] = splits.roots, Places(splits).roots
+        sizes = splits.sizes(nodes)
+        for new in range(1, counts.max()):
+            tree = np.flatnonzero(counts > new)
+            sources[tree, new] = old = sizes[tree, :new].argmax(1)
+            makers[tree, new] = split = nodes[tree, old]
             for side, exit in enumerate((old, new)):
                 nodes[tree, exit], places[tree, exit] = splits.children[split, side], RECORD * split + side
                 sizes[tree, exit] = splits.sizes(splits.children[split, side])
-            taken.append(np.stack([tree, split, left, middle]))
 
-        every = np.concatenate(taken, 1)
-        tree, split, left, middle = every[:, every[0].argsort(kind="stable")]
-        ordered = (np.sort(lefts) + (trees[:, None] << MOST_EXITS)).ravel()
-        first, end = (ordered.searchsorted(edge + (tree << MOST_EXITS)) - tree * MOST_EXITS for edge in (left, middle))
-        kept = (~((1 << end) - (1 << first))).astype(I32)
-        words = np.stack([splits.columns[split] * tile, splits.cuts[split], kept], 1).astype(splits.cuts.dtype)
-        counts = np.bincount(tree, minlength=len(trees))
-        exits = np.take_along_axis(places, lefts.argsort(kind="stable"), 1)[:, : counts.max() + 1]
-        return cls(words.ravel(), WORDS * np.append(0, counts.cumsum()), exits.clip(0), splits.heights(nodes).max(1))
+        taken, heights = makers[makers >= 0], splits.heights(nodes).max(1)
+        bins = Bins.of(splits.columns[taken], splits.cuts[taken], target)
+        repeated = (x.astype(U8).repeat(4).view(I32) for x in (bins.thresholds, sources[makers >= 0]))
+        words = np.stack([(bins.bands * layout.tile).astype(I32), *repeated], 1).ravel()
+        padded = -(-counts // ROW) * ROW
+        exits = np.where(heights[:, None] > 0, places, table[places + VOTE]).astype(table.dtype)
+        exits = exits[np.arange(exits.shape[1]) < padded[:, None]]
+        firsts, starts = (np.append(0, x.cumsum()) for x in (WORDS * (counts - 1), padded))
+        return cls(bins, words, firsts, heights, exits, starts)
+
+    def cross(self, k: Kernel, tree: Index, bins: Pointer, tile: int, found: Pointer) -> None:
+        """Store the entry of `exits` that each row of a tile reaches in a tree."""
+        taken = self._find_exits(k, tree, bins, tile)
+        starts = k.pointer(View.of(self.starts))
+        if self.exits.dtype == I32 and can_shuffle(k.target) and np.diff(self.starts).mean() <= _MOST_SHUFFLED:
+            planes = self.exits.view(U8).reshape(-1, ROW, 4).transpose(0, 2, 1).ravel()
+            _shuffle_up(k.pointer(View.of(planes)) + 4 * starts[tree], starts[tree + 1] - starts[tree], taken, found)
+            return
+        numbers, exits = k.scratch(U8, tile), k.pointer(View.of(self.exits)) + starts[tree]
+        numbers.store(Span.whole(0, tile), joined(taken))
+        for first in k.loop(tile, step=ROW):
+            for row in range(ROW):
+                found[first + row] = exits[numbers[first + row].to(I64)]
+
+    def _find_exits(self, k: Kernel, tree: Index, bins: Pointer, tile: int) -> list[Val]:
+        lanes, firsts = k.target.lanes_of(U8), k.pointer(View.of(self.firsts))
+        new, *exits = (k.variable(k.constant(0, U8, lanes)) for _ in range(1 + tile // lanes))
+        for start in k.loop(firsts[tree + 1], firsts[tree], WORDS):
+            split = k.pointer(View.of(self.splits)) + start
+            threshold, old = (reinterpreted(k.splat(split[word], lanes // 4), I8) for word in (THRESHOLD, EXIT))
+            band = bins + split[BAND].to(I64)
+            new.value += 1
+            for number, exit in enumerate(exits):
+                moves = (threshold > band.vector(number * lanes, lanes)) & exit.value.equals(old.bits_as(U8))
+                exit.value = k.select(moves, new.value, exit.value)
+        return [exit.value for exit in exits]
 
 
-def find_exits(splits: Pointer, first: Index, end: Index, keys: Pointer, tile: int) -> list[Val]:
-    """The numbers of the exits that a tile's rows take, as vectors."""
-    k, lanes = splits.k, splits.k.lanes
-    remaining = [k.variable(k.constant(-1, I32, lanes)) for _ in range(tile // lanes)]
-    for start in k.loop(end, first, WORDS):
-        split = splits + start
-        column, cut, kept = keys + split[COLUMN].to(I64), split[CUT], split[KEPT].to(I32)
-        for number, bits in enumerate(remaining):
-            goes_right = column.vector(number * lanes, lanes) > cut
-            if k.target.has("avx512f"):
-                bits.value = k.select(goes_right, bits.value & kept, bits.value)
-            else:
-                bits.value &= ~(k.select(goes_right, k.lift(-1, I32), 0) & ~kept)
-    return [_lowest_bit(bits.value) for bits in remaining]
-
-
-def _lowest_bit(bits: Val) -> Val:
-    """Its position, read from the exponent of its value as a float."""
-    return (((bits & -bits).to(F32).bits_as(U32) >> 23).bits_as(I32) + 1) & (MOST_EXITS - 1)
-
-
-def look_up(table: Pointer, entries: int, picks: Val, found: Pointer) -> None:
-    """Store `table[picks]`, for a table that is padded to whole vectors."""
-    k, lanes = table.k, picks.lanes or 1
-    if table.dtype != I32 or not can_permute(k.target) or entries > 4 * lanes:
-        for lane in range(lanes):
-            found[lane] = table[picks.lane(lane).to(I64)]
-        return
-    picked = permuted(table.vector(0, lanes), picks)
-    for start in range(lanes, entries, lanes):
-        picked = k.select(picks >= start, permuted(table.vector(start, lanes), picks), picked)
-    found.store(Span.whole(0, lanes), picked)
+def _shuffle_up(planes: Pointer, entries: Val, picks: list[Val], found: Pointer) -> None:
+    """Look up words of four bytes. Each `ROW` of them is stored as four rows of bytes, which a shuffle picks from."""
+    k, lanes = planes.k, picks[0].lanes or 1
+    for number, vector in enumerate(picks):
+        left, *parts = k.variable(vector), *(k.variable(k.constant(0, U8, lanes)) for _ in range(4))
+        for start in k.loop(4 * entries, step=4 * ROW):
+            for plane, part in enumerate(parts):
+                part.value |= shuffled(planes + start + plane * ROW, left.value)
+            left.value -= ROW
+        low, high = joined([parts[0].value, parts[1].value]), joined([parts[2].value, parts[3].value])
+        words = low.shuffle([plane * lanes + lane for lane in range(lanes) for plane in range(4)], high)
+        found.of(U8).store(Span.whole(4 * number * lanes, 4 * lanes), words)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from lissom.codegen import Target
 from lissom.kernels.core.view import View
@@ -18,11 +19,11 @@ class Layout:
     splits: Splits
     votes: Votes
     # The rows that go through the trees together.
-    tile: int
+    tile: ClassVar[int] = 128
 
     @classmethod
     def of(cls, op: TreeEnsemble, target: Target) -> Layout:
-        return cls(splits_of(op.forest), votes_of(op, target), min(64, target.lanes * target.registers // 2))
+        return cls(splits_of(op.forest), votes_of(op, target))
 
     @property
     def trees(self) -> int:
