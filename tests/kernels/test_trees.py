@@ -12,7 +12,7 @@ from lissom.compiler.assemble import assemble_graph
 from lissom.ir.dtypes import F32, F64
 from lissom.ir.guards import OpError
 from lissom.kernels.trees import votes
-from lissom.ops.trees import Mode
+from lissom.ops.trees import Forest, Mode
 
 EAGER = Machine(threads=3, eager=True)
 
@@ -28,12 +28,39 @@ def check_batches(problem, counts, dtype=F32, machine=EAGER, features=FEATURES):
 
 
 def test_every_remainder_of_rows():
-    check_batches(scoring(random_forest(0, branches=60)), [*range(75), 300])
+    check_batches(scoring(random_forest(0, branches=60)), [*range(40), *range(125, 138), 300])
 
 
-@pytest.mark.parametrize("branches", [0, 1, 3, 8, 200])
-def test_trees_within_and_beyond_a_crown(branches):
+@pytest.mark.parametrize("branches", [0, 1, 8])
+def test_trees_within_a_crown(branches):
     check_batches(scoring(random_forest(branches, branches=branches)), [5, 199], machine=Machine())
+
+
+def balanced(splits, trees=3, dtype=F32):
+    """Trees like a heap's, on two features, whose thresholds all differ."""
+    random, nodes = np.random.default_rng(splits), np.arange(trees * (2 * splits + 1))
+    own = nodes % (2 * splits + 1)
+    leaves = nodes[own >= splits]
+    return Forest(
+        roots=nodes[own == 0],
+        modes=np.where(own < splits, Mode.LEQ, Mode.LEAF),
+        features=nodes % 2,
+        thresholds=random.standard_normal(len(nodes), dtype),
+        if_true=nodes + own + 1,
+        if_false=nodes + own + 2,
+        missing_is_true=np.zeros(len(nodes), bool),
+        voters=leaves,
+        targets=np.zeros_like(leaves),
+        weights=random.standard_normal(len(leaves), dtype),
+        columns=1,
+    )
+
+
+@pytest.mark.parametrize(("splits", "dtype"), [(255, F32), (255, F64), (256, F32), (1 << 15, F64)])
+def test_many_cuts_in_a_column_and_walks_short_and_long(splits, dtype):
+    forest = balanced(splits, dtype=dtype)
+    x = np.random.default_rng(0).choice(forest.thresholds[forest.is_branch], (700, 2))
+    check(scoring(forest), np.concatenate([x, np.nextafter(x, np.inf)]), dtype=dtype, tolerance=EXACT, peer=False)
 
 
 @pytest.mark.parametrize(("aggregate", "dtype"), [("sum", F32), ("min", F64), ("max", F32)])
@@ -49,7 +76,7 @@ def test_each_form_of_votes(kind, columns, form, aggregate, dtype):
 
 @pytest.mark.parametrize("target", sorted(TARGETS.keys() - {"host"}))
 def test_other_vectors_and_caches(target):
-    forests = random_forest(1, 70, 70), random_forest(2, branches=3, columns=3, votes="every column")
+    forests = random_forest(1, 20, 300), random_forest(2, branches=3, columns=3, votes="every column")
     check_batches(lambda x: tuple(scoring(forest)(x) for forest in forests), [7, 333], machine=Machine(target))
 
 

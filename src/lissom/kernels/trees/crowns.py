@@ -26,7 +26,7 @@ MOST_EXITS, EXITS_ABOVE_WALKS = 256, 64
 # The words of a split. A byte fills its whole word, which is quicker to broadcast.
 BAND, THRESHOLD, EXIT, WORDS = range(4)
 # Beyond this many, exits are looked up faster one at a time than by shuffles.
-_MOST_SHUFFLED = 96
+_MOST_SHUFFLED = 128
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ import numpy as np
 from lissom.codegen import Index, Pointer, Val
 from lissom.codegen.lanes import in_any_lane
 from lissom.ir.dtypes import I64, Array
+from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.trees.splits import Splits
 
 # Siblings share a record, in which each field is a pair of words. A node's place is that of its first word.
@@ -64,6 +65,28 @@ def walk(
             # Only a leaf leads to itself.
             left.value = k.select(in_any_lane(moved.differs(0)), left.value, 0)
     return [fetch(table + VOTE, place.value) for place in places]
+
+
+def walk_by_levels(k: Kernel, table: Pointer, found: Pointer, rows: Index, tile: int, keys: Pointer) -> None:
+    """Replace each row's place by its leaf's word. All take a step in turn, and those that have arrived drop out.
+
+    A row's next node comes from memory while the others step.
+    """
+    left = k.variable(rows)
+    places, owners = k.scratch(I64, tile), k.scratch(I64, tile)
+    for row in k.loop(rows):
+        places[row], owners[row] = found[row].to(I64), row
+        (table + places[row]).prefetch(into_l1=True)
+    with k.while_(lambda: left.value > 0):
+        kept = k.variable(0)
+        for turn in k.loop(left.value):
+            place, row = places[turn], owners[turn]
+            cut, column, below, vote = (table[place + field] for field in (CUT, COLUMN, NEXT, VOTE))
+            (table + below.to(I64)).prefetch(into_l1=True)
+            following = below.to(I64) + (keys[column.to(I64) + row] > cut).to(I64)
+            found[row], places[kept.value], owners[kept.value] = vote, following, row
+            kept.value += below.to(I64).differs(place).to(I64)
+        left.value = kept.value
 
 
 def _as_index(word: Val) -> Val:

@@ -1,4 +1,4 @@
-"""Many rows, a tile at a time: through each tree's crown in vectors, and on down from its exits abreast."""
+"""Many rows, a tile at a time: through each tree's crown in vectors, and on down from its exits."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from lissom.kernels.trees import bins
 from lissom.kernels.trees.crowns import WORDS, Crowns
 from lissom.kernels.trees.keys import key
 from lissom.kernels.trees.layout import Layout
-from lissom.kernels.trees.nodes import ABREAST, RECORD, STEP_CYCLES, walk
+from lissom.kernels.trees.nodes import ABREAST, RECORD, STEP_CYCLES, walk, walk_by_levels
 
 # The most tiles that go through a grove while it is in the cache.
 _MOST_TILES = 32
+# Walks of more steps than this differ so much in length that those abreast would mostly wait for the last.
+_DEEP = 8
 
 
 def score(ctx: KernelContext, layout: Layout, detail: str, sink: Sink, x: View) -> None:
@@ -96,6 +98,10 @@ def _walk_on(
     if not crowns.heights.any():
         return
     height = k.pointer(View.of(crowns.heights.astype(I64)))[tree]
+    if crowns.heights[crowns.heights > 0].mean() > _DEEP:
+        for _ in k.provided(height > 0):
+            walk_by_levels(k, k.pointer(layout.nodes), found, rows, layout.tile, keys)
+        return
     for first in k.loop(k.select(height > 0, rows, 0), step=ABREAST):
         own, starts = keys + first, [found[first + n] for n in range(ABREAST)]
         words = walk(k.pointer(layout.nodes), starts, height, crowns.heights.max(), lambda n, at: own[at + n])
