@@ -3,6 +3,7 @@
 import gc
 import json
 import sys
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -316,12 +317,99 @@ def test_strings_are_looked_up_once_however_they_are_moved(is_generated, monkeyp
         assert_same([loaded(left, right)], onnx_runtime(proto, left=left, right=right))
 
 
-def test_an_unknown_category_in_a_column_is_an_error():
-    body = 'c = Gather<axis=1>(x, one) y = ai.onnx.ml.OneHotEncoder<cats_strings=["é", "z"], zeros=0>(c)'
-    loaded = lissom.load(model(body, "string[n, 2] x", one=1))
-    assert loaded(WORDS).tolist() == [[1, 0], [0, 1]]
-    with pytest.raises(lissom.InputError, match=r"OneHotEncoder.*: a string is in no category"):
-        loaded(WORDS.T)
+@pytest.mark.parametrize("is_generated", [True, False])
+def test_an_unknown_category_in_a_column_is_named(is_generated, monkeypatch, tmp_path):
+    monkeypatch.setattr(cpython, "is_reachable", lambda: is_generated)
+    body = """
+        left = Gather<axis=1>(x, zero)
+        y = ai.onnx.ml.OneHotEncoder<cats_strings=["b"]>(left)
+        right = Gather<axis=1>(x, one)
+        filled = Where(is_missing, filler, right)
+        z = ai.onnx.ml.OneHotEncoder<cats_strings=["é", "z"], zeros=0>(filled)"""
+    signature, filler = "string[n, 2] x, bool[n] is_missing", np.array(["none"], object)
+    onnx.save(model(body, signature, outputs="y, z", zero=0, one=1, filler=filler), tmp_path / "strict.onnx")
+    # The second comes from the cache.
+    for loaded in [lissom.load(tmp_path / "strict.onnx") for _ in range(2)]:
+        for word, is_missing, shown in [("new", False, "new"), ("b", False, "b"), ("z", True, "none")]:
+            assert [x.tolist() for x in loaded(WORDS, [False] * 2)] == [[[1], [0]], [[1, 0], [0, 1]]]
+            with pytest.raises(lissom.InputError, match=f"OneHotEncoder 'z': '{shown}' is in no category"):
+                loaded([["harmless", "z"], ["b", np.str_(word)]], [False, is_missing])
+
+
+class Wilful(str):
+    __slots__ = ()
+
+    def __hash__(self):
+        raise AssertionError
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["generated", "in Python"])
+def encoder(request):
+    body = 'y = ai.onnx.ml.LabelEncoder<keys_strings=["b", "é", "z"], values_int64s=[1, 2, 3]>(x)'
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpython, "is_reachable", lambda: request.param)
+        return lissom.load(model(body, "string[n, m] x"))
+
+
+@pytest.mark.parametrize(
+    ("x", "expected"),
+    [
+        ([[Wilful("b"), np.str_("é"), Wilful("?")]], [[1, 2, -1]]),
+        ([["\ud800", "b\0", "z\udfff"]], [[-1, -1, -1]]),
+        (WORDS.T, [[1, -1], [2, 3]]),
+        (WORDS[::-1, ::-1], [[3, -1], [2, 1]]),
+        (np.broadcast_to(WORDS[0], (2, 2)), [[1, 2], [1, 2]]),
+    ],
+    ids=["subclasses", "surrogates", "transposed", "reversed", "broadcast"],
+)
+def test_only_the_characters_of_strings_count(encoder, x, expected):
+    for _ in range(3):
+        assert encoder(np.asarray(x, object)).tolist() == expected
+
+
+@pytest.mark.parametrize("stray", [None, np.nan, b"b", ["b"]])
+def test_what_is_no_string_is_refused(encoder, stray):
+    x = WORDS.copy()
+    for _ in range(3):
+        encoder(x)
+    x[1, 1] = stray
+    with pytest.raises(lissom.InputError, match=f"must hold strings, not {type(stray).__name__}"):
+        encoder(x)
+
+
+def test_strings_and_labels_are_not_leaked(classifier):
+    feeds = sample(3)
+    feeds["words"][:, 1] = strings = ["é", "none of them", Wilful("b")]
+    label = next(iter(classifier.run(feeds)["maps"][0]))
+    before = list(map(sys.getrefcount, [*strings, label]))
+    tracemalloc.start()
+    try:
+        for _ in range(2000):
+            classifier.run(feeds)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # The least that a call could leak is a float, of 24 bytes.
+    assert kept < 2000 * 12
+    assert list(map(sys.getrefcount, [*strings, label])) == before
+
+
+def test_zip_map_survives_running_out_of_memory():
+    allocators = pytest.importorskip("_testcapi")
+    proto, _ = single_node("ZipMap", x := noise(300, 2), domain=ML, classlabels_int64s=[4, 5])
+    (loaded,) = programs(lissom.load(proto))
+    labeller = cpython.Labeller(loaded.plan.pauses[0].op, loaded._library.address(cpython.LABEL_ROWS))
+    expected, failures = labeller.label(x)[()], 0
+    for allocation in range(300, 312):
+        allocators.set_nomemory(allocation, allocation + 1)
+        try:
+            labeller.label(x)
+        except MemoryError:
+            failures += 1
+        finally:
+            allocators.remove_mem_hooks()
+    assert failures == 12 and gc.isenabled()
+    assert labeller.label(x)[()] == expected
 
 
 def test_labels_from_several_tables_are_read_once():

@@ -157,9 +157,15 @@ def _report_failure(k: Function, layout: ContextLayout, status: Val) -> None:
         k.fail_if(True, Status.NEEDS_ROOM, about("the arena", TOO_SMALL), needed, k.context[Word.ARENA_BOUND])
     if any(step.complaint for step in steps):
         with k.when(status.equals(plan.Status.FAILED.value)):
-            complaints = [about(x.nodes[0] if x.nodes else x.kernel, x.complaint) if x.complaint else "" for x in steps]
+            complaints = [_complaint(step) if step.complaint else "" for step in steps]
             complaint = k.one_of("failures", complaints, frame[Slot.NEXT_STEP] - 1)
             k.fail_if(True, Status.BAD_DATA, complaint, frame[Slot.LEFT], frame[Slot.RIGHT])
+
+
+def _complaint(step: plan.Step) -> str:
+    """A step's message. A string's code would mean nothing to the caller."""
+    complaint = step.complaint if step.vocabulary is None else step.complaint.format("a string")
+    return about(step.nodes[0] if step.nodes else step.kernel, complaint)
 
 
 def _weights(k: Function) -> Pointer:

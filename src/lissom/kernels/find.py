@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from lissom.codegen import Pointer, Span, Val
@@ -33,6 +35,7 @@ def find(ctx: KernelContext, op: Find, sink: Sink, x: View) -> None:
             if op.complaint:
                 k.require(place < missing, op.complaint, element, 0)
             out[row].store(Span.whole(column, 1), k.splat(place, 1))
+    ctx.launches[-1] = replace(ctx.launches[-1], vocabulary=op.vocabulary)
 
 
 def _from_table(k: Kernel, keys: Array, places: Array, missing: int, element: Val) -> Val:

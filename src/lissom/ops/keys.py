@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -39,10 +39,18 @@ class Keys:
     def find(self, x: Array) -> Array:
         """The place of each element, or the count of keys if it is none of them."""
         if x.dtype.hasobject or not len(self):
-            return np.fromiter(map(self.places.get, x.flat, repeat(len(self))), I64, x.size).reshape(x.shape)
+            # Only a string's characters count, whatever its class makes of hashing.
+            elements = map(str.__str__, x.flat) if x.dtype.hasobject else x.flat
+            return np.fromiter(map(self.places.get, elements, repeat(len(self))), I64, x.size).reshape(x.shape)
         keys, places = self.distinct
         at = keys[:-1].searchsorted(x)
         return np.where((keys[at] == x) | (np.isnan(keys[at]) & np.isnan(x)), places[at], np.int64(len(self)))
+
+    def spell(self, code: int, given: Iterable[Array] = ()) -> str:
+        """A string's code as the string in quotes, for an error. One that is no key is sought among `given`."""
+        strings = (string for array in given if array.dtype.hasobject for string in array.flat)
+        string = self.array[code] if code >= 0 else next((x for x in strings if id(x) == -code), None)
+        return _quoted(string) if isinstance(string, str) else "a string"
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,10 @@ class Find(Op):
     keys: Keys = field(repr=False)
     # If there is one, such an element is an error instead. It takes the place of "{}".
     complaint: str = ""
+    # Whether such a string gives minus its `id` instead, by which a later complaint can find it again.
+    keeps_identity: bool = False
+    # The strings that the elements are codes of, if they are.
+    vocabulary: Keys | None = field(default=None, repr=False)
 
     def infer(self, checks: Checks, x: TensorType) -> TensorType:
         dtype = self.keys.array.dtype
@@ -63,7 +75,12 @@ class Find(Op):
     def evaluate(self, x: Array) -> Array:
         places = self.keys.find(x)
         if self.complaint and (unknown := x[places == len(self.keys)]).size:
-            raise OpError(self.complaint.format(repr(unknown.item(0))))
+            first = unknown.item(0)
+            shown = self.vocabulary.spell(first) if self.vocabulary is not None else _quoted(first)
+            raise OpError(self.complaint.format(shown))
+        if self.keeps_identity:
+            is_unknown = places == len(self.keys)
+            places[is_unknown] = [-id(string) for string in x[is_unknown]]
         return places
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
@@ -74,3 +91,7 @@ class Find(Op):
 
     def describe(self) -> str:
         return f"among {len(self.keys)} keys"
+
+
+def _quoted(element: object) -> str:
+    return repr(str.__str__(element) if isinstance(element, str) else element)

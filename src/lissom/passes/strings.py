@@ -30,13 +30,18 @@ def number_strings(graph: Graph) -> None:
 
 
 def _find_codes(graph: Graph, finds: Mapping[Node, ops.Find]) -> None:
-    coder, results = _Coder(find.keys.array for find in finds.values()), {}
+    tables, results = [find.keys.array for find in finds.values()], {}
+    # A complaint must be able to spell whichever string it meets.
+    strict = [node.inputs[0] for node, find in finds.items() if find.complaint]
+    tables += [source.constant for x in strict for source in _ancestry(x) if source.constant is not None]
+    coder = _Coder(tables, keeps_identity=bool(strict))
     # The new nodes are made before the sweep, which would merge their origins, and so blame the wrong one for an error.
     nodes, graph.nodes = graph.nodes, []
     for node in nodes:
         graph.nodes.append(node)
         if find := finds.get(node):
-            op = ops.Find(Keys(coder.vocabulary.find(find.keys.array)), find.complaint.format("a string"))
+            keys, vocabulary = Keys(coder.vocabulary.find(find.keys.array)), coder.vocabulary
+            op = ops.Find(keys, find.complaint, vocabulary=vocabulary if find.complaint else None)
             with graph.at(*node.origin):
                 results[node] = graph.add(op, coder.codes(node.inputs[0]))
     graph.rewrite(results.get)
@@ -55,9 +60,10 @@ def as_labels(x: Value) -> tuple[Array, Value] | None:
 
 
 class _Coder:
-    """Dictionary encoding: a string's code is its place in a vocabulary, and all other strings share one more."""
+    """Dictionary encoding: a string's code is its place in a vocabulary. Those of other strings are no place in it."""
 
-    def __init__(self, tables: Iterable[Array]) -> None:
+    def __init__(self, tables: Iterable[Array], keeps_identity: bool = False) -> None:
+        self._keeps_identity = keeps_identity
         self.vocabulary = Keys(np.fromiter(dict.fromkeys(word for table in tables for word in table.flat), STRING))
         self._codes: dict[Value, Value] = {}
 
@@ -71,7 +77,7 @@ class _Coder:
         if x.constant is not None:
             return graph.constant(self.vocabulary.find(x.constant))
         if not x.producer or not _picked_from(x):
-            return graph.add(ops.Find(self.vocabulary), x)
+            return graph.add(ops.Find(self.vocabulary, keeps_identity=self._keeps_identity), x)
         op = replace(x.op, dtype=I64) if isinstance(x.op, ops.Pointwise) else x.producer.op
         with graph.at(*x.producer.origin):
             return graph.add(op, *(self._codes.get(operand, operand) for operand in x.operands))

@@ -41,13 +41,14 @@ class Job(enum.IntEnum):
     DICTIONARY = 0
     KEY_COUNT = 1
     KEYS = 2
+    KEEPS_IDENTITY = 3
     # Of n-grams, whose keys are the nodes of a `Trie`: each node's dictionary or 0, its column and its weight.
-    COLUMNS = 3
-    WEIGHTS = 4
-    WIDTH = 5
-    SKIPS = 6
-    IS_BINARY = 7
-    API = 8
+    COLUMNS = 4
+    WEIGHTS = 5
+    WIDTH = 6
+    SKIPS = 7
+    IS_BINARY = 8
+    API = 9
 
 
 def function_for(op: Op, operands: list[DType]) -> str:
@@ -67,10 +68,11 @@ def is_reachable() -> bool:
 class _Function:
     """A generated function, with the objects that it works on."""
 
-    def __init__(self, entry: int, returns: type, dictionary: dict[Any, Any], keys: Array, *more: int) -> None:
-        api = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _API]
-        words = [id(dictionary), len(keys), address(keys), *more]
-        job = array([*words, *[0] * (Job.API - len(words)), *api], I64)
+    def __init__(self, entry: int, returns: type, dictionary: dict[Any, Any], keys: Array, **more: int) -> None:
+        job = zeros(Job.API + len(_API), I64)
+        for name, word in {"DICTIONARY": id(dictionary), "KEY_COUNT": len(keys), "KEYS": address(keys), **more}.items():
+            job[Job[name]] = word
+        job[Job.API :] = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _API]
         self._entry, self._job, self._owners = ctypes.PYFUNCTYPE(returns)(entry), address(job), (job, dictionary, keys)
 
 
@@ -78,7 +80,7 @@ class Finder(_Function):
     """`Find`, for strings."""
 
     def __init__(self, op: Find, entry: int) -> None:
-        super().__init__(entry, ctypes.c_int64, op.keys.places, op.keys.array)
+        super().__init__(entry, ctypes.c_int64, op.keys.places, op.keys.array, KEEPS_IDENTITY=op.keeps_identity)
 
     def find(self, strings: Array, places: int) -> int:
         """Write the place of each string to this address, and return how many are no key."""
@@ -94,8 +96,9 @@ class Counter(_Function):
     def __init__(self, op: CountGrams, entry: int) -> None:
         self._op, trie = op, op.trie
         children = array([id(x) if x else 0 for x in trie.children], I64)
-        more = address(trie.columns), address(trie.weights), op.grams.width, op.skips, op.is_binary
-        super().__init__(entry, ctypes.c_int64, {}, children, *more)
+        tables = {"COLUMNS": address(trie.columns), "WEIGHTS": address(trie.weights)}
+        settings = {"WIDTH": op.grams.width, "SKIPS": op.skips, "IS_BINARY": op.is_binary}
+        super().__init__(entry, ctypes.c_int64, {}, children, **tables, **settings)
 
     def count(self, x: Array) -> Array:
         rows, totals = self._op.rows(x), zeros((len(x), self._op.grams.width), F32)
@@ -138,7 +141,8 @@ def _add_find_strings(module: Module) -> None:
         with k.when(place.differs(0)):
             places[i] = call("PyLong_AsLongLong", "i64", place)
         with k.when(place.equals(0)):
-            places[i], unknown.value = job[Job.KEY_COUNT], unknown.value + 1
+            places[i] = k.select(job[Job.KEEPS_IDENTITY].differs(0), 0 - strings[i], job[Job.KEY_COUNT])
+            unknown.value += 1
     k.leave(unknown.value)
     module.export(FIND_STRINGS, "i64", "ptr %arguments", k)
 

@@ -14,6 +14,7 @@ from lissom.runtime.weights import Pack, Weight
 
 if TYPE_CHECKING:
     from lissom.ops import Op
+    from lissom.ops.keys import Keys
 
 
 class Slot(enum.IntEnum):
@@ -80,6 +81,8 @@ class Step:
     live_bytes: Dim = 0
     # The step that it may jump to.
     target: int | None = None
+    # The strings whose code the complaint's number is.
+    vocabulary: Keys | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -209,7 +209,7 @@ class Program:
         words = frame.words
         number = words[_NEXT_STEP] - 1
         if status < Status.PAUSED:
-            raise self._failure(status, frame)
+            raise self._failure(status, frame, tensors.values())
         if watch and words[_NEXT_STEP] < len(self.steps):
             watch.check()
         if status == Status.ARENA_FULL:
@@ -238,11 +238,12 @@ class Program:
             frame.words[_NEXT_STEP] = number + 1
             raise
 
-    def _failure(self, status: int, frame: Frame) -> Exception:
+    def _failure(self, status: int, frame: Frame, tensors: Iterable[Array] = ()) -> Exception:
         left, right, number = (frame.words[slot] for slot in (Slot.LEFT, Slot.RIGHT, Slot.CHECK))
         if status == Status.FAILED:
             step = self.steps[frame.words[_NEXT_STEP] - 1]
-            return InputError(f"{step.nodes[0] if step.nodes else step.kernel}: {step.complaint.format(left, right)}")
+            shown = left if step.vocabulary is None else step.vocabulary.spell(left, tensors)
+            return InputError(f"{step.nodes[0] if step.nodes else step.kernel}: {step.complaint.format(shown, right)}")
         if status == Status.OVERFLOW:
             reason = "a size overflows 64 bits"
             return blame.too_large([self.plan.checks[number].origin], reason) if number >= 0 else MemoryError(reason)

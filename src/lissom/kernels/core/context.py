@@ -18,6 +18,7 @@ from lissom.kernels.core.kernel import PARAMETERS, Argument, Kernel
 from lissom.kernels.core.outline import Outline
 from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import Buffer, View
+from lissom.ops.keys import Keys
 from lissom.runtime.weights import PackWriter
 
 
@@ -49,6 +50,8 @@ class Launch:
     count: Count | None = None
     # The operand that it only helps to copy into a temporary, in another order.
     rearranges: View | None = None
+    # The strings whose code the complaint's number is.
+    vocabulary: Keys | None = None
 
 
 @dataclass
