@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lissom.api.arguments import Precision, checked_outputs, checked_seconds, checked_shapes, checked_values, is_half
-from lissom.api.feeds import check_feed, check_feeds, shapes_of_scalars, unbox_results
+from lissom.api.feeds import check_feeds, convert_feed, shapes_of_scalars, unbox_results
 from lissom.cache.folder import Folder
 from lissom.errors import InputError, ModelError
 from lissom.formats.request import Request
@@ -198,7 +198,7 @@ class Model:
             if (latest := (program, is_general or [array.shape for array in arrays.values()])) != self._latest:
                 self._latest, self._repeat = latest, None
             elif not self._repeat:
-                checks = {name: partial(check_feed, name, kind) for name, kind in self._input_types.items()}
+                checks = {name: partial(convert_feed, name, kind) for name, kind in self._input_types.items()}
                 self._repeat = Repeat.of(
                     program, arrays, results, None if is_general else self._programs.probed, checks
                 )

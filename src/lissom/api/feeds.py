@@ -14,7 +14,7 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, F64, I64, Array, DType
 from lissom.ir.foreign import NOT_AN_ARRAY, are_strings, as_array, is_plain
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType, UnrankedType, boxed, is_box
-from lissom.runtime.memory import plain
+from lissom.runtime.memory import PLAIN, plain
 
 # An empty array takes no memory however long its other axes are, but kernels would still walk along them.
 MOST_EMPTY_CELLS = 1 << 32
@@ -54,6 +54,19 @@ def unbox_results(results: dict[str, Array]) -> dict[str, Any]:
 
 
 def check_feed(name: str, kind: TensorType, feed: Any) -> Array:
+    array = _with_dtype(name, kind, feed)
+    if type(kind) is TensorType and array.shape != kind.shape:
+        _check_shape(name, kind, array.shape)
+    return plain(array)
+
+
+def convert_feed(name: str, kind: TensorType, feed: Any) -> Array:
+    """As `check_feed`, for a caller that checks the shape itself. Nothing is copied on the strength of a wrong one."""
+    array = _with_dtype(name, kind, feed)
+    return array if array.flags.num & PLAIN == PLAIN else check_feed(name, kind, array)
+
+
+def _with_dtype(name: str, kind: TensorType, feed: Any) -> Array:
     if type(kind) is not TensorType:
         if type(kind) is MapType and type(feed) is dict:
             # A row of features, for which every microsecond counts.
@@ -61,24 +74,24 @@ def check_feed(name: str, kind: TensorType, feed: Any) -> Array:
         outline = Outline(kind.dtype, None) if isinstance(kind, UnrankedType) else kind
         return boxed(_content(name, outline, feed), kind)
     if kind.dtype.hasobject:
-        feed = _strings(name, feed)
+        return _strings(name, feed)
     array = feed if type(feed) is np.ndarray else _as_array(name, kind, feed)
-    if array.dtype != kind.dtype:
+    if array.dtype is not kind.dtype and array.dtype != kind.dtype:
         if array.dtype.isnative or array.dtype.newbyteorder("=") != kind.dtype:
             raise InputError(f"input {name!r} must have dtype {kind.dtype}, not {array.dtype}")
         array = array.astype(kind.dtype)
-    if array.shape != kind.shape:
-        if array.ndim != kind.rank:
-            wanted = f"rank {kind.rank}, shape {dims.show(kind.shape)}"
-            raise InputError(f"input {name!r} must have {wanted}, not {dims.show(array.shape)}")
-        for expected, length in zip(kind.shape, array.shape, strict=True):
-            if type(expected) is int and expected != length:
-                raise InputError(
-                    f"input {name!r} must have shape {dims.show(kind.shape)}, not {dims.show(array.shape)}"
-                )
-        if not array.size and math.prod(filter(None, array.shape)) > MOST_EMPTY_CELLS:
-            raise InputError(f"input {name!r} is empty, but its other axes are too long: {dims.show(array.shape)}")
-    return plain(array)
+    return array
+
+
+def _check_shape(name: str, kind: TensorType, shape: tuple[int, ...]) -> None:
+    if len(shape) != kind.rank:
+        wanted = f"rank {kind.rank}, shape {dims.show(kind.shape)}"
+        raise InputError(f"input {name!r} must have {wanted}, not {dims.show(shape)}")
+    for expected, length in zip(kind.shape, shape, strict=True):
+        if type(expected) is int and expected != length:
+            raise InputError(f"input {name!r} must have shape {dims.show(kind.shape)}, not {dims.show(shape)}")
+    if 0 in shape and math.prod(filter(None, shape)) > MOST_EMPTY_CELLS:
+        raise InputError(f"input {name!r} is empty, but its other axes are too long: {dims.show(shape)}")
 
 
 def _content(name: str, kind: Outline | TensorType, feed: Any) -> Any:
@@ -106,7 +119,7 @@ def _map(name: str, kind: MapType, feed: Mapping[Any, Any]) -> dict[Any, Any]:
     is_flat = isinstance(content, Outline) and content.shape in (None, (), (None,), (1,))
     if not is_flat or (values := _singles(content.dtype, list(feed.values()))) is None:
         values = [_content(f"{name}[{key!r}]", content, value)[()] for key, value in feed.items()]
-    return dict(zip(keys, values, strict=True))
+    return dict(zip(keys, values))  # noqa: B905, as a keyword would take longer than a few items.
 
 
 def _singles(dtype: DType, things: list[Any]) -> list[Any] | None:
@@ -132,13 +145,18 @@ def _as_array(name: str, kind: TensorType, feed: Any) -> Array:
     try:
         array = as_array(feed)
         if is_plain(feed) and array.dtype.kind in "biuf":
-            with np.errstate(all="ignore"):
-                converted = array.astype(kind.dtype)
-            if dtypes.is_float(kind.dtype) or np.array_equal(converted, array):
+            converted = _cast_quietly(array, kind.dtype)
+            if converted is array or dtypes.is_float(kind.dtype) or np.array_equal(converted, array):
                 return converted
     except NOT_AN_ARRAY as error:
         raise InputError(f"input {name!r} must be a {kind} array: {error}") from None
     return array
+
+
+# As a decorator it takes half the time of a `with`.
+@np.errstate(all="ignore")
+def _cast_quietly(array: Array, dtype: DType) -> Array:
+    return array.astype(dtype, copy=False)
 
 
 def flatten(outputs: Mapping[str, object], scores_apart: bool = False) -> dict[str, Array]:

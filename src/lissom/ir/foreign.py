@@ -11,11 +11,14 @@ from lissom.ir.dtypes import Array, DType
 
 # What `as_array` raises for something that is no array in this machine's memory.
 NOT_AN_ARRAY = (TypeError, ValueError, RuntimeError, BufferError)
+_PLAIN = (bool, int, float, list, tuple, range)
 _NUMPYS_OWN = ("__array__", "__array_interface__", "__array_struct__")
 
 
 def as_array(data: Any) -> Array:
     """As `numpy.asarray`, but also for whatever has DLPack, and for the PyTorch tensors that refuse NumPy."""
+    if type(data) is list:
+        return np.array(data)
     # Whoever holds a PyTorch tensor has imported PyTorch.
     if (torch := sys.modules.get("torch")) and isinstance(data, torch.Tensor):
         return _of_torch(torch, data.detach().resolve_conj().resolve_neg())
@@ -26,7 +29,7 @@ def as_array(data: Any) -> Array:
 
 def is_plain(data: Any) -> bool:
     """Whether this is a Python number or list, which has no dtype of its own."""
-    return isinstance(data, bool | int | float | list | tuple | range) and not isinstance(data, np.generic)
+    return type(data) is list or (isinstance(data, _PLAIN) and not isinstance(data, np.generic))
 
 
 def are_strings(things: list[Any]) -> bool:

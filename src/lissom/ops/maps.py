@@ -17,6 +17,7 @@ from lissom.ir.types import boxed
 from lissom.ops.containers import ContainerOp
 from lissom.ops.keys import Keys
 
+_NOT_FLAT = "each value of the map must be one number or string"
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+")
 
 
@@ -41,8 +42,13 @@ class ValuesAt(ContainerOp):
         dtype, places, count = self.result.dtype, self.keys.places, len(self.keys.array)
         # The last element takes the values that have no key.
         row = np.full(count + 1, "", dtype) if dtype.hasobject else np.zeros(count + 1, dtype)
-        for key, value in _flat(box).items():
-            row[places.get(key, count)] = value
+        # A memory view takes numbers faster than an array does, and refuses arrays by itself.
+        cells, given = (row.data, box[()]) if dtype.char in "fdlq" else (row, _flat(box))
+        try:
+            for key, value in given.items():
+                cells[places.get(key, count)] = value
+        except TypeError:
+            raise OpError(_NOT_FLAT) from None
         return row[None, :count] if len(places) == count else row[None, self._sources]
 
     @cached_property
@@ -83,7 +89,7 @@ def _flat(box: Any) -> dict[Any, Any]:
     """The map in a box, which must hold no arrays."""
     given: dict[Any, Any] = box[()]
     if np.ndarray in map(type, given.values()):
-        raise OpError("each value of the map must be one number or string")
+        raise OpError(_NOT_FLAT)
     return given
 
 

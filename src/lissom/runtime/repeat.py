@@ -22,7 +22,7 @@ from lissom.runtime.program import Program
 from lissom.runtime.workspaces import Shape
 
 Arrays = Mapping[str, Array]
-# For each input, what turns a feed into its array, or raises an `InputError`.
+# For each input, what turns a feed into an array that generated code can read, or raises an `InputError`.
 Checks = Mapping[str, Callable[[Any], Array]]
 _UNBOX = itemgetter(())
 
