@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from lissom.api.feeds import check_feeds, flatten
+from lissom.api.feeds import check_feeds, flatten, unbox_results
 from lissom.builder.graph import Graph, wrap
 from lissom.checking import peers
 from lissom.checking.agreement import Judge, Verdict
+from lissom.checking.guesses import described
 from lissom.checking.peers import Runner, Tensors
 from lissom.checking.sizes import at_other_sizes, shapes_of, show_shapes
 from lissom.conversion.plan import Conversion
@@ -42,7 +43,11 @@ def source_inputs(plan: Conversion) -> list[TensorInfo]:
     def shape(kind: TensorType) -> tuple[int | str, ...]:
         return tuple(dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
 
-    return [TensorInfo(n, x.dtype, shape(x) if type(x) is TensorType else None) for n, x in kinds.items()]
+    def info(name: str, kind: TensorType) -> TensorInfo:
+        readers = (node.op for node in plan.original.inputs[name].uses if node)
+        return described(TensorInfo(name, kind.dtype, shape(kind) if type(kind) is TensorType else None), kind, readers)
+
+    return [info(name, kind) for name, kind in kinds.items()]
 
 
 def in_new_order(x: TensorInfo, plan: Conversion) -> TensorInfo:
@@ -66,7 +71,7 @@ def check_conversion(
     The `feeds` are the source's, and the user has `given` some of them. Its engine takes the `constants` too.
     """
     graph = plan.original
-    first = dict(check_feeds(graph.required_inputs, feeds))
+    first = unbox_results(check_feeds(graph.required_inputs, feeds))
     source_engine, run_source, expected = _source_engine(plan, source, first, constants, notice)
     # An engine that refuses the source says nothing about a conversion to the same format.
     is_excused = source_engine == LISSOM and peers.format_of(source) == peers.format_of(draft)
@@ -75,7 +80,8 @@ def check_conversion(
 
     def compare(feeds: Tensors, results: Tensors, expected: Tensors) -> list[Verdict]:
         actual = flatten({name: plan.outputs.restored(name, result) for name, result in results.items()})
-        judge = Judge(graph, feeds, usual, is_conversion=True, halve_weights=halve_weights)
+        own = check_feeds(graph.required_inputs, feeds)
+        judge = Judge(graph, own, usual, is_conversion=True, halve_weights=halve_weights)
 
         def against(expected: Tensors) -> list[Verdict]:
             return [judge(name, actual.get(name), array) for name, array in flatten(expected).items()]

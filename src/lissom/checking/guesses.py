@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lissom.errors import InputError
 from lissom.ir import dtypes
-from lissom.ir.dtypes import Array
-from lissom.model import TensorInfo
+from lissom.ir.dtypes import Array, DType
+from lissom.ir.types import MapType, Outline, SequenceType, TensorType
+from lissom.model import Model, TensorInfo, interface, programs
+from lissom.ops import Op
+from lissom.ops.maps import ValuesAt
+from lissom.runtime.plan import HostCall
 
 SEED = 0
 IMAGE_SIDE = 224
@@ -18,13 +24,53 @@ SEQUENCE_LENGTH = 128
 INDEX_LIMIT = 10
 
 
-def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> dict[str, Array]:
+@dataclass(frozen=True)
+class MapInfo(TensorInfo):
+    """An input that is a map of numbers or strings."""
+
+    key_dtype: DType
+    value_dtype: DType
+    # The keys that the model looks up.
+    vocabulary: tuple[Any, ...]
+
+
+def described(x: TensorInfo, kind: TensorType, readers: Iterable[Op]) -> TensorInfo:
+    """An input, with what making it up takes if it is a map."""
+    if isinstance(kind, MapType) and isinstance(kind.content, Outline):
+        keys = dict.fromkeys(key for op in readers if isinstance(op, ValuesAt) for key in op.keys.places)
+        return MapInfo(x.name, x.dtype, x.shape, kind.key, kind.content.dtype, tuple(keys))
+    if isinstance(kind, MapType | SequenceType):
+        raise InputError(f"input {x.name!r} is a {kind}, which only the Python API can feed")
+    return x
+
+
+def inputs_of(model: Model) -> list[TensorInfo]:
+    """A model's inputs, `described`."""
+
+    def readers(name: str) -> Iterable[Op]:
+        for plan in (program.plan for program in programs(model) if name in program.plan.inputs):
+            calls, tensor = (x for x in plan.pauses.values() if isinstance(x, HostCall)), [*plan.inputs].index(name)
+            yield from (call.op for call in calls if any(x.tensor == tensor for x in call.operands))
+
+    return [described(x, interface(model).inputs[x.name], readers(x.name)) for x in model.inputs]
+
+
+def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> dict[str, Any]:
     """Values for the inputs that are not given."""
     rng = np.random.default_rng(SEED)
     try:
-        return {x.name: _contents(x, _sizes(x, inputs, given), rng) for x in inputs if x.name not in given}
+        return {
+            x.name: _map(x, rng) if isinstance(x, MapInfo) else _contents(x, _sizes(x, inputs, given), rng)
+            for x in inputs
+            if x.name not in given
+        }
     except (MemoryError, OverflowError, ValueError) as error:
         raise InputError(f"cannot make up inputs of these sizes: {error}") from None
+
+
+def _map(x: MapInfo, rng: np.random.Generator) -> dict[Any, Any]:
+    keys = x.vocabulary or tuple(map(str if x.key_dtype.hasobject else int, range(INDEX_LIMIT)))
+    return dict(zip(keys, _contents(TensorInfo("", x.value_dtype, None), (len(keys),), rng).tolist(), strict=True))
 
 
 def _sizes(x: TensorInfo, inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> tuple[int, ...]:
@@ -36,9 +82,9 @@ def _sizes(x: TensorInfo, inputs: Sequence[TensorInfo], given: Mapping[str, Arra
         dim: size
         for other in inputs
         if other.name in given
-        for dim, size in zip(other.shape or (), given[other.name].shape, strict=False)
+        for dim, size in zip(other.shape or (), np.shape(given[other.name]), strict=False)
     }
-    shapes = (given[other.name].shape if other.name in given else other.shape or () for other in inputs)
+    shapes = (np.shape(given[other.name]) if other.name in given else other.shape or () for other in inputs)
     twin = next((shape for shape in shapes if len(shape) == rank and all(isinstance(n, int) for n in shape)), None)
 
     def size(axis: int, symbol: str) -> int:

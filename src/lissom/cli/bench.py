@@ -17,7 +17,7 @@ from lissom.checking.culprit import unoptimised
 from lissom.checking.padding import padding_zeroer
 from lissom.checking.peers import PEERS, Peer, PeerError, Runner, Tensors, plain_for
 from lissom.cli import bench_decoder, options, terminal
-from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.inputs import InputFiles, feeds_for, inputs_of
 from lissom.cli.outputs import check_target
 from lissom.cli.profile.limits import Limits, measure_limits
 from lissom.cli.profile.page import write_page
@@ -99,8 +99,8 @@ def _measure(
 ) -> Report:
     model = subject.load(threads)
     loading = time.perf_counter() - start
-    given = files.read(model.inputs, subject)
-    with feeds_for(model.inputs, given) as feeds:
+    given = files.read(inputs := inputs_of(model), subject)
+    with feeds_for(inputs, given) as feeds:
         start = time.perf_counter()
         model.run(feeds)
     report: Report = {

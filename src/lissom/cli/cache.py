@@ -12,7 +12,7 @@ from lissom.cache import folder, programs, weights
 from lissom.cache.entries import UNREADABLE
 from lissom.cache.folder import Folder
 from lissom.cli import options, terminal
-from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.inputs import InputFiles, feeds_for, inputs_of
 from lissom.cli.subject import Subject
 from lissom.cli.terminal import Report
 from lissom.codegen.target import host, named
@@ -90,7 +90,7 @@ def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: Inp
     requests = [request]
     if files.paths or files.mean or files.std:
         model = Model(trial := _Trial(held, load_options, thread_count(None), "this is a trial"), request)
-        with feeds_for(model.inputs, files.read(model.inputs, subject)) as feeds:
+        with feeds_for(inputs := inputs_of(model), files.read(inputs, subject)) as feeds:
             model.run(feeds)
         requests = trial.requests
     made = []

@@ -14,7 +14,7 @@ from lissom.checking.padding import padding_zeroer
 from lissom.checking.peers import PEERS, PeerError, Tensors, first_call, reference_for
 from lissom.checking.sizes import at_other_sizes, shapes_of, show_shapes
 from lissom.cli import options, terminal
-from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.inputs import InputFiles, feeds_for, inputs_of
 from lissom.cli.subject import Subject, graph_feeds
 from lissom.cli.terminal import Report, number
 from lissom.errors import LissomError
@@ -46,7 +46,7 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
     if peer:
         options.refuse_peers(subject)
     model = subject.load(threads)
-    given = files.read(model.inputs, subject)
+    given = files.read(inputs := inputs_of(model), subject)
     constants = subject.constant_feeds() if peer else {}
 
     def compare(feeds: Tensors, actual: Tensors) -> Trial:
@@ -64,7 +64,7 @@ def check(subject: Subject, files: InputFiles, threads: int | None, against: str
                     return plain
         return trial
 
-    with feeds_for(model.inputs, given) as feeds:
+    with feeds_for(inputs, given) as feeds:
         first = flatten(model.run(feeds))
     trial = compare(feeds, first)
     for resized in at_other_sizes(trial.judge.graph, feeds, given) if trial.verdict != "differs" else ():

@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom.api.feeds import flatten
 from lissom.cli import options, terminal
-from lissom.cli.inputs import InputFiles, feeds_for
+from lissom.cli.inputs import InputFiles, feeds_for, inputs_of
 from lissom.cli.labels import read_labels, top_classes
 from lissom.cli.outputs import check_target, plain, write_npz
 from lissom.cli.subject import Subject
@@ -42,8 +42,8 @@ def run(
         check_target(target, (".npz",), subject.source, [labels, *(path for _, path in files.paths)])
     classes = None if labels is None else read_labels(labels)
     model = subject.load(threads)
-    given = files.read(model.inputs, subject)
-    with feeds_for(model.inputs, given) as feeds:
+    given = files.read(inputs := inputs_of(model), subject)
+    with feeds_for(inputs, given) as feeds:
         outputs = flatten(results := model.run(feeds))
     if target is not None:
         write_npz(target, outputs | flatten(results, scores_apart=True))

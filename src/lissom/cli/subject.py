@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lissom.api.arguments import Precision, is_half
+from lissom.api.feeds import check_feed
 from lissom.decoding import Decoder, load_decoder
 from lissom.formats.request import Request
 from lissom.ir.dtypes import Array
 from lissom.ir.layout import CpuLayout
-from lissom.ir.types import OptionalType, boxed
+from lissom.ir.types import ContainerType
 from lissom.loading.source import local_path
 from lissom.model import Model, interface, load
 
@@ -93,4 +94,7 @@ class Subject:
 def graph_feeds(model: Model, feeds: Mapping[str, Array]) -> dict[str, Array]:
     """The feeds as the model's graph takes them."""
     kinds = interface(model).inputs
-    return {name: boxed(x, kinds[name]) if isinstance(kinds[name], OptionalType) else x for name, x in feeds.items()}
+    return {
+        name: check_feed(name, kinds[name], x) if isinstance(kinds[name], ContainerType) else x
+        for name, x in feeds.items()
+    }

@@ -15,9 +15,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from lissom.calibration.archives import DAMAGE
-from lissom.checking.guesses import random_feeds
+from lissom.checking.guesses import MapInfo, random_feeds
 from lissom.cli import terminal
-from lissom.cli.inputs.numbers import from_array, from_json, parse_json
+from lissom.cli.inputs.numbers import from_array, from_json, map_from_json, parse_json
 from lissom.cli.inputs.pictures import Picture, open_picture
 from lissom.cli.subject import Subject
 from lissom.errors import InputError
@@ -36,23 +36,25 @@ class InputFiles:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
 
-    def read(self, inputs: Sequence[TensorInfo], subject: Subject) -> dict[str, Array]:
-        """An array of its own dtype for each input that is given."""
+    def read(self, inputs: Sequence[TensorInfo], subject: Subject) -> dict[str, Any]:
+        """An array of its own dtype, or a dict, for each input that is given."""
         declared, has_picture = {x.name: x for x in inputs}, False
-        arrays: dict[str, Array] = {}
+        arrays: dict[str, Any] = {}
         for asked, path in self.paths:
             try:
-                for name, content in _contents(Path(path), asked, list(declared)):
+                for name, content in _contents(Path(path), asked, declared):
                     if name not in declared:
                         state = "is fixed by --value" if name in subject.values else "is not among the model's inputs"
                         raise InputError(f"{name!r} {state}; it takes {_listed(declared)}")
                     if name in arrays:
                         raise InputError(f"input {name!r} is given twice")
-                    if isinstance(content, Picture):
-                        arrays[name], has_picture = content.feed(declared[name], self.mean, self.std, subject), True
+                    if isinstance(x := declared[name], MapInfo):
+                        arrays[name] = map_from_json(content, x)
+                    elif isinstance(content, Picture):
+                        arrays[name], has_picture = content.feed(x, self.mean, self.std, subject), True
                     else:
                         convert = from_array if isinstance(content, np.ndarray) else from_json
-                        arrays[name] = convert(content, declared[name])
+                        arrays[name] = convert(content, x)
             except OSError as error:
                 raise InputError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
             except InputError as error:
@@ -67,7 +69,7 @@ def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Itera
     """Complete the feeds and say what was made up. If the model then refuses them, say how to choose others."""
     made = random_feeds(inputs, given)
     if made:
-        listed = ", ".join(f"{name} {array.dtype}{dims.show(array.shape)}" for name, array in made.items())
+        listed = ", ".join(f"{name} {show_feed(feed)}" for name, feed in made.items())
         terminal.notice(f"Using seeded random inputs: {listed}")
     try:
         yield {**given, **made}
@@ -77,10 +79,18 @@ def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Itera
         raise
 
 
-def _contents(path: Path, asked: str | None, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+def show_feed(feed: Array | dict[Any, Any]) -> str:
+    return f"map of {len(feed)}" if isinstance(feed, dict) else f"{feed.dtype}{dims.show(feed.shape)}"
+
+
+def _contents(path: Path, asked: str | None, declared: Mapping[str, TensorInfo]) -> Iterator[tuple[str, Any]]:
     """Arrays, pictures or parsed JSON, each with its input's name."""
+    names = list(declared)
     content = _test_data_set(path, names) if path.is_dir() else _parsed(path, names)
-    if not isinstance(content, dict):
+    # An object is a map itself, unless it holds one under the input's name.
+    target = names[0] if asked is None and len(names) == 1 else asked or ""
+    is_map = isinstance(declared.get(target), MapInfo)
+    if not isinstance(content, dict) or (is_map and not isinstance(content.get(target), dict)):
         if asked is None and len(names) != 1:
             raise InputError(f"say which input it is for, as in -i NAME={path}; the model takes {_listed(names)}")
         yield names[0] if asked is None else asked, content

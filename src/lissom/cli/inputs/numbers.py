@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from lissom.checking.guesses import MapInfo
 from lissom.cli import terminal
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
@@ -63,6 +64,20 @@ def from_json(content: Any, x: TensorInfo) -> Array:
             terminal.notice(f"Input {x.name!r} is {x.dtype}, which rounds {_quoted(cell)} to {kept:.0f}.")
             break
     return array.reshape(shape)
+
+
+def map_from_json(content: Any, x: MapInfo) -> dict[Any, Any]:
+    """An input's map, from an object of numbers or strings."""
+    if not isinstance(content, dict) or not all(isinstance(value, str | int | Decimal) for value in content.values()):
+        raise InputError(f"input {x.name!r} is a map, so it takes a JSON object of numbers or strings")
+    try:
+        keys = list(content if x.key_dtype.hasobject else map(int, content))
+    except ValueError as error:
+        raise InputError(f"the keys of input {x.name!r} are integers: {error}") from None
+    if len(set(keys)) < len(keys):
+        raise InputError(f"two keys of input {x.name!r} are the same integer")
+    values = from_json(list(content.values()), TensorInfo(x.name, x.value_dtype, (len(keys),)))
+    return dict(zip(keys, values.tolist(), strict=True))
 
 
 def from_array(array: Array, x: TensorInfo) -> Array:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from lissom.checking.peers import Tensors
 from lissom.cli import terminal
+from lissom.cli.inputs import show_feed
 from lissom.cli.profile.limits import Limits
 from lissom.cli.profile.markup import Bar, Markup, chart, meter, round_up, table, tag
 from lissom.cli.profile.steps import COST_HEADINGS, RUNS, by_kernel, costs, shares, total
 from lissom.cli.terminal import Report, number
 from lissom.codegen.target import host
-from lissom.ir import dims
 
 HEAD = """<meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -46,7 +46,7 @@ class _Page:
 
     def summary(self, feeds: Tensors) -> Iterator[Markup]:
         threads, (own, *peers) = self.report["threads"], self.report["engines"]
-        inputs = [f"{name} {x.dtype}{dims.show(x.shape)}" for name, x in feeds.items()]
+        inputs = [f"{name} {show_feed(x)}" for name, x in feeds.items()]
         shown = ", ".join(inputs[:MOST_INPUTS]) + f" and {len(inputs) - MOST_INPUTS} more" * (len(inputs) > MOST_INPUTS)
         yield tag("p", f"Lissom on {host().cpu}, {threads} thread{'s' * (threads > 1)}. Inputs: {shown or 'none'}.")
         weights = total(self.steps, "weights")
