@@ -13,6 +13,7 @@ from decoding.decoders import CONTEXT, FAMILIES, TRANSCRIBERS, VOCABULARY, expec
 from lissom.codegen.arch.dots import half_dot
 from lissom.codegen.target import host
 from lissom.decoding import cache, network
+from lissom.decoding.stream import next_step
 from lissom.kernels.products import packing
 from lissom.runtime.memory import address
 
@@ -61,6 +62,13 @@ def test_greedy_tokens_are_the_peers(start, family):
 
 
 @pytest.mark.skipif(not half_dot(host()), reason="this processor keeps float32")
+def test_a_token_reads_the_cache_where_it_lies(start):
+    (stream := start()).feed([PROMPT])
+    model, feeds = next_step(stream)
+    kernels = {step.kernel for step in model.profile(feeds)}
+    assert "join chunks" in kernels and "live ranges" not in kernels
+
+
 def test_half_precision(tmp_path, monkeypatch):
     monkeypatch.setattr(packing, "WORTH_IT", np.inf)
     monkeypatch.setattr(packing, "FEWEST_HALF_WEIGHTS", 0)

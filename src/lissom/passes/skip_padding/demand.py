@@ -49,8 +49,12 @@ class Demand:
 
     @property
     def pays(self) -> bool:
-        """Whether some layer needs fewer than all queries. If not, skipping would only spare the keys and values."""
-        return bool(self.ragged_layers) or any(map(self._has_other_queries, self._padded_layers))
+        """Whether some layer needs fewer than all queries, or attends to another batch whose keys take work.
+
+        Keys that are only moved or scaled, such as a decoder's cache, would be copied for nothing.
+        """
+        saves_work = any(not isinstance(node.op, ops.Movement | ops.Pointwise) for node in self.ragged)
+        return bool(self.ragged_layers) or (saves_work and any(map(self._has_other_queries, self._padded_layers)))
 
     def live_tokens(self) -> Value:
         """Flag, for each text and position, the tokens that are read and all that those attend to."""
