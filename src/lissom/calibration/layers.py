@@ -75,10 +75,14 @@ class Layer:
         names = (self.node.label, self.weights.name, self.node.output.name)
         return any(pattern in name or fnmatchcase(name, f"*{pattern}*") for name in names)
 
+    def arranged(self, matrix: Array) -> Array:
+        """A matrix in the shape of the layer's weights."""
+        shape = self.to_last(_array(self.weights)).shape
+        return self.conv.from_last(matrix.T.reshape(shape)) if self.conv else matrix.reshape(shape)
+
     def changes(self, matrix: Array, bias: Array | None = None) -> Changes:
         """The constants that give the layer this matrix and this bias."""
-        shape = self.to_last(_array(self.weights)).shape
-        arrays = {self.weights: self.conv.from_last(matrix.T.reshape(shape)) if self.conv else matrix.reshape(shape)}
+        arrays = {self.weights: self.arranged(matrix)}
         if self.bias and bias is not None:
             arrays[self.bias] = bias.reshape(_array(self.bias).shape)
         return {value: np.ascontiguousarray(array, value.dtype) for value, array in arrays.items()}

@@ -8,6 +8,8 @@ from lissom.ir.dtypes import F32, F64, Array
 
 # Rows are multiplied in batches of about this many.
 BATCH = 1024
+# A fit holds a few square matrices of this side, of 1 GiB each.
+DEEPEST = 16384
 
 
 class Moments:

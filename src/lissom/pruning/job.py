@@ -14,6 +14,7 @@ from lissom.calibration.changes import Changes, changed
 from lissom.calibration.error import check_max_error
 from lissom.calibration.flow import with_states
 from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
+from lissom.calibration.moments import DEEPEST
 from lissom.calibration.progress import Progress
 from lissom.calibration.samples import Calibration, Samples
 from lissom.calibration.spool import Spool
@@ -26,8 +27,6 @@ from lissom.pruning.gain import Gains
 from lissom.pruning.pattern import Pattern
 from lissom.pruning.sweep import LayerSweep
 
-# A fit holds a few square matrices of this side, of 1 GiB each.
-DEEPEST = 16384
 NO_GAIN = "no gain"
 # A saving below this share of the mean layer's cycles is not worth any error. A small head is often the most sensitive.
 NEGLIGIBLE = 0.005

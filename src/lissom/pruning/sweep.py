@@ -5,10 +5,8 @@ So a layer also makes up for the errors of those before it, even for those that 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,21 +14,14 @@ from lissom import ops
 from lissom.calibration.changes import Changes
 from lissom.calibration.flow import Flow
 from lissom.calibration.layers import Layer, addends
-from lissom.calibration.moments import Moments
 from lissom.calibration.progress import Progress
-from lissom.calibration.samples import Feeds, sizes_of, without_padding
+from lissom.calibration.rows import LayerRows, Pairs, measured
+from lissom.calibration.samples import Feeds
 from lissom.calibration.spool import Spool
-from lissom.errors import InputError
 from lissom.graph import Graph, Value
 from lissom.ir.dtypes import F32, I32, I64, Array
 from lissom.pruning.pattern import Pattern
 from lissom.pruning.solve import Problem
-
-# For each sample, some rows of a layer's inputs and their targets.
-Pairs: TypeAlias = Iterator[tuple[Array, Array]]
-
-# A layer is fitted on a random choice of tokens or pixels: this many, or more if it is deep.
-ROWS, ROWS_PER_INPUT = 32768, 8
 
 
 @dataclass(frozen=True)
@@ -51,8 +42,7 @@ class LayerSweep:
         self.graph, self.samples, self._pattern, self.progress = graph, samples, pattern, progress
         # The layers that saw fewer rows than they have inputs.
         self.starved: set[Layer] = set()
-        self._random, self._reordered = np.random.default_rng(0), _reordered(graph)
-        self._positions = {node: position for position, node in enumerate(graph.nodes)}
+        self._rows, self._reordered = LayerRows(graph, samples), _reordered(graph)
 
     def prune(self, sparsities: Mapping[Layer, float], title: str) -> Changes:
         changes: dict[Value, Array] = {}
@@ -64,12 +54,14 @@ class LayerSweep:
         """Yield each layer's fit in turn. What the caller adds to `changes` holds for the layers that follow."""
         dense, pruned, done = Flow(self.graph, self.samples), Flow(self.graph, self.samples), 0
         self.progress(title, done, len(layers))
-        for group in self._groups(layers):
+        for group in self._rows.groups(layers):
             if group[0].input in self._reordered:
                 pairs = self._own_targets(group, pruned, changes)
             else:
                 pairs = self._dense_targets(group, dense, pruned, changes)
-            moments, start = self._measure(group, pairs), 0
+            moments, start = measured(group[0], pairs, sum(layer.columns for layer in group)), 0
+            if moments.rows < group[0].depth:
+                self.starved.update(group)
             for layer in group:
                 columns = slice(start, start := start + layer.columns)
                 xx, xy = moments.products(columns, centred=layer.bias is not None)
@@ -77,18 +69,11 @@ class LayerSweep:
                 yield Fit(layer, problem, moments.means(columns))
                 self.progress(title, done := done + 1, len(layers))
 
-    def _groups(self, layers: Sequence[Layer]) -> Iterable[list[Layer]]:
-        """The layers, grouped by the rows that they read, since those share a covariance."""
-        groups: dict[tuple[Value, ops.Op], list[Layer]] = {}
-        for layer in sorted(layers, key=lambda layer: self._positions[layer.node]):
-            groups.setdefault((layer.input, layer.node.op), []).append(layer)
-        return groups.values()
-
     def _skip(self, layer: Layer, first: Layer) -> tuple[Value, Value] | None:
         """The sum that a layer's result goes into, and its other term, if that is known before the `first` layer."""
         for addition, x in addends(layer.result):
             if x.producer and x not in self._reordered and x.shape == layer.result.shape == addition.output.shape:
-                is_known = self._positions[x.producer] < self._positions[first.node]
+                is_known = self._rows.positions[x.producer] < self._rows.positions[first.node]
                 return (addition.output, x) if is_known else None
         return None
 
@@ -102,7 +87,7 @@ class LayerSweep:
                 ideal[goal].astype(F32, copy=False) - actual[skips[layer][1]] if layer in skips else ideal[goal]
                 for layer, goal in zip(group, goals, strict=True)
             ]
-            x, chosen = self._rows(first, actual[first.input], feeds)
+            x, chosen = self._rows.chosen(first, actual[first.input], feeds)
             yield x, np.hstack([y.reshape(-1, y.shape[-1])[chosen] for y in map(first.to_last, targets)])
 
     def _own_targets(self, group: Sequence[Layer], pruned: Flow, changes: Changes) -> Pairs:
@@ -110,37 +95,8 @@ class LayerSweep:
         first, matrix = group[0], np.hstack([layer.matrix for layer in group])
         offsets = np.hstack([layer.offsets for layer in group])
         for feeds, actual in zip(self.samples, pruned.advance([first.input], changes), strict=True):
-            x, _ = self._rows(first, actual[first.input], feeds)
+            x, _ = self._rows.chosen(first, actual[first.input], feeds)
             yield x, x @ matrix + offsets
-
-    def _rows(self, layer: Layer, x: Array, feeds: Feeds) -> tuple[Array, Array]:
-        """A sample's share of the rows that the layer's matrix multiplies, and their numbers."""
-        most = math.ceil(max(ROWS, ROWS_PER_INPUT * layer.depth) / len(self.samples))
-
-        def some_of(numbers: Array) -> Array:
-            return np.sort(self._random.choice(numbers, most, replace=False)) if len(numbers) > most else numbers
-
-        if not layer.conv:
-            numbers = np.arange(x.size // layer.depth).reshape(*x.shape[:-1], 1)
-            chosen = some_of(without_padding(numbers, feeds).ravel())
-            return x.reshape(-1, layer.depth)[chosen], chosen
-        conv = layer.conv.bound(sizes_of(self.graph, feeds)) if layer.conv.symbols else layer.conv
-        taps = [cells for _, cells in conv.window.taps(conv.to_last(x), 0)]
-        chosen = some_of(np.arange(math.prod(pixels := taps[0].shape[:-1])))
-        places = np.unravel_index(chosen, [max(length, 1) for length in pixels])
-        return np.hstack([cells[places] for cells in taps]), chosen
-
-    def _measure(self, group: Sequence[Layer], pairs: Pairs) -> Moments:
-        first, moments = group[0], Moments(group[0].depth, sum(layer.columns for layer in group))
-        for x, y in pairs:
-            moments.add(x, y)
-        moments.flush()
-        if not moments.rows or not moments.is_finite:
-            found = "infinities or NaN" if moments.rows else "no data"
-            raise InputError(f"the calibration samples bring {found} to {first.node.label}; mend them, or skip it")
-        if moments.rows < first.depth:
-            self.starved.update(group)
-        return moments
 
 
 def _reordered(graph: Graph) -> set[Value]:
