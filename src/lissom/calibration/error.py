@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lissom.calibration.samples import Feeds, without_padding
+from lissom.checking.channels import Scales, energies
 from lissom.errors import InputError
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F64, Array
@@ -19,19 +20,19 @@ from lissom.ir.dtypes import F64, Array
 def output_errors(
     samples: Iterable[Feeds], actual: Iterable[Mapping[str, Any]], expected: Iterable[Mapping[str, Any]]
 ) -> dict[str, float]:
-    """Each output's error: for floats, the relative norm of the difference; for others, the share that differ."""
-    sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))
-    are_floats: dict[str, bool] = defaultdict(bool)
+    """Each output's error: for floats, the relative norm of the difference; for others, the share that differ.
+
+    A run of channels that is far smaller than the rest has an entry of its own, such as `output0[:, 4:84]`.
+    """
+    tallies: dict[str, _Tally] = defaultdict(_Tally)
     for feeds, ours, theirs in zip(samples, actual, expected, strict=True):
         for name in theirs:
             tensors, originals = list(_tensors(ours[name])), list(_tensors(theirs[name]))
             if len(tensors) != len(originals):
                 tensors = [np.empty(0)] * len(originals)
             for tensor, original in zip(tensors, originals, strict=True):
-                are_floats[name] |= dtypes.is_float(original.dtype)
-                sums[name] += _compare(without_padding(tensor, feeds), without_padding(original, feeds))
-    shares = {name: wrong / whole if whole else math.inf if wrong else 0 for name, (wrong, whole) in sums.items()}
-    return {name: math.sqrt(share) if are_floats[name] else float(share) for name, share in shares.items()}
+                tallies[name].add(_unpadded(tensor, feeds), _unpadded(original, feeds))
+    return dict(entry for name, tally in tallies.items() for entry in tally.errors(name))
 
 
 def check_max_error(max_error: Any, has_data: bool) -> None:
@@ -41,21 +42,64 @@ def check_max_error(max_error: Any, has_data: bool) -> None:
         raise InputError("a maximum error needs calibration data to measure it on")
 
 
-def _compare(actual: Array, expected: Array) -> tuple[float, float]:
-    """The numerator and denominator of an error. A tensor of another shape is wholly wrong."""
-    is_alike = actual.shape == expected.shape
-    if not dtypes.is_float(expected.dtype):
-        return int(np.count_nonzero(actual != expected)) if is_alike else max(actual.size, expected.size), expected.size
-    actual, expected = actual.astype(F64), expected.astype(F64)
-    whole = _energy(expected[np.isfinite(expected)])
-    if not is_alike:
-        return max(whole, _energy(actual)), whole
-    differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
-    return _energy(actual[differs] - expected[differs]), whole
+class _Tally:
+    """The numerator and denominator of one output's error, in all and by channel."""
+
+    def __init__(self) -> None:
+        self._wrong = self._whole = 0.0
+        self._float_tensors = 0
+        self._scales = Scales()
+        self._wrong_along: dict[int, Array] = {}
+
+    def add(self, actual: Array, expected: Array) -> None:
+        """Count one tensor. If it has another shape, it is wholly wrong."""
+        is_alike = actual.shape == expected.shape
+        if not dtypes.is_float(expected.dtype):
+            self._wrong += np.count_nonzero(actual != expected) if is_alike else max(actual.size, expected.size)
+            self._whole += expected.size
+            return
+        finite = expected = expected.astype(F64)
+        if not math.isfinite(whole := _energy(expected)):
+            whole = _energy(finite := np.where(np.isfinite(expected), expected, 0))
+        difference = _difference(actual, expected) if is_alike else finite
+        self._wrong += _energy(difference) if is_alike else max(whole, _energy(actual.astype(F64)))
+        self._whole += whole
+        self._float_tensors += 1
+        self._scales.add(finite)
+        for axis in self._scales.axes:
+            self._wrong_along[axis] = self._wrong_along.get(axis, 0) + energies(difference, axis)
+
+    def errors(self, name: str) -> Iterator[tuple[str, float]]:
+        share = _share(self._wrong, self._whole)
+        yield name, math.sqrt(share) if self._float_tensors else share
+        for run in self._scales.runs():
+            whole = max(self._scales.energy(run), self._float_tensors * run.floor**2)
+            yield run.name(name), math.sqrt(_share(self._wrong_along[run.axis][run.index[-1]].sum(), whole))
+
+
+def _share(wrong: float, whole: float) -> float:
+    return float(wrong / whole) if whole else math.inf if wrong else 0.0
+
+
+def _difference(actual: Array, expected: Array) -> Array:
+    """The difference in float64: zero where both hold the same infinity or NaN, and infinite where only one does."""
+    with np.errstate(invalid="ignore"):
+        difference: Array = actual.astype(F64) - expected
+    if math.isfinite(_energy(difference)):
+        return difference
+    is_same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    return np.where(is_same, 0, np.where(np.isnan(difference), math.inf, difference))
 
 
 def _energy(array: Array) -> float:
-    return float(np.vdot(array, array)) if np.isfinite(array).all() else math.inf
+    energy = float(np.vdot(array, array))
+    return math.inf if math.isnan(energy) else energy
+
+
+def _unpadded(array: Array, feeds: Feeds) -> Array:
+    """The array without padded tokens, at its own rank, so that its last axis keeps its number."""
+    real = without_padding(array, feeds)
+    return real[None] if real.ndim < array.ndim else real
 
 
 def _tensors(output: Any) -> Iterator[Array]:
