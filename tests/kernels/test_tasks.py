@@ -58,5 +58,6 @@ LAYERS = {
 def test_32_threads_all_get_tasks_and_give_the_same_bits_as_one(layer, shape):
     one, many = (Program(Machine(threads=n).compile(graph_of(layer, shape)), min(n, 2)) for n in (1, 32))
     x = noise(tuple(map(int, shape)))
-    assert max(dims.static(dims.substitute(step.tasks, many.sizes_of([x]))) for step in many.steps) >= 32
     assert many.run([x])[0].tobytes() == one.run([x])[0].tobytes()
+    sizes = many.idle[-1].symbols()
+    assert max(dims.static(dims.substitute(step.tasks, sizes)) for step in many.steps) >= 32

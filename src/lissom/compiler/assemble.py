@@ -199,7 +199,8 @@ class _Assembler:
                 described = Step(step.kernel, step.detail, step.nodes, True, step.flops, step.nbytes, step.complaint)
                 live += self.options.threads * step.scratch_bytes
                 described = replace(described, weights=step.weights, zeros=step.zeros, live_bytes=live)
-                self._add_step(replace(described, vocabulary=step.vocabulary), step.symbol, *words[id(step)])
+                described = replace(described, tasks=step.tasks, vocabulary=step.vocabulary)
+                self._add_step(described, step.symbol, *words[id(step)])
             elif isinstance(step, HostStep):
                 self.pauses[len(self.steps)] = calls[id(step)]
                 self._add_step(Step(f"host {step.op.name}", step.op.describe(), step.nodes, False), writer.pause)

@@ -81,6 +81,8 @@ class Step:
     live_bytes: Dim = 0
     # The step that it may jump to.
     target: int | None = None
+    # How many tasks threads can share out.
+    tasks: Dim = 1
     # The strings whose code the complaint's number is.
     vocabulary: Keys | None = None
 
