@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 from PIL import Image
 
 import lissom
 from decoding import decoders
+from formats.onnx.models import model
 
 
 def random(*shape):
@@ -40,6 +42,19 @@ def channels_last():
     return lissom.convert_layout(classifier(), lissom.CpuLayout.NCHW_TO_NHWC)
 
 
+def forest(path):
+    tree = """
+        nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"],
+        nodes_featureids = [0, 0, 0], nodes_values = [0.5, 0.0, 0.0], nodes_truenodeids = [1, 0, 0],
+        nodes_falsenodeids = [2, 0, 0], class_treeids = [0, 0], class_nodeids = [1, 2], class_ids = [0, 0],
+        class_weights = [0.75, 0.0]"""
+    labels = 'classlabels_strings = ["leaves", "stays"]'
+    body = f"""
+        output_label, scores = ai.onnx.ml.TreeEnsembleClassifier<{tree}, {labels}>(X)
+        output_probability = ai.onnx.ml.ZipMap<{labels}>(scores)"""
+    onnx.save(model(body, "float[n, 2] X", outputs="output_label, output_probability"), path)
+
+
 def samples(folder):
     Path(folder).mkdir(exist_ok=True)
     np.savez(Path(folder, "0.npz"), image=random(16, 8, 8, 3))
@@ -53,6 +68,7 @@ FILES = {
     "yolox_nano.onnx": lambda path: lissom.write(classifier("images"), path),
     "silero_vad.onnx": lambda path: lissom.write(detector_of_speech(), path),
     "hand_landmark.tflite": lambda path: lissom.write(channels_last(), path),
+    "forest.onnx": forest,
     "cat.jpg": lambda path: Image.new("RGB", (12, 10), "orange").save(path),
     "imagenet.txt": lambda path: Path(path).write_text("".join(f"class {i}\n" for i in range(16))),
     "cat.npy": lambda path: np.save(path, random(1, 3, 8, 8)),
