@@ -8,7 +8,7 @@ from onnx import helper
 import lissom
 from formats.onnx.models import assert_same, model, onnx_runtime
 from lissom.model import programs
-from ops.single_node import agrees, compiled, single_node
+from ops.single_node import agrees, compiled, interpreted, single_node
 
 MICROSOFT = {"domain": "com.microsoft"}
 TEXTS = np.array(["The fox's  old-ish den, No. 9", "", "abab ab\nZürich a # #\n", "a"], object)
@@ -82,6 +82,11 @@ def test_lower_case_takes_each_letter_alone():
 @pytest.mark.parametrize(("positive", "seed"), [(0, 0), (1, 42)])
 def test_murmur_hash(x, positive, seed):
     agrees("MurmurHash3", x, positive=positive, seed=seed, by=compiled, **MICROSOFT)
+
+
+def test_every_tail_and_a_lone_surrogate_are_hashed_as_by_the_definition():
+    for x in np.array(["ab", "abc", "abcd", "abcdéf"], object), np.array(["a", "\ud800"], object):
+        assert_same(compiled("MurmurHash3", x, **MICROSOFT), interpreted("MurmurHash3", x, **MICROSOFT))
 
 
 @pytest.mark.parametrize(

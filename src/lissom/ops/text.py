@@ -242,11 +242,8 @@ class MurmurHash(Op):
         return TensorType(self.dtype, x.shape)
 
     def evaluate(self, x: Array) -> Array:
-        is_text = x.dtype.hasobject
-        keys = x.ravel().tolist() if is_text else x.ravel().view(f"V{x.itemsize}").tolist()
-        # Categories repeat.
-        hashes = {key: _murmur(key.encode(errors="surrogatepass") if is_text else key, self.seed) for key in set(keys)}
-        return np.fromiter(map(hashes.get, keys), U32, x.size).view(self.dtype).reshape(x.shape)
+        keys = (key.encode(errors="surrogatepass") if x.dtype.hasobject else key.tobytes() for key in x.flat)
+        return np.fromiter((_murmur(key, self.seed) for key in keys), U32, x.size).view(self.dtype).reshape(x.shape)
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         return all_but((), operands[0].rank)

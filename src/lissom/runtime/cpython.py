@@ -1,4 +1,4 @@
-"""Generated loops over Python's objects: finding strings, counting n-grams, and building ZipMap's dictionaries.
+"""Generated loops over Python's objects: finding and hashing strings, counting n-grams, and ZipMap's dictionaries.
 
 In Python itself, these would take most of a classical pipeline's time. The code calls only functions of CPython's
 stable ABI, and gets their addresses as data, so it suits any version. It runs while holding the interpreter, and
@@ -17,18 +17,18 @@ from numpy import array, empty, zeros
 
 from lissom.codegen import Emitter, Pointer, Val
 from lissom.codegen.module import Module
-from lissom.ir.dtypes import F32, F64, I32, I64, STRING, U8, Array, DType
+from lissom.ir.dtypes import F32, F64, I32, I64, STRING, U8, U32, Array, DType
 from lissom.ops.base import Op
 from lissom.ops.keys import Find
 from lissom.ops.maps import LabelRows
-from lissom.ops.text import CountGrams
+from lissom.ops.text import CountGrams, MurmurHash
 from lissom.runtime.memory import PLAIN, address
 
-FIND_STRINGS, COUNT_GRAMS, LABEL_ROWS = "find_strings", "count_grams", "label_rows"
+FIND_STRINGS, HASH_STRINGS, COUNT_GRAMS, LABEL_ROWS = "find_strings", "hash_strings", "count_grams", "label_rows"
 _API = (
     "PyList_New", "PyList_SetItem", "PyDict_Copy", "PyDict_GetItemWithError", "PyDict_SetItem", "PyFloat_FromDouble",
     "PyLong_AsLongLong", "PyUnicode_FromObject", "Py_DecRef", "PyGC_Disable", "PyGC_Enable",
-    "PyList_GetItem", "PyList_Size", "PyErr_Occurred",
+    "PyList_GetItem", "PyList_Size", "PyErr_Occurred", "PyUnicode_AsUTF8AndSize",
 )  # fmt: skip
 # ctypes takes longer over each argument than a function does over a row, so they travel as one string of bytes.
 _pack = struct.Struct("4q").pack
@@ -48,13 +48,16 @@ class Job(enum.IntEnum):
     WIDTH = 6
     SKIPS = 7
     IS_BINARY = 8
-    API = 9
+    SEED = 9
+    API = 10
 
 
 def function_for(op: Op, operands: list[DType]) -> str:
     """The name of the function that can run an operator, or nothing."""
     if isinstance(op, Find) and operands == [STRING]:
         return FIND_STRINGS
+    if isinstance(op, MurmurHash) and operands == [STRING]:
+        return HASH_STRINGS
     if isinstance(op, CountGrams):
         return COUNT_GRAMS
     return LABEL_ROWS if isinstance(op, LabelRows) and operands == [F32] else ""
@@ -90,6 +93,25 @@ class Finder(_Function):
         return unknown
 
 
+class Hasher(_Function):
+    """`MurmurHash`, for strings."""
+
+    def __init__(self, op: MurmurHash, entry: int) -> None:
+        super().__init__(entry, ctypes.c_int64, {}, empty(0), SEED=op.seed)
+        self._op = op
+
+    def hash(self, strings: Array) -> Array:
+        own, hashes = (
+            strings if strings.flags.num & PLAIN == PLAIN else strings.copy(),
+            empty(strings.shape, self._op.dtype),
+        )
+        try:
+            self._entry(_pack(self._job, address(own), own.size, address(hashes)))
+        except UnicodeEncodeError:
+            return self._op.evaluate(strings)
+        return hashes
+
+
 class Counter(_Function):
     """`CountGrams`, once Python has cut the texts into tokens."""
 
@@ -122,7 +144,13 @@ class Labeller(_Function):
 
 
 def add_function(module: Module, name: str) -> None:
-    {FIND_STRINGS: _add_find_strings, COUNT_GRAMS: _add_count_grams, LABEL_ROWS: _add_label_rows}[name](module)
+    adders = {
+        FIND_STRINGS: _add_find_strings,
+        HASH_STRINGS: _add_hash_strings,
+        COUNT_GRAMS: _add_count_grams,
+        LABEL_ROWS: _add_label_rows,
+    }
+    adders[name](module)
 
 
 def _add_find_strings(module: Module) -> None:
@@ -145,6 +173,36 @@ def _add_find_strings(module: Module) -> None:
             unknown.value += 1
     k.leave(unknown.value)
     module.export(FIND_STRINGS, "i64", "ptr %arguments", k)
+
+
+def _add_hash_strings(module: Module) -> None:
+    """Define `hash_strings(job, strings, count, hashes)`."""
+    k = Emitter(module.target)
+    arguments, size = Pointer(k, I64, "%arguments"), k.local(I64, 1)
+    job, strings, hashes = ((arguments + n).follow(dtype) for n, dtype in ((0, I64), (1, I64), (3, U32)))
+    start = k.local(I64, 1)
+
+    def scrambled(word: Val) -> Val:
+        word *= 0xCC9E2D51
+        return (word << 15 | word >> 17) * 0x1B873593
+
+    for i in k.loop(arguments[2]):
+        start[0] = _call(k, job, "PyUnicode_AsUTF8AndSize", "i64", strings[i], size.address)
+        with k.when(start[0].equals(0)):
+            k.leave(0)
+        text, length = start.follow(U8), size[0]
+        state, tail = k.variable(job[Job.SEED].to(U32)), k.variable(k.lift(0, U32))
+        for place in k.loop(length & -4, step=4):
+            mixed = state.value ^ scrambled((text + place).word(U32))
+            state.value = (mixed << 13 | mixed >> 19) * 5 + 0xE6546B64
+        for back in k.loop(length & 3):
+            tail.value = tail.value << 8 | text[length - 1 - back].to(U32)
+        mixed = state.value ^ scrambled(tail.value) ^ length.to(U32)
+        mixed = (mixed ^ mixed >> 16) * 0x85EBCA6B
+        mixed = (mixed ^ mixed >> 13) * 0xC2B2AE35
+        hashes[i] = mixed ^ mixed >> 16
+    k.leave(0)
+    module.export(HASH_STRINGS, "i64", "ptr %arguments", k)
 
 
 def _add_count_grams(module: Module) -> None:

@@ -103,7 +103,9 @@ def host_step(plan: Plan, call: HostCall, label: str, library: Library) -> HostS
             return _Shortcut(plan, call, label, cpython.Labeller(label_rows, entry).label)
         case CountGrams() as count_grams, _ if entry:
             return _Shortcut(plan, call, label, cpython.Counter(count_grams, entry).count)
-        case ValuesAt() | MurmurHash() as op, _:
+        case MurmurHash() as murmur, _ if entry:
+            return _Shortcut(plan, call, label, cpython.Hasher(murmur, entry).hash)
+        case ValuesAt() as op, _:
             return _Shortcut(plan, call, label, op.evaluate)
         case ops.Gather(), (Operand(tensor=int(tensor)) as data, indices) if data.dtype == STRING:
             table = plan.constants.get(tensor)
