@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,8 +16,13 @@ import numpy as np
 
 from lissom.api.feeds import check_feeds
 from lissom.calibration.archives import Member, members
+from lissom.calibration.decoders import ImpliedInputs
+from lissom.calibration.folders import sample_files
+from lissom.calibration.pictures import Levels, Normalisation, checked_levels, open_picture
 from lissom.calibration.spool import Spool
+from lissom.checking.conversion import source_inputs
 from lissom.compiler.batching import batched_inputs
+from lissom.conversion.grids import grid_after
 from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.graph import Graph
@@ -25,6 +32,7 @@ from lissom.ir.foreign import as_array
 from lissom.ir.guards import GuardError, check_guards
 from lissom.ir.types import TensorType, bind_sizes
 from lissom.loading.restrict import restricted
+from lissom.model import TensorInfo
 from lissom.passes.unify_sizes import unify_sizes
 
 Feeds: TypeAlias = Mapping[str, Array]
@@ -33,17 +41,28 @@ Calibration: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Iterable[M
 
 # One sample in so many is held out, and there must be one.
 HELD_OUT = 8
+NO_PICTURES = "a mean and a std are for calibration on a folder of pictures"
 TOKEN_MASK = re.compile(r"(serving_default_)?(attention|input)_mask(:\d+)?")
 
 
+def read_samples(graph: Graph, calibration: Calibration | None, mean: Levels, std: Levels) -> Samples | None:
+    """The samples, or None without calibration data."""
+    if calibration is None and (mean is not None or std is not None):
+        raise InputError(NO_PICTURES)
+    return None if calibration is None else Samples(graph, calibration, mean, std)
+
+
 class Samples:
-    def __init__(self, graph: Graph, calibration: Calibration) -> None:
+    """Checked feeds on disk. `mean` and `std` normalise those that are made from pictures."""
+
+    def __init__(self, graph: Graph, calibration: Calibration, mean: Levels = None, std: Levels = None) -> None:
         self.fitting: Spool[Feeds] = Spool()
         self.held_out: Spool[Feeds] = Spool()
         self._graph = graph
         self._inputs = graph.required_inputs
-        self._has_batch = bool(batched_inputs(_as_compiled(graph)))
-        self._read(calibration)
+        self._has_batch = bool(batched_inputs(compiled := as_compiled(graph)))
+        self._implied = ImpliedInputs(compiled)
+        self._read(calibration, Normalisation(checked_levels("mean", mean), checked_levels("std", std)))
         if len(self) < HELD_OUT:
             raise InputError(f"calibration needs at least {HELD_OUT} samples, not {len(self)}; a few hundred are best")
 
@@ -63,15 +82,11 @@ class Samples:
         calls = ((run(feeds), is_held_out) for feeds, is_held_out in self.in_order())
         return (results for results, is_held_out in calls if is_held_out)
 
-    def _read(self, calibration: Calibration) -> None:
+    def _read(self, calibration: Calibration, normalisation: Normalisation) -> None:
         if isinstance(calibration, str | os.PathLike):
-            path = Path(calibration)
-            files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
-            if not files:
-                raise InputError(f"calibration folder {path} holds no .npz file")
-            for file in files:
-                with _blaming(f"calibration file {file}"), members(file) as arrays:
-                    self._add(arrays, is_all=len(files) == 1)
+            self._read_files(Path(calibration), normalisation)
+        elif normalisation:
+            raise InputError(NO_PICTURES)
         elif isinstance(calibration, Mapping):
             with _blaming("calibration"):
                 self._add(calibration, is_all=True)
@@ -82,10 +97,48 @@ class Samples:
         else:
             raise InputError(f"calibration must be a path, feeds or an iterable of feeds, not {calibration!r}")
 
+    def _read_files(self, path: Path, normalisation: Normalisation) -> None:
+        archives, pictures = sample_files(path, self._inputs) if path.is_dir() else ([path], [])
+        if pictures:
+            self._add_pictures(pictures, normalisation)
+        elif normalisation:
+            raise InputError(f"{NO_PICTURES}, but the samples are in {archives[0]}")
+        for file in archives:
+            with _blaming(f"calibration file {file}"), members(file) as arrays:
+                self._add(arrays, is_all=len(archives) == 1)
+
+    def _add_pictures(self, files: list[Path], normalisation: Normalisation) -> None:
+        if len(inputs := source_inputs(self._graph)) != 1:
+            names = ", ".join(repr(x.name) for x in inputs) or "none"
+            raise InputError(f"pictures can feed only one input, but the model has {names}: fix the others' values")
+        for file in files:
+            with _blaming(f"calibration picture {file}"):
+                feeds = self._from_picture(file, inputs[0], normalisation)
+            self._keep(feeds)
+
+    def _from_picture(self, file: Path, x: TensorInfo, normalisation: Normalisation) -> Feeds:
+        """The picture at the first of its sizes that the model takes."""
+        notice, find_grid = logging.getLogger("lissom").debug, partial(grid_after, self._graph.inputs[x.name])
+        try:
+            picture = open_picture(file.read_bytes(), notice)
+        except OSError as error:
+            raise InputError(f"cannot read it: {error.strerror or error}") from None
+        if picture is None:
+            raise InputError("it is damaged, or no picture")
+        refusals = []
+        for size in dict.fromkeys(picture.sample_sizes(x)):
+            feeds = {x.name: picture.feed(x, normalisation, find_grid, notice, size)}
+            try:
+                return self._checked(feeds)
+            except InputError as error:
+                refusals.append(error)
+        raise InputError(f"{refusals[0]}; fix the shape of input {x.name!r}")
+
     def _add(self, arrays: Mapping[str, Any], is_all: bool) -> None:
         """Add one sample, or many that lie along the arrays' first axes."""
-        if not isinstance(arrays, Mapping) or arrays.keys() != self._inputs.keys():
-            check_feeds(self._inputs, arrays)
+        inputs = self._inputs_for(arrays if isinstance(arrays, Mapping) else {})
+        if not isinstance(arrays, Mapping) or arrays.keys() != inputs.keys():
+            check_feeds(inputs, arrays)
         # Lists of numbers are left to take their input's dtype.
         arrays = {name: as_array(x) if hasattr(x, "__dlpack__") else x for name, x in arrays.items()}
         counts = {name: n for name, x in arrays.items() if (n := self._count(name, x, is_all)) is not None}
@@ -100,20 +153,25 @@ class Samples:
             for name, x in arrays.items()
         }
         for _ in range(count):
-            feeds = self._checked({name: next(stream) for name, stream in streams.items()})
-            if _is_held_out(len(self)):
-                self.held_out.append(feeds)
-            else:
-                self.fitting.append(self._trimmed(feeds))
+            given = check_feeds(inputs, {name: next(stream) for name, stream in streams.items()})
+            feeds = self._checked(given)
+            self._keep(feeds if _is_held_out(len(self)) else self._trimmed(given) or feeds)
 
-    def _trimmed(self, feeds: Feeds) -> Feeds:
+    def _keep(self, feeds: Feeds) -> None:
+        (self.held_out if _is_held_out(len(self)) else self.fitting).append(feeds)
+
+    def _inputs_for(self, given: Mapping[str, Any]) -> dict[str, TensorType]:
+        """The model's inputs, less the implied ones that a sample leaves out."""
+        return {name: kind for name, kind in self._inputs.items() if name in given or name not in self._implied.names}
+
+    def _trimmed(self, feeds: Feeds) -> Feeds | None:
         """The sample without its trailing padding, which is often most of the work, if the model allows that."""
         mask = _token_mask(feeds)
         if mask is not None and not self._graph.state and all(x.shape[:2] == mask.shape for x in feeds.values()):
             length = np.flatnonzero(mask.any(0))[-1] + 1
             with suppress(InputError):
                 return self._checked({name: array[:, :length] for name, array in feeds.items()})
-        return feeds
+        return None
 
     def _count(self, name: str, array: Any, is_all: bool) -> int | None:
         """How many samples an array holds. None if it is the same for all."""
@@ -129,8 +187,8 @@ class Samples:
         is_batch = is_all or self._has_batch or "batch" in str(batch).lower()
         return int(shape[0]) if is_batch else None
 
-    def _checked(self, sample: Mapping[str, Any]) -> Feeds:
-        feeds = check_feeds(self._inputs, sample)
+    def _checked(self, sample: Feeds) -> Feeds:
+        feeds = check_feeds(self._inputs, self._implied.completed(sample))
         for name, array in feeds.items():
             if dtypes.is_float(array.dtype) and np.isnan(array).any():
                 raise InputError(f"input {name!r} holds NaN")
@@ -142,7 +200,8 @@ class Samples:
         return feeds
 
 
-def _as_compiled(graph: Graph) -> Graph:
+def as_compiled(graph: Graph) -> Graph:
+    """A copy of the graph with the sizes that its guards settle."""
     unify_sizes(compiled := restricted(graph, Request()))
     return compiled
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from lissom import builder
 from lissom.api.feeds import check_feeds, flatten, unbox_results
-from lissom.builder.graph import Graph, wrap
+from lissom.builder.graph import wrap
 from lissom.checking import peers
 from lissom.checking.agreement import Judge, Verdict
 from lissom.checking.guesses import described
@@ -17,6 +18,7 @@ from lissom.checking.peers import Runner, Tensors
 from lissom.checking.sizes import at_other_sizes, shapes_of, show_shapes
 from lissom.conversion.plan import Conversion
 from lissom.errors import InputError
+from lissom.graph import Graph
 from lissom.graph.printer import as_declared
 from lissom.ir.types import TensorType, permute
 from lissom.model import TensorInfo, load
@@ -36,15 +38,15 @@ class ConversionCheck:
     verdicts: list[Verdict]
 
 
-def source_inputs(plan: Conversion) -> list[TensorInfo]:
-    """The inputs that the source must be fed."""
-    kinds, symbols = plan.original.required_inputs, plan.original.symbols
+def source_inputs(graph: Graph) -> list[TensorInfo]:
+    """The inputs that a graph must be fed."""
+    kinds, symbols = graph.required_inputs, graph.symbols
 
     def shape(kind: TensorType) -> tuple[int | str, ...]:
         return tuple(dim if isinstance(dim, int) else as_declared(str(dim), symbols) for dim in kind.shape)
 
     def info(name: str, kind: TensorType) -> TensorInfo:
-        readers = (node.op for node in plan.original.inputs[name].uses if node)
+        readers = (node.op for node in graph.inputs[name].uses if node)
         return described(TensorInfo(name, kind.dtype, shape(kind) if type(kind) is TensorType else None), kind, readers)
 
     return [info(name, kind) for name, kind in kinds.items()]
@@ -151,7 +153,7 @@ def _target_engine(draft: Path, feeds: Tensors, is_excused: bool, notice: Notice
     return _in_lissom(draft, feeds)
 
 
-def _in_lissom(source: Path | Graph, feeds: Tensors) -> Engine:
+def _in_lissom(source: Path | builder.Graph, feeds: Tensors) -> Engine:
     model = load(source, cache=False)
 
     def first_call(feeds: Tensors) -> Tensors:

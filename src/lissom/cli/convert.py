@@ -59,7 +59,7 @@ def convert(
     with staged(target) as draft:
         conversion = plan(opened, target, Request(shapes, values), layout, io)
         save(conversion.converted, draft, storage)
-        inputs, subject = source_inputs(conversion), Subject(str(path), values=values)
+        inputs, subject = source_inputs(conversion.original), Subject(str(path), values=values)
         given = files.read([in_new_order(x, conversion) for x in inputs], subject)
         given = {name: conversion.inputs.in_old_order(name, array) for name, array in given.items()}
         constants, halve = subject.constant_feeds(), storage.halve_weights

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-import math
 import os
 import re
 from collections.abc import Callable
@@ -14,8 +13,10 @@ from typing import Any, TypeAlias
 import click
 
 from lissom import CpuLayout
+from lissom.calibration.pictures import checked_levels
 from lissom.cli.inputs import InputFiles
 from lissom.cli.subject import Subject
+from lissom.errors import InputError
 
 LAYOUTS = {"nchw-to-nhwc": CpuLayout.NCHW_TO_NHWC, "nhwc-to-nchw": CpuLayout.NHWC_TO_NCHW}
 
@@ -92,14 +93,11 @@ def _levels(ctx: click.Context, option: click.Parameter, text: str | None) -> tu
         quotients = (part.partition("/") for part in text.split(","))
         levels = tuple(float(above) / float(below if sign else 1) for above, sign, below in quotients)
     except (ValueError, ZeroDivisionError):
-        levels = (math.nan,)
-    if not all(map(math.isfinite, levels)):
-        raise click.BadParameter(f"expected something like 0.5 or 0.485,0.456,0.406, not {text!r}")
-    if (largest := max(levels)) > 1:
-        raise click.BadParameter(f"pixels run from 0 to 1 here; if {largest:g} is out of 255, write {largest:g}/255")
-    if option.name == "std" and min(levels) <= 0:
-        raise click.BadParameter("it must be above 0")
-    return levels
+        raise click.BadParameter(f"expected something like 0.5 or 0.485,0.456,0.406, not {text!r}") from None
+    try:
+        return checked_levels(str(option.name), levels)
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 shapes = click.option(
@@ -137,6 +135,12 @@ precision = click.option(
     default="full",
     help="With half, large products run on 16-bit operands.",
 )
+mean = click.option("--mean", metavar="R,G,B", callback=_levels, help="Subtract this from a picture's pixels (0 to 1).")
+std = click.option("--std", metavar="R,G,B", callback=_levels, help="Then divide them by this.")
+calibration = click.option(
+    "--calibration", metavar="PATH", help="Sample inputs: an .npz file, a folder of them, or a folder of pictures."
+)
+skip = click.option("--skip", metavar="PATTERN", multiple=True, help="Leave alone the layers with this in their names.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 subject = _together(
@@ -167,6 +171,6 @@ files = _together(
         callback=_paths,
         help="Read inputs from .npy, .npz, .json, .pb, a test_data_set folder or a picture. Others get random values.",
     ),
-    click.option("--mean", metavar="R,G,B", callback=_levels, help="Subtract this from a picture's pixels (0 to 1)."),
-    click.option("--std", metavar="R,G,B", callback=_levels, help="Then divide them by this."),
+    mean,
+    std,
 )

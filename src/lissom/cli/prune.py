@@ -53,9 +53,11 @@ def _block(ctx: click.Context, option: click.Parameter, text: str | None) -> tup
 @click.argument("target", metavar="OUT", type=click.Path(path_type=Path, dir_okay=False, readable=False))
 @click.option("--sparsity", type=float, metavar="S", help="The share of zeros in each pruned layer, such as 0.5.")
 @click.option("--max-error", type=float, metavar="E", help="In its place: the most speed within this relative error.")
-@click.option("--calibration", metavar="PATH", help="Sample inputs: an .npz file, or a folder of them.")
+@options.calibration
+@options.mean
+@options.std
 @click.option("--block", metavar="OUTPUTSxINPUTS", callback=_block, help="Prune in blocks, such as 4x1.")
-@click.option("--skip", metavar="PATTERN", multiple=True, help="Leave alone the layers with this in their names.")
+@options.skip
 @click.option("--store", type=click.Choice(["dense", "sparse"]), default="dense", help="How OUT holds the weights.")
 @options.shapes
 @options.values
@@ -67,6 +69,8 @@ def prune(
     sparsity: float | None,
     max_error: float | None,
     calibration: str | None,
+    mean: tuple[float, ...] | None,
+    std: tuple[float, ...] | None,
     block: tuple[int, ...] | None,
     skip: tuple[str, ...],
     store: str,
@@ -83,7 +87,7 @@ def prune(
     spare_inputs(model_files(target), source, [calibration])
     storage = storage_for(target, None, None, store)
     graph = with_inputs_for(target, read_portable(source, Request(shapes, values)))
-    job = Job(graph.copy(), sparsity, calibration, block, skip, max_error)
+    job = Job(graph.copy(), sparsity, calibration, block, skip, max_error, mean, std)
     # Find out before the long work whether its result can be written.
     with staged(target, is_rehearsal=True) as draft:
         save(graph.copy(), draft, storage)

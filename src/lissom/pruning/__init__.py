@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from lissom import builder
 from lissom.builder.graph import unwrap, wrap
+from lissom.calibration.pictures import Levels
 from lissom.calibration.progress import log_progress
 from lissom.calibration.samples import Calibration
 from lissom.errors import InputError
@@ -25,17 +26,21 @@ def prune(
     *,
     skip: str | Iterable[str] = (),
     max_error: float | None = None,
+    mean: Levels = None,
+    std: Levels = None,
 ) -> builder.Graph:
     """A new graph with a share `sparsity` of zeros in each product and convolution that they make faster.
 
-    `calibration` is an iterable of feeds, arrays of stacked samples by name, an .npz file or a folder of those. The
-    weights that remain are refitted on it; without it, the smallest weights go. `block` is (outputs, inputs), and
-    `skip` holds patterns for the names of layers to leave alone. `max_error`, in place of `sparsity`, chooses each
-    layer's sparsity for the most speed within that relative error on held-out samples.
+    `calibration` is an iterable of feeds, arrays of stacked samples by name, an .npz file, a folder of those, or a
+    folder of pictures, which `mean` and `std` normalise. The weights that remain are refitted on it; without it, the
+    smallest weights go. `block` is (outputs, inputs), and `skip` holds patterns for the names of layers to leave alone.
+    `max_error`, in place of `sparsity`, chooses each layer's sparsity for the most speed within that relative error on
+    held-out samples.
     """
     if not isinstance(graph, builder.Graph):
         raise InputError(f"prune takes a Graph, not {type(graph).__name__}; get one with lissom.read")
-    job = Job(restricted(unwrap(graph), Request(general=True)), sparsity, calibration, block, skip, max_error)
+    own = restricted(unwrap(graph), Request(general=True))
+    job = Job(own, sparsity, calibration, block, skip, max_error, mean, std)
     outcome = job.run(log_progress)
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=2)

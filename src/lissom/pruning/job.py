@@ -15,8 +15,9 @@ from lissom.calibration.error import check_max_error
 from lissom.calibration.flow import with_states
 from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
 from lissom.calibration.moments import DEEPEST
+from lissom.calibration.pictures import Levels
 from lissom.calibration.progress import Progress
-from lissom.calibration.samples import Calibration, Samples
+from lissom.calibration.samples import Calibration, read_samples
 from lissom.calibration.spool import Spool
 from lissom.errors import InputError, UnsupportedError
 from lissom.graph import Graph
@@ -62,6 +63,8 @@ class Job:
         block: Sequence[int] | None,
         skip: str | Iterable[str],
         max_error: float | None,
+        mean: Levels = None,
+        std: Levels = None,
     ) -> None:
         _check_goal(sparsity, max_error, calibration is not None)
         graph = with_constant_weights(graph)
@@ -74,7 +77,7 @@ class Job:
         self._skipped = matching(self._layers, skip)
         self._gains = Gains(graph)
         self._least_saving = NEGLIGIBLE * sum(map(self._gains.dense, self._layers)) / max(len(self._layers), 1)
-        self.samples = None if calibration is None else Samples(graph, calibration)
+        self.samples = read_samples(graph, calibration, mean, std)
 
     def run(self, progress: Progress) -> Outcome:
         left = {layer: reason for layer in self._layers if (reason := self._reason_to_leave(layer))}

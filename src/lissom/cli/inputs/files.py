@@ -8,22 +8,26 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from lissom.calibration.archives import DAMAGE
+from lissom.calibration.pictures import Normalisation, Picture, open_picture
 from lissom.checking.guesses import MapInfo, random_feeds
 from lissom.cli import terminal
 from lissom.cli.inputs.numbers import from_array, from_json, map_from_json, parse_json
-from lissom.cli.inputs.pictures import Picture, open_picture
 from lissom.cli.subject import Subject
 from lissom.errors import InputError
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
 from lissom.model import TensorInfo
+
+if TYPE_CHECKING:
+    from lissom.conversion.grids import Encoding
 
 NPY, ZIP = b"\x93NUMPY", b"PK"
 KINDS = "a .npy, .npz, .json or .pb file, or a picture"
@@ -40,6 +44,7 @@ class InputFiles:
         """An array of its own dtype, or a dict, for each input that is given."""
         declared, has_picture = {x.name: x for x in inputs}, False
         arrays: dict[str, Any] = {}
+        normalisation = Normalisation(self.mean, self.std)
         for asked, path in self.paths:
             try:
                 for name, content in _contents(Path(path), asked, declared):
@@ -51,7 +56,8 @@ class InputFiles:
                     if isinstance(x := declared[name], MapInfo):
                         arrays[name] = map_from_json(content, x)
                     elif isinstance(content, Picture):
-                        arrays[name], has_picture = content.feed(x, self.mean, self.std, subject), True
+                        arrays[name] = content.feed(x, normalisation, partial(_grid, subject, name), terminal.notice)
+                        has_picture = True
                     else:
                         convert = from_array if isinstance(content, np.ndarray) else from_json
                         arrays[name] = convert(content, x)
@@ -59,7 +65,7 @@ class InputFiles:
                 raise InputError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
-        if (self.mean or self.std) and not has_picture:
+        if normalisation and not has_picture:
             raise InputError("--mean and --std are for pictures, and no -i names one")
         return arrays
 
@@ -81,6 +87,13 @@ def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Itera
 
 def show_feed(feed: Array | dict[Any, Any]) -> str:
     return f"map of {len(feed)}" if isinstance(feed, dict) else f"{feed.dtype}{dims.show(feed.shape)}"
+
+
+def _grid(subject: Subject, name: str) -> Encoding | None:
+    # The package takes long to import.
+    from lissom.export.tensors import read
+
+    return read(subject.source, subject.request, subject.layout)[1].get(("input", name))
 
 
 def _contents(path: Path, asked: str | None, declared: Mapping[str, TensorInfo]) -> Iterator[tuple[str, Any]]:
@@ -118,7 +131,7 @@ def _parsed(path: Path, names: Sequence[str]) -> Any:
         return parse_json(data)
     if suffix in (".npy", ".npz"):
         raise InputError(f"it is not a {suffix} file")
-    if picture := open_picture(data):
+    if picture := open_picture(data, terminal.notice):
         return picture
     raise InputError(f"it is not {KINDS}")
 

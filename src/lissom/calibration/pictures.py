@@ -1,15 +1,15 @@
-"""Pictures as inputs. Pillow decodes and resizes them."""
+"""Pictures as inputs, for calibration and for `-i`. Pillow decodes and resizes them."""
 
 from __future__ import annotations
 
 import io
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from lissom.cli import terminal
-from lissom.cli.subject import Subject
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, I8, U8, Array
@@ -17,6 +17,8 @@ from lissom.model import TensorInfo
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+    from lissom.conversion.grids import Encoding
 
 # Pillow knows more, and hands some of those to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
@@ -28,15 +30,49 @@ PNG_BIT_DEPTH = 24
 # By rank, the orders in which a model may have batch, channels, height and width.
 ORDERS = {4: ("NCHW", "NHWC"), 3: ("CHW", "HWC"), 2: ("HW",)}
 
-Levels = tuple[float, ...] | None
+# Where a model leaves both sides open, a larger picture is shrunk to this side for calibration.
+LONGEST_SIDE = 640
+# What a network that halves its images may need their sides to be multiples of, and the commonest side of all.
+STRIDES, USUAL_SIDE = (32, 64, 128), 224
+
+Levels: TypeAlias = float | Sequence[float] | None
+Notice: TypeAlias = Callable[[str], None]
 
 
-def open_picture(data: bytes) -> Picture | None:
+@dataclass(frozen=True)
+class Normalisation:
+    """What is subtracted from pixels that run from 0 to 1, and what they are then divided by."""
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.mean or self.std)
+
+
+def checked_levels(name: str, given: Any) -> tuple[float, ...] | None:
+    """A user's `mean` or `std`: one number, or one for each channel."""
+    if given is None:
+        return None
+    try:
+        levels = tuple(np.asarray(given, float).ravel().tolist())
+    except (TypeError, ValueError):
+        levels = ()
+    if not levels or not all(map(math.isfinite, levels)):
+        raise InputError(f"{name} must be something like 0.5 or 0.485,0.456,0.406, not {given!r}")
+    if (largest := max(levels)) > 1:
+        raise InputError(f"pixels run from 0 to 1 here; if {largest:g} is out of 255, write {largest:g}/255")
+    if name == "std" and min(levels) <= 0:
+        raise InputError("std must be above 0")
+    return levels
+
+
+def open_picture(data: bytes, notice: Notice) -> Picture | None:
     """The decoded picture, or None if the data are no picture."""
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
 
-        from lissom.cli.inputs import tiff
+        from lissom.calibration import tiff
     except ImportError:
         raise InputError("it is not an array or JSON, and pictures need Pillow: pip install pillow") from None
     try:
@@ -49,7 +85,7 @@ def open_picture(data: bytes) -> Picture | None:
                 return None
             raise tiff.unsupported(tags) from None
         if getattr(image, "is_animated", False) and image.format != "MPO":
-            terminal.notice("The picture has several frames, and only the first is used.")
+            notice("The picture has several frames, and only the first is used.")
         if image.mode == "F":
             raise ValueError("its pixels are floats; save them as .npy")
         if image.format == "PNG" and "transparency" in image.info:
@@ -86,24 +122,43 @@ def _deep_grey(image: Image, black: int, white: int) -> Image:
 class Picture:
     image: Image
 
-    def feed(self, x: TensorInfo, mean: Levels, std: Levels, subject: Subject) -> Array:
+    def feed(
+        self,
+        x: TensorInfo,
+        normalisation: Normalisation,
+        find_grid: Callable[[], Encoding | None],
+        notice: Notice,
+        size: tuple[int, int] | None = None,
+    ) -> Array:
+        """The picture as input `x`, at a width and height if those are given. `find_grid` gives an 8-bit input's."""
         order, sizes = _axes(x)
         channels = sizes.get("C", 1 if "C" not in order else 3)
-        width, height = self._size(sizes.get("W"), sizes.get("H"))
-        for name, levels in ("--mean", mean), ("--std", std):
+        width, height = size or self._size(sizes.get("W"), sizes.get("H"))
+        for name, levels in ("--mean", normalisation.mean), ("--std", normalisation.std):
             if levels and len(levels) not in (1, channels):
                 raise InputError(f"{name} has {len(levels)} numbers, but input {x.name!r} has {channels} channels")
         try:
-            pixels = _encoded(self._pixels(channels, width, height), x, mean, std, subject)
+            pixels = _encoded(self._pixels(channels, width, height), x, normalisation, find_grid, notice)
         except (MemoryError, OverflowError):
             raise InputError(f"a picture of {width} x {height} needs more memory than there is") from None
         arranged = np.einsum(f"HWC->{order.removeprefix('N')}", pixels) if "C" in order else pixels[..., 0]
         array = np.ascontiguousarray(arranged[None] if "N" in order else arranged)
-        terminal.notice(
+        notice(
             f"Input {x.name!r}: a picture of {self.image.width} x {self.image.height} as {MODES[channels]} in {order}, "
             f"{array.dtype}{dims.show(array.shape)} from {float(array.min()):.3g} to {float(array.max()):.3g}."
         )
         return array
+
+    def sample_sizes(self, x: TensorInfo) -> Iterator[tuple[int, int]]:
+        """Widths and heights for a calibration sample, best first. A model need not take all that it leaves open."""
+        sizes = _axes(x)[1]
+        fixed_width, fixed_height = sizes.get("W"), sizes.get("H")
+        width, height = self._size(fixed_width, fixed_height)
+        scale = 1 if fixed_width or fixed_height else min(LONGEST_SIDE / max(width, height), 1)
+        for stride in (1, *STRIDES):
+            across, down = (max(round(side * scale / stride), 1) * stride for side in (width, height))
+            yield fixed_width or across, fixed_height or down
+        yield fixed_width or fixed_height or USUAL_SIDE, fixed_height or fixed_width or USUAL_SIDE
 
     def _size(self, width: int | None, height: int | None) -> tuple[int, int]:
         """The size to resize to. A side that the model leaves open keeps the picture's proportions."""
@@ -140,34 +195,35 @@ def _axes(x: TensorInfo) -> tuple[str, dict[str, int]]:
 
     best, *others = sorted(ORDERS[len(shape)], key=likelihood, reverse=True)
     if not likelihood(best) or any(likelihood(other) == likelihood(best) for other in others):
-        remedy = "fix its sizes with --shape" if not all(isinstance(n, int) for n in shape) else "give it a .npy file"
+        remedy = (
+            "fix its sizes with --shape" if not all(isinstance(n, int) for n in shape) else "give it an array instead"
+        )
         raise InputError(f"no one axis of input {x.name!r} {dims.show(shape)} has 1, 3 or 4 channels: {remedy}")
     sizes = {axis: size for axis, size in zip(best, shape, strict=True) if isinstance(size, int)}
     if sizes.get("N", 1) != 1:
-        raise InputError(f"input {x.name!r} takes {sizes['N']} pictures at once: give it a .npy file")
+        raise InputError(f"input {x.name!r} takes {sizes['N']} pictures at once: give it an array instead")
     if best == "HW" and sizes.get("H", 1) == 1:
         raise InputError(f"input {x.name!r} {dims.show(shape)} looks like a batch of rows, and not like a picture")
     return best, sizes
 
 
-def _encoded(pixels: Array, x: TensorInfo, mean: Levels, std: Levels, subject: Subject) -> Array:
+def _encoded(
+    pixels: Array, x: TensorInfo, normalisation: Normalisation, find_grid: Callable[[], Encoding | None], notice: Notice
+) -> Array:
     """Pixels in the input's dtype. Floats are normalised; integers are plain, unless the user gives their scale."""
     assert x.dtype is not None
-    real: Array = (pixels - np.array(mean or 0, F32)) / np.array(std or 1, F32)
+    real: Array = (pixels - np.array(normalisation.mean or 0, F32)) / np.array(normalisation.std or 1, F32)
     if dtypes.is_float(x.dtype):
         return real.astype(x.dtype)
-    if not mean and not std:
+    if not normalisation:
         stored: Array = np.rint(pixels * 255) - 128 * (x.dtype == I8)
         return stored.astype(x.dtype)
-    from lissom.export.tensors import read
-
-    scales = read(subject.source, subject.request, subject.layout)[1] if x.dtype in (I8, U8) else {}
-    if not (grid := scales.get(("input", x.name))):
+    if x.dtype not in (I8, U8) or not (grid := find_grid()):
         raise InputError(
             f"input {x.name!r} is {x.dtype} with no scale, so it takes plain pixels: drop --mean and --std"
         )
     steps = np.rint(real / grid.scale) + grid.zero
     kept: Array = np.clip(steps, *dtypes.limits(x.dtype))
     if clipped := np.count_nonzero(np.abs(steps - kept) > 1):
-        terminal.notice(f"With this --mean and --std, {clipped:,} values exceed the range of input {x.name!r}.")
+        notice(f"With this --mean and --std, {clipped:,} values exceed the range of input {x.name!r}.")
     return kept.astype(x.dtype)
