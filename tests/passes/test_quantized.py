@@ -1,6 +1,7 @@
 """Between Dequantize and Quantize, each operator stays within one step of its NumPy meaning."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from lissom import ops
 from lissom.graph import build, pointwise
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import F32, I8, I16, I32, U8
+from lissom.kernels.windows import winograd
 from lissom.lowerings.quantization import dequantize, quantize
 
 PADDED = replace(ops.Window.plain((3, 3)), pads=((1, 1), (1, 1)))
@@ -91,8 +93,55 @@ def test_floats_are_quantised_exactly(target, rounding):
 @pytest.mark.parametrize("dtype", [U8, I8])
 def test_a_costly_activation_is_a_table(target, dtype):
     x = np.arange(777).astype(dtype)
-    distances, kernels = distance(lambda x: stored(pointwise("gelu", real(x)), I8), x, machine=Machine(target))
-    assert kernels == ["lookup"] and not distances.any()
+    compiled = Compiled(lambda x: stored(pointwise("gelu", real(x)), I8), x, machine=Machine(target))
+    compiled.check(x, peer=False)
+    assert [step.detail for step in compiled.plan.steps] == ["[777] lookup"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_entry_of_a_table_is_found(target):
+    table, x = np.random.default_rng(0).permutation(256).astype(I8), np.arange(259).astype(I8)
+    compiled = Compiled(lambda x: build.gather(x.graph.constant(table), x, 0), x, machine=Machine(target))
+    assert compiled.plan.steps[0].detail.endswith("lookup")
+    np.testing.assert_array_equal(compiled.run(x)[0], table[x], strict=True)
+
+
+def silu(y):
+    """As ONNX Runtime's quantiser writes it, with each of its three tensors rounded."""
+    y = real(stored(y, I8, 0.06, -3), 0.06, -3)
+    gate = real(stored(pointwise("sigmoid", y), I8, 1 / 255, -128), 1 / 255, -128)
+    return real(stored(y * gate, I8, 0.03, -118), 0.03, -118)
+
+
+@pytest.mark.parametrize(
+    ("target", "window", "groups", "kernel"),
+    [
+        *((target, ops.Window.plain((1, 1)), 1, "conv 1x1") for target in TARGETS),
+        ("host", PADDED, 24, "depthwise"),
+        ("host", PADDED, 1, "winograd"),
+    ],
+)
+def test_silu_and_a_requantisation_are_one_table_in_the_epilogue(target, window, groups, kernel):
+    def network(x):
+        return stored(silu(layer(real(x), 24, window, groups)), U8, 0.04, 9)
+
+    x = np.tile(image(U8), (1, 2, 2, 1))
+    with mock.patch.object(winograd, "fewest_cycles", lambda *_: np.inf):
+        compiled = Compiled(network, x, machine=Machine(target))
+    last = compiled.plan.steps[-1]
+    assert last.kernel == kernel and last.detail.endswith("cast lookup") and last.detail.count("lookup") == 1
+    (result,), (answer,) = compiled.run(x), interpret(compiled.graph, {"x0": x}).values()
+    # A step before the table may be two after it.
+    assert np.abs(result.astype(int) - answer).max() <= 2 and np.mean(result != answer) < 0.001
+
+
+def test_a_table_whose_result_is_shared_is_looked_up_once():
+    def network(x):
+        y = silu(layer(real(x), 24, ops.Window.plain((1, 1))))
+        return stored(y, U8, 0.04, 9), stored(y + real(x), U8)
+
+    details = [step.detail for step in Compiled(network, image(U8)).plan.steps]
+    assert " ".join(details).count("lookup") == 1 and any(" x " in x and "lookup" in x for x in details)
 
 
 def test_movements_stay_on_the_integers():

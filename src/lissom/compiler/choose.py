@@ -19,7 +19,6 @@ from lissom.kernels import (
     fractions,
     gather,
     group_norm,
-    lookup,
     pointwise,
     ragged,
     reduce,
@@ -103,8 +102,6 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return deform_conv.deform_conv
         case ops.RoiAlign() | ops.RoiPool():
             return regions.pool_regions
-        case ops.Gather() if lookup.fits(operands):
-            return lookup.lookup
         case ops.Gather() if is_movable(operands[0].dtype) and all(is_native(x.dtype) for x in operands[1:]):
             return _on_bits(gather.gather)
         case ops.Find() if is_number:

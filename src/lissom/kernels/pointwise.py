@@ -8,7 +8,7 @@ from lissom.codegen import Span
 from lissom.codegen.lanes import transposed
 from lissom.ir import dims
 from lissom.ir.dtypes import I8, I64, U8
-from lissom.kernels.core.arithmetic import is_long
+from lissom.kernels.core.arithmetic import has_table, is_long
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, ShortRows
 from lissom.kernels.core.sink import Sink
@@ -21,7 +21,7 @@ def pointwise(ctx: KernelContext, sink: Sink) -> None:
     sink, _ = sink.collapse()
     lanes = ctx.target.lanes_of(max((view.dtype for view in sink.views), key=lambda dtype: dtype.itemsize))
     # Several vectors are packed into bytes for the price of one.
-    packs = sink.out.dtype in (I8, U8) and not is_long(sink.formula)
+    packs = has_table(sink.formula) or (sink.out.dtype in (I8, U8) and not is_long(sink.formula))
     lanes = (4 * ctx.target.lanes if packs else min(lanes, ctx.target.lanes)) if sink.formula.terms else lanes
     name, flops = ("pointwise" if sink.formula.terms else "copy"), sink.out.size * len(sink.formula.terms)
     write = _in_short_rows if _has_short_rows(sink, lanes) else _in_rows

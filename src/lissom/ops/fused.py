@@ -49,7 +49,7 @@ class Formula:
         return slots[-1] if self.terms else slots[0]
 
     def evaluate(self, arguments: Sequence[Array]) -> Array:
-        return self.compute(arguments, lambda x: np.array(x.value, x.dtype), Pointwise.evaluate)
+        return self.compute(arguments, lambda x: np.array(x.value, x.dtype), lambda op, *xs: op.evaluate(*xs))
 
     def __str__(self) -> str:
         return " ".join(term.op.primitive for term in self.terms)

@@ -1,4 +1,4 @@
-"""Products with quantised weights. Only the compiler's private copy of a graph holds them."""
+"""Products with quantised weights, and tables of bytes. Only the compiler's private copy of a graph holds them."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lissom.ir.dtypes import F32, F64, I8, I32, I64, Array, DType
+from lissom.ir.dtypes import F32, F64, I8, I32, I64, U8, Array, DType
 from lissom.ir.guards import Checks
 from lissom.ir.types import TensorType
 from lissom.ops.axis_map import AxisMap, all_but
 from lissom.ops.base import Op
 from lissom.ops.conv import Conv
 from lissom.ops.matmul import MatMul
+from lissom.ops.pointwise import Pointwise
 from lissom.ops.quantize import Blocks, Dequantize, integer_range
 
 # float32 holds every whole number up to this.
@@ -21,6 +22,31 @@ WHOLE_FLOATS = 1 << 24
 USUAL_ZERO = 8
 # A smaller block is scaled as if it reached this far, so that its scale is no denormal and has a finite inverse.
 LEAST_RANGE = 2.0**-119
+ENTRIES = 256
+
+
+@dataclass(frozen=True)
+class Lookup(Pointwise):
+    """The entry of a table of bytes that each byte's unsigned bits pick."""
+
+    table: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, table: Array) -> Lookup:
+        return cls("lookup", table.dtype, table.tobytes())
+
+    @property
+    def result_dtype(self) -> DType:
+        return self.dtype
+
+    def infer(self, checks: Checks, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, operands[0].shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.frombuffer(self.table, self.dtype)[operands[0].view(U8)])
+
+    def evaluate_sizes(self, *arrays: Array) -> None:
+        return None
 
 
 @dataclass(frozen=True)

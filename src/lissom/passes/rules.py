@@ -10,6 +10,7 @@ from typing import TypeVar
 from lissom import ops
 from lissom.graph import Graph, Node, Value
 from lissom.graph.graph import Rule as NodeRule
+from lissom.ops.integer import Lookup
 
 # Called as rule(result, *operands); gives a value to stand for the result, or None.
 Rule = Callable[..., Value | None]
@@ -35,6 +36,7 @@ class Rules:
             for root in roots:
                 self._by_root[root].append(rule)
                 self.operators.add(ops.Pointwise if isinstance(root, str) else root)
+                self.operators.update([Lookup] if root is ops.Pointwise else [])
             return rule
 
         return register

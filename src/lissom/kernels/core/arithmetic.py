@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 
 from lissom.codegen import Emitter, Target, Val, maths
 from lissom.codegen.arch import processor
+from lissom.codegen.arch.tables import looked_up
 from lissom.codegen.lanes import in_any_lane
 from lissom.codegen.maths import float64, narrow, via_float64
 from lissom.ir.dtypes import BOOL, F16, F32, F64, I32, U8, U16, U32, DType, is_float, is_narrow, is_short_float
 from lissom.ops import Pointwise
 from lissom.ops.fused import Formula
+from lissom.ops.integer import Lookup
 
 
 def is_native(dtype: DType) -> bool:
@@ -34,7 +36,7 @@ def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> 
     if not all(map(is_native, involved)):
         return False
     return (
-        op.primitive in ("nearest", *_ROUNDING)
+        op.primitive in ("nearest", "lookup", *_ROUNDING)
         or op.primitive in _ANY_DTYPE
         or (op.primitive in _ELEMENTARY and op.dtype.kind == "f")
         or (op.primitive in _INTEGER and op.dtype.kind in "iu")
@@ -46,16 +48,29 @@ def compute(k: Emitter, formula: Formula, arguments: Sequence[Val]) -> Val:
 
 
 def is_long(formula: Formula) -> bool:
-    """Whether the formula holds an elementary function, which is a long chain of dependent instructions."""
-    return any(term.op.primitive in _ELEMENTARY for term in formula.terms)
+    """Whether the formula had best take several vectors at once.
+
+    An elementary function is a long chain of dependent instructions, and a table takes a whole register of bytes.
+    """
+    return any(_is_costly(term.op) for term in formula.terms)
+
+
+def has_table(formula: Formula) -> bool:
+    return any(isinstance(term.op, Lookup) for term in formula.terms)
 
 
 def cycles(formula: Formula) -> float:
     """A rough cost for each vector."""
-    return sum(6 if term.op.primitive in _ELEMENTARY else 0.5 for term in formula.terms)
+    return sum(6 if _is_costly(term.op) else 0.5 for term in formula.terms)
+
+
+def _is_costly(op: Pointwise) -> bool:
+    return op.primitive in _ELEMENTARY or isinstance(op, Lookup)
 
 
 def apply(op: Pointwise, *operands: Val) -> Val:
+    if isinstance(op, Lookup):
+        return looked_up(op.table, operands[0]).bits_as(op.dtype)
     if op.primitive == "cast":
         return cast(operands[0], op.dtype)
     if op.primitive == "bitcast":

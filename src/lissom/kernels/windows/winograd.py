@@ -21,9 +21,10 @@ from lissom.ir import dims
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import BOOL, F32, I16, I32, U8, Array, DType
 from lissom.ir.slabs import scan
+from lissom.kernels.core.arithmetic import is_long
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel, Strided
-from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.sink import Result, Sink, store_all
 from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense
@@ -299,14 +300,21 @@ class _Tiles:
             return inside
 
         for span in k.spans(k.size(shape[-1])):
+            # A long formula takes the outputs that always exist together, at the end.
+            waiting: list[Result] = []
 
             def store(offsets: tuple[int, ...], value: Val) -> None:
-                value = _unscaled(value, _scale(self.transforms))
-                for _ in k.provided(exists(offsets)):
-                    writer[[first + offset for first, offset in zip(corner, offsets, strict=True)]].store(span, value)
+                value, is_there = _unscaled(value, _scale(self.transforms)), exists(offsets)
+                to = writer[[first + offset for first, offset in zip(corner, offsets, strict=True)]]
+                if is_there is True and is_long(self.sink.formula):
+                    waiting.append((to, span, value))
+                    return
+                for _ in k.provided(is_there):
+                    to.store(span, value)
 
             steps = [transform.backward for transform in self.transforms]
             _separably(steps, sizes, lambda i: products[int(np.ravel_multi_index(i, sizes))].load(span), store)
+            store_all(waiting, 1)
 
     def _corner(self, k: Kernel, number: Index) -> list[Index]:
         batch, *cell = k.unravel(number, k.sizes(self.grid))

@@ -1,51 +1,83 @@
-"""A costly function between 8-bit integers is a table of 256 entries."""
+"""A costly function between 8-bit integers is a table of 256 entries, which fuses as any pointwise operator does."""
 
 from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from lissom import ops
-from lissom.graph import Graph, Value, build, folding
+from lissom.graph import Graph, Value, folding
 from lissom.ir.dtypes import I8, U8, Array
+from lissom.ops.integer import ENTRIES, Lookup
 from lissom.ops.quantize import Affine
-from lissom.passes.rules import Rules, primitive
+from lissom.passes.rules import Rules, is_private, primitive
 
 rules = Rules()
 
-# These fuse into a kernel's epilogue for less than a pass over memory would cost.
+# These take fewer instructions than a table's shuffles.
 CHEAP = {"add", "sub", "mul", "min", "max", "neg", "abs", "relu", "prelu", "clip", "where", "less", "cast"}
-MOST_NODES = 32
+MOST_DEPTH = 32
+
+
+class _Function(NamedTuple):
+    """A value for each bit pattern of one 8-bit tensor. A constant has no source."""
+
+    source: Value | None
+    table: Array
+    is_costly: bool = False
 
 
 def tabulate(graph: Graph) -> None:
     graph.rewrite(rules.replacement)
 
 
+@rules.on(ops.Gather)
+def gather_by_bytes(result: Value, table: Value, *indices: Value) -> Value | None:
+    """A negative index counts from the end, so its unsigned bits are the index too."""
+    if table.constant is None or table.shape != (ENTRIES,) or not _is_bytes(table) or not _is_bytes(indices[0]):
+        return None
+    return result.graph.add(Lookup.of(table.constant), *indices)
+
+
 @rules.on(ops.Quantize)
 def function_of_one_byte(result: Value, *_: Value) -> Value | None:
-    sources: set[Value] = set()
-    values: dict[Value, Array] = {}
+    """Tabulate all the way from the source, as SiLU needs, whose sigmoid is rounded to 8 bits as well."""
 
-    def evaluated(value: Value, depth: int = 0) -> Array | None:
-        """The value for each of the source's 256 bit patterns."""
+    @cache
+    def function(value: Value, depth: int, is_owned: bool) -> _Function | None:
+        """`is_owned` says that only the result needs this value."""
         if value.constant is not None:
-            return value.constant.reshape(1) if value.constant.size == 1 else None
-        if value.dtype in (I8, U8) and value is not result:
-            sources.add(value)
-            return np.arange(256, dtype=U8).view(value.dtype)
-        if value not in values:
-            op = value.op
-            if not isinstance(op, ops.Pointwise | Affine) or getattr(op, "blocks", None) or depth > MOST_NODES:
-                return None
-            operands = []
-            for operand in value.operands:
-                if (array := evaluated(operand, depth + 1)) is None:
-                    return None
-                operands.append(array)
-            (values[value],) = folding.evaluate(op, operands)
-        return values[value]
+            return _Function(None, value.constant.reshape(1)) if value.constant.size == 1 else None
+        if not _is_bytes(value):
+            return computed(value, depth, is_owned)
+        if is_owned and (inner := computed(value, depth, is_owned)):
+            return inner
+        return _Function(value, np.arange(ENTRIES, dtype=U8).view(value.dtype))
 
-    table = evaluated(result) if result.dtype in (I8, U8) else None
-    if table is None or len(sources) != 1 or all(primitive(value) in (None, *CHEAP) for value in values):
+    def computed(value: Value, depth: int, is_owned: bool) -> _Function | None:
+        op = value.op
+        if not isinstance(op, ops.Pointwise | Affine) or getattr(op, "blocks", None) or depth > MOST_DEPTH:
+            return None
+        operands = []
+        for x in value.operands:
+            if not (operand := function(x, depth + 1, is_owned and is_private(x))):
+                return None
+            operands.append(operand)
+        if len(sources := {x.source for x in operands} - {None}) > 1:
+            return None
+        (table,) = folding.evaluate(op, [x.table for x in operands])
+        # A product of two branches, as in x * hard_sigmoid(x), has each of them to pay for.
+        is_forked = sum(x.source is not None for x in operands) > 1
+        is_costly = is_forked or primitive(value) not in (None, *CHEAP) or any(x.is_costly for x in operands)
+        return _Function(next(iter(sources), None), table, is_costly)
+
+    whole = computed(result, 0, True) if _is_bytes(result) else None
+    if not whole or not whole.source or not whole.is_costly:
         return None
-    return build.gather(result.graph.constant(table), sources.pop(), 0)
+    return result.graph.add(Lookup.of(whole.table), whole.source)
+
+
+def _is_bytes(value: Value) -> bool:
+    return value.dtype in (I8, U8)
