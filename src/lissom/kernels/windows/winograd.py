@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -122,7 +123,8 @@ def winograd(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View, transfo
     dot = plain(F32) if zero is None else _dot(ctx)
     assert w.constant is not None
     direct = DirectConv.pack(ctx, w.constant) if zero is None else None
-    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot, direct)
+    is_far = ctx.nominal(x.type.nbytes) > ctx.target.l2_bytes
+    tiles = _Tiles(op.window, transforms, x, sink, zero or 0, dot, direct, is_far)
     count, points = dims.product(tiles.grid), tiles.points
     shape = tile_for(ctx, dot.sums, count, outputs, dot)
     if zero is None:
@@ -216,6 +218,8 @@ class _Tiles:
     dot: Dot
     # Integers need none.
     direct: DirectConv | None
+    # Whether the image overflows the second-level cache.
+    is_far: bool
 
     @property
     def grid(self) -> tuple[Dim, ...]:
@@ -248,7 +252,13 @@ class _Tiles:
         cells = Strided(staged.base.unless(is_inside, source[starts].base), (*outer, pixel, 1))
         rows = {index: cells[index] for index in np.ndindex(*sizes[:-1])}
         energy = Energy(k, self.direct) if self.direct else None
+        # The rows of a tile are too many streams for the processor to see what the next tile will add to them.
+        following = [source[*map(operator.add, starts, index), starts[-1] + sizes[-1]].base for index in rows]
+        added = self.transforms[-1].outputs
         for span in k.spans(k.size(x.shape[-1]), lanes=k.target.lanes_of(self.dot.inputs)):
+            lines = range(0, added * span.lanes, CACHE_LINE // x.dtype.itemsize) if self.is_far else ()
+            for row, line in itertools.product(following, lines):
+                (row + span.start * added + line).prefetch()
 
             def load(index: tuple[int, ...]) -> Val:
                 cell = rows[index[:-1]][index[-1]].load(span).to(self.dot.inputs)
