@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+# Marks blockwise weights whose products may round their inputs to 8 bits, which neither format has a field for.
+# It is a key in the metadata of ONNX's DequantizeLinear, and it begins the name of TFLite's scales.
+ALLOWS_ROUNDING = "lissom.allows_rounding"
+
 
 @dataclass(frozen=True)
 class WriteOptions:

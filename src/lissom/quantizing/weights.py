@@ -32,6 +32,7 @@ class BlockWeights(Scheme):
 
     def __init__(self, graph: Graph, samples: Samples | None, bits: int) -> None:
         self._graph, self._samples, self._bits = graph, samples, bits
+        self.form = f"int{bits} blocks"
         self._rounded: dict[Layer, Rounded] = {}
 
     def reason_to_leave(self, layer: Layer) -> str | None:

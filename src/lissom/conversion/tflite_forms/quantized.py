@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lissom import ops
+from lissom.formats.tflite.write.blocks import BlockMatrix
 from lissom.formats.tflite.write.draft import Grid
 from lissom.formats.tflite.write.exporters.quantize import grid_of, is_weights
 from lissom.graph import Value, build, pointwise
@@ -84,7 +85,7 @@ def _as_floats(x: Value) -> Value:
 def without_a_grid(result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
     op = result.op
     assert isinstance(op, Affine)
-    if grid_of(result):
+    if grid_of(result) or BlockMatrix.of(result):
         return None
     if is_short_float(scale.dtype):
         real = x if isinstance(op, ops.Dequantize) else x.cast(F32)

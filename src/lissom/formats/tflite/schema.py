@@ -35,6 +35,8 @@ TENSOR_TYPES: dict[int, DType] = {
     16: dtypes.U16,
 }
 FLOAT16, INT8, RESOURCE, INT4, BFLOAT16 = 1, 9, 13, 17, 18
+# The number of BlockwiseQuantization among the kinds of details.
+BLOCKWISE = 2
 # These are in ml_dtypes, which takes longer to import than a warm load takes.
 _NARROW_TYPES = {INT4: "int4", BFLOAT16: "bfloat16"}
 _REFUSED_TYPES = {5: "STRING", 11: "COMPLEX128", 14: "VARIANT"}
@@ -49,6 +51,7 @@ class Quantization:
     axis: int
     # If not 0, the tensor is a matrix, and `scale` has one for each run of this many elements in a row.
     block: int = 0
+    allows_rounding: bool = False
 
 
 @dataclass(frozen=True, eq=False)

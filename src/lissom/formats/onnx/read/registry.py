@@ -19,6 +19,8 @@ from lissom.graph import Value
 from lissom.ir.types import ContainerType
 
 if TYPE_CHECKING:
+    from onnx import StringStringEntryProto
+
     from lissom.formats.onnx.read.scope import Scope
 
 # An input annotated `Value` is a tensor; this one may also be a sequence or an optional.
@@ -33,6 +35,7 @@ class Context(BaseContext):
     # For each output that the node lists, whether it has a name. One without need not be computed.
     outputs: tuple[bool, ...]
     scope: Scope
+    metadata: Sequence[StringStringEntryProto]
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and self.outputs[output]

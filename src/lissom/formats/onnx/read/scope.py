@@ -128,7 +128,7 @@ class Scope:
         opset = opset_for(node, self.opsets)
         if importer := self.library.importer(node, self.opsets):
             element_types.check_operands(domain_of(node), node.op_type, inputs)
-            context = Context(self.graph, node.op_type, opset, tuple(map(bool, node.output)), self)
+            context = Context(self.graph, node.op_type, opset, tuple(map(bool, node.output)), self, node.metadata_props)
             results = importer(context, inputs, Attributes(node.attribute, self.library.tensors))
             if not isinstance(results, NotImplementedType):
                 return results

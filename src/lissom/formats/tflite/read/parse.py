@@ -15,7 +15,9 @@ from flatbuffers.number_types import Int32Flags
 
 from lissom.errors import ModelError, UnsupportedError
 from lissom.formats.files import MAPPED_BYTES, Blob
+from lissom.formats.storage import ALLOWS_ROUNDING
 from lissom.formats.tflite.schema import (
+    BLOCKWISE,
     FLOAT16,
     INT4,
     MOST_AXES,
@@ -38,8 +40,8 @@ _VERSION = 3
 # Where a table's directory holds fields that are newer than the `tflite` package.
 _EXTERNAL_BUFFER, _QUANT_SPEC = 24, 14
 _BUFFER_DATA = 4
-# BlockwiseQuantization is newer too: its number, the fields of its scales, zero points and size, and that of its shape.
-_BLOCKWISE, _BLOCK_FIELDS, _BLOCK_SHAPE = 2, (4, 6, 8), 10
+# BlockwiseQuantization is newer too: the fields of its scales, zero points and size, and that of its shape.
+_BLOCK_FIELDS, _BLOCK_SHAPE = (4, 6, 8), 10
 
 
 def parse(data: bytes | Blob) -> File:
@@ -125,7 +127,7 @@ class _Parser:
         )
 
     def quantization(self, table: Table, name: str) -> Quantization | None:
-        if table and table.DetailsType() not in (0, _BLOCKWISE):
+        if table and table.DetailsType() not in (0, BLOCKWISE):
             raise UnsupportedError(f"tensor {name!r} has custom quantisation, which is not supported")
         if not (table and table.ScaleLength() and (scale := self.vector(table, "Scale")).any()):
             return None
@@ -224,7 +226,7 @@ class _Parser:
 
 def _with_blocks(tensor: TensorRecord, table: Table, others: Sequence[TensorRecord]) -> TensorRecord:
     """A tensor with its blockwise quantisation, if it has one. The scales are another tensor."""
-    if not (table and table.DetailsType() == _BLOCKWISE):
+    if not (table and table.DetailsType() == BLOCKWISE):
         return tensor
     if (details := table.Details()) is None:
         raise ModelError(f"tensor {tensor.name!r} lacks the details of its blockwise quantisation")
@@ -242,7 +244,8 @@ def _with_blocks(tensor: TensorRecord, table: Table, others: Sequence[TensorReco
     if min(rows, length, block) < 1 or length % block or len(scales.data) != 2 * rows * (length // block):
         raise ModelError(f"tensor {tensor.name!r} of {rows} x {length} lacks one scale for each block of {block}")
     scale = np.frombuffer(scales.data, F16).reshape(rows, -1)
-    return replace(tensor, quantization=Quantization(scale, np.zeros(1, I64), 1, block))
+    allows_rounding = scales.name.startswith(ALLOWS_ROUNDING)
+    return replace(tensor, quantization=Quantization(scale, np.zeros(1, I64), 1, block, allows_rounding))
 
 
 def _pick(items: Sequence[T], index: int, what: str) -> T:

@@ -37,7 +37,8 @@ def stored_zero(tensor: TensorRecord) -> int:
 
 def dequantize(x: Value, tensor: TensorRecord) -> Value:
     if (given := tensor.quantization) and given.block:
-        return quantization.dequantize(x, x.graph.constant(given.scale, dtypes.F32), None, given.axis, given.block)
+        scale = x.graph.constant(given.scale, dtypes.F32)
+        return quantization.dequantize(x, scale, None, given.axis, given.block, allows_rounding=given.allows_rounding)
     return quantization.dequantize(x, *_parameters(x, tensor))
 
 

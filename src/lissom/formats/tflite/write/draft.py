@@ -41,17 +41,26 @@ class Grid:
         return np.array_equal((self.nearest(real).astype(F32) - self.zeros[0]) * np.float32(self.scales[0]), real)
 
 
+@dataclass(frozen=True)
+class BlockScales:
+    """A matrix's scales, one for each `size` elements of a row."""
+
+    scales: DraftTensor
+    size: int
+
+
 @dataclass(eq=False)
 class DraftTensor:
     dtype: DType
     shape: Shape
-    # A constant's elements; those that are stored, if it is sparse.
+    # A constant's elements; those that are stored, if it is sparse; two to a byte, if it has blocks.
     data: Array | None = None
     grid: Grid | None = None
     name: str = ""
     sparsity: Sparsity | None = None
     # A variable's handle.
     is_resource: bool = False
+    blocks: BlockScales | None = None
 
     @classmethod
     def of(cls, data: Any, dtype: DType | None = None, grid: Grid | None = None) -> Self:
@@ -83,8 +92,9 @@ class DraftSubgraph:
     operators: list[DraftOperator] = field(default_factory=list)
 
     def tensors(self) -> list[DraftTensor]:
-        used = (x for operator in self.operators for x in (*operator.inputs, *operator.outputs))
-        return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
+        used = [x for operator in self.operators for x in (*operator.inputs, *operator.outputs)]
+        scales = (x.blocks.scales for x in used if x.blocks)
+        return list(dict.fromkeys([*self.inputs, *used, *self.outputs, *scales]))
 
     def readers(self) -> dict[DraftTensor, list[DraftOperator | None]]:
         """The operators that read each tensor. None stands for the caller."""

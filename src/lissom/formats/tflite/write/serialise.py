@@ -10,8 +10,8 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from lissom.formats.tflite.schema import RESOURCE, Level, Sparsity
-from lissom.formats.tflite.write.draft import DraftOperator, DraftSubgraph, DraftTensor, Grid
+from lissom.formats.tflite.schema import BLOCKWISE, INT4, RESOURCE, Level, Sparsity
+from lissom.formats.tflite.write.draft import BlockScales, DraftOperator, DraftSubgraph, DraftTensor, Grid
 from lissom.formats.tflite.write.type_numbers import TYPE_NUMBERS
 from lissom.formats.tflite.write.versions import version
 from lissom.ir import dims
@@ -102,24 +102,24 @@ class _Serialiser:
         return self.table(
             "SubGraph",
             name="main" if subgraph is self.subgraphs[0] else f"subgraph_{self.subgraphs.index(subgraph)}",
-            tensors=[self.tensor(x, sizes) for x in numbers],
+            tensors=[self.tensor(x, sizes, numbers) for x in numbers],
             inputs=_numbered(subgraph.inputs, numbers),
             outputs=_numbered(subgraph.outputs, numbers),
             operators=[self.operator(operator, numbers) for operator in subgraph.operators],
         )
 
-    def tensor(self, x: DraftTensor, sizes: Mapping[str, int]) -> int:
+    def tensor(self, x: DraftTensor, sizes: Mapping[str, int], numbers: Mapping[DraftTensor, int]) -> int:
         at_first = [dims.substitute(dim, sizes) for dim in x.shape]
         signature = np.array([dim if isinstance(dim, int) else -1 for dim in x.shape], I32)
         return self.table(
             "Tensor",
             name=x.name,
-            type=RESOURCE if x.is_resource else TYPE_NUMBERS[x.dtype],
+            type=RESOURCE if x.is_resource else INT4 if x.blocks else TYPE_NUMBERS[x.dtype],
             shape=np.array([max(dim, 0) if isinstance(dim, int) else 1 for dim in at_first], I32),
             shape_signature=None if dims.is_static(x.shape) else signature,
             has_rank=True,
             buffer=0 if x.data is None else self.buffer(x.data),
-            quantization=x.grid and self.grid(x.grid),
+            quantization=self.blocks(x.blocks, numbers) if x.blocks else x.grid and self.grid(x.grid),
             sparsity=x.sparsity and self.sparsity(x.sparsity),
         )
 
@@ -145,6 +145,14 @@ class _Serialiser:
     def grid(self, grid: Grid) -> int:
         scale, zero = np.array(grid.scales, F32), np.array(grid.zeros, I64)
         return self.table("QuantizationParameters", scale=scale, zero_point=zero, quantized_dimension=grid.axis)
+
+    def blocks(self, blocks: BlockScales, numbers: Mapping[DraftTensor, int]) -> int:
+        # The `tflite` package lacks this table. Its fields are the tensors of scales and of zero points, and the size.
+        fields = numbers[blocks.scales], -1, blocks.size
+        self.builder.StartObject(len(fields))
+        for slot, value in enumerate(fields):
+            self.builder.PrependInt32Slot(slot, value, 0)
+        return self.table("QuantizationParameters", details_type=BLOCKWISE, details=self.builder.EndObject())
 
     def sparsity(self, sparsity: Sparsity) -> int:
         order, levels = np.array(sparsity.traversal_order, I32), [self.level(level) for level in sparsity.levels]

@@ -42,6 +42,8 @@ def _by_feature(operator: DraftOperator) -> int:
             return 6
         case "DEPTHWISE_CONV_2D" if (options["dilation_h_factor"], options["dilation_w_factor"]) != (1, 1):
             return 2
+        case "FULLY_CONNECTED" if inputs[1].blocks:
+            return 12
         case "FULLY_CONNECTED" if options["keep_num_dims"]:
             return 5
         case "TRANSPOSE_CONV":

@@ -8,6 +8,7 @@ from lissom.formats.onnx.read.importers.convolution import AutoPad, Ints, conv
 from lissom.formats.onnx.read.importers.microsoft_fused import MICROSOFT
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.formats.onnx.tensors import dtype_of
+from lissom.formats.storage import ALLOWS_ROUNDING
 from lissom.graph import Value, build, pointwise
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, U8
@@ -45,10 +46,18 @@ def quantize_linear(
 @importer("DequantizeLinear")
 @importer("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
-    x: Value, scale: Value, zero: Value | None, *, axis: int = 1, block_size: USize = 0, output_dtype: int = 0
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    *,
+    node: Context,
+    axis: int = 1,
+    block_size: USize = 0,
+    output_dtype: int = 0,
 ) -> Value:
     real = dtype_of(output_dtype) if output_dtype else scale.dtype
-    return dequantize(x, scale.cast(real), zero, _axis(x, axis), block_size)
+    allows_rounding = block_size > 0 and any(entry.key == ALLOWS_ROUNDING for entry in node.metadata)
+    return dequantize(x, scale.cast(real), zero, _axis(x, axis), block_size, allows_rounding=allows_rounding)
 
 
 @importer("DynamicQuantizeLinear")

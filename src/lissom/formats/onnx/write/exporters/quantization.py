@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from lissom import ops
+from lissom.formats.onnx.opsets import element_code
 from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter, fusion
 from lissom.formats.onnx.write.exporters.patterns import operands_of, parameter, unshaped, unshared
+from lissom.formats.storage import ALLOWS_ROUNDING
 from lissom.graph import Value, pointwise
+from lissom.graph.weights import narrowest_float
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Shape
 from lissom.ir.dtypes import F16, F32, F64, I32, I64, U8
@@ -34,9 +37,15 @@ def dequantize(out: OnnxEmitter, op: ops.Dequantize, x: Value, scale: Value, zer
     fits = (is_integer and x.dtype.itemsize <= 2) or (is_centred and (x.dtype == I32 or x.dtype.itemsize == 1))
     if fits and scale.dtype in (F16, F32) and (linear := _linear(op, x, scale, zero)):
         (step, offset), form = linear
-        return out.emit(
-            "DequantizeLinear", unshared(out, x), step, offset if x.constant is None else unshared(out, offset), **form
-        )
+        if not op.blocks:
+            zeros = offset if x.constant is None else unshared(out, offset)
+            return out.emit("DequantizeLinear", unshared(out, x), step, zeros, **form)
+        # Parameters for each block are a good part of the file.
+        zeros = "" if is_centred else unshared(out, offset)
+        result = out.emit("DequantizeLinear", unshared(out, x), _halved(out, step), zeros, **form)
+        if op.allows_rounding:
+            out.nodes[-1].metadata_props.add(key=ALLOWS_ROUNDING, value="true")
+        return result
     exact = (I32 if x.dtype.itemsize <= 2 else I64) if is_integer else F32
     steps = x.cast(exact) if is_centred else x.cast(exact) - _spread(op, zero, x).cast(exact)
     return steps.cast(scale.dtype) * _spread(op, scale, x)
@@ -97,6 +106,13 @@ def _linear(op: Affine, x: Value, scale: Value, zero: Value) -> tuple[list[Value
         case [axis]:
             return [parameter(given).expand([x.shape[axis]]) for given in (scale, zero)], {"axis": axis}
     return None
+
+
+def _halved(out: OnnxEmitter, scales: Value) -> Tensor:
+    """Float32 scales as a Cast of 16-bit ones, if that is exact."""
+    if scales.constant is None or scales.dtype != F32 or (narrow := narrowest_float(scales.constant)) == F32:
+        return scales
+    return out.emit("Cast", scales.constant.astype(narrow), to=element_code(F32))
 
 
 def _filled(given: Value, shape: Shape) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.formats.tflite.options import Activation, Padding
+from lissom.formats.tflite.write.blocks import filled_up
 from lissom.formats.tflite.write.draft import DraftTensor
 from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.formats.tflite.write.exporters.quantize import is_weights, transposed
@@ -78,6 +79,9 @@ def matmul(e: TfliteEmitter, op: ops.MatMul, a: Value, b: Value) -> DraftTensor:
     e.require_dtype(a.dtype, F32)
     if b.rank == 2 and is_weights(b):
         options: dict[str, Any] = {"keep_num_dims": a.rank > 2, "fused_activation_function": Activation.NONE}
+        if isinstance(b.op, ops.Dequantize) and b.op.blocks:
+            # Its exporter has transposed it.
+            return e.emit("FULLY_CONNECTED", filled_up(e, a, dims.static(e[b].shape[1])), b, _no_bias(e), **options)
         return e.emit("FULLY_CONNECTED", a, transposed(e, b, (1, 0)), _no_bias(e), **options)
     is_swapped = b.op == ops.Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
     return e.emit("BATCH_MATMUL", a, b.operands[0] if is_swapped else b, adj_y=is_swapped)

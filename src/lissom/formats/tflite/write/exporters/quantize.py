@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lissom import ops
+from lissom.formats.tflite.write.blocks import BlockMatrix
 from lissom.formats.tflite.write.draft import DraftTensor, Grid
 from lissom.formats.tflite.write.emitter import TfliteEmitter, exporter
 from lissom.graph import Value
@@ -53,6 +54,8 @@ def quantize(e: TfliteEmitter, op: ops.Quantize, x: Value, scale: Value, zero: V
 
 @exporter(ops.Dequantize)
 def dequantize(e: TfliteEmitter, op: ops.Dequantize, x: Value, scale: Value, zero: Value) -> DraftTensor:
+    if matrix := BlockMatrix.of(e.node.output):
+        return matrix.written(e)
     grid, stored = _required_grid(e), e[x]
     if stored.data is not None:
         stored = DraftTensor(x.dtype, x.shape, stored.data, grid, x.name)
