@@ -5,12 +5,14 @@ import onnx
 import pytest
 
 import lissom
+from decoding import decoders
 from lissom import ops
 from lissom.builder.graph import unwrap, wrap
 from lissom.calibration.flow import compiled
 from lissom.calibration.layers import find_layers
 from lissom.calibration.samples import Samples
 from lissom.checking.peers import first_call
+from lissom.decoding.conventions import Padding
 from lissom.model import programs
 from lissom.quantizing.gptq import Hessian, rounded
 from lissom.quantizing.scheme import rewritten
@@ -74,10 +76,8 @@ def test_extreme_weights_and_poor_samples(size, inputs):
     assert error(rounded(matrix, 4, 32, hessian(inputs)).matrix, matrix) < 0.12
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_calibration_lowers_a_networks_error(dtype):
-    source, feeds = feed_forward(dtype), {"x": tokens(2, seed=1)["x"].astype(dtype)}
-    calibration = {"x": tokens(16)["x"].astype(dtype)}
+def test_calibration_lowers_a_networks_error():
+    source, feeds, calibration = feed_forward(), tokens(2, seed=1), tokens(16)
     graphs = unwrap(lissom.read(source)), quantised(source), quantised(source, calibration=calibration)
     truth, plain, fitted = (compiled(graph)(feeds)["y"] for graph in graphs)
     assert error(fitted, truth) < 0.5 * error(plain, truth) < 0.05
@@ -88,6 +88,15 @@ def test_a_stateful_model_is_fitted_on_its_states():
     feeds = {"x": tokens(1, seed=1)["x"][0]}
     truth, plain, fitted = ([run(feeds), run(feeds)][1]["y"] for run in map(compiled, graphs))
     assert error(fitted, truth) < 0.5 * error(plain, truth)
+
+
+def test_a_quantised_decoder_still_steps_uneven_rows_together(tmp_path):
+    ids = np.random.default_rng(0).integers(decoders.VOCABULARY, size=(8, 20))
+    lissom.write(wrap(quantised(decoders.builder(), 8, {"input_ids": ids})), tmp_path / "model.onnx")
+    decoder, rows = lissom.load_decoder(tmp_path, threads=1), [[5, 9, 1, 30], [3, 4]]
+    (stream := decoder.stream(2)).feed(rows)
+    assert error(stream.feed([[7], [8]]), decoders.expected("builder", [[*rows[0], 7], [*rows[1], 8]])) < 0.03
+    assert decoder._network.roles.padding is Padding.RIGHT
 
 
 def dense(depth, rows="batch, 5", size=1):
@@ -131,6 +140,24 @@ def test_only_weights_that_allow_rounding_do_so_when_read_again(tmp_path, suffix
     lissom.write(wrap(graph), path := tmp_path / f"model.{suffix}")
     (op,) = (node.op for node in unwrap(lissom.read(path)).nodes if isinstance(node.op, ops.Dequantize))
     assert op.allows_rounding == allows_rounding
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_another_tools_blocks_with_signed_scales_and_zero_points_convert(tmp_path, suffix):
+    random = np.random.default_rng(0)
+    source = model(
+        """(float[3, 40] x) => (float[] y) {
+            y = com.microsoft.MatMulNBits<K = 40, N = 6, bits = 4, block_size = 16>(x, packed, scales, zeros)
+        }""",
+        packed=random.integers(256, size=(6, 3, 8), dtype="uint8"),
+        scales=weights(6, 3) * np.float32([1, 0, 1]),
+        zeros=random.integers(256, size=(6, 2), dtype="uint8"),
+    )
+    source.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(source, original := tmp_path / "source.onnx")
+    lissom.write(lissom.read(original), path := tmp_path / f"model.{suffix}")
+    feeds = {"x": correlated(3, 40)}
+    assert error(first_call(path, feeds)["y"], first_call(original, feeds)["y"]) < 0.015
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "tflite"])

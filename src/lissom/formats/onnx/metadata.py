@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from onnx import ModelProto
 
+from lissom.graph import Graph
+from lissom.graph.control import ControlFlow
+
 # The fields that have a place of their own in a ModelProto.
 _DOC, _DOMAIN, _VERSION = "onnx.doc_string", "onnx.domain", "onnx.model_version"
+# The key under which a written file names those operators of its source that a decoder's conventions are told by.
+SPELLED_OUT = "lissom.spelled_out"
+_TELLING = ("GroupQueryAttention",)
 
 
 def read_metadata(model: ModelProto) -> dict[str, str]:
     fields = {_DOC: model.doc_string, _DOMAIN: model.domain, _VERSION: model.model_version}
     entries = {str(entry.key): str(entry.value) for entry in model.metadata_props}
     return {key: str(value) for key, value in fields.items() if value} | entries
+
+
+def metadata_of(graph: Graph) -> dict[str, str]:
+    found = sorted(set(_source_operators(graph)).intersection(_TELLING))
+    return {**graph.metadata, **({SPELLED_OUT: " ".join(found)} if found else {})}
 
 
 def write_metadata(model: ModelProto, metadata: Mapping[str, str]) -> None:
@@ -24,3 +35,10 @@ def write_metadata(model: ModelProto, metadata: Mapping[str, str]) -> None:
             model.model_version = int(value)
         else:
             model.metadata_props.add(key=key, value=value)
+
+
+def _source_operators(graph: Graph) -> Iterator[str]:
+    for node in graph.nodes:
+        yield from (label.partition(" ")[0] for label in node.origin)
+        for body in node.op.bodies if isinstance(node.op, ControlFlow) else ():
+            yield from _source_operators(body)

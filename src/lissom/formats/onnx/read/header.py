@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
+from lissom.formats.onnx.metadata import SPELLED_OUT
 from lissom.formats.onnx.order import every_node, initializers
 
 _ELEMENT_NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()}
@@ -16,6 +17,8 @@ def header(data: bytes) -> dict[str, Any]:
     """The declarations of a readable model. Each input or output is its name, its type, and its shape or None."""
     model = onnx.ModelProto.FromString(data)
     graph, constants = model.graph, initializers(model.graph)
+    properties = {entry.key: entry.value for entry in model.metadata_props}
+    operators = {node.op_type for body in (graph, *model.functions) for node in every_node(body.node)}
     return {
         "producer_name": model.producer_name,
         "domain": model.domain,
@@ -23,8 +26,8 @@ def header(data: bytes) -> dict[str, Any]:
         "graph_name": graph.name,
         "graph_description": graph.doc_string,
         "version": model.model_version if model.HasField("model_version") else None,
-        "properties": {entry.key: entry.value for entry in model.metadata_props},
-        "operators": sorted({node.op_type for body in (graph, *model.functions) for node in every_node(body.node)}),
+        "properties": properties,
+        "operators": sorted(operators.union(str(properties.get(SPELLED_OUT, "")).split())),
         "inputs": [_declared(x) for x in graph.input if x.name not in constants],
         # Before IR version 4, every initializer had to be listed as an input.
         "overridable": [_declared(x) for x in graph.input if x.name in constants and model.ir_version >= 4],

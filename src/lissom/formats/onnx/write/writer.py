@@ -9,7 +9,7 @@ from onnx import GraphProto, helper
 
 from lissom.errors import InputError, UnsupportedError
 from lissom.formats.onnx import opsets
-from lissom.formats.onnx.metadata import write_metadata
+from lissom.formats.onnx.metadata import metadata_of, write_metadata
 from lissom.formats.onnx.write import exporters, weights
 from lissom.formats.onnx.write.assembly import assemble, declared
 from lissom.formats.onnx.write.emitter import Document
@@ -23,7 +23,7 @@ def write(graph: Graph, path: Path, storage: WriteOptions) -> None:
     imports = [helper.make_opsetid(*entry) for entry in {"": document.opset, **document.domains}.items()]
     version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
     model = helper.make_model(proto, opset_imports=imports, ir_version=version, producer_name="lissom")
-    write_metadata(model, graph.metadata)
+    write_metadata(model, metadata_of(graph))
     weights.store(model.graph, document.constants, storage, path.with_name(f"{path.name}.data"))
     path.write_bytes(model.SerializeToString())
 
