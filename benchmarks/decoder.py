@@ -19,11 +19,14 @@ from benchmarks.decoder_engines import WHISPER_PROMPT, GenAI, Lissom, LlamaCpp, 
 from benchmarks.remote import ROOT, Remote
 from lissom.cli import terminal
 
-PARTS = "stream", "batch", "passing", "whisper", "greedy", "divergence"
+PARTS = "stream", "batch", "passing", "whisper", "greedy", "divergence", "quantised"
 OURS, GENAI, RUNTIME, LLAMA, FLASH = "Lissom", "onnxruntime-genai", "ONNX Runtime", "llama.cpp", "llama.cpp, flash"
 STREAMS, BEAMS, GREEDY_TOKENS = 8, (1, 5), 64
 # How much further from the float model than onnxruntime-genai Lissom may be, on the same file.
 MOST_DIVERGENCE = 1.05
+# The most that a file from `lissom.quantize` may have of the divergence of the builder's.
+MOST_OF_THE_BUILDERS = 0.75
+FILES = {OURS: "smol_lissom_int4", "Lissom, the builder's file": "smol_int4"}
 # Prose from Python's reference manual.
 TEXT = " ".join(" ".join(topics[name] for name in ("execmodel", "objects", "types", "specialnames")).split())
 
@@ -41,12 +44,14 @@ def main(parts: tuple[str, ...], thread_counts: tuple[int, ...], depths: tuple[i
     """Time SmolLM2-135M with 4-bit weights and whisper-tiny, and check the results. Fails if those are wrong."""
     race, parts = Race(sorted(set(depths)), **options), parts or PARTS
     for threads in thread_counts:
-        for part in (race.stream, race.batch, race.passing, race.whisper):
+        for part in (race.stream, race.batch, race.passing, race.whisper, race.quantised):
             if part.__name__ in parts:
                 part(threads)
     if race.times:
         race.show()
     checks = [part(max(thread_counts)) for part in (race.greedy, race.divergence) if part.__name__ in parts]
+    if "quantised" in parts:
+        checks.append(race.quantised_divergence(max(thread_counts)))
     sys.exit(0 if all(checks) else 1)
 
 
@@ -95,6 +100,13 @@ class Race:
                     engine("time_prompt", [WHISPER_PROMPT] * beams)
                 self._time(f"Whisper step, {beams} beam{'s' * (beams > 1)}", threads, engines, "time_steps", self.steps)
 
+    def quantised(self, threads: int) -> None:
+        entries = {name: (Lissom, {"path": self._file(file)}) for name, file in FILES.items()}
+        with self._engines(threads, entries) as engines:
+            depth = self.depths[0]
+            self._time(f"Quantised here, prompt of {depth:,}", threads, engines, "time_prompt", [self._text(depth)])
+            self._time(f"Quantised here, token at {depth:,}", threads, engines, "time_steps", self.steps, depth)
+
     def greedy(self, threads: int) -> bool:
         options = {"path": self._file("smol_fp32")}
         with self._engines(threads, {OURS: (Lissom, options), RUNTIME: (Passing, options)}) as engines:
@@ -105,16 +117,22 @@ class Race:
         return ours == theirs
 
     def divergence(self, threads: int) -> bool:
-        text = self._text(self.positions)
-        with self._engines(threads, {RUNTIME: (Passing, {"path": self._file("smol_fp32")})}) as engines:
-            truth = log_softmax(engines[RUNTIME]("follow", text).astype(float), axis=1)
-        with self._engines(threads, self._generators(self.positions + 1)) as engines:
-            guesses = ((name, log_softmax(x("follow", text).astype(float), axis=1)) for name, x in engines.items())
-            nats = {name: (np.exp(truth) * (truth - guess)).sum(axis=1).mean() for name, guess in guesses}
+        nats = self._divergences(threads, self._generators(self.positions + 1))
         terminal.table(
             ["4-bit weights", ">KL divergence from float32"], [[name, f"{x:.4f}"] for name, x in nats.items()]
         )
         return GENAI not in nats or nats[OURS] <= MOST_DIVERGENCE * nats[GENAI]
+
+    def quantised_divergence(self, threads: int) -> bool:
+        entries = {name: (Lissom, {"path": self._file(file)}) for name, file in FILES.items()}
+        entries[RUNTIME] = Passing, entries[OURS][1]
+        nats, rows = self._divergences(threads, entries), []
+        for name, (_, options) in entries.items():
+            size = sum(file.stat().st_size for file in options["path"].glob("model.onnx*"))
+            rows.append([name, options["path"].name, f"{size:,}", f"{nats[name]:.4f}"])
+        terminal.table(["Engine", "File", ">Bytes", ">KL divergence from float32"], rows)
+        ours, builders = (nats[name] for name in FILES)
+        return max(ours, nats[RUNTIME]) <= MOST_OF_THE_BUILDERS * builders
 
     def show(self) -> None:
         names, rows = [*dict.fromkeys(name for times in self.times.values() for name in times)], []
@@ -123,6 +141,14 @@ class Race:
             cells = [f"{times[name] * 1e3:.2f}" if name in times else "" for name in names]
             rows.append([task, threads, *cells, f"{min(peers) / times[OURS]:.2f}x" if peers else ""])
         terminal.table(["Milliseconds", ">Threads", *(f">{name}" for name in names), ">Lissom's speed"], rows)
+
+    def _divergences(self, threads: int, entries: dict[str, tuple[type, dict]]) -> dict[str, float]:
+        text = self._text(self.positions)
+        with self._engines(threads, {RUNTIME: (Passing, {"path": self._file("smol_fp32")})}) as engines:
+            truth = log_softmax(engines[RUNTIME]("follow", text).astype(float), axis=1)
+        with self._engines(threads, entries) as engines:
+            guesses = ((name, log_softmax(x("follow", text).astype(float), axis=1)) for name, x in engines.items())
+            return {name: (np.exp(truth) * (truth - guess)).sum(axis=1).mean() for name, guess in guesses}
 
     def _time(self, task: str, threads: int, engines: dict[str, Remote], *request) -> None:
         """Engines take turns, in an order that reverses. A turn counts by its median, an engine by its best turn."""
@@ -148,7 +174,7 @@ class Race:
         with ExitStack() as stack:
             engines = {}
             for name, (kind, options) in entries.items():
-                python = sys.executable if name in (OURS, RUNTIME) else self.peers
+                python = sys.executable if kind in (Lissom, Passing, PassingWhisper) else self.peers
                 try:
                     engines[name] = stack.enter_context(closing(Remote(python, kind, threads, **options)))
                 except ModuleNotFoundError as missing:
@@ -158,7 +184,9 @@ class Race:
     def _file(self, name: str, is_needed: bool = True) -> Path | None:
         """A model's file or folder in the zoo, which is made on first use."""
         if not (path := zoo.home() / "decoders" / name).exists():
-            python = self.optimum if name == "whisper" else self.peers
+            python = {"whisper": self.optimum, FILES[OURS]: sys.executable}.get(name, self.peers)
+            if name == FILES[OURS]:
+                self._file("smol_fp32")
             subprocess.run([python, "-m", "benchmarks.decoder_files", name, path], cwd=ROOT, stdout=sys.stderr)
         if not path.exists() and is_needed:
             raise click.ClickException(f"cannot make {path}; see --peers and --optimum")

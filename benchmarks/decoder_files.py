@@ -4,7 +4,9 @@ Each takes the packages of its exporter, and Hugging Face's weights.
 """
 
 import ctypes
+import importlib
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,13 @@ from pathlib import Path
 SMOLLM, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
 TOKENIZER = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"
 WEIGHTS = "config.json", "generation_config.json", "model.safetensors"
+
+# For calibration: these modules' docstrings, which share no text with the reference manual that judges.
+DOCUMENTED = (
+    "argparse cmd configparser fileinput ftplib heapq http.client http.cookies json shelve socketserver statistics "
+    "timeit unittest urllib.request uuid wave"
+)
+TEXTS, TOKENS = 32, 256
 
 
 def download(repository: str, *names: str) -> Path:
@@ -27,6 +36,27 @@ def by_builder(precision: str, target: Path) -> None:
     options = ["-i", download(SMOLLM), "-o", target, "-p", precision, "-e", "cpu", "--extra_options", "hf_token=false"]
     command = [sys.executable, "-m", "onnxruntime_genai.models.builder", *options]
     subprocess.run(command, check=True, cwd=target.parent)
+
+
+def by_lissom(target: Path) -> None:
+    """Quantise the builder's float32 model, which must be in the zoo."""
+    import lissom
+    from benchmarks import zoo
+
+    source = zoo.home() / "decoders" / "smol_fp32"
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("model.onnx*"))
+    graph = lissom.quantize(lissom.read(source / "model.onnx"), calibration_texts(source), bits=4)
+    lissom.write(graph, target / "model.onnx")
+
+
+def calibration_texts(folder: Path) -> dict:
+    import numpy as np
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    docstrings = (" ".join(importlib.import_module(name).__doc__.split()) for name in DOCUMENTED.split())
+    tokens = [token for text in docstrings for token in tokenizer.encode(text).ids]
+    return {"input_ids": np.int64(tokens[: TEXTS * TOKENS]).reshape(TEXTS, TOKENS)}
 
 
 def by_optimum(target: Path) -> None:
@@ -78,6 +108,7 @@ def write_gguf(source: Path, target: Path) -> None:
 MAKERS = {
     "smol_int4": partial(by_builder, "int4"),
     "smol_fp32": partial(by_builder, "fp32"),
+    "smol_lissom_int4": by_lissom,
     "smol_q4_0.gguf": by_llama_cpp,
     "whisper": by_optimum,
 }
