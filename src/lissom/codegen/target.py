@@ -46,6 +46,11 @@ class Target:
         return self.has("avx512fp16")
 
     @property
+    def prefers_one_stream(self) -> bool:
+        """Whether a core reads main memory fastest in one run of addresses. Intel's needs several runs at once."""
+        return self.cpu in ("znver1", "znver2", "znver3")
+
+    @property
     def system(self) -> str | None:
         """A key of SYSTEMS."""
         return _system(self.triple)

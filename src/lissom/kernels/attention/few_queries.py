@@ -29,7 +29,8 @@ from lissom.ops.fused import Attention, Formula, clears_nan
 # Long chunks stream faster, and short ones share a short cache evenly between threads.
 SHORT_CHUNK, LONG_CHUNK, MANY_KEYS = 128, 256, 1024
 KEYS_AT_ONCE = 4
-STREAMS = 8
+# A cache has small pages, so even a processor that prefers one stream needs a second to hide their look-ups.
+STREAMS, FEWEST_STREAMS = 8, 2
 LINE = CACHE_LINE // F32.itemsize
 
 
@@ -182,7 +183,8 @@ class _Chunk:
 
     def _interleaved(self, n: Index) -> Index:
         """The row to prefetch on the nth turn. Main memory serves several streams much faster than one."""
-        return n % STREAMS * ((self.count + STREAMS - 1) // STREAMS) + n // STREAMS
+        streams = FEWEST_STREAMS if self.k.target.prefers_one_stream else STREAMS
+        return n % streams * ((self.count + streams - 1) // streams) + n // streams
 
 
 def _join(ctx: KernelContext, k: Kernel, op: Attention, sink: Sink, parts: View, statistics: View) -> None:

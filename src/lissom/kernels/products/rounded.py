@@ -29,7 +29,7 @@ from lissom.ops.integer import USUAL_ZERO, RoundedMatMul, record_words
 TASK_ROWS = 64
 # Of tiles. Their sums take up to half of the registers.
 HEIGHTS = (8, 4, 2, 1)
-# Main memory serves several streams faster than one.
+# The panels that take turns, where main memory serves several streams faster than one.
 STREAMS = 6
 # More tasks would balance the threads better, but would leave each too few streams.
 FEWEST_STREAMS = 4
@@ -55,7 +55,7 @@ def _multiply(ctx: KernelContext, k: Kernel, sink: Sink, x: View, panels: BlockP
     inputs, out = k.tensor(x)[indices], sink.open(k)[indices]
     product = _Product(k, panels, inputs[top].base, inputs.strides[0], height)
     # The totals of a group of panels take no more room than those of one panel with all the rows.
-    most = k.minimum(TASK_ROWS // height, STREAMS)
+    most = k.minimum(TASK_ROWS // height, 1 if ctx.target.prefers_one_stream else STREAMS)
     groups = (stop - start + most - 1) // most
     each = (stop - start + groups - 1) // groups
     for first in k.loop(stop, start, each):
