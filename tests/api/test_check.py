@@ -103,6 +103,19 @@ def test_a_quantised_model_is_held_to_its_rounding_noise(check, monkeypatch, tmp
     check(data, status=DIFFERS)
 
 
+def test_wrong_scores_cannot_hide_behind_boxes(check, monkeypatch, tmp_path):
+    body = 'b = Mul(boxes, side) ["squash"] s = Softmax<axis=2>(logits) y = Concat<axis=1>(b, s)'
+    proto = model(body, "float[1, 4, 9] boxes, float[1, 3, 9] logits", side=np.float32(640))
+    report = check(proto, "--json", status=AGREES)
+    assert [(x["name"], x["verdict"]) for x in report["outputs"]] == [("y", "agrees"), ("y[:, 4:7]", "agrees")]
+    monkeypatch.setenv("LISSOM_CACHE_DIR", str(tmp_path / "another cache"))
+    softmax = ops.Softmax.evaluate
+    monkeypatch.setattr(ops.Softmax, "evaluate", lambda *arguments: 0.9 * softmax(*arguments))
+    report = check(proto, "--json", status=DIFFERS)
+    assert [x["verdict"] for x in report["outputs"]] == ["agrees", "differs"]
+    assert report["fault"]["node"] == "Softmax 'squash'"
+
+
 def test_nan_fails_even_where_numpy_gives_it_too(check):
     proto = model('n = Neg(x) ["root"] r = Sqrt(n) y = Add(r, x)', "float[4] x")
     report = check(proto, "--json", status=DIFFERS)

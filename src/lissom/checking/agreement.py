@@ -2,7 +2,8 @@
 
 An output agrees if its `deviation` is within TOLERANCE, or if rounding explains the difference. A network amplifies a
 difference of one step, so no two ways of running a quantised one meet the tolerance. What rounding explains is a `Gap`:
-`peer_gaps` measures it with another engine, and a `Judge` derives it from the graph.
+`peer_gaps` measures it with another engine, and a `Judge` derives it from the graph. A run of channels that is far
+smaller than the rest of its output is held to the same rule, on its own scale.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ from functools import cached_property
 import numpy as np
 
 from lissom import ops
-from lissom.checking.noise import differences, rms_distance, rounding_noise
+from lissom.checking.channels import Run, runs_of
+from lissom.checking.noise import RoundingNoise, differences, rms_distance
 from lissom.checking.peers import Tensors
 from lissom.conversion.grids import grid_before
 from lissom.graph import Graph, Value
@@ -31,8 +33,11 @@ HALF_TOLERANCE = 1e-2
 LEEWAY = 1.5
 # Two right ways of running a model differ by less than this many times its rounding noise.
 NOISE_FACTOR = 2
+# A run of channels is allowed this many times as much of either: a few scores make up most of its difference.
+RUN_LEEWAY = 2
 # Engines approximate a sigmoid to this absolute error, however small its value.
 SIGMOID_ACCURACY = 1e-6
+WITHIN_NOISE = "within its rounding noise"
 # Worst last.
 VERDICTS = ("agrees", "inconclusive", "differs")
 
@@ -91,11 +96,24 @@ class Judge:
         for gap, rule in self._output_gaps(name, actual, expected):
             if agrees(error, gap):
                 return Verdict(name, error, True, rule)
-        if not 0 < (noise := self._noise.get(name, 0)) < math.inf:
+        if not 0 < (noise := self._noise_of(name)) < math.inf:
             return Verdict(name, error, False, f"beyond {tolerance(self.is_half):g}")
         gap = Gap(rms_distance(actual, expected) / noise, math.nextafter(NOISE_FACTOR, 0))
         rule = f"{gap.distance:.2f} times the rounding noise, of {NOISE_FACTOR} allowed"
         return Verdict(name, error, agrees(error, gap), rule)
+
+    def of_runs(self, name: str, actual: Array, expected: Array | None) -> Iterator[Finding]:
+        """A finding for each run of an output's channels."""
+        if expected is None or not self._is_comparable(actual, expected):
+            return
+        for run in runs_of(expected):
+            error = run_deviation(actual, expected, run)
+            if agrees(error / RUN_LEEWAY, is_half=self.is_half):
+                yield Finding(run.name(name), "agrees", error, "")
+                continue
+            noise = RUN_LEEWAY * NOISE_FACTOR * self._noise_of(name, run.index)
+            is_noise = Gap(rms_distance(actual[run.index], expected[run.index]), noise).share < 1
+            yield Finding(run.name(name), "agrees" if is_noise else "differs", error, WITHIN_NOISE * is_noise)
 
     def _is_comparable(self, a: Array, b: Array) -> bool:
         return a.shape == b.shape and (a.dtype == b.dtype or not self.is_conversion)
@@ -111,10 +129,12 @@ class Judge:
             if _is_sigmoid(output):
                 yield Gap(largest, SIGMOID_ACCURACY), "all but zero in both; a real input (-i) would tell more"
 
+    def _noise_of(self, name: str, index: tuple[slice, ...] = ()) -> float:
+        return self._noise.of(name, index) if self.is_conversion or is_quantized(self.graph) else 0
+
     @cached_property
-    def _noise(self) -> dict[str, float]:
-        may_round = self.is_conversion or is_quantized(self.graph)
-        return rounding_noise(self.graph, self.feeds, self.halve_weights) if may_round else {}
+    def _noise(self) -> RoundingNoise:
+        return RoundingNoise(self.graph, self.feeds, self.halve_weights)
 
 
 @dataclass(frozen=True)
@@ -136,7 +156,11 @@ class Trial:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return [self._finding(name, array) for name, array in self.actual.items()]
+        return [
+            finding
+            for name, array in self.actual.items()
+            for finding in (self._finding(name, array), *self.judge.of_runs(name, array, self.expected.get(name)))
+        ]
 
     @property
     def verdict(self) -> str:
@@ -147,7 +171,7 @@ class Trial:
         if not judged.agrees:
             verdict, remark = "differs", "NaN" if has_nan(actual) else ""
         elif not agrees(judged.error, is_half=self.judge.is_half):
-            verdict, remark = "agrees", "within its rounding noise"
+            verdict, remark = "agrees", WITHIN_NOISE
         elif not actual.size:
             verdict, remark = "agrees" if any(x.size for x in self.actual.values()) else "inconclusive", "empty"
         elif (output and output.constant is not None) or (actual.size > 1 and np.all(actual == actual.ravel()[:1])):
@@ -167,6 +191,12 @@ def deviation(actual: Array, expected: Array, usual: Array | None = None) -> flo
     both = np.append(expected.astype(np.float64), () if usual is None else usual.astype(np.float64))
     scale = float(np.abs(both[np.isfinite(both)]).max(initial=0))
     return gap / scale if scale else math.inf
+
+
+def run_deviation(actual: Array, expected: Array, run: Run) -> float:
+    """The deviation of a run of channels. Unless they are scores, they may be what is left of far larger terms."""
+    floor = run.floor or TOLERANCE * float(np.abs(expected[np.isfinite(expected)]).max())
+    return deviation(actual[run.index], expected[run.index], np.array(floor))
 
 
 def worst_deviation(actual: Tensors, expected: Tensors) -> float:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.ir.dtypes import F64, Array
+from lissom.ir.dtypes import F64, Array, is_float
 
 # Quantities differ in scale if their root mean squares are this many times apart.
 APART = 8
@@ -85,9 +85,10 @@ class Scales:
 
 
 def runs_of(array: Array) -> list[Run]:
-    """The runs in one tensor of floats."""
+    """The runs in one tensor. Only floats have any."""
     scales = Scales()
-    scales.add(np.nan_to_num(array.astype(F64), nan=0, posinf=0, neginf=0))
+    if is_float(array.dtype):
+        scales.add(np.nan_to_num(array.astype(F64), nan=0, posinf=0, neginf=0))
     return scales.runs()
 
 

@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from lissom.checking.agreement import agrees, deviation, has_nan, worst_deviation
+from lissom.checking.agreement import agrees, deviation, has_nan, run_deviation, worst_deviation
+from lissom.checking.channels import runs_of
 from lissom.checking.peers import Peer, PeerError, Tensors, format_of
 from lissom.compiler import Options, assemble
 from lissom.compiler.pipeline import pipeline
@@ -70,7 +71,7 @@ def locate(graph: Graph, feeds: Tensors, options: Options) -> Fault | None:
         part = _cut(graph, position)
         expected = meaning(part, feeds)
         actual = _run(_compiled(part, options), {**graph.state, **feeds})
-        return not agrees(worst_deviation(actual, expected), is_half=options.half)
+        return not agrees(_worst_by_channel(actual, expected), is_half=options.half)
 
     last = len(graph.nodes) - 1
     if last < 0 or not goes_wrong(last):
@@ -82,7 +83,7 @@ def locate(graph: Graph, feeds: Tensors, options: Options) -> Fault | None:
         return Fault(node, "model")
     for name, transform in pipeline(options):
         transform(part)
-        if not agrees(worst_deviation(meaning(part, feeds), expected)):
+        if not agrees(_worst_by_channel(meaning(part, feeds), expected)):
             return Fault(node, "pass", name)
     steps = _compiled(_cut(graph, position), options).steps
     # A node that became a view has no step of its own, and the last step is the one that reads the view.
@@ -113,6 +114,12 @@ def inner_tensors(peer: Peer, path: Path, graph: Graph, feeds: Tensors) -> Tenso
 def named_tensors(graph: Graph) -> dict[str, Value]:
     """The results that have names in the source, in the order in which they are computed."""
     return {x.name: x for node in graph.nodes for x in node.outputs if x.name and not x.dtype.hasobject}
+
+
+def _worst_by_channel(actual: Tensors, expected: Tensors) -> float:
+    """The largest deviation of any tensor, or of a run of its channels."""
+    alike = ((actual[name], x) for name, x in expected.items() if name in actual and actual[name].shape == x.shape)
+    return max([worst_deviation(actual, expected), *(run_deviation(a, b, run) for a, b in alike for run in runs_of(b))])
 
 
 def _cut(graph: Graph, position: int) -> Graph:

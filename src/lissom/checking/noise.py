@@ -19,16 +19,21 @@ from lissom.ops.quantize import Affine
 TRIALS = 3
 
 
-def rounding_noise(graph: Graph, feeds: Mapping[str, Array], halve_weights: bool) -> dict[str, float]:
-    """Each output's largest root-mean-square change over a few trials. Empty for a plain float32 model."""
-    shaken, seeds = graph.copy(), itertools.count()
-    if not shaken.rewrite(lambda node: _shaken(node, seeds, halve_weights)):
-        return {}
-    feeds = {**graph.defaults, **graph.state, **feeds}
-    plain = interpret(graph, feeds)
-    trials = [interpret(shaken, feeds) for _ in range(TRIALS)]
-    numeric = {name: array for name, array in plain.items() if array.dtype.kind not in "OSU"}
-    return {name: max(rms_distance(trial[name], array) for trial in trials) for name, array in numeric.items()}
+class RoundingNoise:
+    """How far a few trials move each output. A plain float32 model has no trials."""
+
+    def __init__(self, graph: Graph, feeds: Mapping[str, Array], halve_weights: bool) -> None:
+        shaken, seeds = graph.copy(), itertools.count()
+        rounds = shaken.rewrite(lambda node: _shaken(node, seeds, halve_weights))
+        feeds = {**graph.defaults, **graph.state, **feeds}
+        self._plain = interpret(graph, feeds) if rounds else {}
+        self._trials = [interpret(shaken, feeds) for _ in range(TRIALS if rounds else 0)]
+
+    def of(self, name: str, index: tuple[slice, ...] = ()) -> float:
+        """The largest root-mean-square change in an output, or in a part of it."""
+        if (plain := self._plain.get(name)) is None or plain.dtype.kind in "OSU":
+            return 0
+        return max(rms_distance(trial[name][index or ...], plain[index or ...]) for trial in self._trials)
 
 
 def differences(a: Array, b: Array) -> Array:
