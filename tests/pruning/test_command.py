@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import lissom
 from lissom.checking.agreement import TOLERANCE, worst_deviation
 from lissom.checking.peers import reference_for
-from lissom.cli import main, prune
+from lissom.cli import main, tradeoff
 from lissom.pruning.job import Job
 from pruning.networks import error, feed_forward, stateful, tokens, zeros
 
@@ -20,8 +20,8 @@ CALIBRATED = "--sparsity 0.7 --calibration samples.npz"
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(prune, "TURN_SECONDS", 0)
-    monkeypatch.setattr(prune, "ROUNDS", 1)
+    monkeypatch.setattr(tradeoff, "TURN_SECONDS", 0)
+    monkeypatch.setattr(tradeoff, "ROUNDS", 1)
     onnx.save(feed_forward(), "in.onnx")
     np.savez("samples.npz", **tokens(16))
 
@@ -101,7 +101,7 @@ def test_an_interruption_at_the_very_end_leaves_the_old_file(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(prune, "take_turn", interrupt)
+    monkeypatch.setattr(tradeoff, "take_turn", interrupt)
     Path("out.onnx").write_bytes(b"old")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     command("in.onnx out.onnx --sparsity 0.7", 130)
@@ -110,7 +110,7 @@ def test_an_interruption_at_the_very_end_leaves_the_old_file(monkeypatch):
 
 def test_a_slower_result_draws_a_warning(monkeypatch):
     times = iter([[1], [3]])
-    monkeypatch.setattr(prune, "take_turn", lambda *_: next(times))
+    monkeypatch.setattr(tradeoff, "take_turn", lambda *_: next(times))
     assert "takes 3.0 times as long" in command("in.onnx out.onnx --sparsity 0.7").stderr
 
 

@@ -55,9 +55,9 @@ def inputs_of(model: Model) -> list[TensorInfo]:
     return [described(x, interface(model).inputs[x.name], readers(x.name)) for x in model.inputs]
 
 
-def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> dict[str, Any]:
+def random_feeds(inputs: Sequence[TensorInfo], given: Mapping[str, Array], seed: int = SEED) -> dict[str, Any]:
     """Values for the inputs that are not given."""
-    rng = np.random.default_rng(SEED)
+    rng = np.random.default_rng(seed)
     try:
         return {
             x.name: _map(x, rng) if isinstance(x, MapInfo) else _contents(x, _sizes(x, inputs, given), rng)
