@@ -24,6 +24,7 @@ __all__ = [
     "load_decoder",
     "pad",
     "prune",
+    "quantize",
     "read",
     "write",
 ]
@@ -41,6 +42,7 @@ _HOMES = {
     "load_decoder": "decoding",
     "pad": "api.padding",
     "prune": "pruning",
+    "quantize": "quantizing",
     "read": "api.graphs",
     "write": "conversion",
 }
@@ -55,6 +57,7 @@ if _typing.TYPE_CHECKING:
     from lissom.ir.padding import Padding2D, PaddingMode
     from lissom.model import load
     from lissom.pruning import prune
+    from lissom.quantizing import quantize
     from lissom.tensor import Layout, Tensor
 else:
 

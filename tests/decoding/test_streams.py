@@ -61,7 +61,6 @@ def test_greedy_tokens_are_the_peers(start, family):
     assert [address(buffer) for buffer in stream._cache.buffers.values()] == addresses
 
 
-@pytest.mark.skipif(not half_dot(host()), reason="this processor keeps float32")
 def test_a_token_reads_the_cache_where_it_lies(start):
     (stream := start()).feed([PROMPT])
     model, feeds = next_step(stream)
@@ -69,6 +68,7 @@ def test_a_token_reads_the_cache_where_it_lies(start):
     assert "join chunks" in kernels and "live ranges" not in kernels
 
 
+@pytest.mark.skipif(not half_dot(host()), reason="this processor keeps float32")
 def test_half_precision(tmp_path, monkeypatch):
     monkeypatch.setattr(packing, "WORTH_IT", np.inf)
     monkeypatch.setattr(packing, "FEWEST_HALF_WEIGHTS", 0)

@@ -65,7 +65,7 @@ def rounded(matrix: Array, bits: int, block: int, hessian: Hessian | None = None
     importances = hessian.importances if hessian else np.ones(len(matrix), F32)
     scales = _scales(matrix, importances, bits, block)
     if hessian:
-        return Rounded(_with_feedback(matrix, scales, bits, block, hessian), scales, block)
+        return Rounded(with_feedback(matrix, scales, bits, block, hessian), scales, block)
     steps = np.empty(matrix.shape, I8)
     for start, scale in zip(range(0, len(matrix), block), scales, strict=True):
         steps[start : start + block] = _nearest(matrix[start : start + block], scale, bits)
@@ -74,7 +74,7 @@ def rounded(matrix: Array, bits: int, block: int, hessian: Hessian | None = None
 
 def _limits(bits: int) -> tuple[int, int]:
     # TFLite's int8 weights stop at -127.
-    return (-8, 7) if bits == 4 else (-127, 127)
+    return (-8, 7) if bits == 4 else (1 - 2 ** (bits - 1), 2 ** (bits - 1) - 1)
 
 
 def _nearest(weights: Array, scale: Array, bits: int) -> Array:
@@ -106,7 +106,8 @@ def _storable(scales: Array, is_half: bool) -> Array:
     return narrow.astype(F16).astype(F32) if is_half else narrow
 
 
-def _with_feedback(matrix: Array, scales: Array, bits: int, block: int, hessian: Hessian) -> Array:
+def with_feedback(matrix: Array, scales: Array, bits: int, block: int, hessian: Hessian) -> Array:
+    """The matrix in steps of the given scales, where later rows make up for the errors of earlier ones."""
     steps, errors = np.empty(matrix.shape, I8), np.empty(matrix.shape, F32)
     for start in range(0, len(matrix), BATCH):
         rows, feedback = hessian.order[start : start + BATCH], hessian.feedback[start : start + BATCH]

@@ -10,11 +10,14 @@ from lissom.calibration.progress import Progress
 from lissom.graph import Graph, Node, Value
 
 # Given a node of the float graph and its twin in a copy, gives what should replace the twin's result, or None.
-Rewriter: TypeAlias = Callable[[Node, Node], Value | None]
+Rewriter: TypeAlias = Callable[[Node, Node], Value | Sequence[Value] | None]
 
 
 class Scheme:
     """One way to quantise the layers of a float graph, which it never changes."""
+
+    # What the report calls a layer that has been through it.
+    form: str
 
     def reason_to_leave(self, layer: Layer) -> str | None:
         """Why the layer should stay in float, if it should."""
