@@ -14,7 +14,7 @@ from lissom.calibration.error import check_max_error
 from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
 from lissom.calibration.pictures import Levels
 from lissom.calibration.progress import Progress
-from lissom.calibration.samples import Calibration, Samples
+from lissom.calibration.samples import Calibration, read_samples
 from lissom.conversion.interface import Recoding, retype_interface
 from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.graph import Graph, Node, Value
@@ -90,7 +90,7 @@ class Job:
         self._skipped = matching(self._layers, settings.skip)
         if settings.io and self._skipped:
             raise InputError("a wholly integer model cannot skip a layer")
-        self.samples = None if calibration is None else Samples(graph, calibration, mean, std)
+        self.samples = read_samples(graph, calibration, mean, std)
         self._scheme = self._choose_scheme()
 
     def run(self, progress: Progress) -> Outcome:
