@@ -144,6 +144,38 @@ def test_a_table_whose_result_is_shared_is_looked_up_once():
     assert " ".join(details).count("lookup") == 1 and any(" x " in x and "lookup" in x for x in details)
 
 
+@pytest.mark.parametrize("activation", ["sigmoid", "gelu", "hard_swish"])
+def test_floats_that_come_from_integers_are_quantised_without_a_division(activation):
+    def network(x):
+        y = pointwise(activation, layer(real(x), 24, ops.Window.plain((1, 1))))
+        y = x.graph.add(ops.Conv(PADDED, 24, channels_last=True), y, x.graph.constant(noise((24, 3, 3, 1))))
+        return stored(pointwise(activation, y) * x.graph.constant(noise((24,))) + real(x), U8)
+
+    x = image(U8)
+    first, last = (step.detail for step in Compiled(network, x).plan.steps)
+    assert first.endswith(f"then cast multiply_add {activation}") and "div" not in last and "is_nan" not in last
+    distances, _ = distance(network, x)
+    assert distances.max() <= 1 and distances.mean() < 0.001
+
+
+@pytest.mark.parametrize("scale", [0.03, 1e20, 1e37])
+def test_what_may_not_be_finite_is_quantised_as_written(scale):
+    def network(x, y):
+        large = real(x, scale)
+        return stored(pointwise("gelu", large) * real(x.narrow(0, 3, 1), scale, 3) + y, U8), stored(large + y, U8)
+
+    x, y = np.arange(256, dtype=U8), np.resize(np.array([np.nan, np.inf, -np.inf], F32), 256)
+    Compiled(network, x, y).check(x, y, peer=False)
+
+
+def test_infinity_times_zero_gives_the_zero_point():
+    def network(x, y):
+        return stored(pointwise("tanh", pointwise("relu", real(x, 1e37)) * real(y)), U8)
+
+    x, y = np.full(40, 255, U8), np.full(40, 11, U8)
+    assert set(Compiled(network, x, y).run(x, y)[0]) == {7}
+
+
 def test_movements_stay_on_the_integers():
     def moved(x):
         for move in (OPERATORS["max pool"], lambda x, _: build.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0)), value=1)):

@@ -21,6 +21,7 @@ from lissom.passes.quantized.expand import expand_quantization
 from lissom.passes.quantized.integer_products import form_integer_products
 from lissom.passes.quantized.lookup_tables import tabulate
 from lissom.passes.quantized.quantize_early import quantize_early
+from lissom.passes.quantized.scale_sums import scale_sums
 from lissom.passes.recognise import recognise
 from lissom.passes.reorder_linear import reorder_linear
 from lissom.passes.simplify_pools import simplify_pools
@@ -69,7 +70,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("quantisation", partial(expand_quantization, exact=exact)),
         ("hoist", hoist),
         ("fold affine again", fold_affine),
-        *([] if exact else [("denormal weights", zero_denormal_weights)]),
+        *([] if exact else [("scale sums", scale_sums), ("denormal weights", zero_denormal_weights)]),
     ]
 
 

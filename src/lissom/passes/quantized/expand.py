@@ -9,6 +9,7 @@ from lissom.graph import Graph, Node, Value, build, pointwise
 from lissom.ir.dtypes import F32, F64, I32, I64, is_float, is_narrow
 from lissom.lowerings.quantization import spread
 from lissom.ops.quantize import Affine, integer_range
+from lissom.passes.quantized.magnitudes import magnitudes
 from lissom.passes.quantized.requantize import Linear, Requantizer
 from lissom.passes.tidy import tidy
 
@@ -18,14 +19,15 @@ FAR = 1 << 18
 
 def expand_quantization(graph: Graph, exact: bool) -> None:
     """Spell Quantize and Dequantize as arithmetic. Unless `exact`, consecutive scales are multiplied at load."""
-    if graph.rewrite(_Expansion(exact).replacement):
+    rounds = not exact and any(isinstance(node.op, ops.Quantize) for node in graph.nodes)
+    if graph.rewrite(_Expansion(exact, Requantizer(magnitudes(graph) if rounds else {})).replacement):
         tidy(graph)
 
 
 @dataclass
 class _Expansion:
     exact: bool
-    requantizer: Requantizer = field(default_factory=Requantizer)
+    requantizer: Requantizer
     # Tensors that are only ever dequantised need not be stored: each one's steps from its zero point, as floats.
     unstored: dict[Value, tuple[Value, float]] = field(default_factory=dict)
 

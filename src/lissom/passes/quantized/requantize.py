@@ -1,4 +1,4 @@
-"""From integers to integers in one multiply-add for each operand, with every scale and bias multiplied out at load."""
+"""Requantising in one multiply-add for each operand, with every scale and bias multiplied out at load."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MOST_SHIFT = 1 << 17
 
 @dataclass(frozen=True)
 class Linear:
-    """A sum of tensors of whole numbers, each times a constant, and a constant shift."""
+    """A sum of finite tensors, mostly of whole numbers, each times a constant, and a constant shift."""
 
     terms: tuple[tuple[Value, Array], ...]
     shift: Array
@@ -73,13 +73,15 @@ class Scaled:
 
 @dataclass
 class Requantizer:
+    # Of the floats that are known to be finite.
+    magnitudes: dict[Value, float]
     _dequantized: dict[Value, Linear | None] = field(default_factory=dict)
 
     def note(self, real: Value, linear: Linear | None) -> None:
         self._dequantized[real] = linear
 
     def scaled(self, real: Value, scale: Value, zero: Value) -> Scaled | None:
-        """The requantisation of `real`, or None unless that is a linear function of integers, perhaps clipped."""
+        """The requantisation of `real`, or None unless that is known to be finite, or is such a value clipped."""
         real, least, greatest = _unclipped(real) if scale.scalar else (real, -math.inf, math.inf)
         if scale.constant is None or not (scale.constant > 0).all() or not (linear := self._linear(real, 0)):
             return None
@@ -100,14 +102,19 @@ class Requantizer:
             return Linear(((value, nothing + 1),), nothing, WHOLE_FLOATS)
         if name == "cast" and value.operands[0].dtype == I32:
             return Linear(((value, nothing + 1),), nothing, 1 << 31)
-        if name not in ("add", "sub", "mul") or not is_private(value) or depth > MOST_DEPTH:
-            return None
+        is_sum = name in ("add", "sub", "mul") and is_private(value) and depth <= MOST_DEPTH
+        if is_sum and (linear := self._combined(value, depth)):
+            return linear
+        return Linear(((value, nothing + 1),), nothing, self.magnitudes[value]) if value in self.magnitudes else None
+
+    def _combined(self, value: Value, depth: int) -> Linear | None:
+        name = primitive(value)
         a, b = (self._linear(operand, depth + 1) for operand in value.operands)
         if not a or not b:
             return None
         if name == "mul":
             return None if a.terms and b.terms else a.times(b.shift) if a.terms else b.times(a.shift)
-        return a.plus(b if name == "add" else b.times(nothing - 1))
+        return a.plus(b if name == "add" else b.times(-np.ones((), F64)))
 
 
 def _unclipped(value: Value) -> tuple[Value, float, float]:
