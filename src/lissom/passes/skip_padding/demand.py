@@ -177,7 +177,8 @@ def _picked(node: Node, place: Place) -> Value:
     """Flag the tokens that a Slice or a Gather picks, by giving it the tokens' numbers to pick from."""
     (x, *indices), size = node.inputs, dims.product(place.batch_shape)
     numbers = place.spread(build.arange(x.graph, size).reshape(place.batch_shape), x.shape)
-    picked = x.graph.add(node.op, numbers.expand(x.shape), *indices)
+    with x.graph.at(*node.origin):
+        picked = x.graph.add(node.op, numbers.expand(x.shape), *indices)
     for axis, link in node.output.axis_map().items():
         if (source := link.sources[0]) is not None and numbers.shape[source] == 1:
             picked = picked.narrow(axis, 0, dims.minimum(picked.shape[axis], 1))
