@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from lissom import ops
 from lissom.graph import Graph, Value
+from lissom.ir import dims
 from lissom.ir.dtypes import F32, I32, is_integer
 from lissom.ops.integer import WHOLE_FLOATS, IntegerProduct
 from lissom.passes.rules import primitive
@@ -16,14 +16,8 @@ from lissom.passes.rules import primitive
 # No rounding error takes a number below this to infinity.
 LARGEST = 2.0**100
 
-_OF_OPERANDS: dict[str, Callable[..., float]] = {
-    **dict.fromkeys(("add", "sub"), lambda a, b: a + b),
-    **dict.fromkeys(("min", "max", "clip"), max),
-    **dict.fromkeys(("cast", "neg", "abs", "relu", "gelu", "gelu_tanh", "hard_swish"), lambda x: x),
-    **dict.fromkeys(("sigmoid", "tanh", "erf"), lambda x: 1),
-    "mul": lambda a, b: a * b,
-    "prelu": lambda x, slope: x * max(slope, 1),
-}
+# No result of these is larger than their largest operand.
+NEVER_GROW = {"min", "max", "clip", "cast", "neg", "abs", "relu", "gelu", "gelu_tanh", "hard_swish"}
 
 
 def magnitudes(graph: Graph) -> dict[Value, float]:
@@ -54,14 +48,20 @@ def _bound(value: Value, bounds: dict[Value, float]) -> float:
         return math.inf
     if isinstance(op, ops.Conv) and not op.window.border and operands[1].constant is not None:
         return known(operands[0]) * known(operands[1]) * _depth(op, operands[1])
-    if isinstance(op, ops.Movement):
-        return _if_known(lambda *parts: max(parts), [known(x) for x in operands])
-    rule = _OF_OPERANDS.get(primitive(value) or "")
-    return _if_known(rule, [known(x) for x in operands]) if rule else math.inf
-
-
-def _if_known(rule: Callable[..., float], operands: list[float]) -> float:
-    return rule(*operands) if all(bound < LARGEST for bound in operands) else math.inf
+    if not isinstance(op, ops.Movement | ops.Pointwise) or not all(known(x) < LARGEST for x in operands):
+        return math.inf
+    match primitive(value), [known(x) for x in operands]:
+        case "add" | "sub", [a, b]:
+            return a + b
+        case "mul", [a, b]:
+            return a * b
+        case "prelu", [a, slope]:
+            return a * max(slope, 1)
+        case "sigmoid" | "tanh" | "erf", _:
+            return 1
+        case name, given if name is None or name in NEVER_GROW:
+            return max(given)
+    return math.inf
 
 
 def _span(whole: Value) -> float:
@@ -70,5 +70,5 @@ def _span(whole: Value) -> float:
 
 
 def _depth(op: ops.Op, weights: Value) -> float:
-    shape = np.shape(weights.constant)
+    shape = dims.static_shape(weights.shape)
     return math.prod(shape[1:]) if isinstance(op, ops.Conv) else shape[-2]
