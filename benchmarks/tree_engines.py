@@ -3,7 +3,6 @@
 import pickle
 import runpy
 import statistics
-import time
 from functools import partial
 from pathlib import Path
 
@@ -16,20 +15,13 @@ take_turn = runpy.run_path(str(ROOT / "src/lissom/cli/timing.py"))["take_turn"]
 
 
 class Engine:
-    """A subclass gives `load(native)` and `predict(x)`. Its library is imported before the clock starts."""
+    """A subclass gives `load(native)` and `predict(x)`."""
 
     # The engine gets its rows in the type that it computes in.
     dtype = np.float32
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-
-    def time_load(self, native: Path, x: np.ndarray) -> float:
-        """The seconds from the file to the first prediction."""
-        start = time.perf_counter()
-        self.load(native)
-        self.answer(x)
-        return time.perf_counter() - start
 
     def answer(self, x: np.ndarray) -> np.ndarray:
         return np.ravel(self.predict(x.astype(self.dtype)))
@@ -120,7 +112,8 @@ class TL2cgen(Engine):
         if not (library := native.with_name("tl2cgen.so")).exists():
             frontend = self._treelite.frontend
             read = frontend.load_lightgbm_model if native.suffix == ".txt" else frontend.load_xgboost_model
-            settings = {"quantize": 1, "parallel_comp": 8}
+            # Its quantised thresholds send some rows of XGBoost's forest to the wrong leaf.
+            settings = {"quantize": int(native.suffix == ".txt"), "parallel_comp": 8}
             self._tl2cgen.export_lib(read(native), "gcc", library, settings, options=["-march=native"])
         self._predictors = {n: self._tl2cgen.Predictor(library, nthread=n) for n in {1, self.threads}}
         self.dtype = self._predictors[1].threshold_type

@@ -8,6 +8,7 @@ import click
 import numpy as np
 
 from benchmarks import tree_engines, tree_files
+from benchmarks.contestant import Contestant
 from benchmarks.remote import Remote
 from benchmarks.results import plural
 from benchmarks.tables import table
@@ -37,16 +38,14 @@ def main(thread_counts: tuple[int, ...], rounds: int, seconds: float, peers: str
     """Time five forests, and their loads. Fails if Lissom's outputs are wrong, or it loads too slowly."""
     x, faults = tree_files.samples(10_000, seed=1), []
     for threads in thread_counts:
-        times, loads = defaultdict(list), []
+        times = defaultdict(list)
         with ExitStack() as stack:
             started = _start(stack, threads, peers)
             for forest, (library, *_) in (FORESTS | LARGE_FORESTS).items():
                 native = tree_files.folder(forest) / tree_files.NATIVE[library]
                 engines = {name: engine for name, engine in started.items() if _takes(name, forest, library)}
-                took = {name: engine("time_load", native, x[:1]) for name, engine in engines.items()}
-                allowed = LOAD_FACTOR * took[RUNTIME] + LOAD_SECONDS
-                loads.append([forest, *(f"{t:.2f}" for t in (took[OURS], took[RUNTIME], allowed))])
-                faults += [f"{forest} loads too slowly"] * (took[OURS] > allowed)
+                for engine in engines.values():
+                    engine("load", native)
                 for task, (rows, unit) in TASKS.items():
                     wrong = _differing(engines, x[:rows])
                     faults += [f"{forest} gives wrong outputs"] * (OURS in wrong)
@@ -58,9 +57,23 @@ def main(thread_counts: tuple[int, ...], rounds: int, seconds: float, peers: str
         for task, rows in times.items():
             headings = ["Forest", *started, f"Speed over {RUNTIME}", "Over fastest peer"]
             print(f"### {task}, {plural(threads)}\n\n{table(headings, rows)}\n", flush=True)
-        headings = ["Forest", OURS, RUNTIME, "Allowed"]
-        print(f"### Seconds to load, {plural(threads)}\n\n{table(headings, loads)}\n", flush=True)
+    faults += _time_loads(x[:1], min(thread_counts))
     sys.exit("\n".join(faults) or 0)
+
+
+def _time_loads(x: np.ndarray, threads: int) -> list[str]:
+    """Print the time from import to first outputs, with an empty cache, and return the faults."""
+    rows, faults = [], []
+    for forest in FORESTS | LARGE_FORESTS:
+        path, took = tree_files.folder(forest) / "model.onnx", []
+        for engine in "lissom", "onnxruntime":
+            with closing(Contestant()) as contestant:
+                took.append(contestant.load(engine, path, {"X": x}, threads)[0])
+        allowed = LOAD_FACTOR * took[1] + LOAD_SECONDS
+        rows.append([forest, *(f"{seconds:.2f}" for seconds in (*took, allowed))])
+        faults += [f"{forest} loads too slowly"] * (took[0] > allowed)
+    print(f"### Seconds to load, {plural(threads)}\n\n{table(['Forest', OURS, RUNTIME, 'Allowed'], rows)}")
+    return faults
 
 
 def _start(stack: ExitStack, threads: int, peers: str) -> dict[str, Remote]:
