@@ -60,6 +60,12 @@ def samples(folder):
     np.savez(Path(folder, "0.npz"), image=random(16, 8, 8, 3))
 
 
+def photos(folder):
+    Path(folder).mkdir(exist_ok=True)
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (8, 10, 12, 3), np.uint8)):
+        Image.fromarray(pixels).save(Path(folder, f"{number}.jpg"))
+
+
 FILES = {
     "model.onnx": lambda path: lissom.write(classifier(), path),
     "model.tflite": lambda path: lissom.write(channels_last(), path),
@@ -76,6 +82,7 @@ FILES = {
     "mask.npy": lambda path: np.save(path, np.int64([[1, 1, 0]])),
     "samples.npz": lambda path: np.savez(path, image=random(16, 3, 8, 8)),
     "samples/": samples,
+    "photos/": photos,
     "smollm/": lambda path: decoders.save_with_tokenizer(Path(path), context=1024),
 }
 

@@ -126,7 +126,7 @@ class Judge:
                 # Half a step more allows for the rounding of the floats themselves.
                 step = grid.scale if dtypes.is_float(actual.dtype) else 1
                 yield Gap(largest, math.nextafter(1.5 * step, 0)), "within one step"
-            if _is_sigmoid(output):
+            if is_sigmoid(output):
                 yield Gap(largest, SIGMOID_ACCURACY), "all but zero in both; a real input (-i) would tell more"
 
     def _noise_of(self, name: str, index: tuple[slice, ...] = ()) -> float:
@@ -249,8 +249,8 @@ def _step(x: Value) -> float:
     return 1.0 if dtypes.is_integer(x.dtype) and x.dtype.itemsize <= 2 else 0.0
 
 
-def _is_sigmoid(x: Value) -> bool:
-    return _is_sigmoid(x.operands[0]) if isinstance(x.op, ops.Reshape | ops.Transpose) else primitive(x) == "sigmoid"
+def is_sigmoid(x: Value) -> bool:
+    return is_sigmoid(x.operands[0]) if isinstance(x.op, ops.Reshape | ops.Transpose) else primitive(x) == "sigmoid"
 
 
 def _without_shared_nans(a: Array, b: Array) -> tuple[Array, Array]:

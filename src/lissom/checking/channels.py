@@ -101,7 +101,7 @@ def energies(array: Array, axis: int) -> Array:
 
 class _Axis:
     def __init__(self, length: int) -> None:
-        self.energy, self._values = np.zeros(length), 0
+        self.energy, self._sums, self._values = np.zeros(length), np.zeros(length), 0
         self._least, self._most = np.full(length, math.inf), np.full(length, -math.inf)
         # A column of whole numbers holds labels or indices, which have no scale.
         self._is_label = np.full(length, length <= SHORT)
@@ -109,6 +109,7 @@ class _Axis:
     def add(self, array: Array, axis: int) -> None:
         block = _around(array, axis)
         self.energy += energies(array, axis)
+        self._sums += block.sum((0, 2))
         self._values += array.size // len(self.energy)
         self._least = np.minimum(self._least, block.min((0, 2)))
         self._most = np.maximum(self._most, block.max((0, 2)))
@@ -135,13 +136,17 @@ class _Axis:
         are_scores = scale[scores].any() and (scores[0] == BOX or self._is_quantity(scores))
         if are_scores and np.median(scale[largest]) > APART * _pooled(scale[scores]):
             yield scores, FIRING if self._most[scores].max() >= FIRING else 1.0
-            # An objectness follows the box. It is mostly zero, where the class scores that it multiplies are not.
-            if scores[0] == BOX and self._most[BOX] >= FIRING and self.energy[scores].sum() > APART * self.energy[BOX]:
+            if scores[0] == BOX and self._is_objectness(scores[1:]):
                 yield scores[:1], FIRING
         for group in smaller:
             is_alive = scale[group[0]] > DEAD * scale[largest[0]]
             if is_alive and self._is_quantity(group) and not self._is_label[group].all():
                 yield np.sort(group), 0.0
+
+    def _is_objectness(self, classes: Array) -> bool:
+        """Whether the score after a box fires seldom, beside classes that presume an object and so fire everywhere."""
+        means, peak = self._sums / self._values, self._most[BOX]
+        return bool(peak >= max(FIRING, APART * means[BOX]) and means[classes].sum() >= FIRING)
 
     def _is_quantity(self, channels: Array) -> bool:
         """Whether channels can be a quantity. On a long axis, those without a neighbour are only outliers."""

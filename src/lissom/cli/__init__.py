@@ -17,7 +17,7 @@ import click
 from lissom.errors import LissomError
 
 # Each is a function in the module of its name.
-COMMANDS = ["run", "generate", "bench", "inspect", "check", "convert", "prune", "compile", "cache"]
+COMMANDS = ["run", "generate", "bench", "inspect", "check", "convert", "prune", "quantize", "compile", "cache"]
 # How a shell reports SIGINT and SIGPIPE.
 SIGNALLED = 128
 INTERRUPTED, PIPE_CLOSED = SIGNALLED + 2, SIGNALLED + 13

@@ -28,7 +28,7 @@ class Judge:
 
     def __init__(self, graph: Graph, samples: Samples) -> None:
         self._graph, self._samples = graph, samples
-        selected, candidates = _around_selections(graph)
+        selected, candidates = around_selections(graph)
         self._ignored = {name for name, x in graph.outputs.items() if x in selected}
         for x in candidates if self._ignored else ():
             if None not in x.uses:
@@ -76,7 +76,7 @@ def worst(errors: dict[str, float]) -> float:
     return max((math.inf if math.isnan(error) else error for error in errors.values()), default=0)
 
 
-def _around_selections(graph: Graph) -> tuple[set[Value], list[Value]]:
+def around_selections(graph: Graph) -> tuple[set[Value], list[Value]]:
     """The tensors whose order or length a layer's result decides, and the last floats from which they are made."""
     affected, selected, before = set[Value](), set[Value](), dict[Value, None]()
     for node in graph.nodes:
