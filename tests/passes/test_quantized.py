@@ -61,6 +61,7 @@ OPERATORS = {
     "max pool": lambda a, b: a.graph.add(ops.Pool(PADDED, "max", channels_last=True), a),
     "concat": lambda a, b: build.concat([a, b], 3),
     "product of two inputs": lambda a, b: a @ b.transpose((0, 1, 3, 2)) / 50,
+    "hard-swish": lambda a, b: pointwise("hard_swish", a),
     "swish": lambda a, b: a * pointwise("sigmoid", a),
 }
 
@@ -104,6 +105,15 @@ def test_every_entry_of_a_table_is_found(target):
     compiled = Compiled(lambda x: build.gather(x.graph.constant(table), x, 0), x, machine=Machine(target))
     assert compiled.plan.steps[0].detail.endswith("lookup")
     np.testing.assert_array_equal(compiled.run(x)[0], table[x], strict=True)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_hard_swish_is_a_table_only_where_it_must_be_exact(exact):
+    x = np.arange(256, dtype=U8)
+    compiled = Compiled(
+        lambda x: stored(pointwise("hard_swish", real(x, 0.05, 99)), U8), x, machine=Machine(exact=exact)
+    )
+    assert ("lookup" in compiled.plan.steps[0].detail) == exact
 
 
 def silu(y):

@@ -66,7 +66,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("pools", simplify_pools),
         ("slice early", slice_early),
         *([] if exact else shortcuts),
-        ("tables", tabulate),
+        ("tables", partial(tabulate, exact=exact)),
         ("quantisation", partial(expand_quantization, exact=exact)),
         ("hoist", hoist),
         ("fold affine again", fold_affine),

@@ -18,6 +18,8 @@ from lissom.ops.fused import Formula
 
 # The vectors that go through a long formula together.
 ABREAST = 4
+# A tile that takes no more than this share of the registers leaves enough of them for that.
+SMALL_TILE = 1 / 2
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def store_all(results: Sequence[Result], per_row: int = 0) -> None:
     """Store a tile of vectors. `per_row` says that they come in rows of so many, each with the same spans.
 
     A long formula is bound by its latency unless several vectors go through it abreast, and LLVM only allows that
-    where registers are free. So the tile waits in memory.
+    where registers are free. So all but a small tile waits in memory.
     """
     places = [(to, span) for to, span, _ in results if isinstance(to, Writer)]
     if len(places) < ABREAST or not arithmetic.is_long(places[0][0].formula):
@@ -104,28 +106,34 @@ def store_all(results: Sequence[Result], per_row: int = 0) -> None:
             to.store(span, vector)
         return
     k, lanes = places[0][0].k, places[0][1].lanes
+    # Equal rows share one copy of the formula, which would otherwise be most of the code to compile.
+    each = math.lcm(per_row, ABREAST)
+    looped = len(places) // each * each if per_row and len(places) >= 2 * each else 0
+    if not looped and len(places) <= SMALL_TILE * k.target.registers:
+        _store_abreast(places, lambda number: results[number][2])
+        return
     parked = k.scratch(results[0][2].dtype, len(places) * lanes)
     for number, (_, _, vector) in enumerate(results):
         parked.store(Span.whole(number * lanes, lanes), vector)
-    # Equal rows share one copy of the formula, which would otherwise be most of the code to compile.
-    each = math.lcm(per_row, ABREAST)
-    if looped := len(places) // each * each if per_row and len(places) >= 2 * each else 0:
+
+    def parked_from(first: Index) -> Callable[[int], Val]:
+        return lambda number: parked.vector((first + number) * lanes, lanes)
+
+    if looped:
         writer_of = _tabulated([to for to, _ in places[:looped:per_row]])
         for turn in k.loop(looped // each):
             rows = [writer_of(turn * (each // per_row) + row) for row in range(each // per_row)]
-            _store_abreast([(to, span) for to in rows for _, span in places[:per_row]], parked + turn * each * lanes)
-    _store_abreast(places[looped:], parked + looped * lanes)
+            _store_abreast([(to, span) for to in rows for _, span in places[:per_row]], parked_from(turn * each))
+    _store_abreast(places[looped:], parked_from(looped))
 
 
-def _store_abreast(places: Sequence[tuple[Writer, Span]], parked: Pointer) -> None:
-    k, done = parked.k, 0
+def _store_abreast(places: Sequence[tuple[Writer, Span]], result: Callable[[int], Val]) -> None:
+    done = 0
     while done < len(places):
+        k = places[done][0].k
         k.barrier()
         group = places[done : done + min(ABREAST, 1 << (len(places) - done).bit_length() - 1)]
-        arguments = [
-            to.arguments(span, parked.vector(number * span.lanes, span.lanes))
-            for number, (to, span) in enumerate(group, done)
-        ]
+        arguments = [to.arguments(span, result(number)) for number, (to, span) in enumerate(group, done)]
         wide = arithmetic.compute(k, group[0][0].formula, [joined(parts) for parts in zip(*arguments, strict=True)])
         for (to, span), part in zip(group, parted(wide, len(group)), strict=True):
             to.out.store(span, part)

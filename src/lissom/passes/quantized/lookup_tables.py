@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lissom import ops
-from lissom.graph import Graph, Value, folding
+from lissom.graph import Graph, Node, Value, folding
 from lissom.ir.dtypes import I8, U8, Array
 from lissom.ops.integer import ENTRIES, Lookup
 from lissom.ops.quantize import Affine
-from lissom.passes.rules import Rules, is_private, primitive
-
-rules = Rules()
+from lissom.passes.rules import is_private, primitive
 
 # These take fewer instructions than a table's shuffles.
 CHEAP = {"add", "sub", "mul", "min", "max", "neg", "abs", "relu", "prelu", "clip", "where", "less", "cast"}
+# So does this, but its arithmetic may round otherwise than its meaning, and be a step off.
+CHEAP_UNLESS_EXACT = {"hard_swish"}
 MOST_DEPTH = 32
 
 
@@ -29,20 +29,25 @@ class _Function(NamedTuple):
     is_costly: bool = False
 
 
-def tabulate(graph: Graph) -> None:
-    graph.rewrite(rules.replacement)
+def tabulate(graph: Graph, exact: bool) -> None:
+    cheap = CHEAP if exact else CHEAP | CHEAP_UNLESS_EXACT
+
+    def replacement(node: Node) -> Value | None:
+        if isinstance(node.op, ops.Gather):
+            return _gather_by_bytes(node.output, *node.inputs)
+        return _function_of_one_byte(node.output, cheap)
+
+    graph.rewrite(replacement, {ops.Gather, ops.Quantize})
 
 
-@rules.on(ops.Gather)
-def gather_by_bytes(result: Value, table: Value, *indices: Value) -> Value | None:
+def _gather_by_bytes(result: Value, table: Value, *indices: Value) -> Value | None:
     """A negative index counts from the end, so its unsigned bits are the index too."""
     if table.constant is None or table.shape != (ENTRIES,) or not _is_bytes(table) or not _is_bytes(indices[0]):
         return None
     return result.graph.add(Lookup.of(table.constant), *indices)
 
 
-@rules.on(ops.Quantize)
-def function_of_one_byte(result: Value, *_: Value) -> Value | None:
+def _function_of_one_byte(result: Value, cheap: set[str]) -> Value | None:
     """Tabulate all the way from the source, as SiLU needs, whose sigmoid is rounded to 8 bits as well."""
 
     @cache
@@ -70,7 +75,7 @@ def function_of_one_byte(result: Value, *_: Value) -> Value | None:
         (table,) = folding.evaluate(op, [x.table for x in operands])
         # A product of two branches, as in x * hard_sigmoid(x), has each of them to pay for.
         is_forked = sum(x.source is not None for x in operands) > 1
-        is_costly = is_forked or primitive(value) not in (None, *CHEAP) or any(x.is_costly for x in operands)
+        is_costly = is_forked or primitive(value) not in (None, *cheap) or any(x.is_costly for x in operands)
         return _Function(next(iter(sources), None), table, is_costly)
 
     whole = computed(result, 0, True) if _is_bytes(result) else None
