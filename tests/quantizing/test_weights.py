@@ -99,6 +99,12 @@ def test_a_quantised_decoder_still_steps_uneven_rows_together(tmp_path):
     assert decoder._network.roles.padding is Padding.RIGHT
 
 
+def test_written_weights_and_shallow_layers_stay_in_float():
+    text = "(float[3, 40] x) => (float[] y) { a = MatMul(x, counting) \n y = MatMul(a, shallow) }"
+    graph = quantised(model(text, counting=np.tri(40, 8, dtype="f"), shallow=weights(8, 40)))
+    assert [type(node.op) for node in graph.nodes] == [ops.MatMul] * 2
+
+
 def dense(depth, rows="batch, 5", size=1):
     text = f"(float[{rows}, {depth}] x) => (float[] y) {{ a = MatMul(x, w) \n b = Add(a, bias) \n y = Relu(b) }}"
     return model(text, w=weights(depth, 200) * np.float32(size), bias=weights(1, 200)[0] * np.float32(size))

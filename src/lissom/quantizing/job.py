@@ -184,7 +184,7 @@ class Job:
                 raise ModelError(f"quantising ruins this model: it has {found}; {remedy}")
 
     def _account(self, layer: Layer, is_quantised: bool) -> Account:
-        form = "int8 rows" if isinstance(layer, Table) else self._scheme.form
+        form = "int8 rows" if isinstance(layer, Table) else self._scheme.form_of(layer)
         left = None if is_quantised else self._reason_to_leave(layer) or TOO_SENSITIVE
         return Account(layer.node.label, layer.depth, layer.columns, "float32" if left else form, left)
 

@@ -19,6 +19,9 @@ class Scheme:
     # What the report calls a layer that has been through it.
     form: str
 
+    def form_of(self, layer: Layer) -> str:
+        return self.form
+
     def reason_to_leave(self, layer: Layer) -> str | None:
         """Why the layer should stay in float, if it should."""
         return None

@@ -15,6 +15,7 @@ from lissom.calibration.rows import LayerRows, measured
 from lissom.calibration.samples import Samples
 from lissom.calibration.spool import Spool
 from lissom.graph import Graph, Value
+from lissom.graph.weights import are_written
 from lissom.ir.dtypes import F32, Array
 from lissom.lowerings.quantization import dequantize
 from lissom.quantizing.gptq import Hessian, Rounded, rounded
@@ -35,7 +36,12 @@ class BlockWeights(Scheme):
         self.form = f"int{bits} blocks"
         self._rounded: dict[Layer, Rounded] = {}
 
+    def form_of(self, layer: Layer) -> str:
+        return "int8 weights" if layer.conv else self.form
+
     def reason_to_leave(self, layer: Layer) -> str | None:
+        if are_written(layer.matrix, -1):
+            return "not learned"
         return "too shallow" if layer.depth < BLOCK else None
 
     def fit(self, layers: Sequence[Layer], progress: Progress) -> None:
