@@ -22,6 +22,8 @@ from benchmarks.results import describe_hardware
 from lissom.checking.peers import PEERS
 
 CONFIDENT, FOUND, SAME_PLACE, SUPPRESSED = 0.5, 0.3, 0.8, 0.45
+# The two ways in which ONNX Runtime's sums cannot saturate on a processor without VNNI.
+BY_PEER = ("onnxruntime-uint8", "onnxruntime-int7")
 
 
 def photographs() -> tuple[list[Feeds], list[Feeds]]:
@@ -84,7 +86,7 @@ class Subject:
     data: Callable[[], tuple[list[Feeds], list[Feeds]]]
     quality: Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], float]
     measure: str
-    methods: tuple[str, ...] = ("half", "static", "onnxruntime")
+    methods: tuple[str, ...] = ("half", "static", *BY_PEER)
 
 
 SUBJECTS = {
@@ -94,7 +96,7 @@ SUBJECTS = {
         sentences,
         embeddings_cosine,
         "Mean cosine",
-        ("half", "static", "dynamic", "onnxruntime", "pruned", "pruned-static"),
+        ("half", "static", "dynamic", *BY_PEER, "pruned", "pruned-static"),
     ),
 }
 
@@ -104,8 +106,8 @@ def make(name: str, method: str, calibration: list[Feeds], folder: Path) -> Path
     source, target = zoo.path(name), folder / f"{name}_{method}.onnx"
     if method == "half" or target.exists():
         return source if method == "half" else target
-    if method == "onnxruntime":
-        quantize_by_peer(source, target, calibration)
+    if method in BY_PEER:
+        quantize_by_peer(source, target, calibration, is_signed=method == BY_PEER[1])
     elif method == "pruned":
         lissom.write(lissom.prune(lissom.read(source), 0.5, calibration), target)
     else:
@@ -114,7 +116,7 @@ def make(name: str, method: str, calibration: list[Feeds], folder: Path) -> Path
     return target
 
 
-def quantize_by_peer(source: Path, target: Path, calibration: list[Feeds]) -> None:
+def quantize_by_peer(source: Path, target: Path, calibration: list[Feeds], is_signed: bool) -> None:
     """As ONNX Runtime's manual advises: dynamic for transformers, else static for each channel, after preprocessing."""
     from onnxruntime import quantization
 
@@ -124,8 +126,8 @@ def quantize_by_peer(source: Path, target: Path, calibration: list[Feeds]) -> No
         def get_next(self) -> Feeds | None:
             return next(self.pending, None)
 
-    # Unsigned weights cannot saturate its sums on a processor without VNNI.
-    options = {"per_channel": True, "weight_type": quantization.QuantType.QUInt8}
+    kind = quantization.QuantType.QInt8 if is_signed else quantization.QuantType.QUInt8
+    options = {"per_channel": True, "weight_type": kind, "reduce_range": is_signed}
     if "attention_mask" in calibration[0]:
         quantization.quantize_dynamic(source, target, **options)
     else:
