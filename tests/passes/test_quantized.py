@@ -162,7 +162,7 @@ def test_floats_that_come_from_integers_are_quantised_without_a_division(activat
         return stored(pointwise(activation, y) * x.graph.constant(noise((24,))) + real(x), U8)
 
     x = image(U8)
-    first, last = (step.detail for step in Compiled(network, x).plan.steps)
+    *_, first, last = (step.detail for step in Compiled(network, x).plan.steps)
     assert first.endswith(f"then cast multiply_add {activation}") and "div" not in last and "is_nan" not in last
     distances, _ = distance(network, x)
     assert distances.max() <= 1 and distances.mean() < 0.001
