@@ -85,6 +85,8 @@ def quantize(
         silent = [] if job.samples else [name for name, x in graph.outputs.items() if is_sigmoid(x)]
         _refuse_if_ruined({name: x for name, x in errors.items() if name not in selections + silent}, max_error, job)
     report["warnings"] = [*outcome.warnings, *caveats(graph), *tradeoff.misgivings(report, selections)]
+    if selections and not job.samples:
+        report["warnings"].append("without calibration data, what follows a selection is not judged: check it yourself")
     if as_json:
         terminal.print_json(report)
     else:
