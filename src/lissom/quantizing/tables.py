@@ -14,6 +14,8 @@ from lissom.ir.dtypes import F32, I8
 from lissom.quantizing.integers import LARGEST_WEIGHT, LEAST_SCALE
 
 FEWEST_ELEMENTS, FEWEST_COLUMNS = 1 << 16, 32
+# A smaller share of the model's weights, such as a table of rotary angles, is not worth any error.
+LEAST_SHARE = 0.005
 
 
 class Table(Layer):
@@ -35,10 +37,12 @@ class Table(Layer):
 
 
 def find_tables(graph: Graph) -> Iterator[Table]:
+    constants = {x for node in graph.nodes for x in node.inputs if x.constant is not None}
+    fewest = max(FEWEST_ELEMENTS, LEAST_SHARE * sum(dims.static(x.type.size) for x in constants))
     for node in graph.nodes:
         if node.op == ops.Gather(0) and len(node.inputs) == 2:
             table, indices = node.inputs
             is_matrix = table.constant is not None and (table.dtype, table.rank) == (F32, 2)
-            is_large = is_matrix and dims.static(table.type.size) >= FEWEST_ELEMENTS
+            is_large = is_matrix and dims.static(table.type.size) >= fewest
             if is_large and dims.static(table.shape[1]) >= FEWEST_COLUMNS and indices.constant is None:
                 yield Table(node, None, node.output)
