@@ -22,7 +22,7 @@ def compiled(tmp_path_factory):
 
 @pytest.fixture
 def folder(compiled, monkeypatch):
-    monkeypatch.setattr(generate, "load_decoder", lambda *_: compiled)
+    monkeypatch.setattr(generate, "load_decoder", lambda *_, **options: compiled)
     return decoders.save_with_tokenizer(Path("model"))
 
 

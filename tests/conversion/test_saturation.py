@@ -53,7 +53,7 @@ def test_wide_weights_stay_integers_that_cannot_saturate(tmp_path, dtype, zero, 
     assert weights_as_run(path, tmp_path) == [onnx.TensorProto.UINT8]
     # These are small enough for the source not to saturate.
     x = np.random.default_rng(0).integers(0, 128, (1, 16, 2, 16)).astype(dtype.replace("float", "f4"))
-    x.flat[0] = 255 if "Dynamic" in body else 0
+    x.flat[:2] = 255 if "Dynamic" in body else 0, 0
     (actual,) = onnxruntime.InferenceSession(path).run(None, {"x": x})
     np.testing.assert_allclose(actual, onnx_runtime(source, x=x)[0], 0, 1, strict=True)
 

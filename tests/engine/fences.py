@@ -47,12 +47,15 @@ class Fence(enum.Enum):
         fenced[...] = array
         return fenced
 
+    def _output(self, shape, dtype):
+        return np.empty(shape, dtype) if np.dtype(dtype).hasobject else self.empty(shape, dtype)
+
     @contextmanager
     def around_runtime(self):
         """Fence the arenas and outputs that programs allocate."""
         with (
             mock.patch.object(workspaces, "memory", _Amended(memory, allocate=self.empty)),
-            mock.patch.object(program, "np", _Amended(np, empty=self.empty)),
+            mock.patch.object(program, "empty", self._output),
         ):
             yield
 

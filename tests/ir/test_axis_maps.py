@@ -16,7 +16,7 @@ from lissom.ir.types import TensorType, replace_at
 from lissom.ops import text
 from lissom.ops.axis_map import Link, reshaped_runs, reshaping
 from lissom.ops.fused import Attention, Formula, Fused, GroupNorm, Term, VisibleRange, WideningMatMul
-from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul, RoundBlocks, RoundedMatMul
+from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul, Lookup, RoundBlocks, RoundedMatMul
 from lissom.ops.keys import Keys
 
 ADD = Formula((Term(ops.Pointwise("add", F32), (0, 1)),))
@@ -97,6 +97,7 @@ def cases(rng):
     yield Attention(ADD, 1, ADD), x, real(*batch, d, 5), real(*batch, 5, 3), *masks
     yield VisibleRange(), x > 0
     yield ops.SquaredDistances(), real(a, b), real(b, c)
+    yield Lookup.of(rng.integers(0, 256, 256, np.uint8)), rng.integers(0, 256, (a, b), np.uint8)
     yield ops.PairwiseCoupling(3), abs(real(a, 3)) % 1
     yield ops.TreeEnsemble(random_forest(a)), real(b, FEATURES)
     words = np.array(["a", "B", "cd"], object)[rng.integers(0, 3, (a, b))]
