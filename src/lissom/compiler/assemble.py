@@ -12,7 +12,7 @@ from functools import partial
 from lissom.codegen.module import Module
 from lissom.codegen.workers import Workers
 from lissom.compiler.arena import plan_arena
-from lissom.compiler.batching import batched_inputs, fewest_live_tokens
+from lissom.compiler.batching import batched_inputs, likely_live_tokens
 from lissom.compiler.choose import is_movable
 from lissom.compiler.control import lower_control
 from lissom.compiler.frame import FrameLayout
@@ -92,7 +92,7 @@ class _Assembler:
         self.ctx = KernelContext(
             self.module, writer, threads, exact, nominal_sizes(graph), sparse, _weight_bytes(graph), options.half
         )
-        self.live_tokens = fewest_live_tokens(graph)
+        self.live_tokens = likely_live_tokens(graph)
         self.schedule = Schedule(self.ctx, graph)
         self.outputs = self._lower()
         self.layout = FrameLayout(self.schedule, plan_arena(self.schedule))

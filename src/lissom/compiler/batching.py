@@ -8,8 +8,8 @@ from lissom.ir.dims import Dim
 from lissom.ops.maps import LabelRows
 from lissom.ops.ragged import LiveRanges
 
-# Few batches have more positions than this for each real token.
-MOST_PADDED = 4
+# A usual batch has this many positions for each real token.
+PADDED = 2
 
 
 def batched_inputs(graph: Graph) -> tuple[int, ...]:
@@ -30,10 +30,10 @@ def batched_inputs(graph: Graph) -> tuple[int, ...]:
     return tuple(position for position, x in enumerate(inputs) if _axes(x, batch))
 
 
-def fewest_live_tokens(graph: Graph) -> dict[str, Dim]:
-    """A low guess at each count of live tokens. Parts are cut before it is known, and none should be too small."""
+def likely_live_tokens(graph: Graph) -> dict[str, Dim]:
+    """A guess at each count of live tokens, since parts are cut before it is known."""
     ranges = ((node.op, node.inputs[0]) for node in graph.nodes if isinstance(node.op, LiveRanges))
-    return {str(op.count): flags.type.size // MOST_PADDED for op, flags in ranges}
+    return {str(op.count): flags.type.size // PADDED for op, flags in ranges}
 
 
 def _axes(value: Value, batch: Dim) -> list[int]:
