@@ -13,7 +13,7 @@ WHOLE_NUMBERS = Grid(1, 128)
 
 
 class Dynamic(Scheme):
-    """Each row or image has a scale of its own, so an outlier spoils no other, and no result hangs on the batch."""
+    """Int8 layers that scale each row or image by its own peak, so that no result depends on the rest of the batch."""
 
     form = "int8, dynamic"
 

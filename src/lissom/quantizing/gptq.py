@@ -72,9 +72,13 @@ def rounded(matrix: Array, bits: int, block: int, hessian: Hessian | None = None
     return Rounded(steps, scales, block)
 
 
+def largest_of(bits: int) -> int:
+    return (1 << bits - 1) - 1
+
+
 def _limits(bits: int) -> tuple[int, int]:
     # TFLite's int8 weights stop at -127.
-    return (-8, 7) if bits == 4 else (1 - 2 ** (bits - 1), 2 ** (bits - 1) - 1)
+    return (-8, 7) if bits == 4 else (-largest_of(bits), largest_of(bits))
 
 
 def _nearest(weights: Array, scale: Array, bits: int) -> Array:

@@ -11,7 +11,7 @@ from lissom.graph import Graph, Value
 from lissom.graph.weights import are_written
 from lissom.ir.dtypes import F32, I8, U8, Array
 from lissom.lowerings.quantization import dequantize, quantize
-from lissom.quantizing.gptq import Hessian, with_feedback
+from lissom.quantizing.gptq import Hessian, largest_of, with_feedback
 
 STEPS, LARGEST_WEIGHT = 255, 127
 # A smaller scale, or its product with another, could be a denormal.
@@ -55,7 +55,7 @@ class IntegerWeights:
     def of(
         cls, layer: Layer, filters: Array, bits: int, least_scales: Array | float = 0, hessian: Hessian | None = None
     ) -> IntegerWeights:
-        """With the Hessian of an ungrouped layer's channels, each tap's weights make up for each other's errors."""
+        """Round the filters to so many bits: by GPTQ given an ungrouped layer's Hessian, else to the nearest."""
         scales = np.abs(filters).max((2, 3), keepdims=True) / largest_of(bits)
         floor = np.broadcast_to(np.maximum(least_scales, LEAST_SCALE), layer.columns).reshape(scales.shape)
         scales = np.maximum(scales, floor).astype(F32)
@@ -70,12 +70,8 @@ class IntegerWeights:
         return real
 
     def dequantized(self, graph: Graph) -> Value:
-        layer, by_output = self.layer, self.stored.reshape(self.layer.columns, -1)
-        if layer.conv:
-            shape = layer.to_last(np.broadcast_to(I8.type(0), layer.weights.shape)).shape  # type: ignore[arg-type]
-            stored, axis = layer.conv.from_last(by_output.reshape(shape)), 0
-        else:
-            stored, axis = by_output.T, 1
+        layer, matrix = self.layer, self.stored.reshape(self.layer.columns, -1).T
+        stored, axis = (layer.arranged(matrix), 0) if layer.conv else (matrix, 1)
         weights = graph.constant(np.ascontiguousarray(stored))
         weights.name = layer.weights.name
         return dequantize(weights, graph.constant(self.scales.ravel()), axis=axis)
@@ -89,14 +85,10 @@ def filters_of(layer: Layer) -> Array:
     return layer.matrix.T.reshape(layer.groups, layer.columns // layer.groups, -1, layer.channels)
 
 
-def largest_of(bits: int) -> int:
-    return (1 << bits - 1) - 1
-
-
 def fast_bits(layer: Layer) -> int:
-    """The bits for a layer's weights. Without VNNI, x86 sums byte products in 16 bits, which an eighth overflows.
+    """The bits to give a layer's weights: 7, or 8 where Winograd's method widens them anyway.
 
-    Mending that takes half as long again. Winograd's method has 16-bit weights anyway.
+    Without VNNI, x86 adds byte products in 16 bits. 8-bit weights can overflow that, and avoiding it is slow.
     """
     window = layer.conv.window if layer.conv else None
     is_winograd = window and set(window.strides) == {1} and 1 not in window.kernel

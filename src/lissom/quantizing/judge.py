@@ -24,7 +24,11 @@ SWITCHES = "which layers are quantised"
 
 
 class Judge:
-    """The order of a selection is data, so the tensors before it are compared, and are added to the graph's outputs."""
+    """Measures quantised versions of a float graph against it, on samples.
+
+    The order of a selection such as TopK is data, so the tensors before it are compared in its place. They are added
+    to the graph's outputs.
+    """
 
     def __init__(self, graph: Graph, samples: Samples) -> None:
         self._graph, self._samples = graph, samples

@@ -12,7 +12,8 @@ from lissom.calibration.layers import Layer
 from lissom.graph import Value
 from lissom.ir.dtypes import F32, Array
 from lissom.quantizing.activations import Activations, best_grid
-from lissom.quantizing.integers import Grid, fast_bits, filters_of, largest_of
+from lissom.quantizing.gptq import largest_of
+from lissom.quantizing.integers import Grid, fast_bits, filters_of
 from lissom.quantizing.webs import Web
 
 # Only channels above this quantile are outliers. A quiet one may just not have met what it looks for in the samples.

@@ -46,7 +46,10 @@ def zero_padding(graph: Graph) -> None:
 
 
 def skip_padding(graph: Graph, is_trusted: bool = False) -> None:
-    """If `is_trusted`, any mask of -1000 or less hides its keys, and padding sets no range of a quantisation."""
+    """Run the nodes whose padded positions reach no output on the live tokens alone.
+
+    If `is_trusted`, any mask of -1000 or less hides its keys, and padding sets no range of a quantisation.
+    """
     for batch in masked_batches(graph):
         demand = Demand(batch, is_trusted)
         if demand.pays:
@@ -59,7 +62,7 @@ def skip_padding(graph: Graph, is_trusted: bool = False) -> None:
 
 
 def _output_place(batch: Batch, x: Value) -> Place | None:
-    """Behind a layer that mixes tokens, only an open length tells them from features."""
+    """Where an output has its tokens. Behind a layer that mixes them, only an axis of the open length shows that."""
     is_by_token = x.shape[:2] == (batch.texts, batch.length) and not isinstance(batch.length, int)
     return batch.places.get(x) or (batch.place_on(x.unsqueeze(-1), 1) if is_by_token else None)
 

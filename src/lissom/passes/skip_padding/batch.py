@@ -13,7 +13,7 @@ from lissom.passes.skip_padding.places import Factor, Place, any_along, operand_
 
 
 class Batch:
-    """All that the tokens of one layer's values reach, forwards and backwards, while they stay apart."""
+    """The tensors and attention layers that hold one batch's tokens, traced both ways from one layer's values."""
 
     def __init__(self, graph: Graph, layers: Sequence[AttentionLayer], first: AttentionLayer) -> None:
         self.graph, self.texts, self.length = graph, _count_texts(first), first.values.shape[-2]

@@ -25,7 +25,7 @@ _UNDERFLOW = 128
 
 
 class Demand:
-    """Goes backwards from the outputs. A node is ragged if it treats tokens alone, and all read only its live ones.
+    """The nodes that can skip a batch's padding: they treat each token alone, and their users read only live ones.
 
     Unless `is_trusted`, it takes nothing for granted about a mask or a quantisation range.
     """
