@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test emulate lint conformance package ray zoo bench clients
+.PHONY: demo test emulate platforms lint conformance package ray zoo bench clients
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -22,6 +22,11 @@ test: $(VENV)/installed-test
 emulate: $(VENV)/installed-test
 	LISSOM_EMULATE=1 LISSOM_TEST_EFFORT=$${LISSOM_TEST_EFFORT:-0.2} $(BIN)/pytest -q -rs -n auto --maxprocesses 4 tests/kernels \
 		-k "not (test_fences or test_spills or need_no_library or leaves_the_program_usable)" $(ARGS)
+
+# Other systems and processors, under Wine, QEMU and Node. This installs Debian's packages for them.
+platforms: $(VENV)/installed-test
+	.ci/install platforms
+	$(BIN)/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile tests/platforms $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -6,6 +6,9 @@ import tempfile
 
 import pytest
 
+# `make platforms` runs these, by naming them.
+collect_ignore = ["tests/platforms"]
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol():
