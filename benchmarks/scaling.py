@@ -26,7 +26,6 @@ from benchmarks import zoo
 from benchmarks.results import describe_hardware
 from lissom.cli.timing import take_turn, wait_until_idle
 from lissom.codegen import Emitter, Pointer, Val
-from lissom.codegen.arch import processor
 from lissom.codegen.llvm import Library
 from lissom.codegen.module import Module
 from lissom.codegen.target import host
@@ -138,8 +137,8 @@ def measure_costs() -> Costs:
     module, k = Module(host()), Emitter(host())
     length = Pointer(k, I64, "%order")[2]
     with k.when(length > 0):
-        start = processor.ticks(k)
-        with k.while_(lambda: (processor.ticks(k) - start).to(I64) < length):
+        start = k.arch.ticks(k)
+        with k.while_(lambda: (k.arch.ticks(k) - start).to(I64) < length):
             pass
     k.leave()
     module.export("task", "void", "ptr %frame, ptr %order, i64 %task, ptr %scratch", k)
@@ -223,10 +222,10 @@ def _logged_step(k: Emitter, frame: Pointer, kernel: Pointer, arguments: Pointer
     log = Pointer.at(k.lift(LOG.ctypes.data), I64)
     # A full log starts again, rather than overflow.
     entry = log + k.select(log[0] + tasks + 2 < len(LOG), log[0], 1)
-    entry[0], entry[1] = tasks, processor.ticks(k).to(I64)
+    entry[0], entry[1] = tasks, k.arch.ticks(k).to(I64)
     for task in k.loop(tasks):
         k.call(kernel.ref, "void", frame, arguments, k.lift(task), team.scratch(frame, 0))
-        entry[2 + task] = processor.ticks(k).to(I64)
+        entry[2 + task] = k.arch.ticks(k).to(I64)
     log[0] += tasks + 2
 
 

@@ -18,7 +18,7 @@ from lissom.cache import programs
 from lissom.cli import main
 from lissom.codegen.target import host, named
 
-on_x86 = pytest.mark.skipif(not host().is_x86, reason="names x86 processors")
+on_x86 = pytest.mark.skipif(host().arch.name != "x86_64", reason="names x86 processors")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 # The interpreter itself may be out of another user's reach, so a first run as root imports what the second needs.
 AS_NOBODY = f"""
@@ -128,7 +128,14 @@ def test_another_user_starts_warm_from_roots_relocated_cache(path, image, monkey
     monkeypatch.setenv("LISSOM_CACHE_DIR", str(path.parent / "built"))
     umask = os.umask(0o077)
     try:
-        cli("warm", path, "--cpu", "x86-64,x86-64-v3,x86-64-v4" if host().is_x86 else "generic", "--threads", 8)
+        cli(
+            "warm",
+            path,
+            "--cpu",
+            "x86-64,x86-64-v3,x86-64-v4" if host().arch.name == "x86_64" else "generic",
+            "--threads",
+            8,
+        )
     finally:
         os.umask(umask)
     shutil.copytree(folder(), image / "cache")

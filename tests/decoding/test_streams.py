@@ -10,7 +10,6 @@ import pytest
 import lissom
 from decoding import decoders
 from decoding.decoders import CONTEXT, FAMILIES, TRANSCRIBERS, VOCABULARY, expected, sounds
-from lissom.codegen.arch.dots import half_dot
 from lissom.codegen.target import host
 from lissom.decoding import cache, network
 from lissom.decoding.stream import next_step
@@ -68,7 +67,7 @@ def test_a_token_reads_the_cache_where_it_lies(start):
     assert "join chunks" in kernels and "live ranges" not in kernels
 
 
-@pytest.mark.skipif(not half_dot(host()), reason="this processor keeps float32")
+@pytest.mark.skipif(not host().arch.half_dot, reason="this processor keeps float32")
 def test_half_precision(tmp_path, monkeypatch):
     monkeypatch.setattr(packing, "WORTH_IT", np.inf)
     monkeypatch.setattr(packing, "FEWEST_HALF_WEIGHTS", 0)

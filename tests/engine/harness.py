@@ -31,7 +31,7 @@ TARGETS = {
     "tiny caches": replace(_here, l1_bytes=1 << 10, l2_bytes=8 << 10),
     "narrow": replace(_here, vector_bytes=16, registers=32),
     "wide": replace(_here, vector_bytes=64, registers=32),
-    "baseline": describe(host().triple, "x86-64" if host().is_x86 else "generic", ""),
+    "baseline": describe(host().triple, host().arch.baseline, ""),
 }
 EMULATED = bool(os.environ.get("LISSOM_EMULATE"))
 if EMULATED:
@@ -78,7 +78,7 @@ class Machine:
             return compiler(graph.copy(), options)
 
     def program(self, graph):
-        return self.compile(graph, Native if self.processor.is_x86 == host().is_x86 else Emulated)
+        return self.compile(graph, Native if self.processor.arch.name == host().arch.name else Emulated)
 
 
 class Native:

@@ -55,4 +55,4 @@ class Architecture:
 
 X86 = Architecture("x86_64", usual=("x86-64-v3", "max"), oldest=("x86-64", "qemu64"))
 ARM = Architecture("aarch64", usual=("neoverse-n1", "neoverse-n1"), oldest=("generic", "cortex-a53"))
-OWN, OTHER = (X86, ARM) if host().is_x86 else (ARM, X86)
+OWN, OTHER = (X86, ARM) if host().arch.name == X86.name else (ARM, X86)

@@ -19,7 +19,6 @@ from export.programs import (
     save_tflite,
 )
 from formats.tflite.builder import RELU6, SAME, Model, Tensor, fed, op, weights
-from lissom.codegen.arch.dots import half_dot
 from lissom.codegen.target import host
 
 
@@ -53,7 +52,7 @@ def test_half_precision():
     path = save("(float[n, 200] x) => (float[] y) { y = MatMul(x, w) }", w=noise((200, 130)))
     model = check(path, [[noise((rows, 200))] for rows in (1, 9)], "--precision", "half", precision="half")
     is_rounded = "round" in [step.kernel for step in model.profile({"x": noise((1, 200))})]
-    assert is_rounded == bool(half_dot(host()))
+    assert is_rounded == bool(host().arch.half_dot)
     assert call(tool("nm", "binutils"), "--undefined-only", "net.o") == ""
 
 

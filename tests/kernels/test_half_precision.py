@@ -13,7 +13,6 @@ from engine.harness import TARGETS, Compiled, Machine, graph_of, noise, weights
 from engine.strategies import bias_and_relu, each, epilogues, examples, machines, sizes, widths
 from engine.toolchain import ARM, X86
 from lissom import ops
-from lissom.codegen.arch.dots import half_dot
 from lissom.graph import build
 from lissom.ir.dtypes import F16, F32, F64
 from lissom.kernels.products import half_format, packing
@@ -22,7 +21,7 @@ from lissom.lowerings.selecting import nonzero
 HALF = Machine(half=True)
 # Shares of the product of a row's norm and a column's: where rounding errors are random, and where they all add up.
 RANDOM, ALIGNED = 1e-4, 1e-3
-runs_here = pytest.mark.skipif(not half_dot(TARGETS["host"]), reason="this processor keeps float32")
+runs_here = pytest.mark.skipif(not TARGETS["host"].arch.half_dot, reason="this processor keeps float32")
 
 
 def rounded_layers(plan):

@@ -12,11 +12,10 @@ from lissom import ops
 from lissom.codegen.arch import dots
 from lissom.ir.dtypes import I8, I16, U8
 from lissom.ir.padding import Padding, PaddingMode
-from lissom.kernels.products import integer
 from lissom.kernels.windows import winograd
 from lissom.lowerings.quantization import centred, dequantize
 
-DOTS = {dot.name: dot for dot in [*dots.dots(TARGETS["host"]), dots.SINGLES]}
+DOTS = {dot.name: dot for dot in [*TARGETS["host"].arch.dots, dots.SINGLES]}
 
 
 def integers(shape, dtype, spread=None, seed=0):
@@ -40,8 +39,8 @@ def conv(w, x_zero=0, w_zero=0, groups=1, **window):
 
 
 def with_dot(name, function, *inputs, **options):
-    with mock.patch.object(integer, "dots", lambda target: [DOTS[name]]):
-        compiled = Compiled(function, *inputs, dtype=dots.byte_type(TARGETS["host"]), **options)
+    with mock.patch.object(type(TARGETS["host"].arch), "dots", [DOTS[name]]):
+        compiled = Compiled(function, *inputs, dtype=TARGETS["host"].arch.byte_type, **options)
     assert any(name in step.detail for step in compiled.plan.steps)
     return compiled
 
@@ -66,7 +65,7 @@ def test_every_remainder_with_any_number_of_rows(name, depth, columns):
     w = integers((depth, columns), I8, 45)
     compiled = with_dot(name, product(w, 3), (Free(1), depth), machine=Machine(threads=2, eager=True))
     for rows in range(14):
-        compiled.check(integers((rows, depth), dots.byte_type(TARGETS["host"])), peer=False)
+        compiled.check(integers((rows, depth), TARGETS["host"].arch.byte_type), peer=False)
 
 
 @pytest.mark.parametrize("name", DOTS)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from lissom.codegen import Emitter, Pointer, Val
-from lissom.codegen.arch import processor
 from lissom.codegen.llvm import Library
 from lissom.codegen.module import Module
 from lissom.codegen.target import host
@@ -89,7 +88,7 @@ def audit():
     ledger, scratch, task = Pointer(k, I64, "%ledger"), Pointer(k, I64, "%scratch"), Val(k, I64, None, "%task")
     (ledger + FAULTS).add_atomic(scratch.add_atomic(1))
     for _ in k.loop(task % 4 * 20):
-        processor.pause(k)
+        k.arch.pause(k)
     # Now and then a thread loses its core in the middle of a task.
     with k.when(((ledger[STEP] + task) % 101).equals(0)):
         k.call(Pointer.at(k.lift(ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value), U8).ref, "i32")

@@ -16,7 +16,6 @@ import lissom
 from engine.harness import graph_of, noise, weights
 from lissom import ops
 from lissom.codegen import Emitter
-from lissom.codegen.arch import processor
 from lissom.codegen.llvm import Library
 from lissom.codegen.module import Module
 from lissom.codegen.target import host
@@ -139,8 +138,8 @@ def test_the_callers_mode_comes_back_even_after_an_error():
 def flushing():
     """Flush denormals in this thread, as loading a library built with -ffast-math does."""
     module, k = Module(host()), Emitter(host())
-    mode = processor.float_mode(k)
-    processor.set_float_mode(k, mode ^ ~processor.with_denormals(k.lift(-1)))
+    mode = k.arch.float_mode(k)
+    k.arch.set_float_mode(mode ^ k.arch.flush_bits)
     k.leave()
     module.export("toggle", "void", "", k)
     library = Library(module.objects(), ["toggle"])

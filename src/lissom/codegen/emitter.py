@@ -43,7 +43,7 @@ class Variable:
 
 class Emitter:
     def __init__(self, target: Target) -> None:
-        self.target, self.lanes = target, target.lanes
+        self.target, self.arch, self.lanes = target, target.arch, target.lanes
         self.declarations: dict[str, str] = {}
         self.current: dict[Variable, Val] = {}
         self.changed: dict[Variable, None] = {}

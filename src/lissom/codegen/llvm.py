@@ -30,9 +30,8 @@ _dropped: deque[list[Any]] = deque()
 def machine_settings(target: Target) -> tuple[str, str, str, str]:
     """The arguments of `backend.machine`."""
     # On Windows llvmlite loads with RuntimeDyld, which may put constants beyond the reach of a 32-bit displacement.
-    model = "large" if target.is_x86 and target.system == host().system == "windows" else "small"
-    # LLVM would split vpdpwssd in two to shorten a chain of sums, though a tile has enough of those to hide it.
-    tuning = ",+fast-dpwssd" if target.has("avx512vnni") or target.has("avxvnni") else ""
+    model = "large" if target.arch.name == "x86_64" and target.system == host().system == "windows" else "small"
+    tuning = "".join(f",+{feature}" for feature in target.arch.tuning)
     return target.triple, target.cpu, target.features + tuning, model
 
 

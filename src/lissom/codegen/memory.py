@@ -111,7 +111,7 @@ class Pointer:
         if isinstance(stride, Val) or stride != 1:
             return k.vector([first[k.minimum(lane, count - 1) * stride] for lane in range(lanes)])
         # AVX-512 masks for nothing, and there LLVM may abort on shuffles of a short vector that was widened.
-        if isinstance(count, int) and (count in (1, lanes) or not k.target.has("avx512bw")):
+        if isinstance(count, int) and (count in (1, lanes) or not k.arch.masks_freely):
             vector = first._read(count)
             return vector if count == lanes else vector.shuffle([min(lane, count) for lane in range(lanes)])
         zeros = k.constant(0, self._stored, lanes)
@@ -132,7 +132,7 @@ class Pointer:
             k.intrinsic(f"masked.store.{k.suffix(stored)}.p0", "void", stored, first._aligned, span.mask(k))
 
     def gather(self, offsets: Val, word: DType) -> Val:
-        """The `word` at each of these offsets, by one instruction. See `Target.has_fast_gathers`."""
+        """The `word` at each of these offsets, by one instruction. See `Architecture.has_fast_gathers`."""
         k, lanes = self.k, offsets.lanes
         result, every = k.constant(0, word, lanes), k.constant(True, BOOL, lanes)
         name, pointers = f"@llvm.masked.gather.{k.suffix(result)}.v{lanes}p0", f"<{lanes} x ptr>"

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 from dataclasses import dataclass, replace
 from functools import cache
 
-from lissom.codegen.arch import features as known
+from lissom.codegen.arch import architecture_of
+from lissom.codegen.arch.base import Architecture
 from lissom.codegen.arch.caches import data_caches
+from lissom.codegen.arch.features import of_cpu
 from lissom.errors import InputError, UnsupportedError
 from lissom.ir.dtypes import DType
 
@@ -29,26 +32,21 @@ class Target:
     features: str
     vector_bytes: int
     registers: int
+    pipes: int
     # For each core. Where they are not known, the smaller ones in common use stand in: larger ones lose little by it.
+    l2_bytes: int
     l1_bytes: int = 32 << 10
-    l2_bytes: int = 512 << 10
 
     @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+    def arch(self) -> Architecture:
+        return _architecture(self.triple, self.cpu, self.features)
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return feature in self.arch.features
 
     @property
-    def has_fast_gathers(self) -> bool:
-        """Whether a gather beats separate loads. On AMD, and on Intel before Sapphire Rapids, it may be far slower."""
-        return self.has("avx512fp16")
-
-    @property
-    def prefers_one_stream(self) -> bool:
-        """Whether a core reads main memory fastest in one run of addresses. Intel's needs several runs at once."""
-        return self.cpu in ("znver1", "znver2", "znver3")
+    def can_permute(self) -> bool:
+        return self.arch.can_permute(self.vector_bytes)
 
     @property
     def system(self) -> str | None:
@@ -58,11 +56,11 @@ class Target:
     @property
     def needs(self) -> list[str]:
         """The optional features that code for this target may use."""
-        return [feature for feature in (known.X86 if self.is_x86 else known.ARM) if self.has(feature)]
+        return [feature for feature in self.arch.optional if self.has(feature)]
 
     def runs_on(self, other: Target) -> bool:
         """Whether code for this target can run on the other."""
-        return (self.is_x86, self.system) == (other.is_x86, other.system) and all(map(other.has, self.needs))
+        return (self.arch.name, self.system) == (other.arch.name, other.system) and all(map(other.has, self.needs))
 
     @property
     def lanes(self) -> int:
@@ -74,14 +72,13 @@ class Target:
 
 
 def describe(triple: str, cpu: str, features: str) -> Target:
-    enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
-    if triple.startswith(("aarch64", "arm64")):
-        return Target(triple, cpu, features, vector_bytes=16, registers=32)
-    if not triple.startswith("x86_64"):
-        raise UnsupportedError(f"Lissom generates code for x86-64 and AArch64, not for {triple}")
-    if "avx512f" in enabled:
-        return Target(triple, cpu, features, vector_bytes=64, registers=32, l2_bytes=1 << 20)
-    return Target(triple, cpu, features, vector_bytes=32 if "avx" in enabled else 16, registers=16)
+    arch = _architecture(triple, cpu, features)
+    return Target(triple, cpu, features, arch.vector_bytes, arch.registers, arch.pipes, arch.l2_bytes)
+
+
+@cache
+def _architecture(triple: str, cpu: str, features: str) -> Architecture:
+    return architecture_of(triple)(cpu, frozenset(x[1:] for x in features.split(",") if x.startswith("+")))
 
 
 @cache
@@ -94,33 +91,37 @@ def _host_processor() -> Target:
     from llvmlite import binding
 
     triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()
-    if triple.startswith("x86_64"):
+    if not (arch := architecture_of(triple)).hwcaps:
         return describe(triple, cpu, binding.get_host_cpu_features().flatten())
-    features = known.of_arm_linux() if "linux" in triple else dict.fromkeys(known.of_cpu(triple, cpu) or (), True)
-    return describe(triple, cpu, ",".join("-+"[has] + name for name, has in {"neon": True, **features}.items()))
+    if "linux" in triple:
+        # LLVM asks the system about only a few features, and not the dot product.
+        getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+        places = ((name, entry, bit) for entry, bits in arch.hwcaps.items() for name, bit in bits.items())
+        features = {name: bool(getauxval(entry) >> bit & 1) for name, entry, bit in places}
+    else:
+        features = dict.fromkeys(of_cpu(arch, triple, cpu) or (), True)
+    features = dict.fromkeys(arch.required, True) | features
+    return describe(triple, cpu, ",".join("-+"[has] + name for name, has in features.items()))
 
 
 @cache
 def named(cpu: str | None, triple: str | None = None) -> Target:
     """A processor by LLVM's name for it, or the architecture's baseline. The triple defaults to this machine's."""
     triple = host().triple if triple is None else _checked_triple(triple)
-    is_x86 = triple.startswith("x86_64")
-    cpu = ("x86-64" if is_x86 else "generic") if cpu is None else cpu
-    features = known.of_cpu(triple, cpu) if re.fullmatch(r"[a-z0-9][a-z0-9._-]*", cpu) and cpu != "help" else None
+    arch = architecture_of(triple)
+    cpu = arch.baseline if cpu is None else cpu
+    features = of_cpu(arch, triple, cpu) if re.fullmatch(r"[a-z0-9][a-z0-9._-]*", cpu) and cpu != "help" else None
     if features is None:
-        examples = "x86-64, x86-64-v3, x86-64-v4 or znver4" if is_x86 else "generic, cortex-a76 or neoverse-n1"
-        raise InputError(f"{cpu!r} is not a known CPU for {triple}; use one of LLVM's names, such as {examples}")
+        raise InputError(f"{cpu!r} is not a known CPU for {triple}; use one of LLVM's names, such as {arch.examples}")
     return describe(triple, cpu, ",".join(f"+{feature}" for feature in features))
 
 
 def _checked_triple(triple: str) -> str:
-    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(word := triple.partition("-")[0], word)
-    if architecture not in ("x86_64", "aarch64") or re.search("x32|ilp32", triple):
-        raise UnsupportedError(f"Lissom generates code for x86-64 and AArch64, not for {triple}")
+    name = architecture_of(triple).name
     if (system := _system(triple)) is None:
-        example = f"{architecture}-linux-gnu"
+        example = f"{name}-linux-gnu"
         raise UnsupportedError(f"the target {triple} must name a system, as {example} does: {', '.join(SYSTEMS)}")
-    return f"{architecture}-{SYSTEMS[system]}"
+    return f"{name}-{SYSTEMS[system]}"
 
 
 def _system(triple: str) -> str | None:

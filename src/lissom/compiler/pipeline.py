@@ -8,7 +8,6 @@ from functools import partial
 
 from lissom import passes
 from lissom.codegen import Target
-from lissom.codegen.arch.dots import byte_type
 from lissom.codegen.target import host
 from lissom.compiler.choose import choose, is_inline
 from lissom.graph import Graph, Node, Value
@@ -36,7 +35,7 @@ def pipeline(options: Options) -> list[Pass]:
 
 
 def rewrites(options: Options) -> list[Pass]:
-    for_kernels = passes.for_kernels(options.exact, byte_type(options.target))
+    for_kernels = passes.for_kernels(options.exact, options.target.arch.byte_type)
     return [("assume equal sizes", assume_equal_sizes), *passes.PORTABLE, *for_kernels]
 
 

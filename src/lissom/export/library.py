@@ -14,7 +14,7 @@ from lissom.codegen.target import CACHE_LINE
 from lissom.compiler import Options
 from lissom.compiler.assemble import assemble_graph, workers_for
 from lissom.errors import UnsupportedError
-from lissom.export import cpu_check, labels, running, setting_up
+from lissom.export import labels, running, setting_up
 from lissom.export.context import ContextLayout, packed
 from lissom.export.header import header
 from lissom.export.tensors import Scales, refuse_host_steps, refuse_object_inputs
@@ -69,7 +69,8 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
 
     if options.threads > 1:
         team.add_work(module)
-    cpu_check.add_instructions(module)
+    for routine in module.target.arch.routines():
+        module.define(routine)
     writer.add_complain(context)
     module.hide()
     setting_up.add_functions(writer, context)

@@ -64,8 +64,8 @@ class Function(Emitter):
 class FunctionWriter:
     def __init__(self, module: Module, prefix: str) -> None:
         self.module, self.prefix = module, prefix
-        cpu, features = ("x86-64", "+sse2") if module.target.is_x86 else ("generic", "+neon")
-        self.baseline = describe(module.target.triple, cpu, features)
+        arch = module.target.arch
+        self.baseline = describe(module.target.triple, arch.baseline, ",".join(f"+{x}" for x in arch.required))
         self._texts, self._offsets = bytearray(), dict[str, int]()
 
     @contextmanager

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from lissom.codegen import Index, Pointer, Span, Target, Val, maths
-from lissom.codegen.arch.permutes import can_permute, permuted
 from lissom.codegen.maths.quadrants import nearest_whole
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, F64, I32, I64, DType
@@ -120,7 +119,7 @@ def _along_rows(
 def _most_windows(target: Target, taps: Taps) -> int:
     """Lanes that span more vectors than this are cheaper to load one by one."""
     lanes = target.lanes_of(taps.dtype)
-    if not can_permute(target):
+    if not target.can_permute:
         return 0
     return lanes if taps.is_filter else dims.static(taps.count) * min(lanes // 2, 2)
 
@@ -200,11 +199,11 @@ class _Rows:
 def _permute(rows: Sequence[Pointer], windows: Index, start: Val, picks: Pointer) -> list[Val]:
     k, lanes = start.k, start.k.target.lanes_of(rows[0].dtype)
     wanted = picks.vector(0, lanes)
-    values = [k.variable(permuted(row.vector(start, lanes), wanted)) for row in rows]
+    values = [k.variable(k.arch.permuted(row.vector(start, lanes), wanted)) for row in rows]
     for offset in k.loop(windows * lanes, lanes, lanes):
         is_here = wanted >= k.lift(offset).to(I32)
         for value, row in zip(values, rows, strict=True):
-            value.value = k.select(is_here, permuted(row.vector(start + offset, lanes), wanted), value.value)
+            value.value = k.select(is_here, k.arch.permuted(row.vector(start + offset, lanes), wanted), value.value)
     return [value.value for value in values]
 
 

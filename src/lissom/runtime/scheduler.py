@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from lissom.codegen import Emitter, Pointer, Target, Val
-from lissom.codegen.arch import processor
 from lissom.codegen.module import Module
 from lissom.ir.dtypes import I64, U8, U64
 from lissom.runtime import team
@@ -37,7 +36,7 @@ def common_code(target: Target, run_step: RunStep = team.run_step) -> bytes:
     """The object code of `walk` and `ticks`. It is most of a small program, so a process compiles it once."""
     add_walk(module := Module(target), run_step)
     k = Emitter(target)
-    k.leave(processor.ticks(k))
+    k.leave(k.arch.ticks(k))
     module.export("ticks", "i64", "", k)
     return module.object_code()
 
@@ -50,10 +49,10 @@ def add_walk(module: Module, run_step: RunStep = team.run_step) -> None:
     stop = (frame + Slot.STOP).follow(I64)
     allowed, started = frame[Slot.TICKS].to(U64), k.variable(k.constant(0, U64))
     with k.when(allowed.differs(0)):
-        started.value = processor.ticks(k)
-    callers_mode = processor.float_mode(k)
+        started.value = k.arch.ticks(k)
+    callers_mode = k.arch.float_mode(k)
     # Another library may have left this thread flushing them.
-    processor.set_float_mode(k, processor.with_denormals(callers_mode))
+    k.arch.set_float_mode(callers_mode & ~k.arch.flush_bits)
     frame[Slot.STATUS] = Status.DONE.value
     number, status = k.variable(frame[Slot.NEXT_STEP]), k.variable(Status.DONE.value)
     with k.while_(lambda: (number.value < count) & status.value.equals(Status.DONE.value)):
@@ -66,11 +65,11 @@ def add_walk(module: Module, run_step: RunStep = team.run_step) -> None:
             frame[Slot.STATUS] = Status.DONE.value
         is_due = k.variable(stop.load_atomic().differs(0))
         with k.when(allowed.differs(0)):
-            is_due.value |= processor.ticks(k) - started.value >= allowed - 1
+            is_due.value |= k.arch.ticks(k) - started.value >= allowed - 1
         status.value = k.select(
             is_due.value & status.value.equals(Status.DONE.value), Status.POLLED.value, status.value
         )
     frame[Slot.NEXT_STEP] = number.value
-    processor.set_float_mode(k, callers_mode)
+    k.arch.set_float_mode(callers_mode)
     k.leave(status.value)
     module.export("walk", "i64", WALK_PARAMETERS, k)

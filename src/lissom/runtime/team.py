@@ -18,7 +18,6 @@ import enum
 from dataclasses import dataclass
 
 from lissom.codegen import Emitter, Index, Pointer, Val
-from lissom.codegen.arch import processor
 from lissom.codegen.module import Module
 from lissom.ir.dtypes import I64, U8
 from lissom.runtime.plan import Slot
@@ -92,7 +91,7 @@ def add_work(module: Module) -> None:
     k = Emitter(module.target)
     team, post = (Pointer(k, I64, f"%{name}") for name in ("team", "post"))
     seat, order = (Val(k, I64, None, f"%{name}") for name in ("seat", "order"))
-    lock, own_mode = _seat(team, seat) + Seat.IS_TAKEN, processor.float_mode(k)
+    lock, own_mode = _seat(team, seat) + Seat.IS_TAKEN, k.arch.float_mode(k)
     is_seated, seen, waited = k.variable(0), k.variable(0), k.variable(0)
 
     def is_wanted() -> Val:
@@ -113,12 +112,12 @@ def add_work(module: Module) -> None:
             # In the opposite order to `announce`.
             queues, mode, first = ((team + word).load_atomic() for word in (Team.QUEUES, Team.FLOAT_MODE, Team.FIRST))
             with k.when((first < end) & (seat < queues)):
-                processor.set_float_mode(k, mode)
+                k.arch.set_float_mode(mode)
                 _Step(k, team, first, end, queues).help(seat)
                 waited.value = 0
     with k.when(is_seated.value.differs(0)):
         lock.store_atomic(0)
-    processor.set_float_mode(k, own_mode)
+    k.arch.set_float_mode(own_mode)
     k.leave()
     module.export("work", "void", "ptr %team, i64 %seat, ptr %post, i64 %order", k)
 
@@ -139,7 +138,7 @@ class _Step:
         (team + Team.FIRST).store_atomic(self.first)
         for word, pointer in ((Team.KERNEL, kernel), (Team.FRAME, frame), (Team.ARGUMENTS, arguments)):
             (team + word).point_to(pointer)
-        (team + Team.FLOAT_MODE).store_atomic(processor.float_mode(self.k))
+        (team + Team.FLOAT_MODE).store_atomic(self.k.arch.float_mode(self.k))
         (team + Team.QUEUES).store_atomic(self.queues)
         (team + Team.END).store_atomic(self.end)
 
@@ -185,7 +184,7 @@ def scratch(frame: Pointer, seat: Index) -> Pointer:
 
 
 def _wait(k: Emitter, team: Pointer, waited: Val) -> None:
-    processor.pause(k)
+    k.arch.pause(k)
     with k.when((waited % PAUSES).equals(0)), k.when(team[Team.YIELD].differs(0)):
         k.call((team + Team.YIELD).follow(U8).ref, "i32")
 

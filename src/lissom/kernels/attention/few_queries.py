@@ -183,7 +183,7 @@ class _Chunk:
 
     def _interleaved(self, n: Index) -> Index:
         """The row to prefetch on the nth turn. Main memory serves several streams much faster than one."""
-        streams = FEWEST_STREAMS if self.k.target.prefers_one_stream else STREAMS
+        streams = FEWEST_STREAMS if self.k.arch.prefers_one_stream else STREAMS
         return n % streams * ((self.count + streams - 1) // streams) + n // streams
 
 

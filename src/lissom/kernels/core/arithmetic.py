@@ -6,8 +6,6 @@ import operator
 from collections.abc import Callable, Sequence
 
 from lissom.codegen import Emitter, Target, Val, maths
-from lissom.codegen.arch import processor
-from lissom.codegen.arch.tables import looked_up
 from lissom.codegen.lanes import in_any_lane
 from lissom.codegen.maths import float64, narrow, via_float64
 from lissom.ir.dtypes import BOOL, F16, F32, F64, I32, U8, U16, U32, DType, is_float, is_narrow, is_short_float
@@ -22,9 +20,9 @@ def is_native(dtype: DType) -> bool:
 
 
 def converts(dtype: DType, target: Target) -> bool:
-    """Whether kernels can cast to and from this dtype. For float16 without F16C, LLVM would call a library."""
+    """Whether kernels can cast to and from this dtype."""
     if dtype == F16:
-        return not target.is_x86 or target.has("f16c")
+        return target.arch.converts_float16
     return is_native(dtype) or is_short_float(dtype) or is_narrow(dtype)
 
 
@@ -69,8 +67,9 @@ def _is_costly(op: Pointwise) -> bool:
 
 
 def apply(op: Pointwise, *operands: Val) -> Val:
+    arch = operands[0].k.arch
     if isinstance(op, Lookup):
-        return looked_up(op.table, operands[0]).bits_as(op.dtype)
+        return arch.looked_up(op.table, operands[0]).bits_as(op.dtype)
     if op.primitive == "cast":
         return cast(operands[0], op.dtype)
     if op.primitive == "bitcast":
@@ -78,9 +77,9 @@ def apply(op: Pointwise, *operands: Val) -> Val:
         stored = operands[0].to(U8) if operands[0].dtype == BOOL else operands[0]
         return stored.bits_as(U8).to(BOOL) if op.dtype == BOOL else stored.bits_as(op.dtype)
     if op.primitive in _ROUNDING:
-        return processor.rounded(_ROUNDING[op.primitive], operands[0])
+        return arch.rounded(_ROUNDING[op.primitive], operands[0])
     if op.primitive == "nearest":
-        return _nearest(operands[0])
+        return arch.nearest(operands[0])
     if op.primitive in _ANY_DTYPE:
         return _ANY_DTYPE[op.primitive](*operands)
     if op.dtype.kind in "iu":
@@ -114,11 +113,6 @@ def _rounded_to_odd(x: Val) -> Val:
     nearest = x.to(F32)
     towards_zero = nearest.bits_as(U32) - (maths.magnitude(nearest.to(F64)) > maths.magnitude(x)).to(U32)
     return (towards_zero | nearest.to(F64).differs(x).to(U32)).bits_as(F32)
-
-
-def _nearest(x: Val) -> Val:
-    k, like = x.k, x.k.constant(0, I32, x.lanes)
-    return Val(k, I32, x.lanes, k.intrinsic(f"lrint.{k.suffix(like)}.{k.suffix(x)}", like.type, x))
 
 
 def _is_number(x: Val) -> bool:

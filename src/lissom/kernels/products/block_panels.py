@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.codegen import Index, Pointer, Val
-from lissom.codegen.arch import dots
 from lissom.codegen.target import CACHE_LINE
 from lissom.graph.weights import narrowest_float
 from lissom.ir import dims
@@ -58,7 +57,7 @@ class BlockPanels:
         zero = (zero.astype(I16) - low).astype(U8)
         shared = int(zero.flat[0]) if zero.min() == zero.max() else None
         parameters = [scale.astype(narrow)] + [zero] * (shared is None)
-        flipped = -low ^ (dots.block_dot(ctx.target).bias if bits == 8 else 0)
+        flipped = -low ^ (ctx.target.arch.block_dot.bias if bits == 8 else 0)
 
         def panels(matrix: Array, length: int) -> Array:
             """[depth, columns] as [panel, column, depth], padded with zeros."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lissom.codegen import Index, Pointer, Val, Variable
-from lissom.codegen.arch.dots import Dot, dots
+from lissom.codegen.arch.dots import Dot
 from lissom.ir import dims
 from lissom.ir.dtypes import I32, I64, Array, DType
 from lissom.kernels.core.context import KernelContext
@@ -41,7 +41,7 @@ def choose_dot(ctx: KernelContext, matrices: Array, rows: Rows) -> Choice:
         widening = count * depth / (2 * shape.lanes) if dot.inputs != rows.dtype else 0
         return Choice(dot, shape, dense_cycles(ctx, I32, count, words, columns, dot) + widening)
 
-    *narrow, wide = dots(ctx.target)
+    *narrow, wide = ctx.target.arch.dots
     return min(map(costed, [*(dot for dot in narrow if dot.inputs == rows.dtype), wide]), key=lambda x: x.cycles)
 
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from lissom.codegen.arch.dots import Dot, half_dot
+from lissom.codegen.arch.dots import Dot
 from lissom.ir.dtypes import F32, Array
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.halves import wide
@@ -57,7 +57,7 @@ def choose_half(ctx: KernelContext, matrix: View, rows: Rows) -> HalfChoice | No
 
     The choice changes results, so it is made for one image or for a usual number of rows, whatever the batch.
     """
-    if not ctx.half or not (dot := half_dot(ctx.target)) or (weights := matrix.constant) is None:
+    if not ctx.half or not (dot := ctx.target.arch.half_dot) or (weights := matrix.constant) is None:
         return None
     if rows.zero is not None or not rows.dtype == wide(matrix.dtype) == F32 or weights.size < FEWEST_HALF_WEIGHTS:
         return None

@@ -55,7 +55,7 @@ def _multiply(ctx: KernelContext, k: Kernel, sink: Sink, x: View, panels: BlockP
     inputs, out = k.tensor(x)[indices], sink.open(k)[indices]
     product = _Product(k, panels, inputs[top].base, inputs.strides[0], height)
     # The totals of a group of panels take no more room than those of one panel with all the rows.
-    most = k.minimum(TASK_ROWS // height, 1 if ctx.target.prefers_one_stream else STREAMS)
+    most = k.minimum(TASK_ROWS // height, 1 if ctx.target.arch.prefers_one_stream else STREAMS)
     groups = (stop - start + most - 1) // most
     each = (stop - start + groups - 1) // groups
     for first in k.loop(stop, start, each):
@@ -90,7 +90,7 @@ class _Product:
 
     def __init__(self, k: Kernel, panels: BlockPanels, rows: Pointer, stride: Index, count: Index) -> None:
         self.k, self.panels, self.rows, self.stride, self.count = k, panels, rows, stride, count
-        self.dot, self.vectors, self.steps = dots.block_dot(k.target), panels.width // k.lanes, panels.block // 4
+        self.dot, self.vectors, self.steps = k.arch.block_dot, panels.width // k.lanes, panels.block // 4
         # Where sums are 16-bit, weights of eight bits go as two planes of four.
         self.planes = panels.bits // 4 if self.dot.sums == I16 else 1
         self.has_nibbles = panels.bits == 4 or self.planes > 1
@@ -170,7 +170,7 @@ class _Product:
                             sums[row, v] = dot.add(sums[row, v], x, weights)
                     k.settle(sums.values())
                 for cell, total in totals.items():
-                    total.value = total.value + dots.widened(sums[cell], 16**plane) if dot.sums == I16 else sums[cell]
+                    total.value = total.value + k.arch.widened(sums[cell], 16**plane) if dot.sums == I16 else sums[cell]
         return [[totals[row, v].value for v in range(self.vectors)] for row in range(len(records))]
 
     def _parameters(self, block: Block) -> tuple[list[Val], Sequence[Val | float]]:

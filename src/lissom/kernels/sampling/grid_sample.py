@@ -69,7 +69,7 @@ def _plane_cycles(ctx: KernelContext, op: GridSample, x: View) -> float:
 
 def _gathers(target: Target, dtype: DType, run: int) -> bool:
     """Whether to load runs of cells with gather instructions."""
-    return target.has_fast_gathers and run * dtype.itemsize <= I64.itemsize
+    return target.arch.has_fast_gathers and run * dtype.itemsize <= I64.itemsize
 
 
 def _blocks(

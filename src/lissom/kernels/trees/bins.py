@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.codegen import Index, Pointer, Span, Target, Val
-from lissom.codegen.arch.permutes import can_permute, permuted
 from lissom.codegen.lanes import joined
 from lissom.ir.dtypes import I8, I32, I64, Array
 from lissom.kernels.core.kernel import Kernel
@@ -55,7 +54,7 @@ class Bins:
         ranks = (np.arange(len(cuts)) - columns.searchsorted(columns)) % MOST_CUTS
         bands = (ranks == 0).cumsum() - 1
         counts = np.bincount(bands)
-        groups_of = np.where(counts > _FEW_CUTS, target.lanes_of(cuts.dtype) if can_permute(target) else 1, 1)
+        groups_of = np.where(counts > _FEW_CUTS, target.lanes_of(cuts.dtype) if target.can_permute else 1, 1)
 
         kinds = []
         for groups in np.unique(groups_of).tolist():
@@ -100,6 +99,6 @@ def _ranked(keys: list[Val], table: Pointer, size: Val, groups: int) -> list[Val
     counts = [k.variable(TOP - group * (size // groups).to(dtype)) for group in found]
     for start in k.loop(size, step=groups):
         for key, group, count in zip(keys, found, counts, strict=True):
-            cut = permuted(table.vector(start, groups), group.to(I32)) if groups > 1 else table[start]
+            cut = k.arch.permuted(table.vector(start, groups), group.to(I32)) if groups > 1 else table[start]
             count.value -= (key > cut).to(dtype)
     return [count.value for count in counts]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.codegen import Index, Pointer, Span, Target, Val
-from lissom.codegen.arch.permutes import ROW, can_shuffle, shuffled
+from lissom.codegen.arch.base import ROW
 from lissom.codegen.lanes import joined, reinterpreted
 from lissom.ir.dtypes import I8, I32, I64, U8, Array
 from lissom.kernels.core.kernel import Kernel
@@ -74,7 +74,7 @@ class Crowns:
         """Store the entry of `exits` that each row of a tile reaches in a tree."""
         taken = self._find_exits(k, tree, bins, tile)
         starts = k.pointer(View.of(self.starts))
-        if self.exits.dtype == I32 and can_shuffle(k.target) and np.diff(self.starts).mean() <= _MOST_SHUFFLED:
+        if self.exits.dtype == I32 and k.arch.can_shuffle and np.diff(self.starts).mean() <= _MOST_SHUFFLED:
             planes = self.exits.view(U8).reshape(-1, ROW, 4).transpose(0, 2, 1).ravel()
             _shuffle_up(k.pointer(View.of(planes)) + 4 * starts[tree], starts[tree + 1] - starts[tree], taken, found)
             return
@@ -105,7 +105,7 @@ def _shuffle_up(planes: Pointer, entries: Val, picks: list[Val], found: Pointer)
         left, *parts = k.variable(vector), *(k.variable(k.constant(0, U8, lanes)) for _ in range(4))
         for start in k.loop(4 * entries, step=4 * ROW):
             for plane, part in enumerate(parts):
-                part.value |= shuffled(planes + start + plane * ROW, left.value)
+                part.value |= k.arch.shuffled(planes.vector(start + plane * ROW, ROW), left.value)
             left.value -= ROW
         low, high = joined([parts[0].value, parts[1].value]), joined([parts[2].value, parts[3].value])
         words = low.shuffle([plane * lanes + lane for lane in range(lanes) for plane in range(4)], high)

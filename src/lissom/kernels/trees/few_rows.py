@@ -28,7 +28,7 @@ def _find_leaves(ctx: KernelContext, layout: Layout, detail: str, x: View) -> Vi
     # A wide row has more columns than its walks will read, so their keys are worked out on the way.
     is_wide = layout.columns > heights.sum() / 2
     # Gathers keep more cache misses in flight.
-    lanes = ctx.target.lanes_of(word) if ctx.target.has_fast_gathers and not is_wide else 1
+    lanes = ctx.target.lanes_of(word) if ctx.target.arch.has_fast_gathers and not is_wide else 1
     group = lanes * min(ABREAST if lanes == 1 else _VECTORS, -(-layout.trees // lanes))
     roots = np.pad(Places(splits).roots.astype(word), (0, -layout.trees % group), "edge")
     steps = np.maximum.reduceat(heights, np.arange(0, layout.trees, group))

@@ -17,7 +17,6 @@ from lissom.codegen import Index, Pointer, Span, Val, Variable, maths
 from lissom.codegen.lanes import joined
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import I32, I64
 from lissom.ir.padding import grown, no_widths
 from lissom.ir.types import replace_at
 from lissom.kernels.core import summation
@@ -321,13 +320,7 @@ class _Separated:
 
 def _larger(a: Val, b: Val) -> Val:
     """As `maths.maximum`, but any NaN may stand for another, which saves a blend."""
-    k = a.k
-    if not a.is_float or k.target.has("avx512f"):
-        return maths.maximum(a, b)
-    if not k.target.is_x86:
-        return k.apply("maximum", a, b)
-    bits = I32 if a.dtype.itemsize == 4 else I64
-    return (maths.at_least(a, b).bits_as(bits) | -b.differs(b).to(bits)).bits_as(a.dtype)
+    return a.k.arch.larger(a, b) if a.is_float else maths.maximum(a, b)
 
 
 def _even(total: Dim, most: int) -> int:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lissom.codegen import Flag, Index, Val
-from lissom.codegen.arch.dots import Dot, dots, plain
+from lissom.codegen.arch.dots import Dot, plain
 from lissom.codegen.target import CACHE_LINE
 from lissom.graph.weights import are_written, without_denormals
 from lissom.ir import dims
@@ -95,7 +95,7 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
 
 
 def _dot(ctx: KernelContext) -> Dot:
-    return dots(ctx.target)[-1]
+    return ctx.target.arch.dots[-1]
 
 
 def _stays_exact(transforms: Sequence[Transform], weights: Array, inputs: DType, zero: int) -> bool:

@@ -1,0 +1,187 @@
+"""What kernels ask of an architecture, with the answers that plain LLVM instructions give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from lissom.codegen.arch import dots
+from lissom.codegen.arch.dots import BlockDot, Dot
+from lissom.codegen.lanes import reinterpreted
+from lissom.codegen.memory import Span
+from lissom.codegen.values import Val
+from lissom.ir.dtypes import I8, I32, I64, U8, U64, Array, DType
+
+if TYPE_CHECKING:
+    from lissom.codegen.emitter import Emitter
+
+# The bytes that one shuffle picks from.
+ROW = 16
+
+
+class Architecture:
+    """An architecture, as one processor has it."""
+
+    # The first word of a triple, and a pattern for all the ways to write that.
+    name: ClassVar[str]
+    spellings: ClassVar[str]
+    # LLVM's names for the least processor, and for some others that an error suggests.
+    baseline: ClassVar[str]
+    examples: ClassVar[str]
+    # The features that all code uses, and those that it uses if they are there.
+    required: ClassVar[Sequence[str]]
+    optional: ClassVar[Sequence[str]] = ()
+    # Where Linux reports the optional features: each one's bit, by entry of the auxiliary vector.
+    hwcaps: ClassVar[Mapping[int, Mapping[str, int]]] = {}
+    # The integer that is as wide as an address.
+    index: ClassVar[DType] = I64
+    # The 8-bit type in which dot products take activations.
+    byte_type: ClassVar[DType] = I8
+    # The bits of the floating-point control word that flush denormals to zero.
+    flush_bits: ClassVar[int] = 0
+
+    vector_bytes = 16
+    registers = 32
+    # The multiply-adds that can start in one cycle: two on most cores of the last decade.
+    pipes = 2
+    # The second-level cache to assume, where it is not known.
+    l2_bytes = 512 << 10
+    # Features for LLVM that only steer its choice of instructions.
+    tuning: Sequence[str] = ()
+    # Whether there are instructions to round floats, and to convert float16. Without them LLVM calls a library.
+    rounds = converts_float16 = True
+    can_shuffle = True
+    # Whether a masked load or store costs no more than a plain one.
+    masks_freely = False
+    # Whether a gather beats separate loads.
+    has_fast_gathers = False
+    # Whether a core reads main memory fastest in one run of addresses, and not in several at once.
+    prefers_one_stream = False
+
+    def __init__(self, cpu: str, features: frozenset[str]) -> None:
+        self.cpu, self.features = cpu, features
+
+    # Threads
+
+    def pause(self, k: Emitter) -> None:
+        """Tell the core that this is a waiting loop."""
+
+    def ticks(self, k: Emitter) -> Val:
+        """A counter that advances at a steady rate, and takes a few nanoseconds to read. It is 0 if there is none."""
+        return k.constant(0, U64)
+
+    def float_mode(self, k: Emitter) -> Val:
+        """This thread's floating-point control word."""
+        return k.constant(0, I64)
+
+    def set_float_mode(self, mode: Val) -> None:
+        """Set this thread's floating-point control word."""
+
+    # Exported objects
+
+    def routines(self) -> Iterator[str]:
+        """The definitions of functions that an exported object needs for itself."""
+        return iter(())
+
+    def reports(self, k: Emitter) -> Iterator[tuple[str, Val]]:
+        """Emit code that asks the processor for its features, and give whether each is there."""
+        return iter(())
+
+    # Floats
+
+    def rounded(self, intrinsic: str, x: Val) -> Val:
+        """LLVM's floor, ceil, trunc or roundeven."""
+        k = x.k
+        if self.rounds:
+            return k.apply(intrinsic, x)
+        # From here on every float is whole, so adding it rounds the fraction away.
+        size, whole = k.apply("fabs", x), 2.0 ** np.finfo(x.dtype).nmant
+        nearest = k.apply("copysign", k.select(size < whole, size + whole - whole, size), x)
+        if intrinsic == "floor":
+            nearest = k.select(nearest > x, nearest - 1, nearest)
+        elif intrinsic == "ceil":
+            nearest = k.select(nearest < x, nearest + 1, nearest)
+        elif intrinsic == "trunc":
+            above = k.apply("fabs", nearest)
+            nearest = k.select(above > size, above - 1, above)
+        return k.apply("copysign", nearest, x)
+
+    def nearest(self, x: Val) -> Val:
+        """The nearest int32, with ties to even."""
+        k, like = x.k, x.k.constant(0, I32, x.lanes)
+        return Val(k, I32, x.lanes, k.intrinsic(f"lrint.{k.suffix(like)}.{k.suffix(x)}", like.type, x))
+
+    def larger(self, a: Val, b: Val) -> Val:
+        """The larger of two floats, or some NaN if either is one."""
+        return a.k.apply("maximum", a, b)
+
+    # Dot products
+
+    @property
+    def dots(self) -> list[Dot]:
+        """The integer dot products. The last takes any inputs and weights of up to 16 bits."""
+        return [dots.SINGLES]
+
+    @property
+    def half_dot(self) -> Dot | None:
+        """The dot product for pairs of int16, if there is one that can beat the multiply-add of floats."""
+        return None
+
+    @property
+    def block_dot(self) -> BlockDot:
+        """The dot product for weights in blocks."""
+        return dots.BY_HALVES
+
+    def widened(self, sums: Val, factor: int) -> Val:
+        """Add the two 16-bit halves of each word, and multiply by a small factor."""
+        words = reinterpreted(sums, I32)
+        return ((words << 16 >> 16) + (words >> 16)) * factor
+
+    # Shuffles by numbers that are only known at run time
+
+    def can_permute(self, vector_bytes: int) -> bool:
+        return self.can_shuffle
+
+    def shuffled(self, row: Val, picks: Val) -> Val:
+        """The bytes `row[picks]`, and 0 where a pick is `ROW` or more. The picks are a whole vector of uint8."""
+        raise NotImplementedError
+
+    def permuted(self, vector: Val, picks: Val) -> Val:
+        """The lanes `picks % lanes` of a whole vector of 4 or 8 bytes each. The picks are int32."""
+        return reinterpreted(self.shuffled(*in_units(vector, picks, U8)), vector.dtype)
+
+    def looked_up(self, table: bytes, index: Val) -> Val:
+        """The entries of a table of 256 bytes that these bytes pick. A part of a register costs as much as a whole."""
+        k, lanes, rows = index.k, index.lanes, np.frombuffer(table, U8).reshape(-1, ROW)
+        index, count = k.splat(index.bits_as(U8), lanes or 1), lanes or 1
+        if self.can_shuffle:
+            whole = max(1 << (count - 1).bit_length(), ROW)
+            index = index.shuffle([min(lane, count) for lane in range(whole)]) if whole > count else index
+            found = self._by_shuffles(rows, index)
+            found = found.shuffle(list(range(count))) if whole > count else found
+        else:
+            entries = k.local(U8, rows.size)
+            for number, row in enumerate(rows):
+                entries.store(Span.whole(number * ROW, ROW), repeated(k, row, ROW))
+            found = k.vector([entries[index.lane(lane).to(I64)] for lane in range(count)])
+        return found if lanes else found.lane(0)
+
+    def _by_shuffles(self, rows: Array, index: Val) -> Val:
+        """As `looked_up`, for a multiple of `ROW` bytes."""
+        raise NotImplementedError
+
+
+def in_units(vector: Val, picks: Val, unit: DType) -> tuple[Val, Val]:
+    """A vector and the picks of its lanes, both in narrower lanes: each pick becomes the numbers of its parts."""
+    if (parts := vector.dtype.itemsize // unit.itemsize) > 1:
+        bits, wide = 8 * unit.itemsize, (picks & ((vector.lanes or 1) - 1)).to(np.dtype(f"i{vector.dtype.itemsize}"))
+        picks = wide * sum(parts << bits * n for n in range(parts)) + sum(n << bits * n for n in range(parts))
+    return reinterpreted(vector, unit), reinterpreted(picks, unit)
+
+
+def repeated(k: Emitter, row: Array, lanes: int) -> Val:
+    """A constant vector with this row in every 16 bytes. It is spelled in words, which is less text to compile."""
+    words = [f"i64 {word}" for word in row.view("<i8")] * (lanes // ROW)
+    return reinterpreted(Val(k, I64, len(words), f"<{', '.join(words)}>"), U8)
