@@ -18,7 +18,7 @@ from lissom.model import TensorInfo
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from lissom.conversion.grids import Encoding
+    from lissom.graph.grids import Encoding
 
 # Pillow knows more, and hands some of those to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")

@@ -22,10 +22,10 @@ from lissom.calibration.pictures import Levels, Normalisation, checked_levels, o
 from lissom.calibration.spool import Spool
 from lissom.checking.conversion import source_inputs
 from lissom.compiler.batching import batched_inputs
-from lissom.conversion.grids import grid_after
 from lissom.errors import InputError
 from lissom.formats.request import Request
 from lissom.graph import Graph
+from lissom.graph.grids import grid_after
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
 from lissom.ir.foreign import as_array

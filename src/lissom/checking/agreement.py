@@ -19,8 +19,8 @@ from lissom import ops
 from lissom.checking.channels import Run, runs_of
 from lissom.checking.noise import RoundingNoise, differences, rms_distance
 from lissom.checking.peers import Tensors
-from lissom.conversion.grids import grid_before
 from lissom.graph import Graph, Value
+from lissom.graph.grids import grid_before
 from lissom.ir import dtypes
 from lissom.ir.dtypes import Array
 from lissom.ops.movement import Movement

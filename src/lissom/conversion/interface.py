@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from lissom import ops
-from lissom.conversion.grids import Encoding, grid_after, grid_at, grid_before
 from lissom.errors import InputError
 from lissom.graph import Graph, Node, Value
+from lissom.graph.grids import Encoding, grid_after, grid_at, grid_before
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, I8, U8
 from lissom.ir.types import TensorType

@@ -6,8 +6,8 @@ Its uint8 x uint8 kernels are exact everywhere, so such a model is stored in uin
 from __future__ import annotations
 
 from lissom import ops
-from lissom.conversion.grids import grid_at
 from lissom.graph import Graph, Node, Value
+from lissom.graph.grids import grid_at
 from lissom.ir.dtypes import I8, I32, U8
 from lissom.passes.quantized.activation_signs import store_as
 

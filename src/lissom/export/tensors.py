@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lissom.conversion.grids import Encoding, grid_after, grid_before
 from lissom.errors import UnsupportedError
 from lissom.formats.request import Request
 from lissom.graph import Graph
+from lissom.graph.grids import Encoding, grid_after, grid_before
 from lissom.ir.types import ContainerType, TensorType
 from lissom.loading.graphs import advising, blaming, graph_of
 from lissom.loading.source import open_once

@@ -27,7 +27,7 @@ from lissom.ir.dtypes import Array
 from lissom.model import TensorInfo
 
 if TYPE_CHECKING:
-    from lissom.conversion.grids import Encoding
+    from lissom.graph.grids import Encoding
 
 NPY, ZIP = b"\x93NUMPY", b"PK"
 KINDS = "a .npy, .npz, .json or .pb file, or a picture"

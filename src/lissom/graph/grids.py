@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom import ops
-from lissom.graph import Node, Value
+from lissom.graph.value import Node, Value
 from lissom.ir import dtypes
 from lissom.ir.dtypes import F32, Array, DType
 from lissom.ops.quantize import integer_range
