@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from lissom import graph as core
 from lissom import ops
-from lissom.builder import windows
+from lissom.builder import selection, windows
 from lissom.builder.draft import Draft, Size, element_type, integer, is_sparse, listed
 from lissom.builder.tensor import Axes, GraphTensor, Operand, SparseConstant, elementwise, matmul, values_of
 from lissom.builder.windows import ImagePadding, Sliding, is_channels_last
+from lissom.errors import ModelError
 from lissom.graph import Value, build
+from lissom.graph.inlining import inline
 from lissom.graph.printer import show_graph
+from lissom.ir.dtypes import DType
 from lissom.ir.guards import OpError
-from lissom.ir.padding import IntOrPair, Mode, Padding2D, Pads, fill_value, pad_widths, padding_mode
+from lissom.ir.padding import IntOrPair, Mode, Padding2D, Pads, fill_value, pad_widths, padding_mode, whole_number
+from lissom.lowerings import resizing
 from lissom.tensor import Tensor
 
 
@@ -27,7 +31,7 @@ def _function(primitive: str) -> Callable[[Graph, Operand], GraphTensor]:
     return method
 
 
-def _reduction(reduce: Callable[[GraphTensor, Axes, bool], GraphTensor]) -> Callable[..., GraphTensor]:
+def _reduction(reduce: Callable[[GraphTensor, Any, bool], GraphTensor]) -> Callable[..., GraphTensor]:
     def method(self: Graph, x: Operand, axis: Axes = None, keepdims: bool = False) -> GraphTensor:
         return reduce(self._tensor(x), axis, keepdims)
 
@@ -73,11 +77,31 @@ class Graph:
         with self._draft.step("output"):
             label, x = (name, tensor) if isinstance(name, str) else (tensor, name)
             if label is None:
-                label = f"output_{len(graph.outputs)}" if graph.outputs else "output"
+                label = f"output_{count}" if (count := len(graph.outputs) - len(graph.state)) else "output"
             if x is None or not isinstance(label, str):
                 raise OpError("an output takes a name and a tensor, as in output('y', y)")
             graph.checks.require(label not in graph.outputs, f"there is already an output named {label!r}")
             graph.output(label, *values_of(self._draft, x))
+
+    def __call__(self, *operands: Operand, **named: Operand) -> Any:
+        """Copy this graph into the one that these tensors belong to. Give its output there, or a tuple of several.
+
+        Inputs are given in order or by name. Each copy of a stateful graph has a state of its own.
+        """
+        callee = self._draft.graph
+        draft = next((x._draft for x in (*operands, *named.values()) if isinstance(x, GraphTensor)), self._draft)
+        if draft is self._draft:
+            raise ModelError("a graph is called on the tensors of another graph; to run it, use lissom.load")
+        with draft.step("call"):
+            names = list(callee.required_inputs)
+            given = callee.defaults | dict(zip(names, operands, strict=False)) | named
+            if len(operands) > len(names) or given.keys() != {*names, *callee.defaults}:
+                raise OpError(f"the graph takes {names}, but is given {len(operands)} in order and {list(named)}")
+            draft.graph.checks.require(named.keys().isdisjoint(names[: len(operands)]), "an input is given twice")
+            draft.graph.checks.require(len(callee.outputs) > len(callee.state), "the graph has no output")
+            arguments = {name: _argument(draft, x, callee.inputs[name].dtype) for name, x in given.items()}
+            results = tuple(GraphTensor(draft, y) for y in inline(draft.graph, callee, arguments).values())
+            return results[0] if len(results) == 1 else results
 
     def matmul(self, a: Operand, b: Operand) -> GraphTensor:
         return matmul(self._draft, a, b)
@@ -162,6 +186,57 @@ class Graph:
             fill = fill_value(value, data.dtype).item()
             return self._handle(build.pad(data, pad_widths(pads, data.rank), padding_mode(mode), fill))
 
+    def resize(
+        self,
+        x: Operand,
+        size: Sequence[Size],
+        mode: resizing.Mode = "linear",
+        *,
+        antialias: bool = False,
+        data_format: str = "NCHW",
+    ) -> GraphTensor:
+        """An image, or a batch of them, at this height and width: as OpenCV resizes, or with `antialias` as Pillow."""
+        with self._draft.step("resize"):
+            (image,), lengths = self._values(x), list(map(self._draft.dim, listed(size)))
+            return self._handle(windows.resize(image, lengths, mode, bool(antialias), is_channels_last(data_format)))
+
+    def gather(self, x: Operand, indices: Operand, axis: int = 0) -> GraphTensor:
+        """The slices along an axis that these indices pick, as `numpy.take` gives them."""
+        with self._draft.step("gather"):
+            return self._handle(selection.gather(*self._each(x, indices), integer(axis, "an axis")))
+
+    def take_along_axis(self, x: Operand, indices: Operand, axis: int = -1) -> GraphTensor:
+        with self._draft.step("take_along_axis"):
+            return self._handle(selection.take_along_axis(*self._each(x, indices), integer(axis, "an axis")))
+
+    def top_k(self, x: Operand, k: Size, axis: int = -1, largest: bool = True) -> tuple[GraphTensor, GraphTensor]:
+        """The `k` largest or smallest elements along an axis, best first, and their indices."""
+        with self._draft.step("top_k"):
+            (data,) = self._values(x)
+            op = ops.TopK(self._draft.dim(k), data.axis(integer(axis, "an axis")), bool(largest))
+            best, indices = map(self._handle, data.graph.add_many(op, data))
+            return best, indices
+
+    def non_max_suppression(
+        self,
+        boxes: Operand,
+        scores: Operand,
+        iou_threshold: Operand = 0.5,
+        score_threshold: Operand | None = None,
+        limit: int | None = None,
+    ) -> Any:
+        """The indices of the boxes that no better one overlaps by more than `iou_threshold`, best first.
+
+        Boxes are [n, 4], as two opposite corners, and scores [n]. With scores [n, classes], boxes compete only within a
+        class, and the result is a pair: indices and classes.
+        """
+        with self._draft.step("non_max_suppression"):
+            corners, rating, overlap = self._values(boxes, scores, iou_threshold)
+            floor = None if score_threshold is None else _argument(self._draft, score_threshold, corners.dtype)
+            most = None if limit is None else whole_number(limit, "limit", 0)
+            results = tuple(map(self._handle, selection.best_boxes(corners, rating, overlap, floor, most)))
+            return results[0] if len(results) == 1 else results
+
     def reshape(self, x: Operand, shape: Size | Sequence[Size]) -> GraphTensor:
         return self._tensor(x).reshape(shape)
 
@@ -190,6 +265,7 @@ class Graph:
 
     sum, mean, prod = _reduction(GraphTensor.sum), _reduction(GraphTensor.mean), _reduction(GraphTensor.prod)
     max, min = _reduction(GraphTensor.max), _reduction(GraphTensor.min)
+    argmax, argmin = _reduction(GraphTensor.argmax), _reduction(GraphTensor.argmin)
 
     relu, sigmoid, tanh = _function("relu"), _function("sigmoid"), _function("tanh")
     gelu, hard_swish, softplus = _function("gelu"), _function("hard_swish"), _function("softplus")
@@ -223,6 +299,10 @@ class Graph:
     def _values(self, *operands: Operand) -> list[Value]:
         return values_of(self._draft, *operands)
 
+    def _each(self, first: Operand, second: Operand) -> tuple[Value, Value]:
+        """Two operands, each in a dtype of its own."""
+        return self._values(first)[0], self._values(second)[0]
+
     def _layer(self, x: Operand, weights: Operand, bias: Operand | None) -> list[Value]:
         return self._values(x, weights) if bias is None else self._values(x, weights, bias)
 
@@ -252,6 +332,11 @@ class Graph:
             sliding = Sliding(kernel if stride is None else stride, dilation, padding, mode, value, last)
             (image,) = self._values(x)
             return self._handle(windows.pool(sliding, kind, image, kernel))
+
+
+def _argument(draft: Draft, x: Operand, dtype: DType) -> Value:
+    """A tensor's value, or a constant of this dtype."""
+    return values_of(draft, x)[0] if isinstance(x, GraphTensor) else draft.constant(x, dtype)
 
 
 def wrap(graph: core.Graph) -> Graph:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from lissom import ops
 from lissom.builder.draft import Draft, Size, element_type, integer, is_sparse, listed
 from lissom.errors import ModelError
 from lissom.graph import Value, build, pointwise
@@ -87,6 +88,12 @@ class GraphTensor:
     def min(self, axis: Axes = None, keepdims: bool = False) -> GraphTensor:
         return self._reduce("min", axis, keepdims)
 
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> GraphTensor:
+        return self._find("max", axis, keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> GraphTensor:
+        return self._find("min", axis, keepdims)
+
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
@@ -150,6 +157,13 @@ class GraphTensor:
                 x = x.cast(dtypes.I64)
             axes = range(x.rank) if axis is None else [integer(each, "an axis") for each in listed(axis)]
             return self._beside(build.reduce(kind, x, axes, keepdims))
+
+    def _find(self, kind: Literal["min", "max"], axis: int | None, keepdims: bool) -> GraphTensor:
+        with self._draft.step(f"arg{kind}"):
+            x = self._value if axis is not None else self._value.reshape([self._value.type.size])
+            along = 0 if axis is None else x.axis(integer(axis, "an axis"))
+            found = x.graph.add(ops.ArgReduce(kind, along), x.cast(dtypes.U8) if x.dtype == dtypes.BOOL else x)
+            return self._beside(found.with_rank(self.ndim) if keepdims and self.ndim else found.squeeze(along))
 
 
 class SparseConstant(GraphTensor):

@@ -1,10 +1,10 @@
-"""Convolutions and pools from the arguments that users give them."""
+"""Convolutions, pools and resizes from the arguments that users give them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from lissom import ops
 from lissom.graph import Value, build
@@ -24,6 +24,7 @@ from lissom.ir.padding import (
     same_widths,
     whole_number,
 )
+from lissom.lowerings import resizing
 
 ImagePadding: TypeAlias = Padding2D | IntOrPair | str
 
@@ -95,6 +96,17 @@ def pool(sliding: Sliding, kind: Literal["max", "mean"], x: Value, kernel: IntOr
     _require_four_axes(x, "an image")
     window = sliding.window(x, int_pair(kernel, "kernel"))
     return x.graph.add(ops.Pool(window, kind, channels_last=sliding.channels_last), x)
+
+
+def resize(x: Value, size: Sequence[Dim], mode: resizing.Mode, antialias: bool, channels_last: bool) -> Value:
+    checks = x.graph.checks
+    checks.require(x.rank in (3, 4), f"an image must have three or four axes, not be {x.type}")
+    checks.require(len(size) == 2, f"size is a height and a width, not {dims.show(size)}")
+    checks.require(mode in get_args(resizing.Mode), f"mode is 'nearest', 'linear' or 'cubic', not {mode!r}")
+    checks.require(mode != "nearest" or not antialias, "antialias needs the mode 'linear' or 'cubic'")
+    checks.require(mode == "nearest" or x.dtype != bool, "bools can only be resized in the mode 'nearest'")
+    y = resizing.resized(x.with_rank(4), dict(enumerate(size, 1 if channels_last else 2)), mode, antialias)
+    return y if x.rank == 4 else y.squeeze(0)
 
 
 def _require_four_axes(x: Value, what: str) -> None:

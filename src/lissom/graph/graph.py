@@ -222,22 +222,32 @@ class Graph:
         for name, value in {**self.inputs, **inputs}.items():
             shape = [respell(dim) if respell else dim for dim in value.shape]
             copy.inputs[name] = twins[value] = Value(copy, value.type.with_shape(shape), name=name)
+        for name, value in copy.replay(nodes, twins, outputs, respell).items():
+            copy.output(name, value)
+        copy.prune()
+        return copy
+
+    def replay(
+        self,
+        nodes: Iterable[Node],
+        twins: dict[Value, Value],
+        outputs: Mapping[str, Value],
+        respell: Callable[[Dim], Dim] | None,
+    ) -> dict[str, Value]:
+        """Add copies of another graph's nodes, and return those of its `outputs`. `twins` stand for its inputs."""
 
         def twin(value: Value) -> Value:
             if value not in twins:
-                twins[value] = Value(copy, value.type, constant=value.constant, name=value.name)
-                twins[value].root_bytes = value.root_bytes
+                twins[value] = Value(self, value.type, constant=value.constant, name=value.name)
+                twins[value].root_bytes, twins[value].is_pinned = value.root_bytes, value.is_pinned
             return twins[value]
 
         for node in nodes:
-            with copy.at(*node.origin):
-                results = copy.add_many(node.op.map_sizes(respell) if respell else node.op, *map(twin, node.inputs))
+            with self.at(*node.origin):
+                results = self.add_many(node.op.map_sizes(respell) if respell else node.op, *map(twin, node.inputs))
             for old, new in zip(node.outputs, results, strict=True):
                 twins[old], new.name = twins.get(old, new), old.name
-        for name, value in outputs.items():
-            copy.output(name, twin(value))
-        copy.prune()
-        return copy
+        return {name: twin(value) for name, value in outputs.items()}
 
     def become(self, other: Graph) -> None:
         """Take over another graph's contents."""

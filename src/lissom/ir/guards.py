@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from lissom.errors import InputError
 from lissom.ir import dims
@@ -81,6 +81,20 @@ def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> list[Guar
         elif not guard.relation.holds(*(sides := guard.sides(sizes))):
             raise GuardError(guard.relation, guard.origin, guard.complaint, *sides)
     return waiting
+
+
+def substituted_guards(guards: Iterable[Guard], sizes: Mapping[str, Dim]) -> Iterator[Guard]:
+    """The guards that these sizes do not settle. A graph cannot be read anew, so its assumptions must hold too."""
+    for guard in guards:
+        left, right = dims.substitute(guard.left, sizes), dims.substitute(guard.right, sizes)
+        if left == right:
+            continue
+        if not isinstance(left, int) or not isinstance(right, int):
+            yield replace(guard, left=left, right=right)
+        elif not guard.relation.holds(left, right):
+            hint = " (in a Graph, only a size that is declared as 1 stretches)" if 1 in (left, right) else ""
+            complaint = guard.complaint.format(left, right) + hint * guard.relation.can_recompile(left, right)
+            raise InputError(f"{guard.origin}: {complaint}" if guard.origin else complaint)
 
 
 class Checks:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lissom.errors import InputError, ModelError
 from lissom.formats.request import Request
 from lissom.graph import Graph, Value
 from lissom.ir import dims
-from lissom.ir.guards import Checks, Guard
+from lissom.ir.guards import Checks, substituted_guards
 from lissom.passes.unify_sizes import assume_equal_sizes
 
 
@@ -31,7 +31,7 @@ def restricted(graph: Graph, request: Request) -> Graph:
     if not graph.outputs:
         raise ModelError("the graph has no output; declare one with Graph.output")
     checks = Checks(graph.checks.general)
-    checks.guards = dict.fromkeys(_open_guards(graph.checks.guards, sizes))
+    checks.guards = dict.fromkeys(substituted_guards(graph.checks.guards, sizes))
     result = graph.rebuilt(checks, (lambda dim: dims.substitute(dim, sizes)) if sizes else None)
     for name, x in asked.items():
         declared = result.signature[name]
@@ -66,14 +66,3 @@ def _named(graph: Graph, names: Sequence[str]) -> dict[str, Value]:
         if name not in known:
             raise InputError(f"the graph has no tensor {name!r}; its outputs are {', '.join(map(repr, graph.outputs))}")
     return {name: known[name] for name in (*names, *graph.state)}
-
-
-def _open_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> Iterable[Guard]:
-    """The guards that these sizes do not settle. A graph cannot be read anew, so its assumptions must hold too."""
-    for guard in guards:
-        if not guard.symbols <= sizes.keys():
-            yield replace(guard, left=dims.substitute(guard.left, sizes), right=dims.substitute(guard.right, sizes))
-        elif not guard.relation.holds(*(sides := guard.sides(sizes))):
-            hint = " (in a Graph, only a size that is declared as 1 stretches)" if 1 in sides else ""
-            complaint = guard.complaint.format(*sides) + (hint if guard.relation.can_recompile(*sides) else "")
-            raise InputError(f"{guard.origin}: {complaint}" if guard.origin else complaint)

@@ -6,11 +6,12 @@ from lissom import ops
 from lissom.formats.mirroring import mirrors_once
 from lissom.formats.tflite.write.exporters.movement import MIRRORS
 from lissom.formats.tflite.write.exporters.resize import resize_options
-from lissom.graph import Value, pointwise
+from lissom.graph import Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, I32
 from lissom.ir.padding import PaddingMode
 from lissom.lowerings.gathers import padded_cells, resized_axis
+from lissom.lowerings.resizing import rounded
 from lissom.passes.rules import Rules
 
 rules = Rules()
@@ -38,8 +39,7 @@ def resize_by_gathering(result: Value, x: Value) -> Value | None:
         if op.antialias and not all(dims.is_static((each.step, each.divisor)) for each in op.samplings):
             return None
         if x.dtype.itemsize <= 2 and dtypes.is_integer(x.dtype):
-            resized = pointwise("round", x.graph.add(op, x.cast(F32)))
-            return pointwise("clip", resized, *dtypes.limits(x.dtype)).cast(x.dtype)
+            return rounded(x.graph.add(op, x.cast(F32)), x.dtype)
         if x.dtype != F32:
             return None
     for sampling in op.samplings:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
 from lissom import ops
 from lissom.formats.onnx.read.registry import Context, importer
 from lissom.graph import Value, build, pointwise
@@ -63,16 +59,8 @@ def non_max_suppression(
         # A box with a negative extent overlaps nothing.
         halves = pointwise("max", extents, 0) * 0.5
         boxes = build.concat([centres - halves, centres + halves], -1)
-    if floor is None:
-        # Then every box is a candidate, even one whose score is -inf or NaN.
-        lowest = graph.constant(np.nextafter(*np.array([-math.inf, 0], scores.dtype)))
-        scores = build.where(scores > lowest, scores, lowest)
-    limits = [
-        most or graph.constant(0, I64),
-        overlap or graph.constant(0, boxes.dtype),
-        floor or graph.constant(-math.inf, boxes.dtype),
-    ]
-    return graph.add_many(ops.NonMaxSuppression(graph.symbol()), boxes, scores, *(x.reshape(()) for x in limits))[0]
+    most, overlap = most or graph.constant(0, I64), overlap or graph.constant(0, boxes.dtype)
+    return selecting.non_max_suppression(boxes, scores, most, overlap, floor)
 
 
 @importer("ReverseSequence")

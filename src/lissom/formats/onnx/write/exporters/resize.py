@@ -14,11 +14,12 @@ from lissom import ops
 from lissom.formats.onnx.opsets import InexpressibleError
 from lissom.formats.onnx.read.importers.resize import ROUNDINGS, Coordinates, Stretch, sampling_for, size_ratio
 from lissom.formats.onnx.write.emitter import OnnxEmitter, Tensor, exporter
-from lissom.graph import Value, pointwise
+from lissom.graph import Value
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, F64, I64
+from lissom.ir.dtypes import F32, I64
 from lissom.lowerings.gathers import resized_axis
+from lissom.lowerings.resizing import in_floats
 
 _COORDINATES: tuple[Coordinates, ...] = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel")
 
@@ -27,8 +28,7 @@ _COORDINATES: tuple[Coordinates, ...] = ("asymmetric", "half_pixel", "align_corn
 def resize(out: OnnxEmitter, op: ops.Resize, x: Value) -> Tensor:
     if op.kind != "nearest" and dtypes.is_integer(x.dtype):
         # Engines differ in how they round.
-        real = x.graph.add(op, x.cast(F32 if x.dtype.itemsize == 1 else F64))
-        return pointwise("clip", pointwise("round", real), *dtypes.limits(x.dtype)).cast(x.dtype)
+        return in_floats(op, x)
     if _has_kernel(op, x) and (not op.antialias or out.opset >= 18):
         for stretches, scales in _stretches(op, x):
             if attributes := _rule(op, stretches):
