@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,16 @@ class Span:
 
     def mask(self, k: Emitter) -> Val:
         return k.iota(I32, self.lanes) < (self.count if isinstance(self.count, int) else self.count.to(I32))
+
+    def pieces(self, k: Emitter, backwards: bool = False) -> Iterator[tuple[Index, int]]:
+        """Branch on each bit of the count, and give the first lane and the length of the piece that it stands for.
+
+        This stands in for a mask where the target has none, and LLVM would branch on every lane.
+        """
+        count, bits = k.lift(k.maximum(k.minimum(self.count, self.lanes), 0)), range(self.lanes.bit_length())
+        for size in (1 << bit for bit in (bits if backwards else reversed(bits))):
+            with k.when((count & size).differs(0)):
+                yield count & -2 * size if 2 * size < self.lanes else 0, size
 
     def keep(self, vector: Val, fill: Number) -> Val:
         """The vector with `fill` in its unused lanes."""
@@ -114,6 +125,8 @@ class Pointer:
         if isinstance(count, int) and (count in (1, lanes) or not k.arch.masks_freely):
             vector = first._read(count)
             return vector if count == lanes else vector.shuffle([min(lane, count) for lane in range(lanes)])
+        if not k.arch.has_masks:
+            return first._read_pieces(span)
         zeros = k.constant(0, self._stored, lanes)
         loaded = k.intrinsic(f"masked.load.{k.suffix(zeros)}.p0", zeros.type, first._aligned, span.mask(k), zeros)
         return Val(k, self._stored, lanes, loaded).to(self.dtype)
@@ -127,6 +140,8 @@ class Pointer:
                 first[k.minimum(lane, count - 1) * stride] = vector.lane(lane)
         elif isinstance(count, int):
             first._write(vector if span.is_whole else vector.shuffle(list(range(count))))
+        elif not k.arch.has_masks:
+            first._write_pieces(span, vector)
         else:
             stored = vector.to(self._stored)
             k.intrinsic(f"masked.store.{k.suffix(stored)}.p0", "void", stored, first._aligned, span.mask(k))
@@ -176,6 +191,21 @@ class Pointer:
         dtype = self._stored
         loaded = self.k.instruction(f"load {llvm_type(dtype, lanes)}, ptr {self.ref}, align {dtype.itemsize}")
         return Val(self.k, dtype, lanes, loaded).to(self.dtype)
+
+    def _read_pieces(self, span: Span) -> Val:
+        """Read a span from its end backwards: each piece goes in front of those before."""
+        k, lanes = self.k, span.lanes
+        vector = k.variable(k.constant(0, self._stored, lanes))
+        for start, size in span.pieces(k, backwards=True):
+            piece = (self.of(self._stored) + start)._read(size).shuffle([lane % size for lane in range(lanes)])
+            vector.value = piece.shuffle([*range(size), *range(lanes, 2 * lanes - size)], vector.value)
+        return vector.value.to(self.dtype)
+
+    def _write_pieces(self, span: Span, vector: Val) -> None:
+        left = self.k.variable(vector.to(self._stored))
+        for start, size in span.pieces(self.k):
+            (self.of(self._stored) + start)._write(left.value.shuffle(list(range(size))))
+            left.value = left.value.shuffle([(lane + size) % span.lanes for lane in range(span.lanes)])
 
     def _write(self, value: Val) -> None:
         assert value.dtype == self.dtype, f"cannot store {value.dtype} as {self.dtype}"

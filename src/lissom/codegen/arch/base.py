@@ -53,8 +53,8 @@ class Architecture:
     # Whether there are instructions to round floats, and to convert float16. Without them LLVM calls a library.
     rounds = converts_float16 = True
     can_shuffle = True
-    # Whether a masked load or store costs no more than a plain one.
-    masks_freely = False
+    # Whether there are masked loads and stores, and whether they cost no more than plain ones.
+    has_masks = masks_freely = False
     # Whether a gather beats separate loads.
     has_fast_gathers = False
     # Whether a core reads main memory fastest in one run of addresses, and not in several at once.

@@ -65,6 +65,7 @@ class X86(Architecture):
     optional = tuple(name for bits in CPUID.values() for name in bits)
     byte_type = U8
     flush_bits = 0x8040
+    has_masks = True
 
     def __init__(self, cpu: str, features: frozenset[str]) -> None:
         super().__init__(cpu, features)
