@@ -56,6 +56,7 @@ def test_every_tensor_is_described_and_constants_can_be_read():
     for model in (sparse, delay_line(), quantized):
         ours, theirs = both(model.data)
         np.testing.assert_equal(ours.get_tensor_details(), theirs.get_tensor_details())
+        np.testing.assert_equal(ours._get_ops_details(), theirs._get_ops_details())
         assert ours.num_subgraphs() == theirs.num_subgraphs()
     np.testing.assert_equal(ours.get_tensor(1), theirs.get_tensor(1), strict=True)
 

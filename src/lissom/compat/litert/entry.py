@@ -13,7 +13,7 @@ from lissom.compat.litert.errors import BadCallError, BadValueError, NotServedEr
 from lissom.errors import LissomError
 from lissom.formats.tflite.read import constants
 from lissom.formats.tflite.schema import File, Subgraph, TensorRecord
-from lissom.ir.dtypes import Array
+from lissom.ir.dtypes import I32, Array
 
 # How many models to keep for sizes that contradict the file. The least recently used is evicted.
 MOST_RESIZED = 8
@@ -44,6 +44,19 @@ class Entry:
 
     def details(self, tensor: TensorRecord) -> Details:
         return details(tensor, self._indices[tensor], self._shapes[tensor])
+
+    def operator_details(self, index: int) -> Details:
+        if not 0 <= index < len(self.graph.operators):
+            raise BadValueError(f"there is no operator {index}")
+        operator = self.graph.operators[index]
+        return {
+            "index": index,
+            "op_name": operator.kind,
+            "inputs": np.array([self._indices[x] if x else -1 for x in operator.inputs], I32),
+            "outputs": np.array([self._indices[x] for x in operator.outputs], I32),
+            "operand_types": [self.details(x)["dtype"] for x in operator.inputs if x],
+            "result_types": [self.details(x)["dtype"] for x in operator.outputs],
+        }
 
     def tensor(self, index: int) -> TensorRecord:
         if not 0 <= index < len(self.graph.tensors):

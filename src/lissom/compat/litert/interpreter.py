@@ -160,6 +160,13 @@ class Interpreter:
             (signature_key,) = keys
         return SignatureRunner(self, signature_key)
 
+    def _get_ops_details(self) -> list[Details]:
+        """The main subgraph's operators, as the file has them. It is private in LiteRT, but analysers rely on it."""
+        return list(map(self._get_op_details, range(len(self._main.graph.operators))))
+
+    def _get_op_details(self, op_index: int) -> Details:
+        return self._main.operator_details(op_index)
+
     def _invoke(self, entry: Entry) -> None:
         """Run a subgraph, unless it reads a variable that another has written: each has a state of its own."""
         if entry.resources:
