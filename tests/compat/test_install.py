@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import onnx
 import pytest
 
+from formats.onnx.models import model, noise
 from lissom.compat import onnxruntime as ort
 
 # As if neither engine were installed.
@@ -48,18 +50,41 @@ try:
 except InvalidArgument:
     print(session.run(["y"], {{"x": [[0, 0, 0]]}})[0].tolist(), session.get_modelmeta().custom_metadata_map["labels"])
 assert "onnx" not in sys.modules, "a warm load needs no parser"
+assert ("_real_onnxruntime" in sys.modules) == {before == "import onnxruntime"}, "inference needs no other engine"
 """)
     assert done.stdout == "[[0.0, 0.0]] cat\ndog\n"
     assert ("imported before install()" in done.stderr) == (before == "import onnxruntime")
 
 
-def test_the_real_tools_can_still_be_imported(classifier):
-    quantized = str(classifier.with_name("quantized.onnx"))
-    python(f"""{INSTALL}
-from onnxruntime.quantization import quantize_dynamic
-quantize_dynamic({str(classifier)!r}, {quantized!r})
-""")
-    assert b"MatMulInteger" in classifier.with_name("quantized.onnx").read_bytes()
+TOOLS = """
+import os, onnx, onnxruntime
+from onnxruntime.quantization import quant_pre_process
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from lissom.checking.peers import PEERS
+
+def operators(model):
+    return [node.op_type for node in model.graph.node]
+
+quant_pre_process("model.onnx", "folded.onnx", skip_symbolic_shape=True)
+assert operators(onnx.load("folded.onnx")) == ["MatMul"]
+for quantizer in MatMulBnb4Quantizer(onnx.load("folded.onnx"), 0, 16), MatMulNBitsQuantizer("folded.onnx"):
+    quantizer.process()
+    print(operators(quantizer.model.model))
+assert onnxruntime is ours and onnxruntime.quantization.quant_pre_process is quant_pre_process
+assert onnxruntime.capi._pybind_state.quantize_matmul_4bits
+assert any("onnxruntime" in name for name in os.listdir(onnxruntime.__spec__.submodule_search_locations[0] + "/capi"))
+ours.InferenceSession = None
+PEERS["onnxruntime"].load(Path("folded.onnx"), {"x": [[0] * 16]}, 1)
+"""
+
+
+@pytest.mark.parametrize("before", ["", "import onnxruntime.quantization"], ids=["installed", "imported"])
+def test_the_real_tools_get_the_real_engine(tmp_path, before):
+    proto = model("v = Neg(w) y = MatMul(x, v)", "float[n, 16] x", outputs="float[n, 2] y", w=noise(16, 2))
+    onnx.save(proto, tmp_path / "model.onnx")
+    done = python(f"import os; from pathlib import Path; os.chdir({str(tmp_path)!r}); {before}{INSTALL}{TOOLS}")
+    assert done.stdout == "['MatMulBnb4']\n['MatMulNBits']\n"
 
 
 @pytest.mark.parametrize("before", [HIDE, "import ai_edge_litert.interpreter"], ids=["absent", "imported"])

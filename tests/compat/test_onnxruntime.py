@@ -1,7 +1,10 @@
 """The drop-in module, held to what ONNX Runtime itself answers."""
 
+import enum
+import json
 import pickle
 import queue
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,19 +186,67 @@ def test_options_that_have_an_effect(classifier):
 
 def test_what_is_not_served_says_so(classifier):
     options = ort.SessionOptions()
-    options.enable_profiling = True
-    with pytest.warns(UserWarning, match="enable_profiling"):
-        session = ort.InferenceSession(classifier, options)
-    for refused in (session.end_profiling, lambda: options.register_custom_ops_library("ops.so")):
+    options.optimized_model_filepath = "optimised.onnx"
+    with pytest.warns(UserWarning, match="optimized_model_filepath"):
+        ort.InferenceSession(classifier, options)
+    for refused in (lambda: ort.OrtDevice.make("cuda", 0), lambda: options.register_custom_ops_library("ops.so")):
         with pytest.raises(lissom.UnsupportedError):
             refused()
     with pytest.raises(AttributeError):
         options.intra_op_threads = 1
 
 
+def test_devices_and_memory_are_described_alike(classifier):
+    def transcript(engine):
+        device, session = engine.OrtDevice.make("cpu", 1), engine.InferenceSession(classifier)
+        yield device.device_id(), device.device_type(), device.device_vendor_id(), device.device_mem_type()
+        info = engine.OrtMemoryInfo("Cpu", engine.OrtAllocatorType.ORT_DEVICE_ALLOCATOR, 2, engine.OrtMemType.CPU)
+        for x in (info, *session.get_input_memory_infos(), *session.get_output_memory_infos()):
+            yield x.name, *map(int, (x.allocator_type, x.device_id, x.mem_type, x.device_vendor_id, x.device_mem_type))
+        yield engine.get_build_info().partition(": ")[0], engine.get_build_info().rpartition(", ")[2]
+
+    assert list(transcript(ort)) == list(transcript(onnxruntime))
+
+
+def test_a_profile_is_a_chrome_trace_with_onnx_runtimes_names(tmp_path):
+    proto = model("[product] y = MatMul(x, w)", "float[n, 3] x", outputs="float[n, 2] y", w=noise(3, 2))
+
+    def events(engine):
+        options = engine.SessionOptions()
+        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / engine.__name__)
+        session = engine.InferenceSession(proto.SerializeToString(), options)
+        for _ in range(4):
+            session.run(None, {"x": ROWS})
+        path = session.end_profiling()
+        assert path.startswith(options.profile_file_prefix) and session.end_profiling() == ""
+        assert session.get_profiling_start_time_ns() > 0
+        return json.loads(Path(path).read_text())
+
+    def named(events):
+        found = (
+            (x["cat"], x["name"], x["ph"], x["args"].get("op_name"), x["args"].get("provider"), *sorted(x))
+            for x in events
+        )
+        return sorted(x for x in found if x[1] in ("session_initialization", "model_run", "product_kernel_time"))
+
+    ours = events(ort)
+    assert named(ours) == named(events(onnxruntime))
+    runs = [(x["ts"], x["ts"] + x["dur"]) for x in ours if x["name"] == "model_run"]
+    for x in (x for x in ours if x["cat"] == "Node"):
+        assert any(start <= x["ts"] <= x["ts"] + x["dur"] <= end for start, end in runs)
+
+
+def test_a_profile_that_is_not_ended_is_written_with_the_sessions_end(classifier, tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    ort.InferenceSession(classifier, options)
+    (path,) = tmp_path.glob("profile_*.json")
+    assert [x["name"] for x in json.loads(path.read_text())] == ["session_initialization"]
+
+
 def test_options_and_enums_have_the_real_values():
-    for name in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
-        assert {x.name: x.value for x in getattr(ort, name)} == {
+    for name in (name for name in ort.__all__ if isinstance(getattr(ort, name), enum.EnumType)):
+        assert getattr(ort, name).__members__ == {
             key: int(member) for key, member in getattr(onnxruntime, name).__members__.items()
         }
     for name in ("SessionOptions", "RunOptions"):

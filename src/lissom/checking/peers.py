@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -88,6 +88,9 @@ def _onnxruntime(path: Path, sample: Tensors, threads: int, optimise: bool = Tru
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
+    if onnxruntime.__name__.startswith("lissom."):
+        # The drop-in has taken the name, and set the real engine aside.
+        onnxruntime = import_module("_real_onnxruntime")
     options = onnxruntime.SessionOptions()
     levels = onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimise else levels.ORT_DISABLE_ALL
@@ -133,6 +136,8 @@ def _openvino(path: Path, sample: Tensors, threads: int) -> Runner:
 def _litert(path: Path, sample: Tensors, threads: int, optimise: bool = True) -> Runner:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+    if Interpreter.__module__.startswith("lissom."):
+        raise PeerError("install() has put Lissom in its place in this process")
     # The default resolver hands whatever it can to XNNPACK.
     resolver = OpResolverType.AUTO if optimise else OpResolverType.BUILTIN_REF
     interpreter = Interpreter(model_path=str(path), num_threads=threads, experimental_op_resolver_type=resolver)

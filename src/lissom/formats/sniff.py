@@ -29,7 +29,7 @@ def data_file(model: Path, location: str) -> Path:
     """The path of a model's external data. Links out of its folder are refused: they could expose any file."""
     check_location(location)
     if not os.path.isfile(path := model.parent / location):
-        raise ModelError(f"the data file {location!r} is missing: it must be in {model.parent}, with the model")
+        raise ModelError(f"the data file {location!r} is missing: it must be in {model.parent}")
     folder = model.parent.resolve()
     # A Hugging Face cache links each file into a folder of blobs further up.
     allowed = (folder, model.resolve().parent, *(above / "blobs" for above in folder.parents))

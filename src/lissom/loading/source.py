@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
@@ -77,19 +77,32 @@ class GraphSource:
 Source = FileSource | GraphSource
 
 
+@dataclass(frozen=True)
+class Scattered:
+    """An ONNX model whose external data is not beside it, but among `files` by location, or else in a folder."""
+
+    model: Path | bytes
+    folder: Path | None
+    files: Mapping[str, bytes]
+
+
 def is_on_disk(source: Any) -> bool:
     """Whether a model is given as a file. One from memory may have been decrypted."""
+    if isinstance(source, Scattered):
+        return is_on_disk(source.model) and not source.files
     return hub.is_address(source) or (isinstance(source, str | os.PathLike) and not is_in_memory(Path(source)))
 
 
 def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
     """A snapshot of a source. A model reads it again to specialise, and the user may have changed the original."""
+    if isinstance(source, Scattered):
+        return _gathered(source, folder)
     if isinstance(source, str | os.PathLike):
         name, is_tflite, path, find = _locate(source if hub.is_address(source) else Path(source).absolute())
         snapshot = partial(Snapshot.of_file, folder=folder, meanwhile=partial(import_compiler, is_tflite))
-        opened = FileSource(name, is_tflite, model := snapshot(path), {})
+        opened = FileSource(name, is_tflite, snapshot(path), {})
         if not is_tflite:
-            for location in _remembered(f"{model.digest}.locations", folder, lambda: data_locations(opened.readable())):
+            for location in _locations(opened, folder):
                 opened.beside[location] = snapshot(find(location))
         return opened
     if _is_proto(source):
@@ -146,6 +159,24 @@ def data_locations(files: Files) -> list[str]:
     return locations(without_weights(files.model))
 
 
+def _locations(source: FileSource, folder: Folder | None) -> list[str]:
+    return list(_remembered(f"{source.model.digest}.locations", folder, lambda: data_locations(source.readable())))
+
+
+def _gathered(source: Scattered, folder: Folder | None) -> FileSource:
+    if isinstance(model := source.model, bytes):
+        opened = _from_bytes(NAMELESS, model, {}, folder)
+    else:
+        name, is_tflite, path, _ = _locate(model.absolute())
+        opened = FileSource(name, is_tflite, Snapshot.of_file(path, folder), {})
+    for location in _locations(opened, folder):
+        if location in source.files:
+            opened.beside[location] = Snapshot.of_bytes(source.files[location], folder)
+        elif source.folder:
+            opened.beside[location] = Snapshot.of_file(data_file(source.folder.absolute() / "model", location), folder)
+    return opened
+
+
 def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[str], Path]]:
     """A model's name, whether it is TFLite, its file, and a function that finds its external data."""
     download = hub.Download(source) if hub.is_address(source) else None
@@ -167,7 +198,7 @@ def _is_proto(source: object) -> bool:
     return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
 
 
-def _from_bytes(name: str, model: bytes, beside: dict[str, bytes], folder: Folder | None) -> Source:
+def _from_bytes(name: str, model: bytes, beside: dict[str, bytes], folder: Folder | None) -> FileSource:
     is_tflite = sniff(model[:HEAD_BYTES], name) == "tflite"
     copies = {location: Snapshot.of_bytes(data, folder) for location, data in beside.items()}
     return FileSource(name, is_tflite, Snapshot.of_bytes(model, folder), copies)

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import pathlib as _pathlib
 import sys as _sys
 import typing as _typing
 
+import lissom as _lissom
 from lissom.compat import load_options as _load_options
 from lissom.compat import registering as _registering
 from lissom.compat.onnxruntime import capi
+from lissom.compat.onnxruntime import neighbours as _neighbours
 from lissom.compat.onnxruntime.binding import IOBinding
+from lissom.compat.onnxruntime.descriptions import CPU as _CPU
 from lissom.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
+from lissom.compat.onnxruntime.devices import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtDeviceMemoryType,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+)
 from lissom.compat.onnxruntime.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -17,7 +30,6 @@ from lissom.compat.onnxruntime.options import (
     RunOptions,
     SessionOptions,
 )
-from lissom.compat.onnxruntime.session import CPU as _CPU
 from lissom.compat.onnxruntime.session import InferenceSession
 from lissom.compat.onnxruntime.values import OrtValue
 
@@ -29,14 +41,22 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "capi",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
     "get_version_string",
     "install",
@@ -57,8 +77,9 @@ def install(**options: _typing.Any) -> None:
     from lissom.compat.onnxruntime import distribution, session
 
     session.installed = _load_options.checked(options)
-    # The real package's tools, such as `quantization`, are plain Python, and can still be imported.
-    __path__.extend([folder for folder in _registering.folders("onnxruntime") if folder not in __path__])
+    for folder in map(_pathlib.Path, _registering.folders("onnxruntime")):
+        if str(folder) not in __path__ and (folder / "__init__.py").is_file():
+            _neighbours.set_aside(folder, _sys.modules[__name__])
     inner = {f"onnxruntime.capi.{name}": getattr(capi, name) for name in capi.__all__}
     _registering.register({"onnxruntime": _sys.modules[__name__], "onnxruntime.capi": capi, **inner})
     distribution.announce(__version__)
@@ -70,6 +91,10 @@ def get_available_providers() -> list[str]:
 
 def get_all_providers() -> list[str]:
     return [_CPU]
+
+
+def get_build_info() -> str:
+    return f"ORT Build Info: lissom={_lissom.__version__}, build type=Release"
 
 
 def get_device() -> str:

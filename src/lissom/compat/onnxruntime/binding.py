@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from lissom.compat.onnxruntime.devices import check_device
 from lissom.compat.onnxruntime.errors import BadCallError
 from lissom.compat.onnxruntime.options import RunOptions
-from lissom.compat.onnxruntime.values import OrtValue, check_device, content, dtype_of, show
+from lissom.compat.onnxruntime.values import OrtValue, content, dtype_of, show
 from lissom.ir.dtypes import Array
 from lissom.model import TensorInfo
 from lissom.runtime import memory

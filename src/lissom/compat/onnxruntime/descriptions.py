@@ -10,6 +10,8 @@ from lissom.ir.dtypes import DType
 from lissom.ir.types import MapType, OptionalType, Outline, SequenceType, TensorType
 from lissom.model import Model, interface
 
+CPU = "CPUExecutionProvider"
+
 _ELEMENT_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 _NO_VERSION = 2**63 - 1
 
@@ -67,6 +69,12 @@ def as_loaded(model: Model, header: Mapping[str, Any], constants: Collection[str
 
 def type_name(dtype: DType) -> str:
     return f"tensor({_element_name(dtype)})"
+
+
+def dtype_name(type_name: str) -> str:
+    """What NumPy and PyTorch call the elements of a tensor type."""
+    element = type_name.removeprefix("tensor(").removesuffix(")").replace("float8", "float8_")
+    return next((usual for usual, name in _ELEMENT_NAMES.items() if name == element), element)
 
 
 def _merged(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lissom.compat import load_options
 from lissom.compat.onnxruntime.errors import BadCallError, NotServedError, translated
+from lissom.compat.onnxruntime.values import OrtValue
 from lissom.errors import InputError
 
 
@@ -61,6 +63,9 @@ class SessionOptions(_Options):
     optimized_model_filepath: str = ""
     _sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
     _lissom_entries: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _initializers: dict[str, OrtValue] = field(default_factory=dict, init=False, repr=False)
+    _external_initializers: dict[str, OrtValue] = field(default_factory=dict, init=False, repr=False)
+    _files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """An entry "lissom.NAME" sets that option of `lissom.load`."""
@@ -77,6 +82,22 @@ class SessionOptions(_Options):
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """Make the session report this size. Its program still serves any."""
         self._sizes[name] = size
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Replace a weight. Its contents are read when a session is made, and later changes do not reach that."""
+        _add_tensors(self._initializers, [name], [value])
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Supply weights that the model keeps in other files, which then need not exist."""
+        _add_tensors(self._external_initializers, names, values)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        if not len(names) == len(buffers) == len(lengths):
+            raise BadCallError(f"there are {len(names)} names, {len(buffers)} buffers and {len(lengths)} lengths")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._files[name] = bytes(buffer)[:length]
 
     def register_custom_ops_library(self, path: str) -> None:
         raise NotServedError(f"Lissom cannot run the custom operators in {path}")
@@ -108,3 +129,14 @@ class RunOptions(_Options):
 
     def get_run_config_entry(self, key: str) -> str:
         return self._entry(key)
+
+
+def _add_tensors(known: dict[str, OrtValue], names: Sequence[str], values: Sequence[OrtValue]) -> None:
+    if len(names) != len(values):
+        raise BadCallError(f"there are {len(names)} names, but {len(values)} values")
+    for name, value in zip(names, values, strict=True):
+        if not isinstance(value, OrtValue) or not value.is_tensor() or value.numpy().dtype.kind in "OSU":
+            raise BadCallError(f"initializer {name!r} must be an OrtValue that holds a tensor of numbers")
+        if name in known:
+            raise BadCallError(f"initializer {name!r} has been added already")
+        known[name] = value

@@ -7,23 +7,25 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
 from lissom import model
 from lissom.compat import load_options
-from lissom.compat.onnxruntime import descriptions
+from lissom.compat.onnxruntime import descriptions, weights
 from lissom.compat.onnxruntime.binding import IOBinding
-from lissom.compat.onnxruntime.descriptions import ModelMetadata, NodeArg
-from lissom.compat.onnxruntime.errors import BadCallError, Fail, NoSuchFile, NotServedError, translated
+from lissom.compat.onnxruntime.descriptions import CPU, ModelMetadata, NodeArg
+from lissom.compat.onnxruntime.devices import OrtMemoryInfo, cpu_memory
+from lissom.compat.onnxruntime.errors import BadCallError, Fail, NoSuchFile, translated
 from lissom.compat.onnxruntime.options import RunOptions, SessionOptions
+from lissom.compat.onnxruntime.trace import Trace
 from lissom.compat.onnxruntime.values import OrtValue, content
 from lissom.errors import LissomError, StoppedError
 from lissom.formats import hub
 from lissom.runtime.cores import usable_cores
 from lissom.runtime.watch import Watch
 
-CPU = "CPUExecutionProvider"
 # The options of `lissom.load` that `install` was last given.
 installed: dict[str, Any] = {}
 
@@ -45,19 +47,22 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
-        self._model_path = path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        given = os.fspath(path_or_bytes)
+        self._model_path = path = None if isinstance(given, bytes) else given
         if path is not None and not hub.is_address(path) and not os.path.exists(path):
             raise NoSuchFile(f"there is no file {path}")
         self._sess_options = options = sess_options or SessionOptions()
         self._providers = [CPU]
         self._provider_options: dict[str, dict[str, str]] = {CPU: {}}
         _check_providers(providers, provider_options)
-        for name in ("enable_profiling", "optimized_model_filepath"):
-            if getattr(options, name):
-                warnings.warn(f"Lissom ignores {name}, and writes no such file", stacklevel=2)
+        if options.optimized_model_filepath:
+            warnings.warn("Lissom ignores optimized_model_filepath, and writes no such file", stacklevel=2)
+        self._trace = trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
+        self._profiling_start_time_ns = trace.start_ns if trace else 0
         chosen = load_options.overridden(installed, options._for_load())
         try:
-            self._sess = model.load(path_or_bytes, **chosen)
+            with trace.span("session_initialization") if trace else nullcontext():
+                self._sess = model.load(weights.source_for(given, options), **chosen)
             header = model.header(self._sess)
         except LissomError as error:
             raise translated(error) from None
@@ -117,6 +122,12 @@ class InferenceSession:
     def get_overridable_initializers(self) -> list[NodeArg]:
         return self._overridable_initializers
 
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self._inputs_meta]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self._outputs_meta]
+
     def get_modelmeta(self) -> ModelMetadata:
         return self._model_meta
 
@@ -139,9 +150,15 @@ class InferenceSession:
         """There is one provider, so none to fall back on."""
 
     def end_profiling(self) -> str:
-        if self._sess_options.enable_profiling:
-            raise NotServedError("Lissom writes no profile for ONNX Runtime's tools; use `lissom bench --profile`")
-        return ""
+        """Write the profile, and give its file's name; or "" if none is being taken."""
+        trace, self._trace = self._trace, None
+        if trace is None:
+            return ""
+        trace.write()
+        return trace.name
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_time_ns
 
     def _results(
         self,
@@ -154,10 +171,12 @@ class InferenceSession:
             feeds = self._absent_inputs | {name: content(feed) for name, feed in feeds.items()}
         try:
             loaded = model.updating(self._sess, updates) if updates else self._sess
-            if run_options is None:
+            if (trace := self._trace) is None and run_options is None:
                 results = loaded.run(feeds)
             else:
-                results = model.run_watched(loaded, feeds, Watch(stop=run_options._stop))
+                plain = Watch(stop=run_options._stop if run_options else None)
+                with trace.run(plain) if trace else nullcontext(plain) as watch:
+                    results = model.run_watched(loaded, feeds, watch)
         except StoppedError:
             raise Fail("the run options have terminate set") from None
         except LissomError as error:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from lissom.compat.onnxruntime.descriptions import type_name
-from lissom.compat.onnxruntime.errors import BadCallError, NotServedError
+from lissom.compat.onnxruntime.devices import OrtMemoryInfo, check_device
+from lissom.compat.onnxruntime.errors import BadCallError
 from lissom.ir.dtypes import Array, DType
 
 
@@ -25,7 +26,13 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
         check_device(device_type)
         return cls(np.zeros(shape, dtype_of(element_type)))
@@ -89,11 +96,6 @@ class OrtValue:
 
 def content(value: Any) -> Any:
     return value._content if isinstance(value, OrtValue) else value
-
-
-def check_device(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise NotServedError(f"Lissom has memory only on 'cpu', not on {device_type!r}")
 
 
 def dtype_of(element_type: Any) -> DType:

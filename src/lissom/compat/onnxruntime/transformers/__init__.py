@@ -1,0 +1,1 @@
+"""What libraries need from `onnxruntime.transformers` to run models. If the real package is installed, it serves."""
