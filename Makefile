@@ -32,6 +32,7 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/mypy --strict --platform win32
 	$(BIN)/lint-imports
 
 conformance: $(VENV)/installed-test

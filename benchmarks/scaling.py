@@ -32,9 +32,10 @@ from lissom.codegen.target import host
 from lissom.ir.dtypes import I64, U8
 from lissom.model import Model, programs
 from lissom.runtime import scheduler, team
-from lissom.runtime.cores import core_of, usable_cores
 from lissom.runtime.plan import Plan, Slot, Step
 from lissom.runtime.pool import pool
+from lissom.system import usable_cores
+from lissom.system.linux import core_of
 
 MODELS = ("minilm", "resnet50", "ppocr_det")
 BAR_THREADS, BAR = 16, 13

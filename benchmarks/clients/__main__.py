@@ -8,7 +8,7 @@ import click
 
 from benchmarks.clients.host import ENGINES, hosted, prepared
 from benchmarks.clients.jobs import CLIENTS
-from lissom.runtime.cores import usable_cores
+from lissom.system import usable_cores
 
 HEADINGS = (
     "Client",

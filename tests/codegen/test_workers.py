@@ -38,7 +38,7 @@ def expected():
 
 @pytest.mark.parametrize(("threads", "cores", "count"), [(1, 8, 1), (2, 8, 2), (8, 2, 2), (64, 64, 4)])
 def test_workers_give_the_same_bits_and_end_with_the_load(expected, started, monkeypatch, threads, cores, count):
-    monkeypatch.setattr("lissom.compiler.assemble.usable_cores", lambda: cores)
+    monkeypatch.setattr("lissom.system.usable_cores", lambda: cores)
     monkeypatch.setattr("lissom.loading.compiling.worker_code", lambda target: b"")
     with monkeypatch.context() as patch:
         patch.setattr(llvm, "object_code", pytest.fail)

@@ -11,10 +11,10 @@ import pytest
 from lissom.codegen.target import host, named
 
 
-def tool(name, package):
+def tool(name, package, of="Debian"):
     if sys.platform != "linux" or not shutil.which(name):
         give_up = pytest.fail if os.environ.get("LISSOM_REQUIRE_TOOLS") else pytest.skip
-        give_up(f"needs Linux with {name}, from Debian's package {package}")
+        give_up(f"needs Linux with {name}, from {of}'s package {package}")
     return name
 
 

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from lissom import InputError
+from lissom import InputError, system
 from lissom.cache.programs import file_name
 from lissom.codegen import target
-from lissom.codegen.arch.caches import data_caches
-from lissom.runtime.cores import MOST_THREADS, thread_count, usable_cores
+from lissom.runtime.cores import MOST_THREADS, thread_count
+from lissom.system.linux import data_caches, usable_cores
 
 CPUS = "sys/devices/system/cpu"
 
@@ -39,6 +39,7 @@ GROUPS = {
     "v2 sibling": ("0::/a\n", {"b/cpu.max": "100000 100000"}, 8),
     "v2 colon in the name": ("0::/a:b\n", {"a:b/cpu.max": "400000 100000"}, 4),
     "v1": ("4:memory:/m\n3:cpu,cpuacct:/job\n", version_1("cpu,cpuacct/job", 300000), 3),
+    "v1 listed in another order": ("3:cpuacct,cpu:/job\n", version_1("cpu,cpuacct/job", 300000), 3),
     "v1 unlimited": ("3:cpu:/\n", version_1("cpu", -1), 8),
     "v1 container that sees only its own group": ("3:cpu:/docker/1f\n", version_1("cpu", 200000), 2),
     "v1 other controller": ("3:cpuset:/\n", version_1("cpuset", 200000), 8),
@@ -94,7 +95,7 @@ def test_only_the_host_has_its_caches_and_they_key_its_programs(monkeypatch):
 
 
 def test_the_argument_beats_the_environment_which_beats_the_default(monkeypatch):
-    assert thread_count(None) == usable_cores()
+    assert thread_count(None) == system.usable_cores()
     monkeypatch.setenv("LISSOM_THREADS", " 13 ")
     assert (thread_count(None), thread_count(3), thread_count(10**6)) == (13, 3, MOST_THREADS)
 

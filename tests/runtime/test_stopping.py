@@ -10,7 +10,7 @@ from formats.onnx.models import model, noise
 from formats.tflite.builder import Model, Subgraph, Tensor, constant, fed, op
 from formats.tflite.test_control import handle, initialiser
 from lissom.compat import onnxruntime
-from lissom.runtime.cores import usable_cores
+from lissom.system import usable_cores
 
 BODY = "b (int64 n, bool go, float[64, 256] a) => (bool on, z) { on = Identity(go) z = Softmax(a) }"
 LOOP = model(f'y = Loop<body = {BODY}>(turns, "", x)', "int64 turns, float[64, 256] x")

@@ -80,7 +80,8 @@ def _footer(file: BinaryIO) -> tuple[int, int, int, int]:
     """Where the body starts, the label starts and the label ends, and the checksum."""
     end = os.fstat(file.fileno()).st_size - _FOOTER.size
     if end > 0:
-        magic, body, label, checksum = _FOOTER.unpack(os.pread(file.fileno(), _FOOTER.size, end))
+        file.seek(end)
+        magic, body, label, checksum = _FOOTER.unpack(file.read(_FOOTER.size))
         if magic == _MAGIC and body + label <= end:
             return end - label - body, end - label, end, checksum
     raise DamagedError("it is cut short")

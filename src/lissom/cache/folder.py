@@ -11,10 +11,11 @@ import stat
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
+from lissom import system
 from lissom.errors import InputError
 
 log = logging.getLogger("lissom")
@@ -22,6 +23,7 @@ log = logging.getLogger("lissom")
 DEFAULT_MEGABYTES = 10_000
 # A file that nobody has written to for this long was left by a process that died.
 ABANDONED_SECONDS = 3600
+_TRIES_TO_PUBLISH = 16
 # The user may name any folder, so nothing else in it is ever touched.
 _OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|weights|source|locations|header|partial)")
 
@@ -51,18 +53,27 @@ class Folder:
             return []
 
     def open(self, name: str, is_use: bool = True) -> BinaryIO:
-        descriptor = os.open(self.path / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode) or _others_can_write(status) or distrust(self.path):
+        descriptor = system.files.open_to_read(path := self.path / name)
+        try:
+            is_plain = stat.S_ISREG(os.fstat(descriptor).st_mode)
+            if not is_plain or system.files.others_can_write(descriptor) or distrust(self.path):
+                warn_once(f"ignoring {path}: it is not a plain file, or other users can write to it")
+                raise PermissionError(errno.EPERM, "not trusted")
+        except OSError:
             os.close(descriptor)
-            warn_once(f"ignoring {self.path / name}: it is not a plain file, or other users can write to it")
-            raise PermissionError(errno.EPERM, "not trusted")
+            raise
         if is_use:
             with contextlib.suppress(OSError):
-                os.utime(descriptor)
+                os.utime(path)
                 if self.is_public:
-                    os.fchmod(descriptor, 0o444)
+                    system.files.make_public(path)
         return open(descriptor, "rb")
+
+    def others_can_read(self, name: str) -> bool:
+        try:
+            return system.files.is_public(self.path / name)
+        except OSError:
+            return False
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
@@ -77,14 +88,14 @@ class Folder:
         if self.is_read_only:
             raise PermissionError(errno.EROFS, "this model must stay off the disk")
         self._create()
-        name, file = f"{os.urandom(16).hex()}.partial", None
+        path, file = self._unused_path(), None
         try:
-            file = open(self.path / name, "x+b", opener=partial(os.open, mode=0o400))  # noqa: SIM115
+            file = open(path, "x+b", opener=lambda *_: system.files.create(path))  # noqa: SIM115
             if self.is_public:
-                os.fchmod(file.fileno(), 0o444)
+                system.files.make_public(path)
             yield file
         finally:
-            self.remove(name)
+            self.remove(path.name)
             # Closing would try once more to write what a full disk has refused.
             with contextlib.suppress(OSError):
                 if file:
@@ -97,7 +108,15 @@ class Folder:
     def publish(self, draft: BinaryIO, name: str) -> None:
         self.check_size(draft)
         draft.flush()
-        os.replace(draft.name, self.path / name)
+        for tries_left in reversed(range(_TRIES_TO_PUBLISH)):
+            try:
+                os.replace(draft.name, self.path / name)
+                break
+            except PermissionError:
+                if not tries_left:
+                    raise
+                # Windows does not replace a file that is open. Another process may take the name again at once.
+                self.remove(name)
         self._evict(keep=name)
 
     def touch(self, name: str) -> None:
@@ -105,16 +124,19 @@ class Folder:
             self.open(name).close()
 
     def remove(self, name: str) -> None:
+        """Free a name. Windows may only let a file in use be renamed, and it then goes later, as a leftover."""
         with contextlib.suppress(OSError):
-            (self.path / name).unlink()
+            (self.path / name).rename(self._unused_path()).unlink()
+
+    def _unused_path(self) -> Path:
+        return self.path / f"{os.urandom(16).hex()}.partial"
 
     def _create(self) -> None:
         # With `parents=True` the umask would decide who can write to them.
         for folder in (*reversed(self.path.parents), self.path):
             if not folder.is_dir():
-                folder.mkdir(0o755 if self.is_public else 0o700, exist_ok=True)
-                if self.is_public:
-                    folder.chmod(0o755)
+                with contextlib.suppress(FileExistsError):
+                    system.files.create_folder(folder, self.is_public)
         if reason := distrust(self.path):
             raise PermissionError(errno.EPERM, reason)
 
@@ -130,8 +152,6 @@ class Folder:
 
 def find() -> Folder | str:
     """The user's cache, or why there is none."""
-    if os.name != "posix":
-        return "the cache needs POSIX permissions"
     if not (place := os.environ.get("LISSOM_CACHE_DIR") or _default_place()):
         return "there is no home folder, and LISSOM_CACHE_DIR is not set"
     megabytes = os.environ.get("LISSOM_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
@@ -145,29 +165,18 @@ def find() -> Folder | str:
 
 
 def distrust(path: Path) -> str | None:
-    """Why anyone but this user and root could put code there."""
+    """Why anyone but this user and the administrator could put code there."""
     for folder in (path, *path.parents):
-        try:
-            status = folder.lstat()
-        except OSError:
-            # What is missing or shut holds nothing to run. Whatever is opened later is judged again.
-            continue
-        # In a sticky folder, such as /tmp, others can add files but cannot replace ours.
-        if _others_can_write(status, sticky_is_safe=folder != path):
-            return f"other users can write to {folder}"
+        # What is missing or shut holds nothing to run. Whatever is opened later is judged again.
+        with contextlib.suppress(OSError):
+            if system.files.others_can_write(folder, may_add=folder != path):
+                return f"other users can write to {folder}"
     return None
 
 
 @cache
 def warn_once(message: str) -> None:
     log.warning("%s", message)
-
-
-def _others_can_write(status: os.stat_result, sticky_is_safe: bool = False) -> bool:
-    if status.st_uid not in (0, os.geteuid()):
-        return True
-    # The group's bits also bound whatever an access control list grants.
-    return bool(status.st_mode & 0o022) and not (sticky_is_safe and status.st_mode & stat.S_ISVTX)
 
 
 def _default_place() -> str | None:

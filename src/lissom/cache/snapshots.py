@@ -12,7 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
@@ -116,11 +116,11 @@ def is_in_memory(path: Path) -> bool:
     return os.path.exists(path) and path.stat().st_nlink == 0
 
 
-def _again(file: BinaryIO) -> BinaryIO:
+def _again(file: IO[bytes]) -> BinaryIO:
     return open(os.dup(file.fileno()), "rb", buffering=0)
 
 
-def _copy(original: BinaryIO, file: BinaryIO, meanwhile: Callable[[], None] | None) -> str:
+def _copy(original: BinaryIO, file: IO[bytes], meanwhile: Callable[[], None] | None) -> str:
     """Copy a file, on another thread if there is work for `meanwhile`, and give the digest of the bytes copied.
 
     No timestamp can vouch for them, since a write through a mapping need not change it.

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import stat
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import BinaryIO
@@ -97,11 +96,8 @@ class WeightStore:
         """The model's packs. A public entry uses no private one, which may hold what another load fixed."""
         if not self._folder:
             return []
-        return [
-            name
-            for name, status in self._folder.files(self._prefix).items()
-            if name.endswith(SUFFIX) and (status.st_mode & stat.S_IROTH or not self._folder.is_public)
-        ]
+        packs = [name for name in self._folder.files(self._prefix) if name.endswith(SUFFIX)]
+        return list(filter(self._folder.others_can_read, packs)) if self._folder.is_public else packs
 
     def _index(self, files: list[str]) -> Index:
         index: Index = {}

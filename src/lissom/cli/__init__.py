@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import importlib
 import logging
-import os
-import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from typing import Any
 
 import click
 
+from lissom import system
 from lissom.errors import LissomError
 
 # Each is a function in the module of its name.
@@ -58,10 +57,9 @@ class Commands(click.Group):
         try:
             return super().__call__(*args, **kwargs)
         except SystemExit as ending:
-            if ending.code in (INTERRUPTED, PIPE_CLOSED) and os.name == "posix":
+            if ending.code in (INTERRUPTED, PIPE_CLOSED):
                 # A shell leaves its loop only if the signal itself ended the command.
-                signal.signal(ending.code - SIGNALLED, signal.SIG_DFL)
-                signal.raise_signal(ending.code - SIGNALLED)
+                system.die_of(ending.code - SIGNALLED)
             raise
 
 

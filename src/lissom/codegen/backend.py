@@ -88,11 +88,12 @@ def _serve(llvmlite_folder: str, *target: str) -> None:
         finally:
             os._exit(0)
 
-    threading.Thread(target=listen, daemon=True).start()
     sys.path.append(llvmlite_folder)
     # Loop strength reduction takes half of LLVM's time, and hot loops do their own. The option holds for a
     # whole process, where Numba would see it, so only workers set it.
     binding().set_option("lissom", "-disable-lsr")
+    # On Windows, a library that asks about the standard input as it loads would wait for the thread that reads it.
+    threading.Thread(target=listen, daemon=True).start()
     while True:
         send(sys.stdout.buffer, object_code(texts.get().decode(), machine(*target)))
 

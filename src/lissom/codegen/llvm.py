@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import weakref
 from collections import deque
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from lissom import system
 from lissom.codegen import backend
 from lissom.codegen.target import Target, host
 
@@ -19,8 +19,7 @@ LIBRARIES_PER_ENGINE = 32
 
 # LLVM is shared by all threads, and a fork must not catch it in use.
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 _library_numbers = itertools.count()
 # Libraries to unload: each one's engine and resource tracker. Lists, so that both can be let go under the lock.

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import re
 from dataclasses import dataclass, replace
 from functools import cache
 
 from lissom.codegen.arch import architecture_of
 from lissom.codegen.arch.base import Architecture
-from lissom.codegen.arch.caches import data_caches
 from lissom.codegen.arch.features import of_cpu
 from lissom.errors import InputError, UnsupportedError
 from lissom.ir.dtypes import DType
+from lissom.system import arm_features, data_caches
 
 CACHE_LINE = 64
 # What follows the architecture in a triple, by the word that names the system. LLVM ends the process on some others.
@@ -93,14 +92,10 @@ def _host_processor() -> Target:
     triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()
     if not (arch := architecture_of(triple)).hwcaps:
         return describe(triple, cpu, binding.get_host_cpu_features().flatten())
-    if "linux" in triple:
-        # LLVM asks the system about only a few features, and not the dot product.
-        getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
-        places = ((name, entry, bit) for entry, bits in arch.hwcaps.items() for name, bit in bits.items())
-        features = {name: bool(getauxval(entry) >> bit & 1) for name, entry, bit in places}
-    else:
-        features = dict.fromkeys(of_cpu(arch, triple, cpu) or (), True)
-    features = dict.fromkeys(arch.required, True) | features
+    # LLVM asks the system about only a few features, and not the dot product. It knows the rest by the name.
+    told = arm_features(arch.hwcaps)
+    by_name = () if told.keys() >= set(arch.optional) else of_cpu(arch, triple, cpu) or ()
+    features = dict.fromkeys((*arch.required, *by_name), True) | told
     return describe(triple, cpu, ",".join("-+"[has] + name for name, has in features.items()))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 
 import llvmlite
 
+from lissom import system
 from lissom.codegen import backend, llvm
 from lissom.codegen.target import Target
 
@@ -89,11 +89,7 @@ class Workers:
         llvmlite_folder = os.path.dirname(llvmlite.__path__[0])
         command = [sys.executable, "-ISB", backend.__file__, llvmlite_folder, *llvm.machine_settings(self._target)]
         pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-        # A session of its own keeps the terminal's Ctrl-C away, and on Windows the flag keeps a console from opening.
-        flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
-        process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=nowhere, start_new_session=True, creationflags=flags
-        )
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere, **system.UNSEEN_PROCESS)
         self._processes.append(process)
         feeder = threading.Thread(target=self._feed, args=(process,), name="lissom-llvm", daemon=True)
         with self._changed:
@@ -107,9 +103,8 @@ class Workers:
 
     def _feed(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin and process.stdout
-        if hasattr(signal, "SIGPIPE"):
-            # A program may have made this fatal, and the worker may be gone.
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
+        # The worker may be gone.
+        system.block_sigpipe()
         try:
             while unit := self._take():
                 try:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from lissom import system
 from lissom.codegen.module import Module
 from lissom.codegen.workers import Workers
 from lissom.compiler.arena import plan_arena
@@ -32,8 +33,7 @@ from lissom.ir.types import TensorType
 from lissom.kernels.core.context import KernelContext, Launch
 from lissom.kernels.core.view import View
 from lissom.passes.nominal import nominal_sizes
-from lissom.runtime import cpython, memory, scheduler
-from lissom.runtime.cores import usable_cores
+from lissom.runtime import cpython, scheduler
 from lissom.runtime.plan import HostCall, Operand, Plan, Result, Slot, Step, Stream
 from lissom.runtime.weights import Pack, PackWriter, Weight
 
@@ -51,12 +51,13 @@ def compile_graph(graph: Graph, options: Options, weights: PackWriter | None = N
             workers.start()
         plan = _Assembler(graph, options, weights, workers).assemble()
     weights.seal()
-    memory.trim()
+    # The arena cannot use what compiling has freed.
+    system.trim_heap()
     return plan
 
 
 def workers_for(options: Options) -> Workers:
-    return Workers(options.target, min(options.threads, usable_cores()))
+    return Workers(options.target, min(options.threads, system.usable_cores()))
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
-import sys
 from collections.abc import Mapping, Sequence
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
+from lissom import system
 from lissom.ir.dtypes import Array, DType
 from lissom.runtime.bound import BoundCall
 
 # The address space that a cache takes at the start, unless its context needs less. Only the pages that are written
-# take memory, except on Windows, which charges for all.
-RESERVED_BYTES = 1 << (28 if sys.platform == "win32" else 32)
-# Python names this flag from 3.13 on.
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+# take memory.
+RESERVED_BYTES = 1 << (28 if system.CHARGES_FOR_UNTOUCHED_PAGES else 32)
 _ALIGNMENT = 64
 
 
@@ -86,12 +83,7 @@ class KeyValueCache:
 
 def _reserve(nbytes: int) -> mmap.mmap:
     """Zeroed address space, in small pages: huge ones would give each head of a short cache 2 MB."""
-    options = {"flags": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
-        block = mmap.mmap(-1, max(nbytes, 1), **options)
+        return system.reserve(max(nbytes, 1))
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {nbytes} bytes for a key-value cache") from None
-    if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        with contextlib.suppress(OSError):
-            block.madvise(mmap.MADV_NOHUGEPAGE)
-    return block

@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from lissom import system
 from lissom.cache import folder, programs
 from lissom.cache.codec import NotDataError
 from lissom.cache.folder import Folder, warn_once
@@ -125,7 +126,7 @@ class Loader:
         except NotDataError as error:
             return str(error)
         # Where nothing better could be kept, a program tuned for another machine beats compiling at every start.
-        any_tuning = self.options.cache == "require" or not os.access(self.folder.path, os.W_OK)
+        any_tuning = self.options.cache == "require" or not system.files.can_add_to(self.folder.path)
         found: Compiled | str = programs.find(self.folder, self.weights, key, self.threads, any_tuning)
         return found
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import weakref
 from collections.abc import Iterator
+
+from lissom import system
 
 # Handlers run in reverse order before a fork, and a compilation needs these modules' locks in order to end.
 import logging  # noqa: F401  # isort: skip
@@ -56,5 +57,4 @@ def _in_child() -> None:
         held._at_fork_reinit()  # type: ignore[attr-defined]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)
+system.at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)

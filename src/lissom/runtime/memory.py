@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import mmap
 import sys
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from lissom import system
 from lissom.ir.dtypes import U8, Array
 from lissom.ir.mapping import HUGE_PAGE
 
@@ -22,23 +22,13 @@ _RARE_THRESHOLD = 100_000
 def allocate(nbytes: int) -> Array:
     """Zeroed bytes that start on a page, and go back to the system when dropped. Large blocks get huge pages."""
     boundary = HUGE_PAGE if nbytes >= HUGE_PAGE // 4 else 1
-    options = {"flags": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
-        block = mmap.mmap(-1, nbytes + 2 * boundary, **options)
+        block = system.allocate(nbytes + 2 * boundary, huge_pages=boundary > 1)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {nbytes} bytes") from None
-    if boundary > 1 and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):
-            block.madvise(mmap.MADV_HUGEPAGE)
     memory = np.frombuffer(block, U8)
     skipped = -address(memory) % boundary
     return memory[skipped : skipped + nbytes]
-
-
-def trim() -> None:
-    """Hand back what compiling has freed. The GNU C library would keep it, and the arena cannot use it."""
-    if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        malloc_trim(0)
 
 
 @contextlib.contextmanager

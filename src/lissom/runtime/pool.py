@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -17,6 +16,7 @@ from itertools import count, islice
 from queue import SimpleQueue
 from typing import Any
 
+from lissom import system
 from lissom.codegen import Emitter, Pointer
 from lissom.codegen.llvm import Library
 from lissom.codegen.module import Module
@@ -63,7 +63,7 @@ class _Team:
         # It starts on a page, which leaves the low bits of its address for a seat.
         self.words = _words(team_words(MOST_THREADS))
         self.address = ctypes.addressof(self.words)
-        self.words[Team.YIELD] = _yield_address()
+        self.words[Team.YIELD] = system.yield_address()
 
 
 @lru_cache(1024)
@@ -195,12 +195,6 @@ def _words(length: int) -> ctypes.Array[ctypes.c_int64]:
     return (ctypes.c_int64 * length).from_buffer(memory.allocate(8 * length).data)
 
 
-@cache
-def _yield_address() -> int:
-    return (ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0) if os.name == "posix" else 0
-
-
 pool = ThreadPool()
 atexit.register(pool.close)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool._start_afresh)
+system.at_fork(after_in_child=pool._start_afresh)

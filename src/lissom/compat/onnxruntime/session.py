@@ -23,8 +23,8 @@ from lissom.compat.onnxruntime.trace import Trace
 from lissom.compat.onnxruntime.values import OrtValue, content
 from lissom.errors import LissomError, StoppedError
 from lissom.formats import hub
-from lissom.runtime.cores import usable_cores
 from lissom.runtime.watch import Watch
+from lissom.system import usable_cores
 
 # The options of `lissom.load` that `install` was last given.
 installed: dict[str, Any] = {}

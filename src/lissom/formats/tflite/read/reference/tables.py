@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lissom import system
 from lissom.formats.tflite.read import quantized
 from lissom.formats.tflite.read.reference import functions
 from lissom.formats.tflite.read.reference.arithmetic import exponent_of
@@ -170,5 +171,5 @@ def _looked_up(call: Call, steps: Value) -> Value:
 
 def _from_c(name: str) -> Function:
     """The C library's function. LiteRT fills its tables with it, and its last bit may differ from NumPy's."""
-    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None)))
+    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, system.c_library))
     return np.vectorize(function, otypes=[F32])
