@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CpuLayout",
     "FallbackWarning",
+    "Frames",
     "Graph",
     "InputError",
     "Layout",
@@ -32,6 +33,7 @@ __all__ = [
 # The compiler takes long to import, so each name brings in its module on first use.
 _HOMES = {
     "CpuLayout": "ir.layout",
+    "Frames": "ir.frames",
     "Graph": "builder",
     "Layout": "tensor",
     "Padding2D": "ir.padding",
@@ -53,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from lissom.builder import Graph
     from lissom.conversion import write
     from lissom.decoding import load_decoder
+    from lissom.ir.frames import Frames
     from lissom.ir.layout import CpuLayout
     from lissom.ir.padding import Padding2D, PaddingMode
     from lissom.model import load

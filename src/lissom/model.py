@@ -18,6 +18,7 @@ from lissom.errors import InputError, ModelError
 from lissom.formats.request import Request
 from lissom.ir import dims
 from lissom.ir.dtypes import Array, DType
+from lissom.ir.frames import Frames, checked_frames
 from lissom.ir.guards import OpError
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.types import TensorType
@@ -52,6 +53,7 @@ def load(
     outputs: Sequence[str] | None = None,
     signature: str | None = None,
     layout: CpuLayout | int = CpuLayout.NO_CONVERSION_ON_CPU,
+    frames: Frames | None = None,
     sparse: bool = True,
     exact: bool = False,
     precision: Precision = "full",
@@ -65,13 +67,21 @@ def load(
     sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes
     the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to
     the plain arithmetic altogether. `precision="half"` runs large products on 16-bit operands.
+    With `frames`, the picture input takes a camera's bytes at any size.
     `skip_padding` gives zeros for the tokens that a mask hides, and saves their time.
     With `fallback=False`, a model that needs the slow fallback is refused.
     `signature` picks one of a TFLite file's signatures, whose names the inputs and outputs then have.
     By default the cache of compiled programs takes a model from a file, and nothing of one from memory. `cache=True`
     takes either, `cache=False` neither reads nor writes, and `cache="require"` raises on a miss.
     """
-    request = Request(checked_shapes(shapes), checked_values(values), checked_outputs(outputs), signature, exact=exact)
+    request = Request(
+        checked_shapes(shapes),
+        checked_values(values),
+        checked_outputs(outputs),
+        signature,
+        exact=exact,
+        frames=checked_frames(frames),
+    )
     options = LoadOptions(
         cpu_layout(layout),
         bool(fallback),

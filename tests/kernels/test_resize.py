@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from engine.harness import EXACT, Compiled, Free, Machine, check, noise
 from engine.strategies import epilogues, examples, machines, shapes
 from lissom import ops
+from lissom.ir.dtypes import F32
 
 
 def from_corner(axis, length, size):
@@ -107,3 +108,25 @@ def test_filters_in_other_dtypes(kind, dtype):
 @pytest.mark.parametrize("sampling", [from_corner, centred])
 def test_the_peer_agrees_on_cubic_images(sampling):
     check(lambda x: resize(x, "cubic", sampling, {2: 13, 3: 6}), (2, 3, 5, 9))
+
+
+@pytest.mark.parametrize(
+    ("depth", "picked", "machine"),
+    [
+        (3, (0, 3, 1), Machine(threads=2, eager=True)),
+        (3, (2, 3, -1), Machine("wide")),
+        (4, (2, 3, -1), Machine("narrow")),
+        (4, (0, 4, 1), Machine("baseline")),
+        (1, (0, 1, 1), Machine()),
+    ],
+)
+def test_bytes_are_read_in_place_at_every_remainder(depth, picked, machine):
+    def layer(x, like):
+        y = resize(x.narrow(3, *picked).cast(F32), "linear", centred, {1: like.shape[0], 2: like.shape[1]})
+        return y * np.arange(1, picked[1] + 1)
+
+    compiled = Compiled(layer, (2, None, None, depth), (None, None), dtype="u1", machine=machine)
+    assert "resize bytes" in [step.kernel for step in compiled.plan.steps]
+    for size in range(1, 19):
+        image = np.random.default_rng(size).integers(0, 256, (2, 1 + size % 4, size * 7 % 40, depth), "u1")
+        compiled.check(image[:, :, : 1 if size == 5 else None].copy(), (1 + size % 3, size), peer=False)

@@ -10,6 +10,7 @@ from lissom.api.arguments import checked_shapes, checked_values
 from lissom.builder.graph import wrap
 from lissom.errors import InputError
 from lissom.formats.request import Request
+from lissom.ir.frames import Frames, checked_frames
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.loading.graphs import graph_of, portable_graph
 from lissom.passes.layout import change_format
@@ -21,9 +22,12 @@ def read(
     shapes: Mapping[str, Sequence[int | None]] | None = None,
     values: Mapping[str, Any] | None = None,
     signature: str | None = None,
+    frames: Frames | None = None,
 ) -> builder.Graph:
     """The graph of a model, with constants folded. The arguments are as for `load`."""
-    request = Request(checked_shapes(shapes), checked_values(values), signature=signature)
+    request = Request(
+        checked_shapes(shapes), checked_values(values), signature=signature, frames=checked_frames(frames)
+    )
     return wrap(portable_graph(source, request, "give that with shapes= or values="))
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import io
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import F32, I8, U8, Array
+from lissom.ir.pictures import MODES, Normalisation, no_scale, picture_axes
 from lissom.model import TensorInfo
 
 if TYPE_CHECKING:
@@ -22,49 +22,17 @@ if TYPE_CHECKING:
 
 # Pillow knows more, and hands some of those to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Modes that Pillow converts to just one other.
 PLAIN_MODES = {"La": "LA", "LAB": "RGB"}
 # The byte of a PNG that holds the bits of a sample.
 PNG_BIT_DEPTH = 24
-# By rank, the orders in which a model may have batch, channels, height and width.
-ORDERS = {4: ("NCHW", "NHWC"), 3: ("CHW", "HWC"), 2: ("HW",)}
 
 # Where a model leaves both sides open, a larger picture is shrunk to this side for calibration.
 LONGEST_SIDE = 640
 # What a network that halves its images may need their sides to be multiples of, and the commonest side of all.
 STRIDES, USUAL_SIDE = (32, 64, 128), 224
 
-Levels: TypeAlias = float | Sequence[float] | None
 Notice: TypeAlias = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Normalisation:
-    """What is subtracted from pixels that run from 0 to 1, and what they are then divided by."""
-
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.mean or self.std)
-
-
-def checked_levels(name: str, given: Any) -> tuple[float, ...] | None:
-    """A user's `mean` or `std`: one number, or one for each channel."""
-    if given is None:
-        return None
-    try:
-        levels = tuple(np.asarray(given, float).ravel().tolist())
-    except (TypeError, ValueError):
-        levels = ()
-    if not levels or not all(map(math.isfinite, levels)):
-        raise InputError(f"{name} must be something like 0.5 or 0.485,0.456,0.406, not {given!r}")
-    if (largest := max(levels)) > 1:
-        raise InputError(f"pixels run from 0 to 1 here; if {largest:g} is out of 255, write {largest:g}/255")
-    if name == "std" and min(levels) <= 0:
-        raise InputError("std must be above 0")
-    return levels
 
 
 def open_picture(data: bytes, notice: Notice) -> Picture | None:
@@ -132,11 +100,9 @@ class Picture:
     ) -> Array:
         """The picture as input `x`, at a width and height if those are given. `find_grid` gives an 8-bit input's."""
         order, sizes = _axes(x)
-        channels = sizes.get("C", 1 if "C" not in order else 3)
+        channels = sizes["C"]
         width, height = size or self._size(sizes.get("W"), sizes.get("H"))
-        for name, levels in ("--mean", normalisation.mean), ("--std", normalisation.std):
-            if levels and len(levels) not in (1, channels):
-                raise InputError(f"{name} has {len(levels)} numbers, but input {x.name!r} has {channels} channels")
+        normalisation.check_channels(x.name, channels)
         try:
             pixels = _encoded(self._pixels(channels, width, height), x, normalisation, find_grid, notice)
         except (MemoryError, OverflowError):
@@ -148,6 +114,11 @@ class Picture:
             f"{array.dtype}{dims.show(array.shape)} from {float(array.min()):.3g} to {float(array.max()):.3g}."
         )
         return array
+
+    def frame(self, order: str) -> Array:
+        """The picture as a camera would give it: bytes [height, width, channels], with channels such as "BGR"."""
+        pixels: Array = np.rint(self._pixels(len(order), *self.image.size) * 255).astype(U8)
+        return pixels.take([MODES[len(order)].index(channel) for channel in order], -1)
 
     def sample_sizes(self, x: TensorInfo) -> Iterator[tuple[int, int]]:
         """Widths and heights for a calibration sample, best first. A model need not take all that it leaves open."""
@@ -182,29 +153,8 @@ class Picture:
 
 
 def _axes(x: TensorInfo) -> tuple[str, dict[str, int]]:
-    """The input's order of axes, and the sizes that it fixes."""
     assert x.dtype is not None
-    shape = x.shape or ()
-    if len(shape) not in ORDERS or not (dtypes.is_float(x.dtype) or x.dtype.kind in "iu") or 0 in shape:
-        kind = f"{x.dtype}{dims.show(x.shape)}" if x.shape is not None else "of no known rank"
-        raise InputError(f"input {x.name!r} is {kind}, which is not a picture")
-
-    def likelihood(order: str) -> int:
-        channels = shape[order.index("C")] if "C" in order else 1
-        return 2 * (channels in MODES) if isinstance(channels, int) else int("channel" in channels.lower())
-
-    best, *others = sorted(ORDERS[len(shape)], key=likelihood, reverse=True)
-    if not likelihood(best) or any(likelihood(other) == likelihood(best) for other in others):
-        remedy = (
-            "fix its sizes with --shape" if not all(isinstance(n, int) for n in shape) else "give it an array instead"
-        )
-        raise InputError(f"no one axis of input {x.name!r} {dims.show(shape)} has 1, 3 or 4 channels: {remedy}")
-    sizes = {axis: size for axis, size in zip(best, shape, strict=True) if isinstance(size, int)}
-    if sizes.get("N", 1) != 1:
-        raise InputError(f"input {x.name!r} takes {sizes['N']} pictures at once: give it an array instead")
-    if best == "HW" and sizes.get("H", 1) == 1:
-        raise InputError(f"input {x.name!r} {dims.show(shape)} looks like a batch of rows, and not like a picture")
-    return best, sizes
+    return picture_axes(x.name, x.dtype, x.shape, "fix its sizes with --shape", "give it an array instead")
 
 
 def _encoded(
@@ -219,9 +169,7 @@ def _encoded(
         stored: Array = np.rint(pixels * 255) - 128 * (x.dtype == I8)
         return stored.astype(x.dtype)
     if x.dtype not in (I8, U8) or not (grid := find_grid()):
-        raise InputError(
-            f"input {x.name!r} is {x.dtype} with no scale, so it takes plain pixels: drop --mean and --std"
-        )
+        raise no_scale(x.name, x.dtype)
     steps = np.rint(real / grid.scale) + grid.zero
     kept: Array = np.clip(steps, *dtypes.limits(x.dtype))
     if clipped := np.count_nonzero(np.abs(steps - kept) > 1):

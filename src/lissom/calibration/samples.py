@@ -18,7 +18,7 @@ from lissom.api.feeds import check_feeds
 from lissom.calibration.archives import Member, members
 from lissom.calibration.decoders import ImpliedInputs
 from lissom.calibration.folders import sample_files
-from lissom.calibration.pictures import Levels, Normalisation, checked_levels, open_picture
+from lissom.calibration.pictures import Notice, Picture, open_picture
 from lissom.calibration.spool import Spool
 from lissom.checking.conversion import source_inputs
 from lissom.compiler.batching import batched_inputs
@@ -30,6 +30,7 @@ from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array
 from lissom.ir.foreign import as_array
 from lissom.ir.guards import GuardError, check_guards
+from lissom.ir.pictures import Levels, Normalisation
 from lissom.ir.types import TensorType, bind_sizes
 from lissom.loading.restrict import restricted
 from lissom.model import TensorInfo
@@ -62,7 +63,7 @@ class Samples:
         self._inputs = graph.required_inputs
         self._has_batch = bool(batched_inputs(compiled := as_compiled(graph)))
         self._implied = ImpliedInputs(compiled)
-        self._read(calibration, Normalisation(checked_levels("mean", mean), checked_levels("std", std)))
+        self._read(calibration, Normalisation.of(mean, std))
         if len(self) < HELD_OUT:
             raise InputError(f"calibration needs at least {HELD_OUT} samples, not {len(self)}; a few hundred are best")
 
@@ -88,11 +89,11 @@ class Samples:
         elif normalisation:
             raise InputError(NO_PICTURES)
         elif isinstance(calibration, Mapping):
-            with _blaming("calibration"):
+            with blaming("calibration"):
                 self._add(calibration, is_all=True)
         elif isinstance(calibration, Iterable):
             for number, feeds in enumerate(calibration):
-                with _blaming(f"calibration item {number}"):
+                with blaming(f"calibration item {number}"):
                     self._add(feeds, is_all=False)
         else:
             raise InputError(f"calibration must be a path, feeds or an iterable of feeds, not {calibration!r}")
@@ -104,7 +105,7 @@ class Samples:
         elif normalisation:
             raise InputError(f"{NO_PICTURES}, but the samples are in {archives[0]}")
         for file in archives:
-            with _blaming(f"calibration file {file}"), members(file) as arrays:
+            with blaming(f"calibration file {file}"), members(file) as arrays:
                 self._add(arrays, is_all=len(archives) == 1)
 
     def _add_pictures(self, files: list[Path], normalisation: Normalisation) -> None:
@@ -112,20 +113,14 @@ class Samples:
             names = ", ".join(repr(x.name) for x in inputs) or "none"
             raise InputError(f"pictures can feed only one input, but the model has {names}: fix the others' values")
         for file in files:
-            with _blaming(f"calibration picture {file}"):
+            with blaming(f"calibration picture {file}"):
                 feeds = self._from_picture(file, inputs[0], normalisation)
             self._keep(feeds)
 
     def _from_picture(self, file: Path, x: TensorInfo, normalisation: Normalisation) -> Feeds:
         """The picture at the first of its sizes that the model takes."""
         notice, find_grid = logging.getLogger("lissom").debug, partial(grid_after, self._graph.inputs[x.name])
-        try:
-            picture = open_picture(file.read_bytes(), notice)
-        except OSError as error:
-            raise InputError(f"cannot read it: {error.strerror or error}") from None
-        if picture is None:
-            raise InputError("it is damaged, or no picture")
-        refusals = []
+        picture, refusals = picture_in(file, notice), []
         for size in dict.fromkeys(picture.sample_sizes(x)):
             feeds = {x.name: picture.feed(x, normalisation, find_grid, notice, size)}
             try:
@@ -200,6 +195,16 @@ class Samples:
         return feeds
 
 
+def picture_in(file: Path, notice: Notice) -> Picture:
+    try:
+        picture = open_picture(file.read_bytes(), notice)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror or error}") from None
+    if picture is None:
+        raise InputError("it is damaged, or no picture")
+    return picture
+
+
 def as_compiled(graph: Graph) -> Graph:
     """A copy of the graph with the sizes that its guards settle."""
     unify_sizes(compiled := restricted(graph, Request()))
@@ -243,7 +248,7 @@ def _pieces(array: Any, count: int, kind: TensorType) -> Iterator[Array]:
 
 
 @contextmanager
-def _blaming(source: str) -> Iterator[None]:
+def blaming(source: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

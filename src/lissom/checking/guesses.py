@@ -94,6 +94,8 @@ def _sizes(x: TensorInfo, inputs: Sequence[TensorInfo], given: Mapping[str, Arra
 
 
 def _guess(symbol: str, axis: int, rank: int) -> int:
+    if symbol in ("height", "width"):
+        return IMAGE_SIDE
     if "batch" in symbol or (axis == 0 and "seq" not in symbol):
         return 1
     if "channel" in symbol:

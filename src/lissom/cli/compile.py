@@ -40,6 +40,8 @@ from lissom.runtime.cores import MOST_THREADS
     help="The most threads that a run may use; by default, 1.",
 )
 @options.subject
+@options.frames_mean
+@options.frames_std
 def compile(subject: Subject, path: Path, name: str | None, triple: str | None, cpu: str | None, threads: int) -> None:
     """Write an object file or a shared library, with a C header."""
     spare_inputs([path, path.parent / f"{path.stem}.h"], subject.source)

@@ -31,6 +31,7 @@ from lissom.loading.source import local_path, open_once
 @click.argument("source", metavar="IN")
 @click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
 @options.layout
+@options.frames
 @options.shapes
 @options.values
 @options.files
@@ -43,6 +44,7 @@ def convert(
     source: str,
     target: Path,
     layout: lissom.CpuLayout,
+    frames: lissom.Frames | None,
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
     files: InputFiles,
@@ -57,9 +59,9 @@ def convert(
     spare_inputs(model_files(target), source, (path for _, path in files.paths))
     opened = open_once(path := local_path(source))
     with staged(target) as draft:
-        conversion = plan(opened, target, Request(shapes, values), layout, io)
+        conversion = plan(opened, target, Request(shapes, values, frames=frames), layout, io)
         save(conversion.converted, draft, storage)
-        inputs, subject = source_inputs(conversion.original), Subject(str(path), values=values)
+        inputs, subject = source_inputs(conversion.original), Subject(str(path), values=values, frames=frames)
         given = files.read([in_new_order(x, conversion) for x in inputs], subject)
         given = {name: conversion.inputs.in_old_order(name, array) for name, array in given.items()}
         constants, halve = subject.constant_feeds(), storage.halve_weights

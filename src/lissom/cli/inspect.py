@@ -33,6 +33,8 @@ from lissom.runtime.plan import Plan
 
 @click.command()
 @options.subject
+@options.frames_mean
+@options.frames_std
 @click.option("--graph", "with_graph", is_flag=True, help="Print each operator with its shapes and attributes.")
 @click.option("--plan", "with_plan", is_flag=True, help="Compile the model and print the chosen kernels.")
 @options.as_json

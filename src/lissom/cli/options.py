@@ -13,10 +13,11 @@ from typing import Any, TypeAlias
 import click
 
 from lissom import CpuLayout
-from lissom.calibration.pictures import checked_levels
 from lissom.cli.inputs import InputFiles
 from lissom.cli.subject import Subject
 from lissom.errors import InputError
+from lissom.ir.frames import Frames
+from lissom.ir.pictures import checked_levels
 
 LAYOUTS = {"nchw-to-nhwc": CpuLayout.NCHW_TO_NHWC, "nhwc-to-nchw": CpuLayout.NHWC_TO_NCHW}
 
@@ -28,7 +29,8 @@ Decorator: TypeAlias = Callable[[Command], Command]
 def refuse_peers(subject: Subject) -> None:
     if subject.has_own_interface:
         raise click.UsageError(
-            "--against cannot go with --layout, --signature or --tensor: a peer would have other inputs or outputs"
+            "--against cannot go with --layout, --frames, --signature or --tensor:"
+            " a peer would have other inputs or outputs"
         )
 
 
@@ -74,6 +76,19 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split("x")))
 
 
+# Where --mean and --std wait for --frames.
+LEVELS = "lissom.levels"
+FRAME_SETTINGS: dict[str, Callable[[str], Any]] = {
+    "order": str.upper,
+    "model-order": str.upper,
+    "fill": int,
+    "antialias": {"": True, "true": True, "false": False}.__getitem__,
+    "size": _shape,
+    "input": str,
+    "boxes": str,
+}
+
+
 def _paths(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[tuple[str | None, str]]:
     def split(text: str) -> tuple[str | None, str]:
         name, sign, path = text.partition("=")
@@ -95,9 +110,30 @@ def _levels(ctx: click.Context, option: click.Parameter, text: str | None) -> tu
     except (ValueError, ZeroDivisionError):
         raise click.BadParameter(f"expected something like 0.5 or 0.485,0.456,0.406, not {text!r}") from None
     try:
-        return checked_levels(str(option.name), levels)
+        checked = ctx.meta.setdefault(LEVELS, {})[option.name] = checked_levels(str(option.name), levels)
     except InputError as error:
         raise click.BadParameter(str(error)) from None
+    return checked
+
+
+def _frames(ctx: click.Context, option: click.Parameter, text: str | None) -> Frames | None:
+    """Parse "FIT,KEY=VALUE,...". The frames take over --mean and --std, which are parsed first."""
+    levels = ctx.meta.pop(LEVELS, {})
+    if text is None:
+        if levels.keys() - ctx.params.keys():
+            raise click.UsageError("--mean and --std need --frames")
+        return None
+    ctx.params.update(dict.fromkeys(levels.keys() & ctx.params.keys()))
+    fit, *settings = text.split(",")
+    try:
+        pairs = (setting.partition("=") for setting in settings)
+        given = {key.replace("-", "_"): FRAME_SETTINGS[key](value) for key, _, value in pairs}
+        return Frames(**{"fit": fit, **levels, **given})
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
+    except (KeyError, ValueError):
+        keys = ", ".join(FRAME_SETTINGS)
+        raise click.BadParameter(f"expected something like letterbox,order=BGR with {keys}, not {text!r}") from None
 
 
 shapes = click.option(
@@ -135,8 +171,18 @@ precision = click.option(
     default="full",
     help="With half, large products run on 16-bit operands.",
 )
-mean = click.option("--mean", metavar="R,G,B", callback=_levels, help="Subtract this from a picture's pixels (0 to 1).")
-std = click.option("--std", metavar="R,G,B", callback=_levels, help="Then divide them by this.")
+_level = functools.partial(click.option, metavar="R,G,B", callback=_levels, is_eager=True)
+_mean = functools.partial(_level, "--mean", help="Subtract this from a picture's pixels (0 to 1).")
+_std = functools.partial(_level, "--std", help="Then divide them by this.")
+mean, std = _mean(), _std()
+# For a command that reads no pictures.
+frames_mean, frames_std = _mean(expose_value=False), _std(expose_value=False)
+frames = click.option(
+    "--frames",
+    metavar="FIT[,KEY=VALUE]",
+    callback=_frames,
+    help="The picture comes as uint8 frames of any size: stretch, letterbox or top-left, as in letterbox,order=BGR.",
+)
 calibration = click.option(
     "--calibration", metavar="PATH", help="Sample inputs: an .npz file, a folder of them, or a folder of pictures."
 )
@@ -152,6 +198,7 @@ subject = _together(
     click.option("--tensor", "tensors", metavar="NAME", multiple=True, help="Give this tensor, and not the outputs."),
     signature,
     layout,
+    frames,
     click.option("--dense", is_flag=True, help="Multiply pruned weights as dense ones."),
     click.option("--exact", is_flag=True, help="Keep to the plain arithmetic."),
     precision,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from lissom.calibration.frames import as_frames
 from lissom.cli import options, terminal, tradeoff
 from lissom.cli.outputs import model_files, spare_inputs
 from lissom.cli.terminal import Report
@@ -15,6 +16,7 @@ from lissom.conversion.files import staged
 from lissom.conversion.plan import read_portable
 from lissom.conversion.writing import save, storage_for, with_inputs_for
 from lissom.formats.request import Request
+from lissom.ir.frames import Frames
 from lissom.pruning.job import Job
 
 
@@ -32,6 +34,7 @@ def _block(ctx: click.Context, option: click.Parameter, text: str | None) -> tup
 @options.calibration
 @options.mean
 @options.std
+@options.frames
 @click.option("--block", metavar="OUTPUTSxINPUTS", callback=_block, help="Prune in blocks, such as 4x1.")
 @options.skip
 @click.option("--store", type=click.Choice(["dense", "sparse"]), default="dense", help="How OUT holds the weights.")
@@ -47,6 +50,7 @@ def prune(
     calibration: str | None,
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
+    frames: Frames | None,
     block: tuple[int, ...] | None,
     skip: tuple[str, ...],
     store: str,
@@ -63,7 +67,7 @@ def prune(
     spare_inputs(model_files(target), source, [calibration])
     storage = storage_for(target, None, None, store)
     graph = with_inputs_for(target, read_portable(source, Request(shapes, values)))
-    job = Job(graph.copy(), sparsity, calibration, block, skip, max_error, mean, std)
+    job = Job(graph.copy(), sparsity, as_frames(graph, calibration, frames), block, skip, max_error, mean, std)
     tradeoff.rehearse(graph, target, storage)
     with tradeoff.progress() as progress:
         outcome = job.run(progress)

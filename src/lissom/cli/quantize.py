@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import click
 
 from lissom import CpuLayout
+from lissom.calibration.frames import as_frames
 from lissom.checking.agreement import is_sigmoid
 from lissom.cli import options, terminal, tradeoff
 from lissom.cli.outputs import model_files, spare_inputs
@@ -20,6 +21,7 @@ from lissom.errors import ModelError, UnsupportedError
 from lissom.formats.census import float_tensors
 from lissom.formats.request import Request
 from lissom.graph import Graph
+from lissom.ir.frames import Frames
 from lissom.loading.source import local_path, open_once
 from lissom.quantizing.job import RUINED, Job, Mode, Settings
 from lissom.quantizing.judge import around_selections
@@ -31,6 +33,7 @@ from lissom.quantizing.judge import around_selections
 @options.calibration
 @options.mean
 @options.std
+@options.frames
 @click.option("--mode", type=click.Choice(get_args(Mode)), help="By default static with samples, and dynamic without.")
 @click.option("--bits", type=click.Choice([8, 4]), default=8, help="The weights' width; 4 implies --mode weights.")
 @click.option("--max-error", type=float, metavar="E", help="Keep layers in float until the relative error is within E.")
@@ -47,6 +50,7 @@ def quantize(
     calibration: str | None,
     mean: tuple[float, ...] | None,
     std: tuple[float, ...] | None,
+    frames: Frames | None,
     mode: Mode | None,
     bits: int,
     max_error: float | None,
@@ -65,7 +69,7 @@ def quantize(
     spare_inputs(model_files(target), source, [calibration])
     storage = storage_for(target, None, None, "dense")
     graph = plan(open_once(local_path(source)), target, Request(shapes, values), layout, None).converted
-    job = Job(graph.copy(), Settings(mode, bits, max_error, skip, io), calibration, mean, std)
+    job = Job(graph.copy(), Settings(mode, bits, max_error, skip, io), as_frames(graph, calibration, frames), mean, std)
     tradeoff.rehearse(graph, target, storage)
     with tradeoff.progress() as progress:
         outcome = job.run(progress)

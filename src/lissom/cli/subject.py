@@ -14,6 +14,7 @@ from lissom.api.feeds import check_feed
 from lissom.decoding import Decoder, load_decoder
 from lissom.formats.request import Request
 from lissom.ir.dtypes import Array
+from lissom.ir.frames import Frames
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import ContainerType
 from lissom.loading.source import local_path
@@ -37,6 +38,7 @@ class Subject:
     exact: bool = False
     precision: Precision = "full"
     skip_padding: bool = False
+    frames: Frames | None = None
 
     @property
     def is_half(self) -> bool:
@@ -44,12 +46,18 @@ class Subject:
 
     @property
     def request(self) -> Request:
-        return Request(self.shapes, self.values, list(self.tensors) or None, self.signature, exact=self.exact)
+        return Request(
+            self.shapes, self.values, list(self.tensors) or None, self.signature, exact=self.exact, frames=self.frames
+        )
 
     @property
     def has_own_interface(self) -> bool:
         """Whether another engine would find other inputs or outputs in the same file."""
-        return bool(self.tensors) or self.signature is not None or self.layout is not CpuLayout.NO_CONVERSION_ON_CPU
+        return (
+            bool(self.tensors or self.frames)
+            or self.signature is not None
+            or self.layout is not CpuLayout.NO_CONVERSION_ON_CPU
+        )
 
     def compiler_options(self, threads: int) -> Options:
         from lissom.compiler import Options
@@ -68,6 +76,7 @@ class Subject:
             outputs=self.tensors or None,
             signature=self.signature,
             layout=self.layout,
+            frames=self.frames,
             sparse=not self.dense,
             exact=self.exact,
             precision=self.precision,

@@ -23,6 +23,7 @@ from lissom.kernels import (
     ragged,
     reduce,
     resize,
+    resize_bytes,
     scan,
     scatter,
     top_k,
@@ -40,7 +41,7 @@ from lissom.kernels.selection import non_zero, suppression, unique
 from lissom.kernels.sparse import csr
 from lissom.kernels.trees import tree_ensemble
 from lissom.kernels.windows import border, conv, conv_transpose, pool, sliding, winograd
-from lissom.ops.fused import Attention, GroupNorm, VisibleRange, WideningMatMul
+from lissom.ops.fused import Attention, GroupNorm, VisibleRange, WideningMatMul, WideningResize
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, RoundBlocks, RoundedMatMul
 from lissom.ops.ragged import LiveRanges, RaggedAttention, Repad, Unpad
 
@@ -92,6 +93,8 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
             return group_norm.norm
         case GroupNorm() if dtype in (F32, F64):
             return group_norm.group_norm
+        case WideningResize():
+            return resize_bytes.resize_bytes
         case ops.Resize(kind="nearest") if is_movable(operands[0].dtype):
             return _on_bits(resize.resize)
         case ops.Resize() if is_number:

@@ -53,6 +53,8 @@ class Conversion:
     converted: Graph
     inputs: Side
     outputs: Side
+    # Whether both take frames, which the source's file does not.
+    takes_frames: bool
 
 
 def plan(source: Readable, target: Path, request: Request, layout: CpuLayout, io: str | None) -> Conversion:
@@ -66,7 +68,7 @@ def plan(source: Readable, target: Path, request: Request, layout: CpuLayout, io
     if io:
         inputs.recodings, outputs.recodings = retype_interface(converted, io)
     transpose_interface(converted, inputs.perms, outputs.perms)
-    return Conversion(original, converted, inputs, outputs)
+    return Conversion(original, converted, inputs, outputs, request.frames is not None)
 
 
 def read_portable(source: str | Readable, request: Request) -> Graph:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from lissom.errors import InputError
 from lissom.ir import dims, dtypes
 from lissom.ir.dtypes import Array, DType
+from lissom.ir.frames import Frames
 
 if TYPE_CHECKING:
     from lissom.graph import Graph, Value
@@ -52,6 +53,8 @@ class Request:
     grows: bool = False
     # An output [batch, positions, ...] of which only the last position is wanted.
     last_position: str | None = None
+    # What feeds the picture input. A reader never sees this: `loading` puts the frames in front of its graph.
+    frames: Frames | None = None
 
     def check_inputs(self, names: Collection[str]) -> None:
         for name in (*self.shapes, *self.values):

@@ -29,10 +29,11 @@ MOST_AXES = 3
 ABREAST = 4
 
 
-def resize(ctx: KernelContext, op: Resize, sink: Sink, x: View) -> None:
-    result, is_nearest = x.dtype, op.kind == "nearest"
-    working = _working_dtype(op, x.dtype)
-    is_filter = not is_nearest and (op.kind == "cubic" or op.antialias or working != x.dtype)
+def resize(ctx: KernelContext, op: Resize, sink: Sink, x: View, widened: DType | None = None) -> None:
+    """`widened` is the dtype that the operand counts as, if not its own."""
+    result, is_nearest = widened or x.dtype, op.kind == "nearest"
+    working = _working_dtype(op, result)
+    is_filter = not is_nearest and (op.kind == "cubic" or op.antialias or working != result)
     samplings = sorted(op.samplings, key=lambda sampling: sampling.axis)
     axes = [Taps(op, sampling, x.shape[sampling.axis], working, is_filter) for sampling in samplings]
     if 1 in x.strides and not x.has_dense_rows:

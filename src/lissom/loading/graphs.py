@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from lissom.graph import Graph
 from lissom.graph.structure import Unpinned
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
+from lissom.loading.frames import taking_frames
 from lissom.loading.restrict import requested_inputs, restricted
 from lissom.loading.source import Readable, open_once
 from lissom.passes.layout import image_interface, transpose_interface
@@ -100,6 +102,8 @@ def find_images(source: Readable, request: Request, last: bool) -> Images:
 
 
 def _read(source: Readable, request: Request) -> Graph:
+    if request.frames:
+        return taking_frames(partial(_read, source), request, request.frames)
     return restricted(source, request) if isinstance(source, Graph) else formats.read(source, request)
 
 

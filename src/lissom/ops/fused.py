@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lissom.ir.dtypes import BOOL, I64, Array, DType
+from lissom.ir.dtypes import BOOL, F32, I64, Array, DType
 from lissom.ir.guards import Checks
 from lissom.ir.types import Perm, TensorType, replace_at
 from lissom.ops.axis_map import AxisMap, Link, all_but, broadcasting
@@ -16,6 +16,7 @@ from lissom.ops.base import Op
 from lissom.ops.matmul import MatMul
 from lissom.ops.pointwise import Pointwise
 from lissom.ops.reduce import Norm, Softmax
+from lissom.ops.resize import Resize
 
 T = TypeVar("T")
 
@@ -109,6 +110,17 @@ class WideningMatMul(Op):
 
     def axis_map(self, *operands: TensorType) -> AxisMap:
         return all_but([operands[0].rank - 1], operands[0].rank, 1)
+
+
+@dataclass(frozen=True)
+class WideningResize(Resize):
+    """Bytes interpolated as float32, with no wide copy of them."""
+
+    def infer(self, checks: Checks, x: TensorType) -> TensorType:
+        return super().infer(checks, TensorType(F32, x.shape))
+
+    def evaluate(self, x: Array) -> Array:
+        return super().evaluate(x.astype(F32))
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ from lissom.passes.tidy import tidy
 from lissom.passes.trim_windows import trim_windows
 from lissom.passes.unify_sizes import unify_sizes
 from lissom.passes.widen_halves import widen
+from lissom.passes.widening_resizes import widen_in_resizes
 
 Pass = tuple[str, Callable[[Graph], None]]
 
@@ -69,6 +70,7 @@ def for_kernels(exact: bool, byte_type: DType = U8) -> list[Pass]:
         ("tables", partial(tabulate, exact=exact)),
         ("quantisation", partial(expand_quantization, exact=exact)),
         ("hoist", hoist),
+        ("widening resizes", widen_in_resizes),
         ("fold affine again", fold_affine),
         *([] if exact else [("scale sums", scale_sums), ("denormal weights", zero_denormal_weights)]),
     ]

@@ -15,7 +15,6 @@ from lissom.calibration.error import check_max_error
 from lissom.calibration.flow import with_states
 from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
 from lissom.calibration.moments import DEEPEST
-from lissom.calibration.pictures import Levels
 from lissom.calibration.progress import Progress
 from lissom.calibration.samples import Calibration, read_samples
 from lissom.calibration.spool import Spool
@@ -23,6 +22,7 @@ from lissom.errors import InputError, UnsupportedError
 from lissom.graph import Graph
 from lissom.graph.weights import are_written
 from lissom.ir import dims
+from lissom.ir.pictures import Levels
 from lissom.pruning.budget import LEVELS, prune_within
 from lissom.pruning.gain import Gains
 from lissom.pruning.pattern import Pattern

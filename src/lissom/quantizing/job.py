@@ -12,7 +12,6 @@ import numpy as np
 from lissom import passes
 from lissom.calibration.error import check_max_error
 from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
-from lissom.calibration.pictures import Levels
 from lissom.calibration.progress import Progress
 from lissom.calibration.samples import Calibration, read_samples
 from lissom.conversion.interface import Recoding, retype_interface
@@ -20,6 +19,7 @@ from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.graph import Graph, Node, Value
 from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array
+from lissom.ir.pictures import Levels
 from lissom.passes.nominal import nominal_sizes
 from lissom.quantizing import folding
 from lissom.quantizing.dynamic import Dynamic

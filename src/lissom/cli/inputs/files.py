@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from lissom.calibration.archives import DAMAGE
-from lissom.calibration.pictures import Normalisation, Picture, open_picture
+from lissom.calibration.pictures import Picture, open_picture
 from lissom.checking.guesses import MapInfo, random_feeds
 from lissom.cli import terminal
 from lissom.cli.inputs.numbers import from_array, from_json, map_from_json, parse_json
@@ -24,6 +24,8 @@ from lissom.cli.subject import Subject
 from lissom.errors import InputError
 from lissom.ir import dims
 from lissom.ir.dtypes import Array
+from lissom.ir.frames import Frames
+from lissom.ir.pictures import MODES, Normalisation
 from lissom.model import TensorInfo
 
 if TYPE_CHECKING:
@@ -55,6 +57,8 @@ class InputFiles:
                         raise InputError(f"input {name!r} is given twice")
                     if isinstance(x := declared[name], MapInfo):
                         arrays[name] = map_from_json(content, x)
+                    elif isinstance(content, Picture) and subject.frames and subject.frames.input in (None, name):
+                        arrays[name] = _frame(content, x, subject.frames)
                     elif isinstance(content, Picture):
                         arrays[name] = content.feed(x, normalisation, partial(_grid, subject, name), terminal.notice)
                         has_picture = True
@@ -87,6 +91,11 @@ def feeds_for(inputs: Sequence[TensorInfo], given: Mapping[str, Array]) -> Itera
 
 def show_feed(feed: Array | dict[Any, Any]) -> str:
     return f"map of {len(feed)}" if isinstance(feed, dict) else f"{feed.dtype}{dims.show(feed.shape)}"
+
+
+def _frame(picture: Picture, x: TensorInfo, frames: Frames) -> Array:
+    modes = (mode for count, mode in MODES.items() if x.shape and x.shape[-1] == count)
+    return picture.frame(frames.order or next(modes, "RGB"))
 
 
 def _grid(subject: Subject, name: str) -> Encoding | None:

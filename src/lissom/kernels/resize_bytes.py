@@ -1,0 +1,133 @@
+"""Bilinear resizing of pixels of bytes, to floats. It reads only the pixels that it needs, in any order of channels.
+
+One word holds both pixels that an output lies between, so a vector takes a few loads, and shuffles that are constant.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lissom.codegen import Index, Pointer, Val
+from lissom.codegen.lanes import joined, reinterpreted
+from lissom.ir import dims
+from lissom.ir.dims import Dim
+from lissom.ir.dtypes import F32, I32, I64, U8, DType
+from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.kernel import Kernel, ShortRows
+from lissom.kernels.core.sink import Sink
+from lissom.kernels.core.view import View
+from lissom.kernels.resize import resize
+from lissom.kernels.resize_taps import Table, Taps
+from lissom.ops import Resize
+
+# Shuffles are cheap within this many lanes of 32 bits.
+GROUP = 4
+CYCLES_PER_VECTOR = 8
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    """How a row's pixels lie in memory, in bytes."""
+
+    pitch: int
+    # Where each channel is, from the pixel's lowest byte.
+    places: tuple[int, ...]
+
+    @classmethod
+    def of(cls, x: View) -> _Pixels | None:
+        """The layout of [..., width, channels], if two neighbours fit a word."""
+        if not dims.is_static(numbers := (x.shape[-1], *x.strides[-2:])):
+            return None
+        channels, pitch, stride = dims.static_shape(numbers)
+        if pitch <= 0 or not 1 <= channels <= GROUP:
+            return None
+        pixels = cls(pitch, tuple(n * stride - min(0, (channels - 1) * stride) for n in range(channels)))
+        return pixels if pitch + pixels.extent <= pixels.word.itemsize else None
+
+    @property
+    def extent(self) -> int:
+        return max(self.places) + 1
+
+    @property
+    def word(self) -> DType:
+        """A group of lanes spans four grey pixels, and at most two of any others."""
+        return I32 if len(self.places) == 1 else I64
+
+    def neighbours(self, row: Pointer, offsets: Pointer, first: int) -> list[Val]:
+        """The left and the right pixels' bytes for a vector of outputs, which starts `first` elements into a run."""
+        k, channels, size = row.k, len(self.places), self.word.itemsize
+        words: list[Val] = []
+        picks = []
+        for start in range(first, first + k.lanes, GROUP):
+            pixel = start // channels
+            for element in range(start, start + GROUP):
+                picks.append((len(words) + element // channels - pixel) * size + self.places[element % channels])
+            for n in range(GROUP * I32.itemsize // size):
+                words.append((row + offsets[min(pixel + n, (start + GROUP - 1) // channels)]).word(self.word))
+        held = reinterpreted(k.vector(words), U8)
+        # Each byte is followed by three zeros.
+        zeros = [k.lanes * I32.itemsize] * 3
+        spread = (held.shuffle([n for pick in picks for n in (pick + side, *zeros)]) for side in (0, self.pitch))
+        return [reinterpreted(side, I32).to(F32) for side in spread]
+
+
+def resize_bytes(ctx: KernelContext, op: Resize, sink: Sink, x: View) -> None:
+    axes = sorted(x.rank - sampling.axis for sampling in op.samplings)
+    image, out = (x.new_axis(x.rank), sink.map(lambda view: view.new_axis(x.rank))) if axes == [1, 2] else (x, sink)
+    is_bilinear = axes in ([1, 2], [2, 3]) and op.kind == "linear" and not op.antialias and x.dtype == U8
+    if is_bilinear and (pixels := _Pixels.of(image)):
+        _bilinear(ctx, op, out, image, pixels)
+    else:
+        resize(ctx, op, sink, x, F32)
+
+
+def _bilinear(ctx: KernelContext, op: Resize, sink: Sink, x: View, pixels: _Pixels) -> None:
+    samplings = sorted(op.samplings, key=lambda sampling: sampling.axis)
+    down, across = (Taps(op, sampling, x.shape[sampling.axis], F32, False).table(ctx) for sampling in samplings)
+    lanes, channels, width = ctx.target.lanes, len(pixels.places), sink.shape[-2]
+    row_bytes = (x.shape[-2] - 1) * pixels.pitch + pixels.extent
+    detail = sink.describe(f"{dims.show(x.shape)} -> {dims.show(sink.shape)}")
+    cycles = ctx.nominal(width) * channels / lanes * (CYCLES_PER_VECTOR + sink.cycles)
+    with ctx.kernel("resize bytes", detail, sink.out.size * 9) as k:
+        source, out = k.tensor(x, dims.minimum(x.size, 4 * sink.out.size)), sink.open(k)
+        offsets, weights = _columns(k, across, pixels, dims.ceildiv(width, lanes) * lanes)
+        spares = [k.scratch(U8, row_bytes + pixels.word.itemsize) for _ in range(2)]
+        # The last row of all from which a word may be read anywhere.
+        reach = sum(dims.maximum((n - 1) * stride, 0) for n, stride in zip(x.shape[:-2], x.strides, strict=False))
+        lowest = source.base + -pixels.places[0]
+        last_safe = (lowest + k.size(reach + pixels.extent - pixels.word.itemsize)).address
+        for *at, y in ctx.nest(k, sink.shape[:-2], cycles):
+            reading, writer = down.at(k, y), out[*at, y]
+            starts = (source[*at, reading.cell(tap)].base + -pixels.places[0] for tap in range(2))
+            rows = [_readable(*pair, k.size(row_bytes), last_safe) for pair in zip(starts, spares, strict=True)]
+            for span in k.spans(k.size(width)):
+                vectors = []
+                for first in range(0, lanes * channels, lanes):
+                    weight = weights.vector(span.start * channels + first, lanes)
+                    pairs = (pixels.neighbours(row, offsets + span.start, first) for row in rows)
+                    upper, lower = (k.fma(right - left, weight, left) for left, right in pairs)
+                    vectors.append(k.fma(lower - upper, reading.weight(1), upper))
+                whole = joined(vectors + vectors[:1] * (channels == 3))
+                writer.store_rows(ShortRows(span, channels, whole.lanes or 1), whole)
+
+
+def _columns(k: Kernel, table: Table, pixels: _Pixels, count: Dim) -> tuple[Pointer, Pointer]:
+    """Where in a row each output pixel's word starts, and for each element the weight of its right half."""
+    channels = len(pixels.places)
+    offsets, weights = k.scratch(I64, count), k.scratch(F32, count * channels)
+    for column in k.loop(k.size(count)):
+        reading = table.at(k, k.minimum(column, k.size(table.taps.sampling.size) - 1))
+        offsets[column] = reading.cell(0) * pixels.pitch
+        weight = k.select(reading.cell(1) > reading.cell(0), reading.weight(1), 0)
+        for channel in range(channels):
+            weights[column * channels + channel] = weight
+    return offsets, weights
+
+
+def _readable(row: Pointer, spare: Pointer, length: Index, last_safe: Val) -> Pointer:
+    """The row, or a copy of it if a word at its last pixel would end beyond the image."""
+    k, is_at_end = row.k, row.address > last_safe
+    with k.when(is_at_end):
+        for span in k.spans(length):
+            spare.store(span, row.load(span))
+    return row.unless(is_at_end, spare)
