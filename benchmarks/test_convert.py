@@ -96,7 +96,7 @@ def test_sparse_weights_make_a_smaller_file(name, tmp_path):
 
 
 def test_yolox_quantised_by_onnx_runtime_becomes_wholly_integer(tmp_path):
-    """The recipe in docs/conversion.md."""
+    """Simplify, quantise with ONNX Runtime's tool, and convert that file to TFLite."""
     from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
     simple, quantised, target = (tmp_path / name for name in ("simple.onnx", "qdq.onnx", "int8.tflite"))

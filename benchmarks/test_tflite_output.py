@@ -74,7 +74,7 @@ def test_a_stateful_model_remembers_as_it_did(tmp_path):
 
 
 def test_yolox_from_onnx_runtimes_quantiser_is_wholly_integer(tmp_path, capsys):
-    """The recipe in docs/tflite-output.md."""
+    """A file from ONNX Runtime's quantiser, written with an int8 interface."""
     inputs = [{"images": samples.for_yolox(samples.photograph(name))} for name in samples.PHOTOGRAPHS]
     quantized, path, remaining = tmp_path / "yolox_qdq.onnx", tmp_path / "yolox.tflite", iter(inputs)
 

@@ -1,6 +1,5 @@
 """Small models and data, under the names that the manual's examples use."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -17,9 +16,9 @@ def random(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def classifier(name="image", side=8):
+def classifier():
     g = lissom.Graph()
-    features = g.relu(g.conv2d(g.input(name, ["batch", 3, side, side]), random(16, 3, 3, 3), padding="same"))
+    features = g.relu(g.conv2d(g.input("image", ["batch", 3, 8, 8]), random(16, 3, 3, 3), padding="same"))
     g.output("scores", features.mean(axis=(2, 3)) @ random(16, 16))
     return g
 
@@ -31,15 +30,26 @@ def encoder():
     return g
 
 
+def embedder():
+    g = lissom.Graph()
+    names = "input_ids", "attention_mask", "token_type_ids"
+    ids, mask, types = (g.input(name, ["batch", "length"], "int64") for name in names)
+    g.output("states", ((ids + types) * mask).astype("float32")[..., None] * random(4))
+    return g
+
+
+def detector_of_objects():
+    g = lissom.Graph()
+    cells = g.avg_pool2d(g.input("images", [1, 3, 416, 416]), 32).reshape(1, 3, -1)
+    g.output("anchors", g.sigmoid(cells.transpose(0, 2, 1) @ random(3, 85)))
+    return g
+
+
 def detector_of_speech():
     g = lissom.Graph()
     sound, state = g.input("input", ["batch", "samples"]), g.input("state", [2, "batch", 128])
     g.output("speech", g.sigmoid(sound.sum() / g.input("sr", [], "int64").astype("float32") + state))
     return g
-
-
-def channels_last():
-    return lissom.convert_layout(classifier(), lissom.CpuLayout.NCHW_TO_NHWC)
 
 
 def forest(path):
@@ -55,11 +65,6 @@ def forest(path):
     onnx.save(model(body, "float[n, 2] X", outputs="output_label, output_probability"), path)
 
 
-def samples(folder):
-    Path(folder).mkdir(exist_ok=True)
-    np.savez(Path(folder, "0.npz"), image=random(16, 8, 8, 3))
-
-
 def photos(folder):
     Path(folder).mkdir(exist_ok=True)
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (8, 10, 12, 3), np.uint8)):
@@ -68,12 +73,10 @@ def photos(folder):
 
 FILES = {
     "model.onnx": lambda path: lissom.write(classifier(), path),
-    "model.tflite": lambda path: lissom.write(channels_last(), path),
     "resnet18.onnx": lambda path: lissom.write(classifier(), path),
     "resnet50.onnx": lambda path: lissom.write(classifier(), path),
-    "yolox_nano.onnx": lambda path: lissom.write(classifier("images"), path),
+    "yolox_nano.onnx": lambda path: lissom.write(detector_of_objects(), path),
     "silero_vad.onnx": lambda path: lissom.write(detector_of_speech(), path),
-    "hand_landmark.tflite": lambda path: lissom.write(channels_last(), path),
     "forest.onnx": forest,
     "cat.jpg": lambda path: Image.new("RGB", (12, 10), "orange").save(path),
     "imagenet.txt": lambda path: Path(path).write_text("".join(f"class {i}\n" for i in range(16))),
@@ -81,7 +84,6 @@ FILES = {
     "ids.npy": lambda path: np.save(path, np.int64([[5, 7, 0]])),
     "mask.npy": lambda path: np.save(path, np.int64([[1, 1, 0]])),
     "samples.npz": lambda path: np.savez(path, image=random(16, 3, 8, 8)),
-    "samples/": samples,
     "photos/": photos,
     "smollm/": lambda path: decoders.save_with_tokenizer(Path(path), context=1024),
 }
@@ -96,7 +98,17 @@ def provide(example):
             FILES[name](name)
 
 
+def download(repo_id, filename, **options):
+    """Stands for huggingface_hub's `hf_hub_download`, with the files of a model that embeds text."""
+    path = Path(repo_id, filename).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".onnx":
+        lissom.write(embedder(), path)
+    else:
+        decoders.tokenizer().save(str(path))
+    return str(path)
+
+
 def variables():
     """What the examples take for granted."""
-    images = [random(1, 3, 8, 8)]
-    return {"lissom": lissom, "np": np, "logging": logging, "images": images, "feeds": [{"image": random(16, 3, 8, 8)}]}
+    return {"lissom": lissom, "np": np, "feeds": [{"image": random(16, 3, 8, 8)}]}

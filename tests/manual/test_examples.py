@@ -4,7 +4,6 @@ A new example fails here until it runs with what stand_ins.py provides, or NOT_R
 """
 
 import doctest
-import logging
 import re
 import shlex
 import shutil
@@ -30,9 +29,9 @@ LISSOM = re.compile(r"((?:\w+=\S+ )*)(?:python -m )?lissom (.*)")
 @pytest.fixture(autouse=True)
 def _beside_the_examples(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    # The examples download nothing, and leave logging as it was.
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])
+    # The examples download nothing.
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", stand_ins.download)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 def examples(page):

@@ -11,7 +11,9 @@ def leads_somewhere(link, page):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "benchmarks/README.md"], ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md"], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_no_link_is_broken(page):
     assert [link for link in links(page) if "://" not in link and not leads_somewhere(link, page)] == []
 
