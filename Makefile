@@ -20,7 +20,7 @@ test: $(VENV)/installed-test
 
 # The kernel tests on the other architecture, with a fifth of their drawn problems. Those left out load code natively.
 emulate: $(VENV)/installed-test
-	LISSOM_EMULATE=1 LISSOM_TEST_EFFORT=$${LISSOM_TEST_EFFORT:-0.2} $(BIN)/pytest -q -rs -n auto --maxprocesses 4 tests/kernels \
+	LISSOM_EMULATE=$${LISSOM_EMULATE:-other} LISSOM_TEST_EFFORT=$${LISSOM_TEST_EFFORT:-0.2} $(BIN)/pytest -q -rs -n auto --maxprocesses 4 tests/kernels \
 		-k "not (test_fences or test_spills or need_no_library or leaves_the_program_usable)" $(ARGS)
 
 # Other systems and processors, under Wine, QEMU and Node. This installs Debian's packages for them.

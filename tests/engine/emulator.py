@@ -1,7 +1,8 @@
-"""Running a graph on the other architecture: it is exported, linked, and handed to a C program under QEMU."""
+"""Running a graph on another architecture: it is exported, linked, and handed to a C program under QEMU, or to Node."""
 
 import atexit
 import itertools
+import json
 import struct
 import subprocess
 import tempfile
@@ -11,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from engine.fences import Fence
-from engine.toolchain import OTHER, call
+from engine.toolchain import ARCHITECTURES, call, tool
 from lissom import InputError
 from lissom.compiler import Options
-from lissom.export import build
+from lissom.export import build, wasm
 from lissom.graph import Graph
 
 MOST_THREADS = 16
@@ -25,22 +26,26 @@ _numbers = itertools.count()
 class Emulated:
     def __init__(self, graph, options):
         self.exported, self.options = build(graph, "net", options, {}), options
-        self.plan = self.exported.context.plan
+        self.plan, self.architecture = self.exported.context.plan, ARCHITECTURES[options.target.arch.name]
+
+    def write_object(self):
+        with (object_file := _folder() / f"net{next(_numbers)}.o").open("wb") as file:
+            self.exported.write_object(file)
+        return object_file
 
     @cached_property
     def library(self):
-        object_file, library = _folder() / "net.o", _folder() / f"net{next(_numbers)}.so"
-        with object_file.open("wb") as file:
-            self.exported.write_object(file)
-        call(OTHER.cc(), "-shared", "-nostdlib", "-Wl,--no-undefined", object_file, "-o", library)
+        library = (object_file := self.write_object()).with_suffix(".so")
+        call(self.architecture.cc(), "-shared", "-nostdlib", "-Wl,--no-undefined", object_file, "-o", library)
         return library
 
     def run(self, arrays, fence):
-        context, cpu = self.exported.context, dict([OTHER.usual, OTHER.oldest])[self.options.target.cpu]
+        context, architecture = self.exported.context, self.architecture
+        cpu = dict([architecture.usual, architecture.oldest])[self.options.target.cpu]
         request = [fence is Fence.AFTER, bytes(self.library) + b"\0", 8 * context.words, self.options.threads]
         for array in arrays:
             request += [np.array(array.shape, np.int64).tobytes(), array.tobytes()]
-        server = _server(cpu)
+        server = _server(architecture, cpu)
         for item in request:
             server.stdin.write(
                 struct.pack("q", len(item)) + item if isinstance(item, bytes) else struct.pack("q", item)
@@ -62,6 +67,29 @@ class Emulated:
         return results
 
 
+class InNode(Emulated):
+    """It has no fences, and one thread does all the tasks."""
+
+    @cached_property
+    def library(self):
+        tool("wasm-ld", "lld")
+        return wasm.linked(self.exported, self.write_object())
+
+    def run(self, arrays, fence):
+        inputs = [{"shape": x.shape, "hex": x.tobytes().hex()} for x in arrays]
+        _node().stdin.write(json.dumps({"path": str(self.library), "inputs": inputs}).encode() + b"\n")
+        _node().stdin.flush()
+        reply = json.loads(_node().stdout.readline())
+        if "error" in reply:
+            raise (InputError if reply["error"] == "LissomError" else AssertionError)(reply["message"])
+        results = zip(self.exported.context.outputs, reply["outputs"], strict=True)
+        return [np.frombuffer(bytearray.fromhex(x["hex"]), port.type.dtype).reshape(x["shape"]) for port, x in results]
+
+
+def emulated(graph, options):
+    return (InNode if options.target.arch.name == "wasm32" else Emulated)(graph, options)
+
+
 @cache
 def _folder():
     folder = tempfile.TemporaryDirectory()
@@ -70,17 +98,28 @@ def _folder():
 
 
 @cache
-def _program():
+def _program(architecture):
     """Any model's header will do for the thread pool in it."""
-    options = Options(threads=MOST_THREADS, target=OTHER.target(None))
+    options = Options(threads=MOST_THREADS, target=architecture.target(None))
     (_folder() / "net.h").write_text(build(Graph(), "net", options, {}).header)
-    source, program = Path(__file__).with_suffix(".c"), _folder() / "emulator"
-    call(OTHER.cc(), "-O1", "-I", _folder(), source, "-pthread", "-ldl", "-o", program)
+    source, program = Path(__file__).with_suffix(".c"), _folder() / architecture.name
+    call(architecture.cc(), "-O1", "-I", _folder(), source, "-pthread", "-ldl", "-o", program)
     return program
 
 
 @cache
-def _server(cpu):
-    server = subprocess.Popen([*OTHER.qemu(cpu), _program()], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+def _server(architecture, cpu):
+    return _started(*architecture.qemu(cpu), _program(architecture))
+
+
+@cache
+def _node():
+    return _started(
+        tool("node", "nodejs"), Path(__file__).with_suffix(".mjs"), Path(wasm.__file__).with_name("net.mjs")
+    )
+
+
+def _started(*command):
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     atexit.register(server.communicate)
     return server

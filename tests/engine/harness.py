@@ -1,7 +1,8 @@
 """Compiling small graphs, and holding them to their NumPy meaning and to a peer.
 
 A problem is a function from input values to a result, such as `lambda a, b: a @ b`, with a shape for each input.
-With LISSOM_EMULATE=1, problems are compiled for the other architecture and run under QEMU.
+With LISSOM_EMULATE=NAME, problems are compiled for that architecture and run under QEMU or Node. The name `other` is
+x86_64 or aarch64, whichever this machine is not.
 """
 
 import os
@@ -11,10 +12,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from engine.emulator import Emulated
+from engine.emulator import emulated
 from engine.fences import Fence
 from engine.peer import onnx_runtime
-from engine.toolchain import OTHER
+from engine.toolchain import ARCHITECTURES, OTHER
 from lissom.codegen.target import Target, describe, host
 from lissom.compiler import Options, arena, compile_graph
 from lissom.graph import Graph
@@ -33,13 +34,14 @@ TARGETS = {
     "wide": replace(_here, vector_bytes=64, registers=32),
     "baseline": describe(host().triple, host().arch.baseline, ""),
 }
-EMULATED = bool(os.environ.get("LISSOM_EMULATE"))
+EMULATED = os.environ.get("LISSOM_EMULATE", "")
 if EMULATED:
-    _usual = OTHER.target(OTHER.usual[0])
+    _foreign = {**ARCHITECTURES, "other": OTHER}[EMULATED]
+    _usual = _foreign.target(_foreign.usual[0])
     TARGETS = {
         "host": _usual,
         "tiny caches": replace(_usual, l1_bytes=1 << 10, l2_bytes=8 << 10),
-        "baseline": OTHER.target(OTHER.oldest[0]),
+        "baseline": _foreign.target(_foreign.oldest[0]),
     }
 # Errors, as shares of the largest result. Only a program with a Winograd step gets the last.
 EXACT, ROUNDING, WINOGRAD = 0, 1e-5, 1e-4
@@ -78,7 +80,7 @@ class Machine:
             return compiler(graph.copy(), options)
 
     def program(self, graph):
-        return self.compile(graph, Native if self.processor.arch.name == host().arch.name else Emulated)
+        return self.compile(graph, Native if self.processor.arch.name == host().arch.name else emulated)
 
 
 class Native:

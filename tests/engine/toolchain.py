@@ -30,14 +30,12 @@ class Architecture:
     # A usual processor and the baseline, each by LLVM's name and by QEMU's.
     usual: tuple[str, str]
     oldest: tuple[str, str]
-
-    @property
-    def triple(self):
-        return f"{self.name}-linux-gnu"
+    # Debian's name for it.
+    triple: str
 
     @property
     def is_foreign(self):
-        return self is OTHER
+        return self is not OWN
 
     def target(self, cpu):
         return named(cpu, self.triple)
@@ -50,9 +48,12 @@ class Architecture:
     def qemu(self, cpu):
         """The start of a command that runs a program on this processor."""
         libraries = ["-L", f"/usr/{self.triple}"] if self.is_foreign else []
-        return [tool(f"qemu-{self.name}", "qemu-user"), "-cpu", cpu, *libraries]
+        return [tool(f"qemu-{self.triple.partition('-')[0]}", "qemu-user"), "-cpu", cpu, *libraries]
 
 
-X86 = Architecture("x86_64", usual=("x86-64-v3", "max"), oldest=("x86-64", "qemu64"))
-ARM = Architecture("aarch64", usual=("neoverse-n1", "neoverse-n1"), oldest=("generic", "cortex-a53"))
+X86 = Architecture("x86_64", ("x86-64-v3", "max"), ("x86-64", "qemu64"), "x86_64-linux-gnu")
+ARM = Architecture("aarch64", ("neoverse-n1", "neoverse-n1"), ("generic", "cortex-a53"), "aarch64-linux-gnu")
+ARMV7 = Architecture("armv7", ("cortex-a7", "cortex-a7"), ("generic", "cortex-a8"), "arm-linux-gnueabihf")
+WASM = Architecture("wasm32", ("mvp", ""), ("mvp", ""), "wasm32")
+ARCHITECTURES = {architecture.name: architecture for architecture in (X86, ARM, ARMV7, WASM)}
 OWN, OTHER = (X86, ARM) if host().arch.name == X86.name else (ARM, X86)

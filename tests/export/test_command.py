@@ -46,7 +46,7 @@ def test_what_c_has_no_type_for(kind):
     ("arguments", "complaint"),
     [
         (["--cpu", "pentium9"], "'pentium9' is not a known CPU"),
-        (["--target", "riscv64-linux-gnu"], "x86-64 and AArch64, not for riscv64"),
+        (["--target", "riscv64-linux-gnu"], "armv7, wasm32, and not for riscv64"),
         (["--target", "aarch64"], "must name a system"),
         (["--name", "2fast"], "C identifier"),
         (["--name", "a; b"], "C identifier"),

@@ -8,10 +8,8 @@ import pytest
 
 from engine.harness import EXACT, Compiled, Free, Machine, check, noise
 from lissom import ops
-from lissom.codegen.target import host
 from lissom.graph import pointwise
 from lissom.ir.dtypes import F64, converted
-from lissom.kernels.core.arithmetic import has_code
 from lissom.ops.primitives import PRIMITIVES
 
 ANGULAR = [form.format(name) for name in ("sin", "cos", "tan") for form in ("{}", "a{}", "{}h", "a{}h")]
@@ -84,15 +82,15 @@ def test_mean_of_integers(dtype, axes):
 
 
 @pytest.mark.parametrize("short", [np.float16, ml_dtypes.bfloat16])
-def test_casts_to_and_from_short_floats_around_every_tie(short):
-    if not has_code(ops.Pointwise("cast", np.dtype(short)), [F64], host()):
-        pytest.skip("this processor does not convert float16")
+@pytest.mark.parametrize("target", ["host", "baseline"])
+def test_casts_to_and_from_short_floats_around_every_tie(short, target):
+    machine = Machine(target, exact=True)
     with np.errstate(all="ignore"):
         every = np.arange(1 << 16, dtype=np.uint16).view(short)
         ties = (every[1:].astype(F64) + every[:-1].astype(F64)) / 2
         wide = np.concatenate([ties, ties * (1 + 2**-40), ties * (1 - 2**-40), SPECIAL, -SPECIAL])
         wide = wide[~np.isnan(wide)]
-        compiled = Compiled(lambda a, b: (a.cast(every.dtype), b.cast(F64)), wide, every, machine=Machine(exact=True))
+        compiled = Compiled(lambda a, b: (a.cast(every.dtype), b.cast(F64)), wide, every, machine=machine)
         narrowed, widened = compiled.run(wide, every)
         np.testing.assert_array_equal(narrowed.astype(F64), converted(wide, every.dtype).astype(F64))
         lower = np.flatnonzero(np.isfinite(ties))

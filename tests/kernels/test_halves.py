@@ -13,7 +13,7 @@ from engine.harness import TARGETS, Compiled, Machine, noise
 from engine.strategies import epilogues, examples, sizes
 from lissom import ops
 from lissom.ir.dtypes import F16, F32
-from lissom.kernels.core.arithmetic import converts
+from lissom.kernels.core.halves import affordable
 from lissom.kernels.products import panels
 from lissom.passes import widen_halves
 
@@ -75,12 +75,10 @@ def test_one_weight_that_needs_more_keeps_them_all_wide(last):
 def test_a_16_bit_graph(dtype, target, density, monkeypatch):
     monkeypatch.setattr(widen_halves, "LARGE_BYTES", 0)
     machine = Machine(target)
-    if not converts(dtype, machine.processor):
-        pytest.skip("the casts would be host steps")
     w = (noise((300, 256)) * (np.random.default_rng(0).random((300, 256)) < density)).astype(dtype)
     product = Compiled(lambda a: a @ a.graph.constant(w), (None, 300), dtype=dtype, machine=machine)
     for rows in (1, 2, 21):
         x = noise((rows, 300), dtype)
         expected = x.astype(F32) @ w.astype(F32)
         np.testing.assert_allclose(product.run(x)[0].astype(F32), expected, 2**-8, 1e-4)
-    assert product.plan.weight_bytes < 1.3 * w.nbytes
+    assert product.plan.weight_bytes < 1.3 * w.size * affordable(w.dtype, machine.processor).itemsize

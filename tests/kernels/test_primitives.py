@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from engine.harness import EXACT, TARGETS, Compiled, Free, Machine, check, noise
+from engine.harness import EXACT, Compiled, Free, Machine, check, noise
 from lissom import ops
 from lissom.graph import pointwise
 from lissom.graph.interpreter import interpret
@@ -33,14 +33,14 @@ def edges(dtype):
     return np.array(sorted(value for value in values if value >= info.min), dtype)
 
 
-def native(dtype, arity, target="host"):
+def native(dtype, arity):
     return [
         name
         for name, primitive in PRIMITIVES.items()
         if primitive.arity == arity
         and name not in ("where", "cast", "bitcast")
         and primitive.domain.admits(dtype)
-        and has_code(ops.Pointwise(name, dtype), [dtype], TARGETS[target])
+        and has_code(ops.Pointwise(name, dtype), [dtype])
     ]
 
 
@@ -65,7 +65,7 @@ def assert_meanings(names, operands, arrays, target="host"):
 @pytest.mark.parametrize("target", ["host", "baseline"])
 def test_every_combination_of_edge_values(dtype, target):
     for arity in (1, 2, 3):
-        if names := native(dtype, arity, target):
+        if names := native(dtype, arity):
             arrays = [grid.ravel() for grid in np.meshgrid(*[edges(dtype)] * arity)]
             assert_meanings(names, lambda *inputs: inputs, arrays, target)
 

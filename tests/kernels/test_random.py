@@ -12,7 +12,7 @@ from lissom import ops
 from lissom.graph.interpreter import interpret
 from lissom.ir.dtypes import F16, F32, F64, U32
 
-sets_the_state = pytest.mark.skipif(EMULATED, reason="an exported model does not ask the system for its state")
+sets_the_state = pytest.mark.skipif(bool(EMULATED), reason="an exported model does not ask the system for its state")
 
 
 def drawing(distribution, dtype, seed=None):

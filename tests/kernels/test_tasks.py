@@ -53,7 +53,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.skipif(EMULATED, reason="it runs plans in this process")
+@pytest.mark.skipif(bool(EMULATED), reason="it runs plans in this process")
 @pytest.mark.parametrize(("layer", "shape"), LAYERS.values(), ids=LAYERS)
 def test_32_threads_all_get_tasks_and_give_the_same_bits_as_one(layer, shape):
     one, many = (Program(Machine(threads=n).compile(graph_of(layer, shape)), min(n, 2)) for n in (1, 32))

@@ -81,7 +81,7 @@ def warm(subject: Subject, cpus: str | None, counts: tuple[int, ...], files: Inp
 
     Give the options that `lissom.load` will get. If the model's structure depends on its inputs, give samples with -i.
     """
-    targets = [host()] if cpus is None else [named(cpu.strip()) for cpu in cpus.split(",")]
+    targets = [host()] if cpus is None else [named(cpu.strip(), host().triple) for cpu in cpus.split(",")]
     place, request = replace(_folder(), is_public=True), subject.request
     held = open_source(subject.source, request, place)
     load_options = LoadOptions(

@@ -33,8 +33,10 @@ def machine(triple: str, cpu: str, features: str, code_model: str) -> Any:
     if triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+    # A position-independent WebAssembly module would import its own address.
+    reloc = "static" if triple.startswith("wasm") else "pic"
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2, reloc="pic", codemodel=code_model
+        cpu, features, opt=2, reloc=reloc, codemodel=code_model
     )
 
 

@@ -167,23 +167,34 @@ class Emitter:
         if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and stop - start <= step:
             yield from range(start, stop, step)
             return
-        index, body, done = self.variable(start), self._label(), self._label()
+        is_short = all(isinstance(n, int) and abs(n) < 1 << 30 for n in (start, stop, step))
+        yield from self._count_up(start, stop, step, self.arch.index if is_short else I64)
+
+    def _count_up(self, start: Index, stop: Index, step: Index, dtype: DType) -> Iterator[Val]:
+        index, body, done = self.variable(self.lift(start).to(dtype)), self._label(), self._label()
         self._branch(start < stop, body, done)
         self._begin(body)
-        yield index.value
-        index.value = index.value.binary("add nsw", step)
-        self._branch(index.value < stop, body, done)
+        yield index.value.to(I64)
+        index.value = index.value.binary("add nsw", self.lift(step).to(dtype))
+        self._branch(index.value < self.lift(stop).to(dtype), body, done)
         self._begin(done)
 
     def strided_loop(self, stop: Index, start: Index, step: int, strides: Sequence[Index]) -> Iterator[list[Index]]:
-        """As `loop`, but give the index times each stride, by adding. LLVM's own strength reduction is too slow."""
-        is_once = isinstance(start, int) and isinstance(stop, int) and stop - start <= step
-        moving = [n for n, stride in enumerate(strides) if not is_once and (isinstance(stride, Val) or stride > 1)]
-        products, increments = {n: self.variable(start * strides[n]) for n in moving}, [step * x for x in strides]
-        for index in self.loop(stop, start, step):
-            yield [products[n].value if n in products else index * stride for n, stride in enumerate(strides)]
+        """As `loop`, but give the index times each stride, by adding. LLVM's own strength reduction is too slow.
+
+        The products are offsets in memory, so they are only as wide as an address.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            yield from ([index * stride for stride in strides] for index in range(start, stop, step))
+            return
+        narrow = self.arch.index
+        moving = [n for n, stride in enumerate(strides) if isinstance(stride, Val) or stride > 1]
+        products = {n: self.variable(self.lift(start * strides[n]).to(narrow)) for n in moving}
+        increments = [step * x for x in strides]
+        for index in self._count_up(start, stop, step, narrow):
+            yield [products[n].value.to(I64) if n in products else index * x for n, x in enumerate(strides)]
             for n, product in products.items():
-                product.value += increments[n]
+                product.value += x.to(narrow) if isinstance(x := increments[n], Val) else x
 
     def grid(self, lengths: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
         """Nested loops."""
@@ -233,12 +244,13 @@ class Emitter:
 
     def barrier(self) -> None:
         """Keep LLVM from moving instructions across this point. The processor sees nothing of it."""
-        self.emit('fence syncscope("singlethread") seq_cst')
+        if not self.arch.is_compiled_again:
+            self.emit('fence syncscope("singlethread") seq_cst')
 
     def settle(self, values: Iterable[Val]) -> None:
         """A barrier by which these values are computed. LLVM would put that off, and spill their operands."""
         self.declarations["fake.use"] = "declare void @llvm.fake.use(...)"
-        for value in values:
+        for value in () if self.arch.is_compiled_again else values:
             self.emit(f"call void (...) @llvm.fake.use({value})")
         self.barrier()
 

@@ -72,7 +72,11 @@ class Pointer:
             index, elements = elements.shifted or (elements, 0)
             base = Pointer(self.k, self.dtype, base._offset(index))
         shift += elements
-        return Pointer(self.k, self.dtype, base._offset(f"i64 {shift}"), (base, shift)) if shift else base
+        if not shift:
+            return base
+        # A base that is this near to an address in use cannot have wrapped around.
+        flags = "nuw " if 0 < shift * self.dtype.itemsize < self.k.arch.lowest_address else ""
+        return Pointer(self.k, self.dtype, base._offset(f"i64 {shift}", flags), (base, shift))
 
     def __getitem__(self, index: Index) -> Val:
         return (self + index)._read(None)
@@ -90,10 +94,11 @@ class Pointer:
 
     def follow(self, dtype: DType) -> Pointer:
         """The pointer that is stored here."""
-        return Pointer(self.k, dtype, self.k.instruction(f"load ptr, {self}, align 8"))
+        return Pointer(self.k, dtype, self.k.instruction(f"load ptr, {self}, align {self.k.arch.index.itemsize}"))
 
     def point_to(self, target: Pointer) -> None:
-        self.k.emit(f"store {target}, {self}, align 8")
+        """Store a pointer here, as a word of 64 bits."""
+        self.k.emit(f"store {target if self.k.arch.index == I64 else target.address}, {self}, align 8")
 
     def unless(self, condition: Flag, other: Pointer) -> Pointer:
         """This pointer, or `other` if the condition holds."""
@@ -157,6 +162,8 @@ class Pointer:
 
     def prefetch(self, into_l1: bool = False, write: bool = False) -> None:
         """Ask for this cache line. Any address will do, since a prefetch never faults."""
+        if self.k.arch.is_compiled_again:
+            return
         self.k.intrinsic("prefetch.p0", "void", self, f"i32 {int(write)}", f"i32 {3 if into_l1 else 2}", "i32 1")
 
     def load_atomic(self) -> Val:
@@ -184,8 +191,8 @@ class Pointer:
     def _aligned(self) -> str:
         return f"ptr align {self.dtype.itemsize} {self.ref}"
 
-    def _offset(self, elements: object) -> str:
-        return self.k.pure(f"getelementptr {llvm_type(self._stored, None)}, ptr {self.ref}, {elements}")
+    def _offset(self, elements: object, flags: str = "") -> str:
+        return self.k.pure(f"getelementptr {flags}{llvm_type(self._stored, None)}, ptr {self.ref}, {elements}")
 
     def _read(self, lanes: int | None) -> Val:
         dtype = self._stored

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from functools import cache
 
-from lissom.codegen.arch import architecture_of
+from lissom.codegen.arch import ARCHITECTURES, architecture_of
 from lissom.codegen.arch.base import Architecture
 from lissom.codegen.arch.features import of_cpu
 from lissom.errors import InputError, UnsupportedError
@@ -14,14 +13,6 @@ from lissom.ir.dtypes import DType
 from lissom.system import arm_features, data_caches
 
 CACHE_LINE = 64
-# What follows the architecture in a triple, by the word that names the system. LLVM ends the process on some others.
-SYSTEMS = {
-    "linux": "unknown-linux-gnu",
-    "freebsd": "unknown-freebsd",
-    "darwin": "apple-macosx11.0",
-    "windows": "pc-windows-msvc",
-    "none": "unknown-none-elf",
-}
 
 
 @dataclass(frozen=True)
@@ -48,8 +39,8 @@ class Target:
         return self.arch.can_permute(self.vector_bytes)
 
     @property
-    def system(self) -> str | None:
-        """A key of SYSTEMS."""
+    def system(self) -> str:
+        """A key of the architecture's `systems`."""
         return _system(self.triple)
 
     @property
@@ -101,23 +92,31 @@ def _host_processor() -> Target:
 
 @cache
 def named(cpu: str | None, triple: str | None = None) -> Target:
-    """A processor by LLVM's name for it, or the architecture's baseline. The triple defaults to this machine's."""
-    triple = host().triple if triple is None else _checked_triple(triple)
-    arch = architecture_of(triple)
-    cpu = arch.baseline if cpu is None else cpu
-    features = of_cpu(arch, triple, cpu) if re.fullmatch(r"[a-z0-9][a-z0-9._-]*", cpu) and cpu != "help" else None
-    if features is None:
-        raise InputError(f"{cpu!r} is not a known CPU for {triple}; use one of LLVM's names, such as {arch.examples}")
-    return describe(triple, cpu, ",".join(f"+{feature}" for feature in features))
+    """A processor by LLVM's name for it, or the architecture's baseline.
+
+    The triple defaults to this machine's system, on the first architecture that has such a processor.
+    """
+    if triple is None:
+        others = (f"{x.name}-{x.systems[system]}" for x in ARCHITECTURES if (system := host().system) in x.systems)
+        triples = [host().triple, *others]
+    else:
+        triples = [_checked_triple(triple)]
+    for triple in triples:
+        arch = architecture_of(triple)
+        if features := of_cpu(arch, triple, name := arch.baseline if cpu is None else cpu):
+            return describe(triple, name, ",".join(f"+{feature}" for feature in features))
+    examples = architecture_of(triples[0]).examples
+    raise InputError(f"{cpu!r} is not a known CPU for {triples[0]}; use one of LLVM's names, such as {examples}")
 
 
 def _checked_triple(triple: str) -> str:
-    name = architecture_of(triple).name
-    if (system := _system(triple)) is None:
-        example = f"{name}-linux-gnu"
-        raise UnsupportedError(f"the target {triple} must name a system, as {example} does: {', '.join(SYSTEMS)}")
-    return f"{name}-{SYSTEMS[system]}"
+    arch = architecture_of(triple)
+    if not (system := _system(triple)):
+        example = f"{arch.name}-{next(iter(arch.systems.values()))}"
+        raise UnsupportedError(f"the target {triple} must name a system, as {example} does: {', '.join(arch.systems)}")
+    return f"{arch.name}-{arch.systems[system]}"
 
 
-def _system(triple: str) -> str | None:
-    return next((system for system in SYSTEMS if f"-{system}" in triple.replace("-macos", "-darwin")), None)
+def _system(triple: str) -> str:
+    spelled = triple.replace("-macos", "-darwin") if "-" in triple else f"{triple}-unknown"
+    return next((system for system in architecture_of(triple).systems if f"-{system}" in spelled), "")

@@ -157,7 +157,7 @@ class _Assembler:
         def is_written_by_kernels(x: Value) -> bool:
             if x.producer is None:
                 return any(x is graph.inputs[name] for name in graph.updates.values())
-            return is_movable(x.dtype) and not is_host_step(x.producer, self.options.target)
+            return is_movable(x.dtype) and not is_host_step(x.producer)
 
         inputs = {x: schedule.new_tensor(x.type) for x in graph.inputs.values()}
         returned = {name: x for name, x in graph.outputs.items() if name not in graph.updates}

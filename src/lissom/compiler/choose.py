@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from lissom import ops
-from lissom.codegen import Target
 from lissom.ir import dims
 from lissom.ir.dtypes import BOOL, F32, F64, DType, is_narrow
 from lissom.ir.types import TensorType
@@ -146,9 +145,9 @@ def choose(op: ops.Op, operands: Sequence[TensorType]) -> Generator | None:
     return None
 
 
-def is_inline(op: ops.Op, operands: Sequence[TensorType], target: Target) -> bool:
+def is_inline(op: ops.Op, operands: Sequence[TensorType]) -> bool:
     """Whether the operator can be a term of a formula."""
-    return isinstance(op, ops.Pointwise) and arithmetic.has_code(op, [x.dtype for x in operands], target)
+    return isinstance(op, ops.Pointwise) and arithmetic.has_code(op, [x.dtype for x in operands])
 
 
 def slides(op: ops.Op | None) -> bool:

@@ -10,7 +10,6 @@ from typing import TypeAlias
 import numpy as np
 
 from lissom import ops
-from lissom.codegen import Target
 from lissom.compiler.choose import choose, convolution, is_inline, is_movable, slides
 from lissom.compiler.row_fusion import head_of, row_fusions
 from lissom.compiler.schedule import Element, Prepare, Schedule
@@ -32,13 +31,13 @@ from lissom.ops.fused import Attention, Formula, Fused
 Nested: TypeAlias = Callable[["Scope", Node, list[View]], list[View]]
 
 
-def is_host_step(node: Node, target: Target) -> bool:
+def is_host_step(node: Node) -> bool:
     operands = [x.type for x in node.inputs]
     if isinstance(node.op, ops.Movement):
         return not is_movable(operands[0].dtype)
     if isinstance(node.op, Fused | ControlFlow | ops.Measure):
         return False
-    return not is_inline(node.op, operands, target) and choose(node.op, operands) is None
+    return not is_inline(node.op, operands) and choose(node.op, operands) is None
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ class Scope:
         inputs = list(map(self.view, run[0].inputs))
         if isinstance(op, ControlFlow):
             return self.nested(self, node, inputs)
-        if is_host_step(node, ctx.target):
+        if is_host_step(node):
             outputs = [self.schedule.new_tensor(x.type) for x in node.outputs]
             self.schedule.add_host_step(op, [pointwise.dense(ctx, view) for view in inputs], outputs)
             return outputs

@@ -50,7 +50,7 @@ def fusions(options: Options, varying: Container[Value] = ()) -> list[Pass]:
     """In a loop's body, what is `varying` from turn to turn is not fused with what is not."""
 
     def can_inline(node: Node) -> bool:
-        return is_inline(node.op, [x.type for x in node.inputs], options.target)
+        return is_inline(node.op, [x.type for x in node.inputs])
 
     def can_lead(node: Node) -> bool:
         has_kernel = choose(node.op, [x.type for x in node.inputs]) is not None

@@ -22,9 +22,6 @@ from lissom.ir.guards import Relation
 from lissom.kernels.core.kernel import PARAMETERS
 from lissom.runtime.plan import Check, Slot, Status
 
-# No memory holds a larger block, and a sum of many smaller ones cannot overflow.
-MOST_BLOCK_BYTES = 1 << 50
-
 
 class _Function(Emitter):
     def __init__(self, layout: FrameLayout, module: Module) -> None:
@@ -47,7 +44,7 @@ class _Function(Emitter):
             self.leave()
 
     def fail_if_too_large(self, nbytes: Index) -> None:
-        self.sizes.overflowed |= self.lift(nbytes) > MOST_BLOCK_BYTES
+        self.sizes.overflowed |= self.lift(nbytes) > self.arch.most_bytes
         self.fail_if(self.sizes.overflowed, -1)
 
     def raise_to(self, slot: int, value: Index) -> None:

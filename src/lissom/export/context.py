@@ -78,7 +78,9 @@ class ContextLayout:
         self.is_fixed = all(dims.is_static(port.type.shape) for port in self.inputs)
         # With room to start on a cache line, wherever the caller's block lies.
         most = self.bounds.arena_bytes(threads)
-        self.arena_bytes = None if most is None else most + CACHE_LINE
+        is_vast = isinstance(most, int) and most > assembly.module.target.arch.most_bytes - CACHE_LINE
+        self.arena_bytes = None if most is None or is_vast else most + CACHE_LINE
+        self.least_arena_bytes = assembly.layout.arena.first_region_bytes
         # All that one run leaves for the next: the model's state by name, and its random generators by tensor.
         self.carried: dict[str | int, Array] = {x.tensor: x.initial for x in self.plan.streams}
         self.carried.update(self.plan.state.items())

@@ -10,30 +10,40 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from lissom.codegen import Target
+from lissom.codegen.arch.wasm32 import Wasm32
 from lissom.errors import InputError, UnsupportedError
+from lissom.export import wasm
 from lissom.export.library import Export
 
-OBJECTS, LIBRARIES = (".o", ".obj"), (".so", ".dylib")
+OBJECTS, LIBRARIES, MODULE = (".o", ".obj"), (".so", ".dylib"), ".wasm"
 # With these, a name such as pthread_create or sem_init would stand in for the C library's.
 TAKEN_PREFIXES = re.compile(
     r"aio|argp|argz|clnt|cnd|epoll|fanotify|gai|inotify|memfd|mtx|pthread(_\w+)?|res|sem|svc|thrd|timer|timerfd|tss"
 )
-# How every header that we write begins.
+# How every text that we write begins.
 HEADER_START = b"/* A model compiled by Lissom "
 
 
-def check_destination(path: Path) -> None:
-    if path.suffix not in OBJECTS + LIBRARIES:
-        raise InputError(f"the output must end in one of {', '.join(OBJECTS + LIBRARIES)}, which {path} does not")
+def companions(path: Path) -> list[Path]:
+    """The texts that go beside the output: a C header, or an ES module and its types."""
+    return [path.parent / f"{path.stem}{suffix}" for suffix in (wasm.SUFFIXES if path.suffix == MODULE else [".h"])]
+
+
+def check_destination(path: Path, target: Target) -> None:
+    suffixes = (MODULE,) if isinstance(target.arch, Wasm32) else (*OBJECTS, *LIBRARIES)
+    if path.suffix not in suffixes:
+        raise InputError(f"for {target.arch.name} the output must end in {' or '.join(suffixes)}, unlike {path}")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    for file in (path, path.with_suffix(".h")):
+    for file in (path, *companions(path)):
         if file.is_dir():
             raise InputError(f"cannot write {file}: it is a folder")
-    # The user never named this file, and beside main.c there may well be a main.h of their own.
-    with contextlib.suppress(OSError):
-        if (header := path.with_suffix(".h")).is_file() and not HEADER_START.startswith(_start_of(header)):
-            raise InputError(f"cannot write {header}: Lissom did not make the one that is there; choose another name")
+    # The user never named these files, and beside main.c there may well be a main.h of their own.
+    for file in companions(path):
+        with contextlib.suppress(OSError):
+            if file.is_file() and not HEADER_START.startswith(_start_of(file)):
+                raise InputError(f"cannot write {file}: Lissom did not make the one that is there; choose another name")
 
 
 def prefix_for(path: Path, name: str | None) -> str:
@@ -53,14 +63,18 @@ def write(exported: Export, path: Path) -> None:
     """Write the files atomically. A library that some process has loaded is replaced, not changed."""
     try:
         with tempfile.TemporaryDirectory(prefix=".lissom-", dir=path.absolute().parent) as folder:
-            product, header = Path(folder, "model.o"), Path(folder, "model.h")
+            product, texts = Path(folder, "model.o"), [exported.header]
             with product.open("wb") as file:
                 exported.write_object(file)
             if path.suffix in LIBRARIES:
                 product = _linked(product, Path(folder, path.name))
-            header.write_text(exported.header, "ascii")
+            elif path.suffix == MODULE:
+                product, texts = wasm.linked(exported, product), wasm.scripts(exported, path.name)
+            for companion, text in zip(companions(path), texts, strict=True):
+                Path(folder, companion.name).write_text(text, "ascii")
             product.replace(path)
-            header.replace(path.with_suffix(".h"))
+            for companion in companions(path):
+                Path(folder, companion.name).replace(companion)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 

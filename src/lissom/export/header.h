@@ -51,21 +51,21 @@ enum net_dtype {
 /* An input or output. Its elements lie in row-major order, without gaps. Where an output's size is data, net_prepare
  * gives the most that it can be, or -1 if there is no limit, and net_run then gives the real shape and bytes. */
 typedef struct net_tensor {
-    const char *name;     /* UTF-8 */
-    const int64_t *shape; /* An open size starts as -1. An output's follow the inputs' in net_prepare. */
-    size_t bytes;         /* Right once net_prepare has succeeded. */
+    const char *name;@pad@     /* UTF-8 */
+    const int64_t *shape;@pad@ /* An open size starts as -1. An output's follow the inputs' in net_prepare. */
+    size_t bytes;@pad@         /* Right once net_prepare has succeeded. */
     int32_t dtype;
     int32_t rank;
-    size_t capacity;      /* The bytes to bind: enough for any data, or else for all the runs with these shapes so far. */
+    size_t capacity;@pad@      /* The bytes to bind: enough for any data, or else for all the runs with these shapes so far. */
 } net_tensor;
 
 /* All that changes, the model's state included. It must not be copied or moved after net_init. */
 typedef struct net_context {
-    const char *error_;
-    void *arena_;
-    struct net_pool_ *pool_;
-    void (*signal_)(struct net_context *, int);
-    int (*yield_)(void);
+    const char *error_;@pad@
+    void *arena_;@pad@
+    struct net_pool_ *pool_;@pad@
+    void (*signal_)(struct net_context *, int);@pad@
+    int (*yield_)(void);@pad@
     int64_t threads_;
     int64_t words_[@words@];
 } net_context;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
@@ -31,6 +32,9 @@ def header(
     holds |= {f"not {word}": not truth for word, truth in holds.items()}
     text = re.sub(r"(?ms)^@if ([a-z ]+)\n(.*?)^@end\n", lambda part: part[2] * holds[part[1]], text)
     text = re.sub(r"\b(net|NET)_", lambda start: f"{prefix if start[1] == 'net' else macro}_", text)
+    # The object keeps pointers and sizes in words of 64 bits, so narrower ones are padded.
+    numbers, is_narrow = itertools.count(), target.arch.index.itemsize < 8
+    text = re.sub("@pad@", lambda _: f" uint32_t pad{next(numbers)}_;" * is_narrow, text)
     fields = {
         "target": f"{target.cpu} ({target.triple})",
         "constants": "\n".join(_constants(context, macro, scales, labels, symbols)),

@@ -38,12 +38,12 @@ def add_functions(writer: FunctionWriter, outputs: Sequence[Port], labels: Label
     starts = writer.module.table("label_starts", "i64", [0, *accumulate(map(len, texts))])
     characters = writer.module.table("labels", "i8", list(b"".join(texts)))
     with writer.function("label", "ptr", "i32 %output", "i64 %index", "ptr %bytes") as k:
-        output, index, length = k.integer("%output"), Val(k, I64, None, "%index"), Pointer(k, I64, "%bytes")
+        output, index, length = k.integer("%output"), Val(k, I64, None, "%index"), Pointer(k, writer.size_t, "%bytes")
         with k.when((output >= 0) & (output < len(outputs)) & (index >= 0)):
             first = Pointer(k, I64, firsts) + output
             with k.when(index < first[1] - first[0]):
                 start = Pointer(k, I64, starts) + first[0] + index
-                with k.when(k.number_of(length).differs(0)):
-                    length[0] = start[1] - start[0] - 1
+                with k.when(length.address.differs(0)):
+                    length[0] = (start[1] - start[0] - 1).to(writer.size_t)
                 k.give_address(Pointer(k, U8, characters) + start[0])
         k.give_address(Pointer(k, U8, "null"))

@@ -10,16 +10,19 @@ from typing import BinaryIO
 import numpy as np
 
 from lissom.codegen.module import Module
-from lissom.codegen.target import CACHE_LINE
+from lissom.codegen.target import CACHE_LINE, Target
 from lissom.compiler import Options
 from lissom.compiler.assemble import assemble_graph, workers_for
 from lissom.errors import UnsupportedError
 from lissom.export import labels, running, setting_up
 from lissom.export.context import ContextLayout, packed
 from lissom.export.header import header
+from lissom.export.labels import Labels
+from lissom.export.routines import add_routines
 from lissom.export.tensors import Scales, refuse_host_steps, refuse_object_inputs
 from lissom.export.writer import FunctionWriter
 from lissom.graph import Graph
+from lissom.ir.dims import Dim
 from lissom.ir.dtypes import U8, Array
 from lissom.runtime import team
 
@@ -29,8 +32,11 @@ MOST_WEIGHT_BYTES = (1 << 31) - (1 << 26)
 
 @dataclass(frozen=True)
 class Export:
+    prefix: str
     header: str
     context: ContextLayout
+    scales: Scales
+    labels: Labels
     # The object file is `before`, then `weight_bytes` that hold the constants at their offsets, and then `after`.
     before: bytes
     constants: Mapping[int, Array]
@@ -60,6 +66,7 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
     plan, module = assembly.plan, assembly.module
     refuse_host_steps(plan)
     context, writer = ContextLayout(assembly, options.threads), FunctionWriter(module, prefix)
+    _refuse_too_large(context, options.target)
     arrays: dict[str | int | None, Array] = {None: assembly.pack.data}
     # Without host steps, the constants are outputs, and so are not in the pack.
     arrays.update((*context.carried.items(), *((n, x) for n, x in plan.constants.items() if isinstance(x, np.ndarray))))
@@ -69,8 +76,7 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
 
     if options.threads > 1:
         team.add_work(module)
-    for routine in module.target.arch.routines():
-        module.define(routine)
+    add_routines(module)
     writer.add_complain(context)
     module.hide()
     setting_up.add_functions(writer, context)
@@ -81,7 +87,16 @@ def build(graph: Graph, prefix: str, options: Options, scales: Scales) -> Export
     before, after = _around_weights(module, weight_bytes, options)
     constants = {offsets[key]: array for key, array in arrays.items() if array.size}
     text = header(context, prefix, options.target, scales, taken, graph.symbols)
-    return Export(text, context, before, constants, weight_bytes, after)
+    return Export(prefix, text, context, scales, taken, before, constants, weight_bytes, after)
+
+
+def _refuse_too_large(context: ContextLayout, target: Target) -> None:
+    """Refuse the sizes that are known now and that addresses cannot reach. The object checks the others."""
+    sizes: dict[object, Dim] = {port: port.type.nbytes for port in context.ports}
+    sizes["the working memory"] = context.least_arena_bytes
+    for subject, nbytes in sizes.items():
+        if isinstance(nbytes, int) and nbytes > (most := target.arch.most_bytes):
+            raise UnsupportedError(f"{subject} takes {nbytes} bytes, but on {target.arch.name} the limit is {most}")
 
 
 def _around_weights(module: Module, nbytes: int, options: Options) -> tuple[bytes, bytes]:

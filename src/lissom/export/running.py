@@ -90,7 +90,7 @@ def _run(k: Function, layout: ContextLayout, constants: Mapping[str | int | None
 
 def _run_steps(k: Function, layout: ContextLayout, tensors: Mapping[int, Pointer]) -> None:
     program, frame, arena = layout.plan, k.context + layout.frame, (k.context + Word.ARENA).follow(U8)
-    (frame + Slot.ARENA).point_to(arena + (-k.number_of(arena) & CACHE_LINE - 1))
+    (frame + Slot.ARENA).point_to(arena + (-arena.address & CACHE_LINE - 1))
     (frame + Slot.STOP).point_to(k.context + Word.STOP)
     for slot in program.pack_slots.values():
         (frame + slot).point_to(_weights(k))
@@ -134,6 +134,7 @@ def _report_shapes(k: Function, layout: ContextLayout, results: tuple[Result, ..
         record = k.context + layout.records[port]
         for word, slot in enumerate(result.shape_slots, layout.shapes[port]):
             k.context[word] = frame[slot]
+        k.fail_if_too_large(Status.BAD_DATA, frame[result.bytes_slot])
         record[Field.BYTES] = frame[result.bytes_slot]
         record[Field.CAPACITY] = k.maximum(record[Field.CAPACITY], record[Field.BYTES])
     for port, _ in pairs:
@@ -152,8 +153,10 @@ def _report_failure(k: Function, layout: ContextLayout, status: Val) -> None:
     k.fail_if(status.equals(plan.Status.POLLED.value), Status.STOPPED, "the run was stopped")
     with k.when(status.equals(plan.Status.ARENA_FULL.value)):
         needed = frame[Slot.TENSOR_BYTES] + frame[Slot.SCRATCH_BYTES] * layout.threads + CACHE_LINE
+        k.fail_if_too_large(Status.BAD_DATA, needed)
         # Later steps may need more still, and each new attempt starts from the first.
-        k.context[Word.ARENA_WANTED] = k.maximum(k.context[Word.ARENA_WANTED], needed + needed // 2)
+        ample = k.minimum(needed + needed // 2, k.arch.most_bytes)
+        k.context[Word.ARENA_WANTED] = k.maximum(k.context[Word.ARENA_WANTED], ample)
         k.fail_if(True, Status.NEEDS_ROOM, about("the arena", TOO_SMALL), needed, k.context[Word.ARENA_BOUND])
     if any(step.complaint for step in steps):
         with k.when(status.equals(plan.Status.FAILED.value)):

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from lissom.codegen import Pointer, Val
 from lissom.codegen.sizes import SizeArithmetic
 from lissom.codegen.target import CACHE_LINE
-from lissom.compiler.prepare import MOST_BLOCK_BYTES
 from lissom.export import cpu_check
 from lissom.export.context import OPEN, ContextLayout, Field, Status, Word
 from lissom.export.tensors import DTYPES, Port
@@ -19,7 +18,6 @@ from lissom.ir.guards import Relation
 from lissom.runtime import plan
 from lissom.runtime.plan import Check, Slot
 
-TOO_LARGE = "these shapes need more memory than 64 bits can count"
 # A caller is not told to allocate more than this for sizes that data may never reach.
 MOST_SPARE_BYTES = 1 << 30
 
@@ -35,23 +33,23 @@ def add_functions(writer: FunctionWriter, layout: ContextLayout) -> None:
                 (index < 0) | (index >= len(ports)), Pointer(k, I64, "null")
             )
             k.give_address(record)
-        with writer.function(f"bind_{role}", "i32", "i32 %index", "ptr %data", "i64 %bytes") as k:
+        with writer.function(f"bind_{role}", "i32", "i32 %index", "ptr %data", f"{writer.size} %bytes") as k:
             record = _checked_record(k, layout, role, ports)
             _bind(k, record + Field.DATA, record + Field.BOUND)
-    with writer.function("bind_arena", "i32", "ptr %data", "i64 %bytes") as k:
+    with writer.function("bind_arena", "i32", "ptr %data", f"{writer.size} %bytes") as k:
         _bind(k, k.context + Word.ARENA, k.context + Word.ARENA_BOUND)
-    with writer.function("arena_bytes", "i64") as k:
-        k.leave(k.context[Word.ARENA_WANTED] * k.context[Word.PREPARED])
+    with writer.function("arena_bytes", writer.size) as k:
+        k.leave((k.context[Word.ARENA_WANTED] * k.context[Word.PREPARED]).to(writer.size_t))
     with writer.function("error", "ptr") as k:
-        with k.when(k.number_of(k.context).differs(0)):
+        with k.when(k.context.address.differs(0)):
             k.give_address((k.context + Word.ERROR).follow(U8))
         k.give_address(k.text("there is no memory for a context"))
 
 
 def _add_init(writer: FunctionWriter, layout: ContextLayout) -> None:
     target = writer.module.target
-    name, *parameters = ("init_with", "i64 %hwcap", "i64 %hwcap2") if cpu_check.needs_hwcaps(target) else ("init",)
-    with writer.function(name, "i32", *parameters) as k:
+    parameters = [f"{writer.size} {name}" for name in cpu_check.HWCAP_PARAMETERS if cpu_check.needs_hwcaps(target)]
+    with writer.function("init_with" if parameters else "init", "i32", *parameters) as k:
         for word in k.loop(layout.words):
             k.context[word] = 0
         (k.context + Word.ERROR).point_to(k.text(""))
@@ -113,7 +111,8 @@ def _add_prepare(writer: FunctionWriter, layout: ContextLayout) -> None:
                     for axis, dim in enumerate(port.type.shape if port.role == "output" else ()):
                         shape[axis] = sizes.value(dim)
                     record[Field.CAPACITY] = sizes.value(port.type.nbytes)
-                    k.fail_if(sizes.overflowed, Status.BAD_SHAPE, TOO_LARGE)
+                    k.fail_if(sizes.overflowed, Status.BAD_SHAPE, writer.too_large)
+                    k.fail_if_too_large(Status.BAD_SHAPE, record[Field.CAPACITY])
             record[Field.BYTES] = record[Field.CAPACITY]
         context[Word.PREPARED] = 1
         k.give(Status.OK)
@@ -131,8 +130,8 @@ def _prepare_program(k: Function, layout: ContextLayout) -> None:
     k.call("@prepare", "void", frame)
     fail_on_checks(k, layout, frame[Slot.STATUS], Status.BAD_SHAPE)
     tensors, scratch = frame[Slot.TENSOR_BYTES], frame[Slot.SCRATCH_BYTES]
-    k.fail_if((tensors | scratch) >= MOST_BLOCK_BYTES, Status.BAD_SHAPE, TOO_LARGE)
     least, most = tensors + scratch * layout.threads + CACHE_LINE, _bound(k, layout, layout.arena_bytes, 0)
+    k.fail_if_too_large(Status.BAD_SHAPE, tensors, scratch, least)
     context[Word.ARENA_LEAST] = least
     context[Word.ARENA_WANTED] = k.select(most - least > MOST_SPARE_BYTES, least, k.maximum(most, least))
 
@@ -145,7 +144,7 @@ def _bound(k: Function, layout: ContextLayout, bound: Dim | None, otherwise: int
     if bound is None:
         return k.lift(otherwise)
     value = (sizes := _arithmetic(k, layout)).value(bound)
-    return k.select(sizes.overflowed, otherwise, value)
+    return k.select(sizes.overflowed | (value > k.arch.most_bytes), otherwise, value)
 
 
 def prepare(k: Function) -> Val:
@@ -155,7 +154,7 @@ def prepare(k: Function) -> Val:
 def fail_on_checks(k: Function, layout: ContextLayout, status: Val, failure: Status) -> None:
     """Fail if the program's status is that of a broken guard or an overflow."""
     frame = k.context + layout.frame
-    k.fail_if(status.equals(plan.Status.OVERFLOW.value), failure, TOO_LARGE)
+    k.fail_if(status.equals(plan.Status.OVERFLOW.value), failure, k.writer.too_large)
     if layout.plan.checks:
         with k.when(status.equals(plan.Status.GUARD.value)):
             complaint = k.one_of(f"guards{failure.value}", [*map(_complaint, layout.plan.checks)], frame[Slot.CHECK])
@@ -185,5 +184,5 @@ def _checked_record(k: Function, layout: ContextLayout, role: str, ports: Sequen
 
 def _bind(k: Function, data: Pointer, capacity: Pointer) -> None:
     data.point_to(Pointer(k, U8, "%data"))
-    capacity[0] = k.select(data[0].equals(0), 0, Val(k, I64, None, "%bytes"))
+    capacity[0] = k.select(data[0].equals(0), 0, k.size("%bytes"))
     k.give(Status.OK)

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from lissom.codegen import Emitter, Flag, Index, Pointer, Span, Val
 from lissom.codegen.module import Module
 from lissom.codegen.target import describe
+from lissom.codegen.values import scalar_type
 from lissom.export.context import MESSAGE_BYTES, ContextLayout, Status, Word
 from lissom.graph.printer import printable
 from lissom.ir.dtypes import I32, I64, U8, U64
@@ -29,6 +32,10 @@ class Function(Emitter):
         """A parameter that is C's int."""
         return Val(self, I32, None, parameter).to(I64)
 
+    def size(self, parameter: str) -> Val:
+        """A parameter that is C's size_t."""
+        return Val(self, self.writer.size_t, None, parameter).to(I64)
+
     def text(self, text: str) -> Pointer:
         return Pointer(self, U8, "@texts") + self.writer.offset_of(text)
 
@@ -43,14 +50,15 @@ class Function(Emitter):
         self.emit(f"ret {pointer}")
         self._begin(self._label())
 
-    def number_of(self, pointer: Pointer) -> Val:
-        return Val(self, I64, None, self.pure(f"ptrtoint {pointer} to i64"))
-
     def fail_if(self, condition: Flag, status: Status, message: str | Pointer, *numbers: Index) -> None:
         with self.when(condition):
             text = self.text(message) if isinstance(message, str) else message
             self.call("@complain", "void", self.context, text, *map(self.lift, (*numbers, 0, 0)[:2]))
             self.give(status)
+
+    def fail_if_too_large(self, status: Status, *nbytes: Val) -> None:
+        for x in nbytes:
+            self.fail_if(x > self.arch.most_bytes, status, self.writer.too_large)
 
     def copy(self, source: Pointer, destination: Pointer, nbytes: Index) -> None:
         lanes = self.target.vector_bytes
@@ -66,6 +74,9 @@ class FunctionWriter:
         self.module, self.prefix = module, prefix
         arch = module.target.arch
         self.baseline = describe(module.target.triple, arch.baseline, ",".join(f"+{x}" for x in arch.required))
+        # C's size_t, and how a parameter of that type starts.
+        self.size_t, self.size = np.dtype(f"u{arch.index.itemsize}"), scalar_type(arch.index)
+        self.too_large = f"these shapes need more memory than {8 * arch.index.itemsize} bits can count"
         self._texts, self._offsets = bytearray(), dict[str, int]()
 
     @contextmanager

@@ -57,7 +57,7 @@ def add_walk(module: Module, run_step: RunStep = team.run_step) -> None:
     number, status = k.variable(frame[Slot.NEXT_STEP]), k.variable(Status.DONE.value)
     with k.while_(lambda: (number.value < count) & status.value.equals(Status.DONE.value)):
         step = steps + number.value * STEP_WORDS
-        kernel, words = (kernels + number.value).follow(U8), arguments + step[0]
+        kernel, words = (kernels.of(k.arch.index) + number.value).follow(U8), arguments + step[0]
         run_step(k, frame, kernel, words, frame[step[1]] + step[2])
         number.value, status.value = number.value + 1, frame[Slot.STATUS]
         with k.when(status.value.equals(Status.JUMPED.value)):

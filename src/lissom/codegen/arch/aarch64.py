@@ -45,6 +45,9 @@ class AArch64(Architecture):
     def set_float_mode(self, mode: Val) -> None:
         mode.k.intrinsic("aarch64.set.fpcr", "void", mode)
 
+    def larger(self, a: Val, b: Val) -> Val:
+        return a.k.apply("maximum", a, b)
+
     @property
     def dots(self) -> list[Dot]:
         return [_SIGNED_QUADS, SINGLES] if "dotprod" in self.features else [SINGLES]

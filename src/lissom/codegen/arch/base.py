@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from lissom.codegen import maths
 from lissom.codegen.arch import dots
 from lissom.codegen.arch.dots import BlockDot, Dot
-from lissom.codegen.lanes import reinterpreted
+from lissom.codegen.lanes import joined, parted, reinterpreted
 from lissom.codegen.memory import Span
 from lissom.codegen.values import Val
 from lissom.ir.dtypes import I8, I32, I64, U8, U64, Array, DType
@@ -33,6 +37,16 @@ class Architecture:
     # The features that all code uses, and those that it uses if they are there.
     required: ClassVar[Sequence[str]]
     optional: ClassVar[Sequence[str]] = ()
+    # Those of them that LLVM must be told, whatever the processor.
+    given: ClassVar[Sequence[str]] = ()
+    # What follows the architecture in a triple, by the word that names the system. Some others crash LLVM.
+    systems: ClassVar[Mapping[str, str]] = {
+        "linux": "unknown-linux-gnu",
+        "freebsd": "unknown-freebsd",
+        "darwin": "apple-macosx11.0",
+        "windows": "pc-windows-msvc",
+        "none": "unknown-none-elf",
+    }
     # Where Linux reports the optional features: each one's bit, by entry of the auxiliary vector.
     hwcaps: ClassVar[Mapping[int, Mapping[str, int]]] = {}
     # The integer that is as wide as an address.
@@ -41,6 +55,12 @@ class Architecture:
     byte_type: ClassVar[DType] = I8
     # The bits of the floating-point control word that flush denormals to zero.
     flush_bits: ClassVar[int] = 0
+    # How the names start of the routines that LLVM calls for arithmetic, if it calls any.
+    library_calls: ClassVar[str] = ""
+    # Whether the code is for another compiler, which picks the registers and the order of instructions anew.
+    is_compiled_again: ClassVar[bool] = False
+    # No memory that code uses lies below this address.
+    lowest_address: ClassVar[int] = 0
 
     vector_bytes = 16
     registers = 32
@@ -50,8 +70,9 @@ class Architecture:
     l2_bytes = 512 << 10
     # Features for LLVM that only steer its choice of instructions.
     tuning: Sequence[str] = ()
-    # Whether there are instructions to round floats, and to convert float16. Without them LLVM calls a library.
-    rounds = converts_float16 = True
+    # Whether there are instructions to round floats, to floats and to integers, and to convert float16. Without them
+    # LLVM would call a library.
+    rounds = rounds_to_integers = converts_float16 = True
     can_shuffle = True
     # Whether there are masked loads and stores, and whether they cost no more than plain ones.
     has_masks = masks_freely = False
@@ -62,6 +83,16 @@ class Architecture:
 
     def __init__(self, cpu: str, features: frozenset[str]) -> None:
         self.cpu, self.features = cpu, features
+
+    @classmethod
+    def can_be(cls, cpu: str) -> bool:
+        """Whether a name is fit to ask LLVM about."""
+        return bool(re.fullmatch(r"[a-z0-9][a-z0-9._-]*", cpu)) and cpu != "help"
+
+    @property
+    def most_bytes(self) -> int:
+        """The size of the largest block of memory. With 64 bits, a sum of many such blocks cannot overflow."""
+        return min(np.iinfo(self.index).max, 1 << 50)
 
     # Threads
 
@@ -110,12 +141,16 @@ class Architecture:
 
     def nearest(self, x: Val) -> Val:
         """The nearest int32, with ties to even."""
+        if not self.rounds_to_integers:
+            return self.rounded("roundeven", x).to(I32)
         k, like = x.k, x.k.constant(0, I32, x.lanes)
         return Val(k, I32, x.lanes, k.intrinsic(f"lrint.{k.suffix(like)}.{k.suffix(x)}", like.type, x))
 
     def larger(self, a: Val, b: Val) -> Val:
         """The larger of two floats, or some NaN if either is one."""
-        return a.k.apply("maximum", a, b)
+        # All ones are a NaN too, which saves a blend.
+        bits = I32 if a.dtype.itemsize == 4 else I64
+        return (maths.at_least(a, b).bits_as(bits) | -b.differs(b).to(bits)).bits_as(a.dtype)
 
     # Dot products
 
@@ -170,7 +205,12 @@ class Architecture:
 
     def _by_shuffles(self, rows: Array, index: Val) -> Val:
         """As `looked_up`, for a multiple of `ROW` bytes."""
-        raise NotImplementedError
+        k = index.k
+
+        def part(picks: Val) -> Val:
+            return reduce(or_, (self.shuffled(repeated(k, row, ROW), picks - n * ROW) for n, row in enumerate(rows)))
+
+        return joined([part(picks) for picks in parted(index, (index.lanes or 1) // ROW)])
 
 
 def in_units(vector: Val, picks: Val, unit: DType) -> tuple[Val, Val]:

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from lissom.codegen.arch.base import Architecture
 
 
 def of_cpu(architecture: type[Architecture], triple: str, cpu: str) -> list[str] | None:
     """The features of a processor, or None if it is unknown or lacks a required one."""
-    # Given an x86 processor without 64-bit mode, LLVM would end the process.
-    given = [x for x in architecture.required if x == "64bit"]
-    found = _implied(triple, cpu, given, [*architecture.required, *architecture.optional])
+    if not architecture.can_be(cpu):
+        return None
+    found = _implied(triple, cpu, architecture.given, [*architecture.required, *architecture.optional])
     return found if set(architecture.required) <= set(found) else None
 
 
-def _implied(triple: str, cpu: str, given: list[str], candidates: Collection[str]) -> list[str]:
+def _implied(triple: str, cpu: str, given: Sequence[str], candidates: Collection[str]) -> list[str]:
     """The candidates that a processor has. LLVM lists none, but inlines a function only if its features are there."""
     from llvmlite import binding
 
-    def function(name: str, features: list[str], body: str) -> str:
+    def function(name: str, features: Sequence[str], body: str) -> str:
         attributes = f'"target-cpu"="{cpu}" "target-features"="{",".join(f"+{x}" for x in features)}"'
         return f"define void @{name}(ptr %p) {attributes} {{\n{body}\nret void\n}}\n"
 

@@ -62,6 +62,8 @@ class X86(Architecture):
     name, spellings = "x86_64", "x86_64|amd64"
     baseline, examples = "x86-64", "x86-64, x86-64-v3, x86-64-v4 or znver4"
     required = ("64bit", "cx8", "sse", "sse2")
+    # Given a processor without 64-bit mode, LLVM would end the process.
+    given = ("64bit",)
     optional = tuple(name for bits in CPUID.values() for name in bits)
     byte_type = U8
     flush_bits = 0x8040
@@ -126,11 +128,7 @@ class X86(Architecture):
         yield from ((feature, (saved.value & mask).equals(mask)) for feature, mask in SAVED_STATE.items())
 
     def larger(self, a: Val, b: Val) -> Val:
-        if "avx512f" in self.features:
-            return maths.maximum(a, b)
-        # All ones are a NaN too, which saves a blend.
-        bits = I32 if a.dtype.itemsize == 4 else I64
-        return (maths.at_least(a, b).bits_as(bits) | -b.differs(b).to(bits)).bits_as(a.dtype)
+        return maths.maximum(a, b) if "avx512f" in self.features else super().larger(a, b)
 
     @property
     def dots(self) -> list[Dot]:

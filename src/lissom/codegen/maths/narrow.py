@@ -1,4 +1,7 @@
-"""Numbers of eight bits or fewer, to and from 32 bits. Each takes a byte, and has the bits that ml_dtypes gives it."""
+"""Numbers of eight bits or fewer, to and from 32 bits. Each takes a byte, and has the bits that ml_dtypes gives it.
+
+Float16 goes the same way where there is no instruction for it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ import numpy as np
 from lissom.codegen import maths
 from lissom.codegen.values import Val
 from lissom.ir import dtypes
-from lissom.ir.dtypes import F32, I32, U8, DType
+from lissom.ir.dtypes import F32, I32, DType
 
 _MANTISSA_BITS, _BIAS = 23, 127
 _MAGNITUDE, _INFINITY, _NAN = 0x7FFFFFFF, 0x7F800000, 0x7FC00000
@@ -53,7 +56,7 @@ def _format(dtype: DType) -> _Format:
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     with np.errstate(all="ignore"):
         marks = np.array([info.max, np.inf, np.nan, -np.nan, -0.0], F32).astype(dtype)
-    largest, overflow, nan, negative_nan, negative_zero = marks.view(U8).tolist()
+    largest, overflow, nan, negative_nan, negative_zero = marks.view(_codes(dtype)).tolist()
     return _Format(
         sign_bit=1 << info.bits - 1,
         mantissa_bits=info.nmant,
@@ -74,7 +77,7 @@ def can_encode(dtype: DType) -> bool:
 
 def decoded(x: Val) -> Val:
     """The same number as float32 or int32."""
-    code = x.bits_as(U8).to(I32)
+    code = x.bits_as(_codes(x.dtype)).to(I32)
     if dtypes.is_integer(x.dtype):
         low, high = map(int, dtypes.limits(x.dtype))
         return (code - low & high - low) + low
@@ -91,7 +94,11 @@ def encoded(x: Val, dtype: DType) -> Val:
         code = x & high - low
     else:
         code = _encoded_float(x, _format(dtype))
-    return code.to(U8).bits_as(dtype)
+    return code.to(_codes(dtype)).bits_as(dtype)
+
+
+def _codes(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
 
 
 def _decoded_float(code: Val, form: _Format) -> Val:

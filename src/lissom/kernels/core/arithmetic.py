@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from lissom.codegen import Emitter, Target, Val, maths
+from lissom.codegen import Emitter, Val, maths
 from lissom.codegen.lanes import in_any_lane
 from lissom.codegen.maths import float64, narrow, via_float64
 from lissom.ir.dtypes import BOOL, F16, F32, F64, I32, U8, U16, U32, DType, is_float, is_narrow, is_short_float
@@ -19,18 +19,16 @@ def is_native(dtype: DType) -> bool:
     return dtype in (BOOL, F32, F64) or dtype.kind in "iu"
 
 
-def converts(dtype: DType, target: Target) -> bool:
+def converts(dtype: DType) -> bool:
     """Whether kernels can cast to and from this dtype."""
-    if dtype == F16:
-        return target.arch.converts_float16
     return is_native(dtype) or is_short_float(dtype) or is_narrow(dtype)
 
 
-def has_code(op: Pointwise, operand_dtypes: Sequence[DType], target: Target) -> bool:
+def has_code(op: Pointwise, operand_dtypes: Sequence[DType]) -> bool:
     involved = (op.dtype, *operand_dtypes)
     if op.primitive in ("cast", "bitcast"):
         can_round = op.primitive == "bitcast" or narrow.can_encode(op.dtype)
-        return can_round and all(converts(dtype, target) for dtype in involved)
+        return can_round and all(converts(dtype) for dtype in involved)
     if not all(map(is_native, involved)):
         return False
     return (
@@ -90,7 +88,8 @@ def apply(op: Pointwise, *operands: Val) -> Val:
 
 def cast(x: Val, dtype: DType) -> Val:
     """Types that kernels do not compute in go by way of int32 or float32, of which bfloat16 is the upper half."""
-    if is_narrow(x.dtype):
+    by_bits = () if x.k.arch.converts_float16 else (F16,)
+    if is_narrow(x.dtype) or x.dtype in by_bits:
         x = narrow.decoded(x)
     elif is_short_float(x.dtype):
         x = x.to(F32) if x.dtype == F16 else (x.bits_as(U16).to(U32) << 16).bits_as(F32)
@@ -99,7 +98,7 @@ def cast(x: Val, dtype: DType) -> Val:
     if not is_float(dtype):
         return narrow.encoded(x.to(I32), dtype)
     wide = _rounded_to_odd(x) if x.dtype == F64 else x.to(F32)
-    if is_narrow(dtype):
+    if is_narrow(dtype) or dtype in by_bits:
         return narrow.encoded(wide, dtype)
     if dtype == F16:
         return wide.to(F16)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lissom.codegen import Target, Val
 from lissom.graph.weights import narrowest_float
-from lissom.ir.dtypes import F32, Array, DType, is_short_float
+from lissom.ir.dtypes import F16, F32, Array, DType, is_short_float
 from lissom.kernels.core import arithmetic
 
 
@@ -14,8 +14,12 @@ def narrowest(weights: Array, target: Target) -> DType:
         return weights.dtype
     if weights.size * F32.itemsize <= target.l2_bytes // 4:
         return F32
-    fitting = weights.dtype if weights.dtype != F32 else narrowest_float(weights)
-    return fitting if arithmetic.converts(fitting, target) else F32
+    return affordable(weights.dtype if weights.dtype != F32 else narrowest_float(weights), target)
+
+
+def affordable(dtype: DType, target: Target) -> DType:
+    """A dtype for weights, or float32 if widening it has no instruction. That still beats downloading twice as much."""
+    return F32 if dtype == F16 and not (target.arch.converts_float16 or target.arch.is_compiled_again) else dtype
 
 
 def wide(dtype: DType) -> DType:

@@ -11,9 +11,10 @@ from lissom.codegen import Index, Pointer, Val
 from lissom.codegen.target import CACHE_LINE
 from lissom.graph.weights import narrowest_float
 from lissom.ir import dims
-from lissom.ir.dtypes import F32, I16, I32, U8, U32, Array, DType
-from lissom.kernels.core import arithmetic, halves
+from lissom.ir.dtypes import I16, I32, U8, U32, Array, DType
+from lissom.kernels.core import halves
 from lissom.kernels.core.context import KernelContext
+from lissom.kernels.core.halves import affordable
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.view import View
 from lissom.ops.quantize import integer_range
@@ -52,8 +53,7 @@ class BlockPanels:
         """Weights are stored without a sign, except bytes that the target's dot product reads as signed."""
         (depth, columns), (low, high) = weights.shape, integer_range(weights.dtype)
         bits, blocks, width = (high - low).bit_length(), -(-depth // block), min(4 * ctx.target.lanes, 32)
-        narrow = narrowest_float(scale)
-        narrow = narrow if arithmetic.converts(narrow, ctx.target) else F32
+        narrow = affordable(narrowest_float(scale), ctx.target)
         zero = (zero.astype(I16) - low).astype(U8)
         shared = int(zero.flat[0]) if zero.min() == zero.max() else None
         parameters = [scale.astype(narrow)] + [zero] * (shared is None)
