@@ -106,6 +106,9 @@ def _around_weights(module: Module, nbytes: int, options: Options) -> tuple[byte
     contents = f"{marked} [{', '.join(f'i8 {byte}' for byte in mark)}], {zeros} zeroinitializer"
     module.define(f"@weights = internal constant <{{{marked}, {zeros}}}> <{{{contents}}}>, align {CACHE_LINE}")
     with workers_for(options) as workers:
+        if options.target.arch.is_compiled_again:
+            # Only a worker leaves out strength reduction, which would take the offsets out of the loads.
+            workers.start()
         (code,) = workers.collect([workers.submit(str(module))])
     start = code.index(mark)
     return code[:start], code[start + nbytes :]

@@ -39,7 +39,6 @@ def linked(exported: Export, object_file: Path) -> Path:
         "wasm-ld",
         "--no-entry",
         "--export-dynamic",
-        "--strip-debug",
         *memory,
         "-o",
         f"{module}",

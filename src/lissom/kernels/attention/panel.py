@@ -40,7 +40,7 @@ class Panels:
         lanes, registers = ctx.target.lanes, ctx.target.registers
         # Narrow panels keep the scores in the first-level cache, and waste less on the last queries.
         vectors = 4 if registers >= 8 * lanes else 2
-        rows = min(registers * 3 // 4 // vectors, tile.MOST_ROWS)
+        rows = min(registers * 3 // 4 // vectors, tile.MOST_ROWS) - ctx.target.arch.is_compiled_again
         results = TileShape(rows, min(vectors, math.ceil(ctx.nominal(width) / lanes)), lanes)
         scale, op = (1.0, op) if ctx.exact else _split_scale(op)
         return cls(op, scale, TileShape(rows, vectors, lanes), results)

@@ -62,6 +62,9 @@ def choose_tile(target: Target, dtype: DType, rows: int, columns: int, dot: Dot 
     lanes, spare = target.lanes_of(dtype), target.registers - dot.words - dot.temporaries
     # A tile needs its sums, one step's weights and one row's inputs. A single row need not keep the weights.
     sizes = [(min(spare // v - dot.words, MOST_ROWS, rows), v) for v in range(1, spare // (2 + dot.words) + 1)]
+    if target.arch.is_compiled_again:
+        # An engine may do all of a step's loads first, so every row's input needs a register.
+        sizes = [(min((spare - v) // (v + 1), height), v) for height, v in sizes]
     shapes = [TileShape(*size, lanes, dot.cost) for size in sizes + [(1, PIPES * LATENCY)] * (rows == 1)]
     fitting = [shape for shape in shapes if shape.columns < columns + lanes]
     return min(fitting, key=lambda shape: shape.cycles(rows, columns))
@@ -146,7 +149,7 @@ def multiply(
 
     # One step of a large tile outweighs the loop already, and LLVM would spill registers to overlap several.
     is_small = len(sums) * len(sums[0]) <= 16 and not step.temporaries
-    unroll = _unroll(depth.length) if unrolls and is_small else step.words
+    unroll = _unroll(depth.length) if unrolls and is_small and not k.arch.is_compiled_again else step.words
     every_sum = [total for row_sums in sums for total in row_sums]
     for taps, start, stop in summation.runs(k, every_sum, [count for count, _ in depth.loops], depth.length):
         offset: Index = 0

@@ -50,6 +50,8 @@ TRANSFORM_CYCLES = 3
 # an allowance, and are convolved directly once it is spent.
 CYCLES_PER_BYTE = 0.5
 ALLOWANCE_BYTES = 100 << 20
+# Weights that are downloaded must save this many, and have no allowance.
+CYCLES_PER_DOWNLOADED_BYTE = 2
 # Half precision must win for a batch too, whose images share the cost of fetching transformed weights.
 FEW_IMAGES = 4
 
@@ -85,6 +87,8 @@ def choose(ctx: KernelContext, op: Conv, sink: Sink, w: View, inputs: DType = F3
     nbytes = math.prod(t.size for t in best) * outputs * channels * dot.inputs.itemsize
     charge = nbytes if direct - cycles < CYCLES_PER_BYTE * nbytes else 0
     if cycles >= WORTH_IT * direct or sum(ctx.expansions) + charge > ALLOWANCE_BYTES:
+        return None
+    if ctx.target.arch.is_compiled_again and direct - cycles < CYCLES_PER_DOWNLOADED_BYTE * nbytes:
         return None
     if zero is None:
         is_right = all(np.isfinite(slab).all() for slab in scan(weights)) and not are_written(weights, 0)
