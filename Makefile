@@ -24,7 +24,7 @@ emulate: $(VENV)/installed-test
 		-k "not (test_fences or test_spills or need_no_library or leaves_the_program_usable)" $(ARGS)
 
 # Other systems and processors, under Wine, QEMU and Node. This installs Debian's packages for them.
-platforms: $(VENV)/installed-test
+platforms: $(VENV)/installed-platforms
 	.ci/install platforms
 	$(BIN)/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile tests/platforms $(ARGS)
 
