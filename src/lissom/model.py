@@ -63,10 +63,10 @@ def load(
 ) -> Model:
     """Compile a model for this machine.
 
-    `source` is a path, "hf://owner/repo/file", a file's bytes, an `onnx.ModelProto` or a `Graph`. `shapes` fixes the
-    sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return. `layout` changes
-    the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and `exact` keeps to
-    the plain arithmetic altogether. `precision="half"` runs large products on 16-bit operands.
+    `source` is a path, "hf://owner/repo/file", a file's bytes, an `onnx.ModelProto`, an `ExportedProgram` or a `Graph`.
+    `shapes` fixes the sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return.
+    `layout` changes the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and
+    `exact` keeps to the plain arithmetic altogether. `precision="half"` runs large products on 16-bit operands.
     With `frames`, the picture input takes a camera's bytes at any size.
     `skip_padding` gives zeros for the tokens that a mask hides, and saves their time.
     With `fallback=False`, a model that needs the slow fallback is refused.

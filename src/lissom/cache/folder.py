@@ -25,7 +25,7 @@ DEFAULT_MEGABYTES = 10_000
 ABANDONED_SECONDS = 3600
 _TRIES_TO_PUBLISH = 16
 # The user may name any folder, so nothing else in it is ever touched.
-_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|weights|source|locations|header|partial)")
+_OURS = re.compile(r"[0-9a-f]{32}[0-9a-f-]*\.(program|weights|source|locations|header|translation|partial)")
 
 
 @dataclass(frozen=True)

@@ -36,12 +36,18 @@ class Snapshot:
         self._found_in, self._origin = found_in, origin
 
     @classmethod
-    def of_bytes(cls, data: bytes, folder: Folder | None) -> Snapshot:
+    def of_bytes(cls, data: bytes, folder: Folder | None, least_bytes: int = LARGE_BYTES) -> Snapshot:
         digest = xxh3_128_hexdigest(data)
-        if folder and len(data) >= LARGE_BYTES:
+        if folder and len(data) >= least_bytes:
             with contextlib.suppress(OSError):
                 return cls._kept(folder, digest, len(data), io.BytesIO(data), None)
         return cls(digest, data)
+
+    @classmethod
+    def find(cls, digest: str, folder: Folder) -> Snapshot:
+        """The cache's snapshot with this digest. Raises an `OSError` if it has none."""
+        with folder.open(f"{digest}.source") as file:
+            return cls(digest, _again(file), folder)
 
     @classmethod
     def of_file(cls, path: Path, folder: Folder | None, meanwhile: Callable[[], None] | None = None) -> Snapshot:
@@ -54,7 +60,7 @@ class Snapshot:
                 if (size := os.fstat(file.fileno()).st_size) >= LARGE_BYTES:
                     if folder:
                         with contextlib.suppress(OSError):
-                            return cls._kept(folder, _digest(chunks(file)), size, file, path, meanwhile)
+                            return cls._kept(folder, digest_of(file), size, file, path, meanwhile)
                     if not is_in_memory(path):
                         with contextlib.suppress(OSError):
                             return cls._temporary(file, None if folder else meanwhile)
@@ -114,6 +120,10 @@ class Snapshot:
 def is_in_memory(path: Path) -> bool:
     """Whether the path leads to a file that is in no folder, as /proc/self/fd/N does to one from `memfd_create`."""
     return os.path.exists(path) and path.stat().st_nlink == 0
+
+
+def digest_of(file: BinaryIO) -> str:
+    return _digest(chunks(file))
 
 
 def _again(file: IO[bytes]) -> BinaryIO:

@@ -51,7 +51,7 @@ def spare_inputs(written: Iterable[Path], model: str, others: Iterable[str | Non
 
 
 def _files_read(model: str, others: Iterable[str | None]) -> Iterator[Path]:
-    yield (path := local_path(model))
+    yield from (Path(model), path := local_path(model))
     for other in map(Path, filter(None, others)):
         # A folder holds calibration samples, or a test data set.
         yield from [*other.glob("*.npz"), *other.glob("input_*.pb")] if other.is_dir() else [other]

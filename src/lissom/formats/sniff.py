@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -42,13 +43,21 @@ def is_lfs_pointer(head: bytes) -> bool:
     return head.startswith(b"version https://git-lfs")
 
 
-def sniff(head: bytes, what: str) -> Literal["onnx", "tflite"]:
+def sniff(head: bytes, what: str) -> Literal["onnx", "tflite", "pt2"]:
     """The format of a file that starts with `head`. ONNX has no magic number, so it is the default."""
     if head[4:8] == b"TFL3":
         return "tflite"
+    if re.fullmatch(rb"data/(weights|constants|aotinductor)/.+|models/.+\.json|archive_format", _first_member(head)):
+        return "pt2"
     if mistake := _mistaken_for_a_model(head):
         raise ModelError(f"{what} is {mistake}")
     return "onnx"
+
+
+def _first_member(head: bytes) -> bytes:
+    """The name of a zip archive's first file, without the folder that PyTorch puts around everything."""
+    name = head[30 : 30 + int.from_bytes(head[26:28], "little")] if head.startswith(b"PK\x03\x04") else b""
+    return name.split(b"/", 1)[-1]
 
 
 def _mistaken_for_a_model(head: bytes) -> str | None:
@@ -59,9 +68,13 @@ def _mistaken_for_a_model(head: bytes) -> str | None:
         return "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
     if head[4:8] == b"ORTM":
         return "in ONNX Runtime's own .ort format; load the .onnx file that it was made from"
-    is_zip = head.startswith(b"PK\x03\x04")
-    if (is_zip and (b"data.pkl" in head or b"/data/" in head)) or head.startswith(b"\x80\x02\x8a\x0a"):
-        return "a PyTorch file (.pt); export the model with torch.onnx.export first"
+    member, exporting = _first_member(head), "save the module with torch.export.save(torch.export.export(...), path)"
+    if re.fullmatch(rb"data/\d+|extra/.+", member) or (member == b"data.pkl" and b"__torch__" in head):
+        return f"a TorchScript file, which Lissom does not read; {exporting}"
+    if member == b"data.pkl" or head.startswith(b"\x80\x02\x8a\x0a"):
+        return f"a PyTorch checkpoint from torch.save, which holds weights but no graph; {exporting}"
+    if member == b"serialized_exported_program.json":
+        return "a .pt2 file whose weights an older PyTorch pickled; if you trust it, pass torch.export.load(path)"
     if head[8:10] == b'{"' and head[4:8] == bytes(4):
         return f"a safetensors file, which holds weights but no graph; {expected}"
     others = {

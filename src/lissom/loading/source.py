@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -18,6 +20,7 @@ from xxhash import xxh3_128_hexdigest
 
 from lissom.cache import entries
 from lissom.cache.folder import Folder
+from lissom.cache.folder import find as find_folder
 from lissom.cache.snapshots import Snapshot, is_in_memory
 from lissom.errors import InputError
 from lissom.formats import hub
@@ -25,6 +28,7 @@ from lissom.formats.files import Blob, Files, nothing_beside
 from lissom.formats.onnx.wire import without_weights
 from lissom.formats.request import Request
 from lissom.formats.sniff import HEAD_BYTES, contents, data_file, sniff
+from lissom.loading import pytorch
 
 if TYPE_CHECKING:
     from lissom.graph import Graph
@@ -98,13 +102,18 @@ def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
     if isinstance(source, Scattered):
         return _gathered(source, folder)
     if isinstance(source, str | os.PathLike):
-        name, is_tflite, path, find = _locate(source if hub.is_address(source) else Path(source).absolute())
+        name, kind, path, find = _locate(source if hub.is_address(source) else Path(source).absolute())
+        if kind == "pt2":
+            return _from_archive(name, path, folder)
+        is_tflite = kind == "tflite"
         snapshot = partial(Snapshot.of_file, folder=folder, meanwhile=partial(import_compiler, is_tflite))
         opened = FileSource(name, is_tflite, snapshot(path), {})
         if not is_tflite:
             for location in _locations(opened, folder):
                 opened.beside[location] = snapshot(find(location))
         return opened
+    if pytorch.is_program(source):
+        return FileSource(NAMELESS, False, *pytorch.open_program(source, NAMELESS, folder))
     if _is_proto(source):
         # Protobuf cannot write more than 2 GB, and says so differently from release to release.
         try:
@@ -124,28 +133,50 @@ def open_source(source: Any, request: Request, folder: Folder | None) -> Source:
 def open_once(source: Any) -> Any:
     """A `Readable` for a caller that needs no snapshot. Files are read into memory; an open source passes through."""
     if isinstance(source, str | os.PathLike):
-        name, is_tflite, path, find = _locate(source)
-        return Files(name, is_tflite, Blob(contents(path)), cache(lambda location: Blob(contents(find(location)))))
+        name, kind, path, find = _locate(source)
+        if kind == "pt2":
+            folder = find_folder() if is_on_disk(source) else None
+            return _from_archive(name, path, folder if isinstance(folder, Folder) else None).readable()
+        beside = cache(lambda location: Blob(contents(find(location))))
+        return Files(name, kind == "tflite", Blob(contents(path)), beside)
     if isinstance(source, bytes | bytearray | memoryview):
-        data = bytes(source)
-        return Files(NAMELESS, sniff(data[:HEAD_BYTES], NAMELESS) == "tflite", Blob(data), nothing_beside)
+        return _from_bytes(NAMELESS, bytes(source), {}, None).readable()
+    if pytorch.is_program(source):
+        return open_source(source, Request(), None).readable()
     if isinstance(source, Files) or _is_proto(source):
         return source
     from lissom import builder, graph
     from lissom.builder.graph import unwrap
 
     if not isinstance(source, builder.Graph | graph.Graph):
-        raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+        kinds = "a path, bytes, an onnx.ModelProto or the result of torch.export.export"
+        raise InputError(f"a model is {kinds}, not {type(source).__name__}")
     return unwrap(source) if isinstance(source, builder.Graph) else source
 
 
 def local_path(source: str) -> Path:
-    """The model's file, for another engine to open. One on the Hub is fetched with its external data."""
-    if not hub.is_address(source):
+    """The model's file, for another engine to open. One on the Hub is fetched, and a .pt2 file is given as ONNX."""
+    if not hub.is_address(source) and not os.path.isfile(source):
         return Path(source)
-    _, _, path, find = _locate(source)
-    for location in data_locations(open_once(path)):
-        find(location)
+    _, kind, path, find = _locate(source)
+    if kind == "pt2":
+        return _written_as_onnx(path, path.stat().st_mtime_ns)
+    if hub.is_address(source):
+        for location in data_locations(open_once(path)):
+            find(location)
+    return path
+
+
+@cache
+def _written_as_onnx(archive: Path, time: int) -> Path:
+    """A .pt2 file's translation, in a folder that lasts as long as the process."""
+    import tempfile
+
+    files, folder = open_once(archive), tempfile.TemporaryDirectory(prefix="lissom-")
+    atexit.register(folder.cleanup)
+    for location in data_locations(files):
+        Path(folder.name, location).write_bytes(files.beside(location).view())
+    (path := Path(folder.name, f"{archive.stem}.onnx")).write_bytes(files.model.view())
     return path
 
 
@@ -167,8 +198,8 @@ def _gathered(source: Scattered, folder: Folder | None) -> FileSource:
     if isinstance(model := source.model, bytes):
         opened = _from_bytes(NAMELESS, model, {}, folder)
     else:
-        name, is_tflite, path, _ = _locate(model.absolute())
-        opened = FileSource(name, is_tflite, Snapshot.of_file(path, folder), {})
+        name, kind, path, _ = _locate(model.absolute())
+        opened = FileSource(name, kind == "tflite", Snapshot.of_file(path, folder), {})
     for location in _locations(opened, folder):
         if location in source.files:
             opened.beside[location] = Snapshot.of_bytes(source.files[location], folder)
@@ -177,13 +208,13 @@ def _gathered(source: Scattered, folder: Folder | None) -> FileSource:
     return opened
 
 
-def _locate(source: str | os.PathLike[str]) -> tuple[str, bool, Path, Callable[[str], Path]]:
-    """A model's name, whether it is TFLite, its file, and a function that finds its external data."""
+def _locate(source: str | os.PathLike[str]) -> tuple[str, str, Path, Callable[[str], Path]]:
+    """A model's name, its format, its file, and a function that finds its external data."""
     download = hub.Download(source) if hub.is_address(source) else None
     path = download.path if download else Path(source)
     name = str(source if download else path)
-    is_tflite = sniff(contents(path, HEAD_BYTES), name) == "tflite"
-    return name, is_tflite, path, download.beside if download else partial(data_file, path)
+    kind = sniff(contents(path, HEAD_BYTES), name)
+    return name, kind, path, download.beside if download else partial(data_file, path)
 
 
 def import_compiler(is_tflite: bool) -> None:
@@ -199,9 +230,15 @@ def _is_proto(source: object) -> bool:
 
 
 def _from_bytes(name: str, model: bytes, beside: dict[str, bytes], folder: Folder | None) -> FileSource:
-    is_tflite = sniff(model[:HEAD_BYTES], name) == "tflite"
+    if (kind := sniff(model[:HEAD_BYTES], name)) == "pt2":
+        return FileSource(name, False, *pytorch.open_archive(io.BytesIO(model), name, folder))
     copies = {location: Snapshot.of_bytes(data, folder) for location, data in beside.items()}
-    return FileSource(name, is_tflite, Snapshot.of_bytes(model, folder), copies)
+    return FileSource(name, kind == "tflite", Snapshot.of_bytes(model, folder), copies)
+
+
+def _from_archive(name: str, path: Path, folder: Folder | None) -> FileSource:
+    with path.open("rb") as file:
+        return FileSource(name, False, *pytorch.open_archive(file, name, folder))
 
 
 def _from_pickle(data: bytes, folder: Folder | None) -> Source:

@@ -70,7 +70,7 @@ def test_other_files_are_told_for_what_they_are(tmp_path, data, message):
 def test_a_pytorch_archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "m.pt", "w") as archive:
         archive.writestr("m/data.pkl", b"")
-    with pytest.raises(ModelError, match="PyTorch file"):
+    with pytest.raises(ModelError, match="PyTorch checkpoint"):
         read(tmp_path / "m.pt")
 
 

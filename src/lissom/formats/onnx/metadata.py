@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 
 from onnx import ModelProto
 
+from lissom.errors import ModelError
 from lissom.graph import Graph
 from lissom.graph.control import ControlFlow
 
@@ -14,12 +16,23 @@ _DOC, _DOMAIN, _VERSION = "onnx.doc_string", "onnx.domain", "onnx.model_version"
 # The key under which a written file names those operators of its source that a decoder's conventions are told by.
 SPELLED_OUT = "lissom.spelled_out"
 _TELLING = ("GroupQueryAttention",)
+# The key, in a graph's own metadata, of the least and the most that each named size may be, as JSON.
+SIZE_RANGES = "lissom.size_ranges"
 
 
 def read_metadata(model: ModelProto) -> dict[str, str]:
     fields = {_DOC: model.doc_string, _DOMAIN: model.domain, _VERSION: model.model_version}
     entries = {str(entry.key): str(entry.value) for entry in model.metadata_props}
     return {key: str(value) for key, value in fields.items() if value} | entries
+
+
+def size_ranges(model: ModelProto) -> dict[str, tuple[int, int | None]]:
+    """The sizes for which a program from PyTorch was traced. ONNX has no place for them."""
+    text = next((entry.value for entry in model.graph.metadata_props if entry.key == SIZE_RANGES), "{}")
+    try:
+        return {name: (int(least), most and int(most)) for name, (least, most) in json.loads(text).items()}
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        raise ModelError(f"the metadata {SIZE_RANGES!r} is damaged") from None
 
 
 def metadata_of(graph: Graph) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from lissom.errors import InputError, ModelError
 from lissom.formats.files import Files
 from lissom.formats.onnx import declarations
-from lissom.formats.onnx.metadata import read_metadata
+from lissom.formats.onnx.metadata import read_metadata, size_ranges
 from lissom.formats.onnx.order import defined_names, initializers
 from lissom.formats.onnx.read.library import OperatorLibrary, opsets_of
 from lissom.formats.onnx.read.scope import Scope
@@ -61,6 +61,7 @@ def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, over
     for default in (x for x in model.graph.initializer if x.name in overridable):
         with graph.at(f"initializer {default.name!r}"):
             graph.defaults[default.name] = library.tensors.dense(default)
+    ranges = size_ranges(model)
     for declared in model.graph.input:
         if (array := graph.defaults.get(declared.name)) is not None:
             shape = declarations.tensor_type(declared.type)[1] or ()
@@ -68,7 +69,8 @@ def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, over
             scope.names[declared.name] = graph.input(declared.name, array.dtype, shape if is_open else array.shape)
         elif declared.name not in constants:
             with graph.at(f"input {declared.name!r}"):
-                scope.names[declared.name] = _declare(graph, declared, request)
+                scope.names[declared.name] = x = _declare(graph, declared, request)
+                _limit_sizes(graph, declared, x, ranges)
     try:
         if unranked := [name for name, known in graph.signature.items() if isinstance(known, UnrankedType)]:
             with graph.at(f"input {unranked[0]!r}"):
@@ -107,6 +109,16 @@ def _declare(graph: Graph, declared: onnx.ValueInfoProto, request: Request) -> V
         # ONNX Runtime lets a scalar be fed as a vector of one element, and computes with that shape.
         shape = list(ones)
     return request.declare(graph, name, dtype, shape)
+
+
+def _limit_sizes(
+    graph: Graph, declared: onnx.ValueInfoProto, x: Value, ranges: Mapping[str, tuple[int, int | None]]
+) -> None:
+    for axis, (dim, size) in enumerate(zip(declared.type.tensor_type.shape.dim, x.shape, strict=False)):
+        least, most = ranges.get(dim.dim_param, (0, None))
+        graph.checks.at_least(size, least, f"axis {axis} has size {{}}, but the model was exported for {{}} or more")
+        if most is not None:
+            graph.checks.at_least(most, size, f"the model was exported for up to {{}} on axis {axis}, not for {{}}")
 
 
 def _declared_output(graph: Graph, library: OperatorLibrary, name: str) -> TensorType | None:

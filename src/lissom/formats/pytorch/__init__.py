@@ -1,0 +1,1 @@
+"""PyTorch's exported programs, which reach the ONNX reader through PyTorch's own exporter."""
