@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test emulate platforms lint conformance package ray zoo bench clients
+.PHONY: demo test emulate platforms pytorch lint conformance package ray zoo bench clients
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -27,6 +27,10 @@ emulate: $(VENV)/installed-test
 platforms: $(VENV)/installed-platforms
 	.ci/install platforms
 	$(BIN)/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile tests/platforms $(ARGS)
+
+# With the other tests that are skipped where PyTorch is missing.
+pytorch: $(VENV)/installed-test-torch
+	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/pytorch tests/runtime/test_foreign_feeds.py tests/sparse/test_tensor.py $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

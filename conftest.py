@@ -6,8 +6,8 @@ import tempfile
 
 import pytest
 
-# `make platforms` runs these, by naming them.
-collect_ignore = ["tests/platforms"]
+# `make platforms` and `make pytorch` run these, by naming them.
+collect_ignore = ["tests/platforms", "tests/pytorch"]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,179 @@
+"""torch.compile(backend="lissom") against eager mode."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+import lissom
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="lissom", **options)
+
+
+def convolutions():
+    network = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.Dropout())
+    network(torch.randn(4, 3, 5, 5) + 1)
+    return network.eval()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_tensors_are_shared_and_keep_their_layout(models, layout):
+    network, x = convolutions().to(memory_format=layout), torch.randn(2, 3, 9, 7).to(memory_format=layout)
+    assert_close(y := compiled(network)(x), network(x), check_stride=True)
+    (((feed,), (result,)),) = ((feeds.values(), results.values()) for feeds, results in models[0].calls)
+    assert (feed.ctypes.data, result.ctypes.data) == (x.data_ptr(), y.data_ptr())
+    assert feed.flags.c_contiguous
+    x.resize_(1000)
+
+
+def test_any_strides_and_dtypes():
+    def f(sliced, transposed, expanded, narrow, flags, scalar, empty):
+        return sliced + transposed * expanded, narrow * 2, flags & (sliced > 0), scalar + 1, empty - 1
+
+    x = torch.randn(9, 9)
+    arguments = x[1:5, ::3], x[:3, :4].T, x[0, :3].expand(4, 3), x.bfloat16(), x[:4, :3] < 1, x[2, 2].long(), x[:0]
+    assert_close(compiled(f)(*arguments), f(*arguments))
+
+
+def test_one_model_serves_open_sizes(models):
+    class Text(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.norm = nn.Embedding(50, 8), nn.LayerNorm(8)
+
+        def forward(self, tokens, shift):
+            rows, length = tokens.shape
+            x = self.norm(self.table(tokens) + torch.arange(length)[:, None] + torch.tensor([1.0, 2] * 4))
+            x = x.view(rows, length, 2, 4).transpose(1, 2)
+            return functional.scaled_dot_product_attention(x, x, x, is_causal=True) + shift, length * 2
+
+    run = compiled(text := Text().eval(), dynamic=True)
+    for shape, shift in ((3, 5), 7), ((6, 11), 9), ((2, 3), 4):
+        assert_close(run(tokens := torch.randint(50, shape), shift), text(tokens, shift))
+    assert [len(model.calls) for model in models] == [3]
+    with pytest.raises(IndexError):
+        run(torch.full((3, 5), 50), 7)
+
+
+def test_a_python_float_is_never_stale():
+    run, x = compiled(lambda x, scale: x * scale, dynamic=True), torch.randn(5, dtype=torch.float64)
+    for scale in 0.1, 0.3, 0.1:
+        assert torch.equal(run(x, scale), x * scale)
+
+
+def test_results_alias_as_in_eager_mode():
+    def f(x, other):
+        y = x.sin()
+        row = y[1]
+        y.add_(1)
+        return x, other[1:].T, y, row, y.detach(), *(x + 1).chunk(2, 1), x.cos()[:, 0]
+
+    def sharing(tensors):
+        return [[a.untyped_storage() is b.untyped_storage() for a in tensors] for b in tensors]
+
+    run, whole = compiled(f, dynamic=True), torch.randn(30, 6)
+    for arguments in (whole[2:5], whole[7:11]), (torch.randn(9, 6)[4:], whole[3:10]):
+        assert_close(results := run(*arguments), expected := f(*arguments))
+        assert results[0] is arguments[0]
+        assert sharing([*arguments, *results]) == sharing([*arguments, *expected])
+
+
+def test_graph_breaks_and_inner_modes(models):
+    def f(x):
+        with torch.no_grad():
+            y = layer(x)
+            torch._dynamo.graph_break()
+            return y.reshape(-1)[: x.shape[0]] * 2
+
+    layer, x = nn.Linear(4, 4), torch.randn(3, 4)
+    with torch.enable_grad():
+        assert_close(compiled(f)(x), f(x))
+        assert torch.is_grad_enabled()
+    assert len(models) == 2
+
+
+def test_autocast_and_bfloat16():
+    layer, x = nn.Linear(16, 4), torch.randn(3, 16)
+    with torch.autocast("cpu"):
+        assert_close(compiled(layer)(x), layer(x))
+    layer, x = layer.bfloat16(), x.bfloat16()
+    assert_close(compiled(layer)(x), layer(x))
+
+
+def test_threads_are_pytorchs(models):
+    run, x = compiled(lambda x: x + 1), torch.randn(3)
+    for threads in 1, 2:
+        torch.set_num_threads(threads)
+        assert_close(run(x), x + 1)
+    assert [model.threads for model in models] == [1, 2]
+
+
+def test_options():
+    layer, x = nn.Linear(512, 512), torch.randn(128, 512)
+    assert_close(compiled(layer, options={"precision": "half"})(x), layer(x), atol=1e-2, rtol=0)
+    with pytest.raises(Exception, match="there is no option 'freezing'"):
+        compiled(layer, options={"freezing": True})(x)
+
+
+def in_pytorch(reason, function, *arguments):
+    """The results of two calls, which give one warning between them."""
+    run = compiled(function)
+    with pytest.warns(lissom.FallbackWarning, match=reason) as caught:
+        results = run(*arguments), run(*arguments)
+    assert [x.category for x in caught].count(lissom.FallbackWarning) == 1
+    return results
+
+
+def test_gradients_flow():
+    layer, x = nn.Linear(4, 1), torch.randn(3, 4)
+    with torch.enable_grad():
+        in_pytorch("needs gradients", layer, x)[0].sum().backward()
+    assert_close(layer.weight.grad[0], x.sum(0))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: x[1:].add_(1) * 2, lambda x: x.data[1:].add_(1) * 2], ids=["view", "data"]
+)
+def test_inputs_are_changed(change):
+    in_pytorch("changes its inputs|cannot export", change, x := torch.zeros(3))
+    assert x.tolist() == [0, 2, 2]
+
+
+def test_batch_norm_learns_in_training_mode():
+    ours, theirs, x = nn.BatchNorm1d(4), nn.BatchNorm1d(4), torch.randn(5, 4)
+    assert_close(in_pytorch("changes its inputs or buffers", ours, x), (theirs(x), theirs(x)))
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_dropout_follows_pytorchs_generator():
+    layer, x = nn.Dropout(), torch.ones(100)
+    results = in_pytorch("random numbers", layer, x)
+    torch.manual_seed(0)
+    assert_close(results, (layer(x), layer(x)))
+
+
+def test_a_switch_of_mode_reaches_the_caller():
+    def f(x):
+        torch.set_grad_enabled(True)
+        return x + 1
+
+    with pytest.warns(lissom.FallbackWarning, match="switches gradients"):
+        compiled(f)(torch.ones(2))
+    assert torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (torch.linalg.eigvalsh, "cannot export it to ONNX"),
+        (lambda x: x.T.as_strided((2,), (1,)) + 1, "lie in memory"),
+        (torch.fft.fft, "not dense, real"),
+    ],
+    ids=["eigenvalues", "strides", "complex"],
+)
+def test_unsupported_operators(function, reason):
+    x = torch.randn(3, 3)
+    assert_close(in_pytorch(reason, lambda x: function(x), x)[1], function(x))
