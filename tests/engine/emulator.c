@@ -1,5 +1,4 @@
-/* Runs exported models for emulator.py, one request after another, so that QEMU starts only once.
- * Every number on the pipes is an int64_t, and bytes follow their count. */
+/* Runs exported models for emulator.py, one request after another, so that QEMU starts only once. */
 #define _GNU_SOURCE
 
 #include <dlfcn.h>
@@ -62,38 +61,16 @@ static void give(const void *data, size_t bytes) {
     fwrite(data, 1, bytes, stdout);
 }
 
+#include "answer.h"
+
 static void serve(void *library) {
     int (*init_with)(net_context *, unsigned long, unsigned long);
     net_context *model = fenced(take_number());
-    void *results[MOST_BUFFERS];
-    int threads = take_number(), status, i;
-    size_t bytes;
     FIND(init), FIND(init_with), FIND(error), FIND(input), FIND(output), FIND(set_shape), FIND(prepare);
     FIND(arena_bytes), FIND(bind_input), FIND(bind_output), FIND(bind_arena), FIND(run);
     FIND(work_), FIND(dismiss_);
 
-    status = init ? init(model) : init_with(model, getauxval(AT_HWCAP), getauxval(AT_HWCAP2));
-    for (i = 0; input(model, i); i++) {
-        void *data = take(&bytes);
-        if (!status) status = set_shape(model, i, data, bytes / sizeof(int64_t));
-        data = take(&bytes);
-        bind_input(model, i, data, bytes);
-    }
-    if (!status) status = prepare(model);
-    if (!status) status = net_set_threads(model, threads);
-    if (!status) do {
-        bind_arena(model, fenced(arena_bytes(model)), arena_bytes(model));
-        for (i = 0; output(model, i); i++)
-            bind_output(model, i, results[i] = fenced(output(model, i)->capacity), output(model, i)->capacity);
-    } while ((status = run(model)) == NET_NEEDS_ROOM);
-    net_set_threads(model, 1);
-
-    give_number(status);
-    if (status) give(error(model), strlen(error(model)));
-    for (i = 0; !status && output(model, i); i++) {
-        give(output(model, i)->shape, output(model, i)->rank * sizeof(int64_t));
-        give(results[i], output(model, i)->bytes);
-    }
+    answer(model, init ? init(model) : init_with(model, getauxval(AT_HWCAP), getauxval(AT_HWCAP2)));
     fflush(stdout);
 }
 
@@ -101,9 +78,9 @@ int main(void) {
     for (;;) {
         size_t bytes;
         void *library;
-        fence_after = take_number();
         /* Libraries stay loaded, so that QEMU keeps what it has translated. */
         if (!(library = dlopen(take(&bytes), RTLD_NOW))) return fprintf(stderr, "%s\n", dlerror());
+        fence_after = take_number();
         serve(library);
         while (mapped) mapped--, munmap(mappings[mapped].start, mappings[mapped].bytes);
     }

@@ -39,31 +39,37 @@ class Emulated:
         call(self.architecture.cc(), "-shared", "-nostdlib", "-Wl,--no-undefined", object_file, "-o", library)
         return library
 
-    def run(self, arrays, fence):
-        context, architecture = self.exported.context, self.architecture
-        cpu = dict([architecture.usual, architecture.oldest])[self.options.target.cpu]
-        request = [fence is Fence.AFTER, bytes(self.library) + b"\0", 8 * context.words, self.options.threads]
-        for array in arrays:
-            request += [np.array(array.shape, np.int64).tobytes(), array.tobytes()]
-        server = _server(architecture, cpu)
-        for item in request:
-            server.stdin.write(
-                struct.pack("q", len(item)) + item if isinstance(item, bytes) else struct.pack("q", item)
-            )
+    def send(self, request):
+        """Have the model answer a request. Returns a function that reads so many bytes of the reply."""
+        architecture = self.architecture
+        server = _server(architecture, dict([architecture.usual, architecture.oldest])[self.options.target.cpu])
+        server.stdin.write(_encoded(bytes(self.library) + b"\0") + request)
         server.stdin.flush()
 
-        def number():
-            if len(data := server.stdout.read(8)) < 8:
+        def read(count):
+            if len(data := server.stdout.read(count)) < count:
                 _server.cache_clear()
                 raise AssertionError(f"the emulated program ended with {server.wait()}")
-            return struct.unpack("q", data)[0]
+            return data
+
+        return read
+
+    def run(self, arrays, fence):
+        context = self.exported.context
+        request = [fence is Fence.AFTER, 8 * context.words, self.options.threads]
+        for array in arrays:
+            request += [np.array(array.shape, np.int64).tobytes(), array.tobytes()]
+        read = self.send(b"".join(map(_encoded, request)))
+
+        def number():
+            return struct.unpack("q", read(8))[0]
 
         if number():
-            raise InputError(server.stdout.read(number()).decode())
+            raise InputError(read(number()).decode())
         results = []
         for port in context.outputs:
-            shape = np.frombuffer(server.stdout.read(number()), np.int64)
-            results.append(np.frombuffer(server.stdout.read(number()), port.type.dtype).reshape(shape).copy())
+            shape = np.frombuffer(read(number()), np.int64)
+            results.append(np.frombuffer(read(number()), port.type.dtype).reshape(shape).copy())
         return results
 
 
@@ -88,6 +94,10 @@ class InNode(Emulated):
 
 def emulated(graph, options):
     return (InNode if options.target.arch.name == "wasm32" else Emulated)(graph, options)
+
+
+def _encoded(item):
+    return struct.pack("q", len(item)) + item if isinstance(item, bytes) else struct.pack("q", item)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 A problem is a function from input values to a result, such as `lambda a, b: a @ b`, with a shape for each input.
 With LISSOM_EMULATE=NAME, problems are compiled for that architecture and run under QEMU or Node. The name `other` is
-x86_64 or aarch64, whichever this machine is not.
+x86_64 or aarch64, whichever this machine is not. With `avx512`, they run in Bochs.
 """
 
 import os
@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from engine import bochs
 from engine.emulator import emulated
 from engine.fences import Fence
 from engine.peer import onnx_runtime
@@ -35,7 +36,9 @@ TARGETS = {
     "baseline": describe(host().triple, host().arch.baseline, ""),
 }
 EMULATED = os.environ.get("LISSOM_EMULATE", "")
-if EMULATED:
+if EMULATED == "avx512":
+    TARGETS = bochs.targets()
+elif EMULATED:
     _foreign = {**ARCHITECTURES, "other": OTHER}[EMULATED]
     _usual = _foreign.target(_foreign.usual[0])
     TARGETS = {
@@ -66,7 +69,7 @@ class Machine:
 
     @property
     def processor(self):
-        if self.target in ("narrow", "wide") and EMULATED:
+        if self.target in ("narrow", "wide") and self.target not in TARGETS:
             pytest.skip("vectors of other widths are tested on the host")
         return TARGETS[self.target] if isinstance(self.target, str) else self.target
 
@@ -80,6 +83,8 @@ class Machine:
             return compiler(graph.copy(), options)
 
     def program(self, graph):
+        if EMULATED == "avx512":
+            return self.compile(graph, bochs.InBochs)
         return self.compile(graph, Native if self.processor.arch.name == host().arch.name else emulated)
 
 
