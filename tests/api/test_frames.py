@@ -1,19 +1,16 @@
-"""Models that take frames, beside the same steps in NumPy and Pillow."""
+"""Models that take frames, beside the same steps in NumPy and Pillow. benchmarks/test_frame_kinds.py has more."""
 
 import pickle
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 import lissom
-from formats.onnx.models import model, noise, onnx_runtime
+from formats.onnx.models import evaluate, model, noise, onnx_runtime
 from lissom import Frames, Graph, InputError
 from lissom.calibration.frames import as_frames
 from lissom.calibration.samples import Samples
-from lissom.checking.peers import first_call
-from lissom.cli import main
 from lissom.loading.source import open_once
 from lissom.model import programs
 
@@ -60,12 +57,11 @@ def assert_close(actual, expected, within=1e-4):
     assert actual.shape == expected.shape
 
 
-@pytest.mark.parametrize(("fit", "pads"), [("letterbox", 1), ("top-left", 0)])
-def test_letterboxes_feed_the_first_layer_from_one_program(fit, pads):
-    loaded = lissom.load(proto := convolution(pads), frames=Frames(fit, order="BGR", mean=MEAN, std=STD))
+def test_a_letterbox_feeds_the_first_layer_from_one_program():
+    loaded = lissom.load(proto := convolution(1), frames=Frames("letterbox", order="BGR", mean=MEAN, std=STD))
     assert (loaded.inputs[0].dtype, loaded.inputs[0].shape) == (np.uint8, ("height", "width", 3))
     for size in (8, 12), (9, 24), (11, 24), (32, 10), (1, 1), (1, 96):
-        picture = planes(letterboxed(frame(*size)[..., ::-1], 8, 12, fit == "letterbox"))
+        picture = planes(letterboxed(frame(*size)[..., ::-1], 8, 12, is_centred=True))
         assert_close(loaded(frame(*size)), onnx_runtime(proto, x=picture)[0])
     (program,) = programs(loaded)
     assert {step.kernel for step in program.plan.steps} >= {"resize bytes"}
@@ -78,22 +74,9 @@ def test_the_mean_is_folded_only_where_nothing_is_padded():
     unpadded, padded = (str(lissom.read(convolution(n), frames=Frames(mean=MEAN, std=STD))) for n in (0, 1))
     assert "Mul" not in unpadded + padded
     assert ("Sub" in unpadded, "Sub" in padded) == (False, True)
-
-
-@pytest.mark.parametrize(
-    ("shape", "dtype", "frames", "expected"),
-    [
-        ([5, 6, 3], "uint8", Frames(order="RGBA", model_order="BGR"), lambda x: x[..., 2::-1]),
-        ([1, 5, 6, 1], "int8", Frames(order="BGR"), lambda x: x[None] @ [[0.114], [0.587], [0.299]] - 128),
-        ([3, None, None], "float32", Frames(order="L", size=(5, 6), std=1 / 255), lambda x: [x[..., 0]] * 3),
-        ([1, 3, 5, None], "float32", Frames(model_order="BGR", mean=MEAN, std=STD), lambda x: planes(x)[:, ::-1]),
-    ],
-)
-def test_channels_types_and_open_sides(shape, dtype, frames, expected):
-    pixels = frame(15, 17, len(frames.order or "RGB"))
-    result = lissom.load(identity(shape, dtype), frames=frames)(pixels)
-    assert result.dtype == dtype
-    assert_close(result, np.array(expected(stretched(pixels, 5, 6))), 1e-4 if dtype == "float32" else 0.501)
+    frames, pixels = Frames(mean=MEAN, std=STD), frame(8, 12)
+    (expected,) = onnx_runtime(convolution(0), x=planes(pixels))
+    assert_close(*evaluate(open_once(lissom.read(convolution(0), frames=frames)), x=pixels), expected)
 
 
 def test_a_quantised_input_gets_its_own_steps(tmp_path):
@@ -114,13 +97,6 @@ def test_boxes_come_back_in_the_frame_s_pixels():
     assert found.tolist() == [[5, 5, 35, 15, 0.5], [0, 0, 40, 20, 77]]
 
 
-def test_a_model_that_branches_on_its_size_is_read_for_each_frame():
-    proto = model("y = Squeeze(x)", "float[1, 3, h, w] x")
-    loaded = lissom.load(proto, frames=Frames(std=1 / 255))
-    for size in (4, 5), (1, 5), (6, 2):
-        assert_close(loaded(frame(*size)), frame(*size).transpose(2, 0, 1).squeeze())
-
-
 def test_frames_are_part_of_the_cache_s_key(tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(model("y = Neg(x)", "float[1, 2, 2, 3] x").SerializeToString())
     options, pixels = {"shapes": {"x": (2, 2, 3)}}, frame(2, 2)
@@ -129,18 +105,6 @@ def test_frames_are_part_of_the_cache_s_key(tmp_path):
     assert_close(loaded(pixels), 0.5 - pixels[None] / 255)
     with pytest.raises(lissom.LissomError, match="no entry"):
         lissom.load(path, frames=Frames(mean=0.25), cache="require", **options)
-
-
-@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
-def test_a_converted_file_runs_in_its_own_engine(suffix, tmp_path):
-    (source := tmp_path / "in.onnx").write_bytes((proto := convolution(1)).SerializeToString())
-    levels = "--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))
-    arguments = ["convert", source, target := tmp_path / f"out.{suffix}", "--frames", "letterbox,order=bgr", *levels]
-    result = CliRunner().invoke(main, list(map(str, arguments)))
-    assert result.exit_code == 0, result.output
-    for size in (9, 24), (32, 10):
-        (expected,) = onnx_runtime(proto, x=planes(letterboxed(frame(*size)[..., ::-1], 8, 12, True)))
-        assert_close(first_call(target, {"x": frame(*size)})["y"], expected, 2e-4)
 
 
 def test_calibration_sees_the_pixels_that_frames_give(tmp_path):

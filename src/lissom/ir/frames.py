@@ -65,10 +65,10 @@ class Frames:
         (height, width), (rows, columns) = frame, model
         if self.fit == "stretch":
             return Region(0, 0, rows, columns)
-        divide = nearest_quotient if self.fit == "letterbox" else dims.floordiv
-        down = dims.minimum(dims.maximum(divide(height * columns, width), 1), rows)
-        across = dims.minimum(dims.maximum(divide(width * rows, height), 1), columns)
-        corner = ((rows - down) // 2, (columns - across) // 2) if self.fit == "letterbox" else (0, 0)
+        is_centred = self.fit == "letterbox"
+        down = dims.minimum(scaled(height, columns, width, is_centred), rows)
+        across = dims.minimum(scaled(width, rows, height, is_centred), columns)
+        corner = ((rows - down) // 2, (columns - across) // 2) if is_centred else (0, 0)
         return Region(*corner, down, across)
 
 
@@ -78,9 +78,13 @@ def checked_frames(frames: Any) -> Frames | None:
     return frames
 
 
-def nearest_quotient(a: Dim, b: Dim) -> Dim:
-    """Python's `round(a / b)`, which takes a half to the even side."""
-    return dims.floordiv(2 * a + b - 1 + dims.floordiv(a, b) % 2, 2 * b)
+def scaled(length: Dim, up: Dim, down: Dim, to_nearest: bool = True) -> Dim:
+    """`length * up / down`, rounded as by Python's `round` or else down, and at least 1."""
+    # A divisor that is plainly positive keeps this a formula of sizes when a written file is read again.
+    a, b = length * up, dims.maximum(down, 1)
+    if to_nearest:
+        a, b = 2 * a + b - 1 + dims.floordiv(a, b) % 2, 2 * b
+    return dims.maximum(dims.floordiv(a, b), 1)
 
 
 def _check_choice(name: str, given: object, *choices: str | None) -> None:

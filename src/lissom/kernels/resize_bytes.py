@@ -6,6 +6,7 @@ One word holds both pixels that an output lies between, so a vector takes a few 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 from lissom.codegen import Index, Pointer, Val
 from lissom.codegen.lanes import joined, reinterpreted
@@ -100,7 +101,12 @@ def _bilinear(ctx: KernelContext, op: Resize, sink: Sink, x: View, pixels: _Pixe
             reading, writer = down.at(k, y), out[*at, y]
             starts = (source[*at, reading.cell(tap)].base + -pixels.places[0] for tap in range(2))
             rows = [_readable(*pair, k.size(row_bytes), last_safe) for pair in zip(starts, spares, strict=True)]
+            below = down.at(k, k.minimum(y + 1, k.size(sink.shape[-3]) - 1))
+            coming = [source[*at, below.cell(tap)].base for tap in range(2)]
             for span in k.spans(k.size(width)):
+                # Shrinking skips rows, so the processor's own prefetcher would start cold on each.
+                for row, pixel in product(coming, range(0, lanes, GROUP)):
+                    (row + offsets[span.start + pixel]).prefetch()
                 vectors = []
                 for first in range(0, lanes * channels, lanes):
                     weight = weights.vector(span.start * channels + first, lanes)

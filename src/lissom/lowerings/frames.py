@@ -14,7 +14,7 @@ from lissom.graph.grids import Encoding
 from lissom.ir import dims, dtypes
 from lissom.ir.dims import Dim
 from lissom.ir.dtypes import F32, I8, U8, Array, DType
-from lissom.ir.frames import Frames, nearest_quotient
+from lissom.ir.frames import Frames, scaled
 from lissom.ir.pictures import MODES, Normalisation, no_scale, picture_axes
 from lissom.ir.types import TensorType, replace_at
 from lissom.lowerings import quantization
@@ -89,8 +89,8 @@ class FrameInput:
         """The picture's height and width. A side that the model leaves open keeps the frame's proportions."""
         (height, width, _), (rows, columns) = frame.shape, self.frames.size or map(self.lengths.get, "HW")
         if rows is None:
-            return (height, width) if columns is None else (_scaled(height, columns, width), columns)
-        return rows, _scaled(width, rows, height) if columns is None else columns
+            return (height, width) if columns is None else (scaled(height, columns, width), columns)
+        return rows, scaled(width, rows, height) if columns is None else columns
 
     def shape(self, frame: Value) -> list[Dim]:
         lengths = dict(zip("NCHW", (1, len(self.channels), *self.size(frame)), strict=True))
@@ -153,10 +153,6 @@ class FrameInput:
         if self.dtype not in (I8, U8) or not (grid := find_grid()):
             raise no_scale(self.name, self.dtype)
         return quantization.quantize(real, constant(grid.scale, F32), constant(grid.zero, self.dtype), "half_even")
-
-
-def _scaled(length: Dim, up: Dim, down: Dim) -> Dim:
-    return dims.maximum(nearest_quotient(length * up, down), 1)
 
 
 def _picked(x: Value, order: str, wanted: str) -> Value:
