@@ -132,6 +132,7 @@ def test_calibration_sees_the_pixels_that_frames_give(tmp_path):
         (lambda: lissom.load(identity([2, 3, 8, 8]), frames=Frames()), "takes 2 pictures at once"),
         (lambda: lissom.load(identity([3, 8, 8]), frames=Frames(input="y")), "no input 'y' for frames"),
         (lambda: lissom.load(identity([3, 8, 8]), frames=Frames(boxes="y")), "no output 'y' for boxes"),
+        (lambda: lissom.load(identity([3, 8, 400]), frames=Frames(boxes="output")), "boxes in columns"),
         (lambda: lissom.load(identity([3, 8, 8], "uint8"), frames=Frames(std=0.5)), "with no scale"),
         (lambda: lissom.quantize(identity([3, 8, 8]), frames=Frames()), "a folder of pictures"),
     ],

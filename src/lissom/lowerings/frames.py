@@ -22,6 +22,8 @@ from lissom.lowerings.resizing import resized, rounded
 
 # How much of red, green and blue is in grey, by ITU-R BT.601, as in Pillow and OpenCV.
 LUMA = (0.299, 0.587, 0.114)
+# A longer last axis, after a shorter one, counts anchors, as in Ultralytics' [1, 84, 8400].
+LONGEST_ROW = 256
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,8 @@ class FrameInput:
         graph, (height, width, _) = rows.graph, frame.shape
         if not dtypes.is_float(rows.dtype) or not rows.rank or dims.at_least(3, rows.shape[-1]):
             raise InputError(f"output {self.frames.boxes!r} is {rows.type}, but boxes are rows of 4 floats or more")
+        if rows.rank > 1 and 4 <= dims.bounds(rows.shape[-2])[0] <= LONGEST_ROW < dims.bounds(rows.shape[-1])[0]:
+            raise InputError(f"output {self.frames.boxes!r} is {rows.type}, with boxes in columns; decode them to rows")
         region = self.frames.region((height, width), self.size(frame))
         pairs = (region.left, region.top), (region.width, region.height), (width, height)
         corner, extent, whole = (graph.sizes(pair * 2).cast(rows.dtype) for pair in pairs)
