@@ -76,6 +76,7 @@ FILES = {
     "resnet18.onnx": lambda path: lissom.write(classifier(), path),
     "resnet50.onnx": lambda path: lissom.write(classifier(), path),
     "yolox_nano.onnx": lambda path: lissom.write(detector_of_objects(), path),
+    "corners.onnx": lambda path: lissom.write(detector_of_objects(), path),
     "silero_vad.onnx": lambda path: lissom.write(detector_of_speech(), path),
     "forest.onnx": forest,
     "cat.jpg": lambda path: Image.new("RGB", (12, 10), "orange").save(path),
