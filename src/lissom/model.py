@@ -64,7 +64,7 @@ def load(
     """Compile a model for this machine.
 
     `source` is a path, "hf://owner/repo/file", a file's bytes, an `onnx.ModelProto`, an `ExportedProgram` or a `Graph`.
-    `shapes` fixes the sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return.
+    `shapes` sets the sizes of inputs, `values` turns inputs into constants, and `outputs` names any tensors to return.
     `layout` changes the format of image inputs and outputs. `sparse=False` multiplies pruned weights as dense ones, and
     `exact` keeps to the plain arithmetic altogether. `precision="half"` runs large products on 16-bit operands.
     With `frames`, the picture input takes a camera's bytes at any size.

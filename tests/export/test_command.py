@@ -52,7 +52,7 @@ def test_what_c_has_no_type_for(kind):
         (["--name", "a; b"], "C identifier"),
         (["--name", "pthread"], "C identifier"),
         (["--shape", "z=1"], "no input 'z'"),
-        (["--shape", "x=3"], "does not fit"),
+        (["--shape", "x=3x3"], "does not fit"),
     ],
 )
 def test_bad_options(arguments, complaint):

@@ -142,7 +142,7 @@ shapes = click.option(
     metavar="NAME=SIZES",
     multiple=True,
     callback=_by_name(_shape, "input_ids=1x128"),
-    help="Fix an input's sizes, as in input_ids=1x128.",
+    help="Set an input's sizes, as in input_ids=1x128. They may differ from the file's, where its graph allows.",
 )
 values = click.option(
     "--value",

@@ -21,6 +21,20 @@ if TYPE_CHECKING:
 Declared = int | str | None
 
 
+class FixedSizeError(InputError):
+    """An input was asked for in a shape that contradicts the file's."""
+
+    def __init__(self, misfit: str, name: str = "", shape: Sequence[int | None] = ()) -> None:
+        super().__init__(misfit)
+        # The shape that was asked for, but with the file's fixed sizes.
+        self.name, self.shape = name, shape
+        # What keeps the graph to those, once that is known.
+        self.obstacle = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (super().__str__(), self.obstacle)))
+
+
 @dataclass(frozen=True)
 class Request:
     # Sizes to fix; None keeps what the file says about that axis.
@@ -41,8 +55,10 @@ class Request:
     general: bool = False
     # Whether to spell quantised operators in the very integer arithmetic of the format's reference kernels.
     exact: bool = False
-    # Whether `shapes` may contradict the file, as LiteRT allows.
+    # Whether `shapes` simply replace the file's sizes, as in LiteRT.
     resize: bool = False
+    # The axes of inputs to leave open, whatever the file and `shapes` say.
+    opened: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Which of the `values` come from a call.
     pinned: tuple[str, ...] = ()
     # What a call gives the operands that are worked out from data, by the fingerprints of their probes.
@@ -85,25 +101,38 @@ class Request:
             # A single bool reveals no more of a call than the branch that it picks, so it may be cached.
             constant.is_pinned = name in self.pinned and (dtype != dtypes.BOOL or array.size > 1)
             return constant
-        if self.resize and name in self.shapes:
-            shape = [None] * len(self.shapes[name])
-        x = graph.input(name, dtype, _narrowed(name, shape, self.shapes[name]) if name in self.shapes else shape)
+        if (asked := self.shapes.get(name)) is not None:
+            if self.resize and len(asked) != len(shape):
+                shape = [None] * len(asked)
+            own, shape = shape, _narrowed(name, shape, asked, may_resize=True)
+            if not self.resize and any(
+                isinstance(old, int) and old != new for old, new in zip(own, shape, strict=True)
+            ):
+                sizes = [old if isinstance(old, int) else new for old, new in zip(own, asked, strict=True)]
+                raise FixedSizeError(_misfit(name, own, asked), name, sizes)
+        opened = self.opened.get(name, ())
+        x = graph.input(name, dtype, [None if axis in opened else dim for axis, dim in enumerate(shape)])
         for dim, length in zip(x.shape, self.examples.get(name, ()), strict=False):
             if symbol := dims.symbol_name(dim):
                 graph.checks.examples[symbol] = length
         return x
 
 
-def _narrowed(name: str, declared: Sequence[Declared], asked: Sequence[int | None]) -> list[Declared]:
+def _narrowed(
+    name: str, declared: Sequence[Declared], asked: Sequence[int | None], may_resize: bool = False
+) -> list[Declared]:
     def fits(old: Declared, new: int | None) -> bool:
-        return new is None or (
-            isinstance(new, int | np.integer) and 0 <= new < 1 << 63 and (old == new or not isinstance(old, int))
-        )
+        is_size = isinstance(new, int | np.integer) and 0 <= new < 1 << 63
+        return new is None or (is_size and (may_resize or old == new or not isinstance(old, int)))
 
     if len(asked) != len(declared) or not all(map(fits, declared, asked)):
-        expected = dims.show("?" if dim is None else dim for dim in declared)
-        raise InputError(f"input {name!r} has shape {expected}, which {dims.show(asked)} does not fit")
+        raise InputError(_misfit(name, declared, asked))
     return [old if new is None else int(new) for old, new in zip(declared, asked, strict=True)]
+
+
+def _misfit(name: str, declared: Sequence[Declared], asked: Sequence[int | None]) -> str:
+    expected = dims.show("?" if dim is None else dim for dim in declared)
+    return f"input {name!r} has shape {expected}, which {dims.show(asked)} does not fit"
 
 
 def _converted(name: str, value: ArrayLike, dtype: DType) -> Array:

@@ -12,13 +12,14 @@ import numpy as np
 
 from lissom import formats, passes
 from lissom.errors import InputError, ModelError, UnsupportedError
-from lissom.formats.request import Request
+from lissom.formats.request import FixedSizeError, Request
 from lissom.formats.retry import fixing_as_needed
 from lissom.graph import Graph
 from lissom.graph.structure import Unpinned
 from lissom.ir.layout import CpuLayout
 from lissom.ir.types import Perm, inverse, permute, to_channels_first, to_channels_last
 from lissom.loading.frames import taking_frames
+from lissom.loading.resizing import read_resized
 from lissom.loading.restrict import requested_inputs, restricted
 from lissom.loading.source import Readable, open_once
 from lissom.passes.layout import image_interface, transpose_interface
@@ -37,10 +38,12 @@ def graph_of(source: Any, request: Request, layout: CpuLayout = CpuLayout.NO_CON
     transpose_interface(graph, inputs, outputs)
     if not request.shapes and not request.values:
         return graph
-    if is_general:
-        # So that a complaint shows the order of axes that the user knows.
-        requested_inputs(graph, request)
-    graph = _read(source, before_transposing(request, inputs))
+    try:
+        graph = _read(source, before_transposing(request, inputs))
+    except InputError as error:
+        if is_general:
+            _complain_in_users_order(graph, request, error)
+        raise
     transpose_interface(graph, {name: perm for name, perm in inputs.items() if name in graph.inputs}, outputs)
     return graph
 
@@ -101,10 +104,21 @@ def find_images(source: Readable, request: Request, last: bool) -> Images:
     return fixing_as_needed(read_with, given, request.values)
 
 
+def _complain_in_users_order(converted: Graph, request: Request, error: InputError) -> None:
+    """Raise the error anew if it is about a shape, so that it shows the order of axes that the user knows."""
+    try:
+        requested_inputs(converted, request)
+    except FixedSizeError as misfit:
+        misfit.obstacle = error.obstacle if isinstance(error, FixedSizeError) else str(error)
+        raise misfit from None
+
+
 def _read(source: Readable, request: Request) -> Graph:
     if request.frames:
         return taking_frames(partial(_read, source), request, request.frames)
-    return restricted(source, request) if isinstance(source, Graph) else formats.read(source, request)
+    if isinstance(source, Graph):
+        return restricted(source, request)
+    return read_resized(partial(formats.read, source), request)
 
 
 def _read_in_either_order(source: Readable, request: Request, last: bool) -> Graph:
