@@ -67,6 +67,16 @@ def test_open_sides_are_the_pictures_own_as_far_as_the_model_and_a_limit_allow(a
     assert shapes[:4] == [(1, 3, 32, 32), (1, 3, 40, 16), (1, 3, 32, 32), (1, 3, 64, 640)]
 
 
+def test_pictures_fill_a_fixed_batch(album):
+    folder, pairs = album[0].parent, graph_of(identity("2, 3, 6, 8"))
+    with pytest.raises(InputError, match="takes 2 pictures at once, so calibration needs at least 16, not 8"):
+        Samples(pairs, folder)
+    for number in range(9):
+        noise(5 + number, 7).save(folder / f"z{number}.png")
+    singles, batches = ([x["x"] for x in fed(Samples(graph, folder))] for graph in (graph_of(identity()), pairs))
+    np.testing.assert_array_equal(np.concatenate(batches), np.concatenate([*singles, singles[-1]]))
+
+
 @pytest.mark.parametrize("length", [0, 4, 700])
 def test_a_damaged_picture_is_refused_by_name(album, length):
     album[2].write_bytes(album[2].read_bytes()[:length])

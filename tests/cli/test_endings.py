@@ -26,6 +26,15 @@ def test_ctrl_c(affine):
     assert not os.path.exists("page.html")
 
 
+def test_sigterm_leaves_no_draft(affine):
+    script = """if True:
+        import signal, lissom.cli.convert
+        lissom.cli.convert.plan = lambda *_: signal.raise_signal(signal.SIGTERM)
+        lissom.cli.main()"""
+    result = subprocess.run([sys.executable, "-c", script, "convert", affine, "out.onnx"], capture_output=True)
+    assert (result.returncode, result.stderr, os.listdir()) == (-signal.SIGTERM, b"", [affine.name])
+
+
 @pytest.mark.parametrize("arguments", [["--version"], ["cache", "--help"], ["inspect", "model.onnx"]])
 def test_a_closed_pipe(affine, arguments):
     reading, writing = os.pipe()

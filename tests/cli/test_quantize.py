@@ -7,9 +7,10 @@ from PIL import Image
 
 import lissom
 from lissom.checking.peers import reference_for
-from lissom.cli import quantize, tradeoff
+from lissom.cli import tradeoff
 from lissom.quantizing.job import Job
 from pruning.networks import model, weights
+from quantizing.test_quantize import cancelling
 
 CALIBRATED = "--calibration", "samples.npz"
 HELD_OUT = [0, 9]
@@ -106,16 +107,11 @@ def test_a_selection_is_judged_by_what_it_selects_from(report):
     assert 0 < max(found["candidate_errors"].values()) < 0.03
 
 
-@pytest.mark.parametrize("options", [CALIBRATED, ()])
-def test_a_file_with_ruined_scores_is_not_written(cli, monkeypatch, options):
-    """The job is content, and the writer is at fault."""
-    detector(gain=0)
-    ruined = lissom.read("in.onnx")
-    detector()
-    monkeypatch.setattr(quantize, "save", lambda graph, draft, storage: lissom.write(ruined, draft))
+def test_without_samples_a_file_with_ruined_detections_is_not_written(cli):
+    onnx.save(cancelling("s = Sigmoid(logits)  y, places = TopK(s, one)"), "in.onnx")
     Path("out.onnx").write_bytes(b"old")
     before = files()
-    assert "error of 1 in 'y[:, 4:32]'" in cli("quantize", "in.onnx", "out.onnx", *options, status=1).stderr
+    assert "in 'tensor logits' on random inputs" in cli("quantize", "in.onnx", "out.onnx", status=1).stderr
     assert files() == before
 
 

@@ -103,6 +103,18 @@ def test_max_error_is_kept_and_more_of_it_buys_more_zeros(dense):
     assert 0 < shares[0] < shares[1]
 
 
+def test_max_error_does_not_count_swaps_in_a_ranking():
+    text = f"""(float[{TOKENS}, {WIDTH}] x) => (float[] y) {{
+        a = MatMul(x, u) scores = ReduceSumSquare<keepdims = 0>(a, axes) best, order = TopK(scores, k)
+        y = Gather(a, order)
+    }}"""
+    dense = lissom.read(model(text, u=weights(WIDTH, WIDTH), axes=np.int64([1]), k=np.int64([TOKENS])))
+    result, x = lissom.prune(dense, calibration=tokens(16), max_error=0.1), UNSEEN["x"][0]
+    assert list(lissom.load(result).run({"x": x})) == ["y"] and zeros(result)[0] >= 0.7
+    (pruned,), (original,) = matrices(result), matrices(dense)
+    assert np.linalg.norm(x @ (pruned - original)) < 0.11 * np.linalg.norm(x @ original)
+
+
 def test_an_error_that_nothing_meets_leaves_the_model_dense(dense):
     with pytest.warns(UserWarning, match="every attempt had an error above"):
         np.testing.assert_equal(matrices(lissom.prune(dense, None, tokens(8), max_error=1e-7)), matrices(dense))

@@ -8,9 +8,9 @@ import lissom
 from formats.onnx.models import model
 from lissom import ops
 from lissom.builder.graph import unwrap
-from lissom.checking.peers import PEERS
+from lissom.checking.peers import PEERS, first_call
 from lissom.quantizing import job, smoothing
-from pruning.networks import correlated, weights
+from pruning.networks import correlated, feed_forward, tokens, weights
 
 LOUD = np.float32([60] + [1] * 31)
 IMAGES = [{"x": np.moveaxis(correlated(1, 8, 8, 16, seed=seed), -1, 1).copy()} for seed in range(17)]
@@ -119,11 +119,11 @@ def test_dynamic_rows_do_not_depend_on_each_other():
     assert np.isfinite(together).all() and np.array_equal(together[:1], alone)
 
 
-def cancelling():
+def cancelling(ending="y = Identity(logits)"):
     """The second layer needs the small differences between its large inputs, which rounding wipes out."""
     return model(
-        """["mild"] a = MatMul(x, w1)  b = Tanh(a)  level = Slice(x, zero, one, two)  far = Mul(level, large)
-        c = Add(b, far)  ["fragile"] y = MatMul(c, w2)""",
+        f"""["mild"] a = MatMul(x, w1)  b = Tanh(a)  level = Slice(x, zero, one, two)  far = Mul(level, large)
+        c = Add(b, far)  ["fragile"] logits = MatMul(c, w2)  {ending}""",
         "float[batch, 24, 32] x",
         w1=weights(32, 32),
         w2=(w := weights(32, 32, seed=1)) - w.mean(0),
@@ -150,6 +150,36 @@ def test_a_layer_that_would_ruin_the_model_stays_in_float():
 def test_a_ruined_result_is_refused():
     with pytest.raises(lissom.ModelError, match=r"ruins this model: it has an error of .* in 'y'"):
         lissom.quantize(lissom.read(cancelling()), ROWS, io="int8")
+
+
+@pytest.mark.parametrize(("ending", "culprit"), [("Identity", "y"), ("Sigmoid", "tensor logits")])
+def test_a_ruined_result_is_refused_without_samples_too(ending, culprit):
+    with pytest.raises(lissom.ModelError, match=f"ruins this model: .* in '{culprit}' on random inputs"):
+        lissom.quantize(lissom.read(cancelling(f"y = {ending}(logits)")))
+
+
+def test_a_sigmoid_that_noise_leaves_near_zero_is_no_reason_to_refuse():
+    text = "a = MatMul(x, w)  b = Add(a, bias)  y = Sigmoid(b)"
+    original = lissom.read(model(text, "float[24, 32] x", w=20 * weights(32, 32), bias=np.full(32, -60, "f")))
+    graph, noise = lissom.quantize(original, bits=4), {"x": np.random.default_rng(0).random((24, 32), "f")}
+    assert list(unwrap(graph).outputs) == ["y"]
+    assert error(*(result(each, noise).astype(float) for each in (graph, original))) > job.RUINED
+
+
+def test_a_result_that_cannot_be_judged_is_refused():
+    proto = model("a = Gather(table, ids)  y = MatMul(a, w)", "int64[9] ids", table=weights(2, 32), w=weights(32, 32))
+    with pytest.raises(lissom.InputError, match=r"give calibration data, since .* random inputs: Gather"):
+        lissom.quantize(lissom.read(proto))
+
+
+@pytest.mark.parametrize(("calibration", "suffix"), [(True, "onnx"), (False, "tflite")])
+def test_a_float16_model_keeps_its_interface(calibration, suffix, tmp_path):
+    original, samples = lissom.read(feed_forward("float16")), {"x": tokens(8)["x"].astype("float16")}
+    graph, feeds = lissom.quantize(original, samples if calibration else None), {"x": samples["x"][:1]}
+    assert len(integer_weights(graph)) >= 2
+    lissom.write(graph, path := tmp_path / f"model.{suffix}")
+    actual, expected = first_call(path, feeds)["y"], lissom.load(original).run(feeds)["y"]
+    assert actual.dtype == np.float16 and error(actual.astype("f"), expected.astype("f")) < 0.03
 
 
 def test_the_order_of_a_selection_is_not_held_against_it():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,15 @@ from lissom.ir.dtypes import F64, Array
 
 
 def output_errors(
-    samples: Iterable[Feeds], actual: Iterable[Mapping[str, Any]], expected: Iterable[Mapping[str, Any]]
+    samples: Iterable[Feeds],
+    actual: Iterable[Mapping[str, Any]],
+    expected: Iterable[Mapping[str, Any]],
+    logits: Container[str] = (),
 ) -> dict[str, float]:
     """Each output's error: for floats, the relative norm of the difference; for others, the share that differ.
 
-    A run of channels that is far smaller than the rest has an entry of its own, such as `output0[:, 4:84]`.
+    A run of channels that is far smaller than the rest has an entry of its own, such as `output0[:, 4:84]`. The values
+    of `logits` count as at least 1 in size: one that is near 0 is no more sensitive for that.
     """
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     for feeds, ours, theirs in zip(samples, actual, expected, strict=True):
@@ -32,7 +36,7 @@ def output_errors(
                 tensors = [np.empty(0)] * len(originals)
             for tensor, original in zip(tensors, originals, strict=True):
                 tallies[name].add(_unpadded(tensor, feeds), _unpadded(original, feeds))
-    return dict(entry for name, tally in tallies.items() for entry in tally.errors(name))
+    return dict(entry for name, tally in tallies.items() for entry in tally.errors(name, name in logits))
 
 
 def check_max_error(max_error: Any, has_data: bool) -> None:
@@ -47,7 +51,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self._wrong = self._whole = 0.0
-        self._float_tensors = 0
+        self._float_tensors = self._floats = 0
         self._scales = Scales()
         self._wrong_along: dict[int, Array] = {}
 
@@ -64,15 +68,15 @@ class _Tally:
         difference = _difference(actual, expected) if is_alike else finite
         self._wrong += _energy(difference) if is_alike else max(whole, _energy(actual.astype(F64)))
         self._whole += whole
-        self._float_tensors += 1
+        self._float_tensors, self._floats = self._float_tensors + 1, self._floats + expected.size
         self._scales.add(finite)
         for axis in self._scales.axes:
             self._wrong_along[axis] = self._wrong_along.get(axis, 0) + energies(difference, axis)
 
-    def errors(self, name: str) -> Iterator[tuple[str, float]]:
-        share = _share(self._wrong, self._whole)
+    def errors(self, name: str, is_logits: bool) -> Iterator[tuple[str, float]]:
+        share = _share(self._wrong, max(self._whole, self._floats * is_logits))
         yield name, math.sqrt(share) if self._float_tensors else share
-        for run in self._scales.runs():
+        for run in () if is_logits else self._scales.runs():
             whole = max(self._scales.energy(run), self._float_tensors * run.floor**2)
             yield run.name(name), math.sqrt(_share(self._wrong_along[run.axis][run.index[-1]].sum(), whole))
 

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -44,6 +45,7 @@ Calibration: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Iterable[M
 HELD_OUT = 8
 NO_PICTURES = "a mean and a std are for calibration on a folder of pictures"
 TOKEN_MASK = re.compile(r"(serving_default_)?(attention|input)_mask(:\d+)?")
+_notice = logging.getLogger("lissom").debug
 
 
 def read_samples(graph: Graph, calibration: Calibration | None, mean: Levels, std: Levels) -> Samples | None:
@@ -57,12 +59,7 @@ class Samples:
     """Checked feeds on disk. `mean` and `std` normalise those that are made from pictures."""
 
     def __init__(self, graph: Graph, calibration: Calibration, mean: Levels = None, std: Levels = None) -> None:
-        self.fitting: Spool[Feeds] = Spool()
-        self.held_out: Spool[Feeds] = Spool()
-        self._graph = graph
-        self._inputs = graph.required_inputs
-        self._has_batch = bool(batched_inputs(compiled := as_compiled(graph)))
-        self._implied = ImpliedInputs(compiled)
+        self._prepare(graph)
         self._read(calibration, Normalisation.of(mean, std))
         if len(self) < HELD_OUT:
             raise InputError(f"calibration needs at least {HELD_OUT} samples, not {len(self)}; a few hundred are best")
@@ -82,6 +79,13 @@ class Samples:
             return map(run, self.held_out)
         calls = ((run(feeds), is_held_out) for feeds, is_held_out in self.in_order())
         return (results for results, is_held_out in calls if is_held_out)
+
+    def _prepare(self, graph: Graph) -> None:
+        self.fitting: Spool[Feeds] = Spool()
+        self.held_out: Spool[Feeds] = Spool()
+        self._graph, self._inputs = graph, graph.required_inputs
+        unify_sizes(compiled := restricted(graph, Request()))
+        self._has_batch, self._implied = bool(batched_inputs(compiled)), ImpliedInputs(compiled)
 
     def _read(self, calibration: Calibration, normalisation: Normalisation) -> None:
         if isinstance(calibration, str | os.PathLike):
@@ -112,19 +116,29 @@ class Samples:
         if len(inputs := source_inputs(self._graph)) != 1:
             names = ", ".join(repr(x.name) for x in inputs) or "none"
             raise InputError(f"pictures can feed only one input, but the model has {names}: fix the others' values")
-        for file in files:
-            with blaming(f"calibration picture {file}"):
-                feeds = self._from_picture(file, inputs[0], normalisation)
+        x = inputs[0]
+        batch = x.shape[0] if x.shape and len(x.shape) == 4 and isinstance(x.shape[0], int) and x.shape[0] else 1
+        if batch > 1 and len(files) < HELD_OUT * batch:
+            raise InputError(
+                f"input {x.name!r} takes {batch} pictures at once, so calibration needs at least {HELD_OUT * batch},"
+                f" not {len(files)}"
+            )
+        for start in range(0, len(files), batch):
+            # The last batch is filled up with its own pictures.
+            some = list(itertools.islice(itertools.cycle(files[start : start + batch]), batch))
+            pictures = list(map(_opened, some))
+            with blaming(f"calibration picture {some[0]}"):
+                feeds = self._from_pictures(pictures, x, normalisation)
             self._keep(feeds)
 
-    def _from_picture(self, file: Path, x: TensorInfo, normalisation: Normalisation) -> Feeds:
-        """The picture at the first of its sizes that the model takes."""
-        notice, find_grid = logging.getLogger("lissom").debug, partial(grid_after, self._graph.inputs[x.name])
-        picture, refusals = picture_in(file, notice), []
-        for size in dict.fromkeys(picture.sample_sizes(x)):
-            feeds = {x.name: picture.feed(x, normalisation, find_grid, notice, size)}
+    def _from_pictures(self, pictures: list[Picture], x: TensorInfo, normalisation: Normalisation) -> Feeds:
+        """A batch of pictures, at the first of its first picture's sizes that the model takes."""
+        find_grid, refusals = partial(grid_after, self._graph.inputs[x.name]), []
+        single = replace(x, shape=(1, *x.shape[1:])) if x.shape and len(pictures) > 1 else x
+        for size in dict.fromkeys(pictures[0].sample_sizes(single)):
+            arrays = [picture.feed(single, normalisation, find_grid, _notice, size) for picture in pictures]
             try:
-                return self._checked(feeds)
+                return self._checked({x.name: np.concatenate(arrays)})
             except InputError as error:
                 refusals.append(error)
         raise InputError(f"{refusals[0]}; fix the shape of input {x.name!r}")
@@ -205,12 +219,6 @@ def picture_in(file: Path, notice: Notice) -> Picture:
     return picture
 
 
-def as_compiled(graph: Graph) -> Graph:
-    """A copy of the graph with the sizes that its guards settle."""
-    unify_sizes(compiled := restricted(graph, Request()))
-    return compiled
-
-
 def sizes_of(graph: Graph, feeds: Feeds) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for name, array in {**graph.defaults, **graph.state, **feeds}.items():
@@ -225,6 +233,11 @@ def without_padding(array: Array, feeds: Feeds) -> Array:
         return array
     real: Array = array.reshape(mask.size, array.shape[-1])[mask.ravel() != 0]
     return real
+
+
+def _opened(file: Path) -> Picture:
+    with blaming(f"calibration picture {file}"):
+        return picture_in(file, _notice)
 
 
 def _is_held_out(number: int) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -17,9 +18,9 @@ from lissom.errors import LissomError
 
 # Each is a function in the module of its name.
 COMMANDS = ["run", "generate", "bench", "inspect", "check", "convert", "prune", "quantize", "compile", "cache"]
-# How a shell reports SIGINT and SIGPIPE.
+# How a shell reports SIGHUP, SIGINT, SIGPIPE and SIGTERM.
 SIGNALLED = 128
-INTERRUPTED, PIPE_CLOSED = SIGNALLED + 2, SIGNALLED + 13
+HUNG_UP, INTERRUPTED, PIPE_CLOSED, TERMINATED = (SIGNALLED + number for number in (1, 2, 13, 15))
 
 
 class Commands(click.Group):
@@ -54,10 +55,14 @@ class Commands(click.Group):
                 reconfigure(errors="backslashreplace")
         logging.basicConfig(handlers=[_Warnings()])
         warnings.showwarning = lambda message, *_, **__: logging.getLogger("lissom").warning("%s", message)
+        for number in signal.valid_signals() & {HUNG_UP - SIGNALLED, TERMINATED - SIGNALLED}:
+            # By default these end the process at once, which would leave drafts beside the user's files.
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda received, _: sys.exit(SIGNALLED + received))
         try:
             return super().__call__(*args, **kwargs)
         except SystemExit as ending:
-            if ending.code in (INTERRUPTED, PIPE_CLOSED):
+            if ending.code in (HUNG_UP, INTERRUPTED, PIPE_CLOSED, TERMINATED):
                 # A shell leaves its loop only if the signal itself ended the command.
                 system.die_of(ending.code - SIGNALLED)
             raise

@@ -40,6 +40,7 @@ def _block(ctx: click.Context, option: click.Parameter, text: str | None) -> tup
 @click.option("--store", type=click.Choice(["dense", "sparse"]), default="dense", help="How OUT holds the weights.")
 @options.shapes
 @options.values
+@options.signature
 @options.threads
 @options.as_json
 def prune(
@@ -56,6 +57,7 @@ def prune(
     store: str,
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
+    signature: str | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
@@ -66,7 +68,7 @@ def prune(
         raise click.UsageError("--max-error needs --calibration")
     spare_inputs(model_files(target), source, [calibration])
     storage = storage_for(target, None, None, store)
-    graph = with_inputs_for(target, read_portable(source, Request(shapes, values)))
+    graph = with_inputs_for(target, read_portable(source, Request(shapes, values, signature=signature)))
     job = Job(graph.copy(), sparsity, as_frames(graph, calibration, frames), block, skip, max_error, mean, std)
     tradeoff.rehearse(graph, target, storage)
     with tradeoff.progress() as progress:
@@ -75,7 +77,7 @@ def prune(
     # The file does not appear without its report.
     with staged(target) as draft:
         save(outcome.graph, draft, storage)
-        report = tradeoff.Comparison(source, graph, draft, job.samples, threads).report(outcome.layers)
+        report = tradeoff.Comparison(source, graph, draft, job.samples, threads).report(outcome.layers, outcome.errors)
     report["warnings"] = [*outcome.warnings, *caveats(graph), *tradeoff.misgivings(report)]
     if as_json:
         terminal.print_json(report)

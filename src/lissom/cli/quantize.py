@@ -9,7 +9,6 @@ import click
 
 from lissom import CpuLayout
 from lissom.calibration.frames import as_frames
-from lissom.checking.agreement import is_sigmoid
 from lissom.cli import options, terminal, tradeoff
 from lissom.cli.outputs import model_files, spare_inputs
 from lissom.cli.terminal import Report
@@ -17,14 +16,12 @@ from lissom.conversion.caveats import caveats
 from lissom.conversion.files import staged
 from lissom.conversion.plan import Side, plan
 from lissom.conversion.writing import save, storage_for
-from lissom.errors import ModelError, UnsupportedError
+from lissom.errors import UnsupportedError
 from lissom.formats.census import float_tensors
 from lissom.formats.request import Request
-from lissom.graph import Graph
 from lissom.ir.frames import Frames
 from lissom.loading.source import local_path, open_once
-from lissom.quantizing.job import RUINED, Job, Mode, Settings
-from lissom.quantizing.judge import around_selections
+from lissom.quantizing.job import Job, Mode, Settings
 
 
 @click.command()
@@ -42,6 +39,7 @@ from lissom.quantizing.judge import around_selections
 @options.layout
 @options.shapes
 @options.values
+@options.signature
 @options.threads
 @options.as_json
 def quantize(
@@ -59,6 +57,7 @@ def quantize(
     layout: CpuLayout,
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
+    signature: str | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
@@ -68,7 +67,8 @@ def quantize(
             raise click.UsageError(f"{option} needs --calibration")
     spare_inputs(model_files(target), source, [calibration])
     storage = storage_for(target, None, None, "dense")
-    graph = plan(open_once(local_path(source)), target, Request(shapes, values), layout, None).converted
+    request = Request(shapes, values, signature=signature)
+    graph = plan(open_once(local_path(source)), target, request, layout, None).converted
     job = Job(graph.copy(), Settings(mode, bits, max_error, skip, io), as_frames(graph, calibration, frames), mean, std)
     tradeoff.rehearse(graph, target, storage)
     with tradeoff.progress() as progress:
@@ -80,17 +80,8 @@ def quantize(
             _refuse_floats(draft)
         inputs, outputs = (Side(recodings=recodings) for recodings in outcome.recodings)
         comparison = tradeoff.Comparison(source, graph, draft, job.samples, threads, inputs, outputs)
-        report: Report = {"mode": job.mode}
-        report |= comparison.report(outcome.layers)
-        errors = report.get("errors", {})
-        report["selections"] = selections = _after_selections(graph, errors)
-        report["candidate_errors"] = {name: x for name, x in outcome.errors.items() if name not in errors}
-        # Noise leaves a sigmoid all but zero, where any change is large.
-        silent = [] if job.samples else [name for name, x in graph.outputs.items() if is_sigmoid(x)]
-        _refuse_if_ruined({name: x for name, x in errors.items() if name not in selections + silent}, max_error, job)
-    report["warnings"] = [*outcome.warnings, *caveats(graph), *tradeoff.misgivings(report, selections)]
-    if selections and not job.samples:
-        report["warnings"].append("without calibration data, what follows a selection is not judged: check it yourself")
+        report: Report = {"mode": job.mode, **comparison.report(outcome.layers, outcome.errors)}
+    report["warnings"] = [*outcome.warnings, *caveats(graph), *tradeoff.misgivings(report)]
     if as_json:
         terminal.print_json(report)
     else:
@@ -109,37 +100,9 @@ def _refuse_floats(draft: Path) -> None:
         )
 
 
-def _after_selections(graph: Graph, errors: dict[str, float]) -> list[str]:
-    """The entries for outputs whose order or length is data. One swap of two rows makes their errors large."""
-    selected = around_selections(graph)[0]
-    outputs = [name for name, x in graph.outputs.items() if x in selected]
-    return [name for name in errors if any(name == output or name.startswith(f"{output}[") for output in outputs)]
-
-
-def _refuse_if_ruined(errors: dict[str, float], max_error: float | None, job: Job) -> None:
-    most = max_error or RUINED
-    for name, error in errors.items():
-        if not error <= most:
-            data = "the held-out samples" if job.samples else "random inputs"
-            refusal = ModelError(
-                f"the quantised file has an error of {error:.3g} in {name!r} on {data}, where {most:g} is allowed,"
-                " so nothing was written"
-            )
-            if not job.samples:
-                refusal.add_note(
-                    "Real inputs may do better, and let sensitive layers stay in float: give --calibration."
-                )
-            raise refusal
-
-
 def _show(report: Report, target: Path) -> None:
     terminal.table(
         ["Layer", ">Inputs", ">Outputs", "Form", "Left in float"],
         ([terminal.first_of([x["name"]]), x["inputs"], x["outputs"], x["form"], x["left"]] for x in report["layers"]),
     )
     tradeoff.show(report, target, "quantised")
-    if report["selections"]:
-        terminal.line(f"The order or length of {terminal.first_of(report['selections'])} is data: its error misleads.")
-    if report["candidate_errors"]:
-        terminal.line("The result was judged by what is selected from:")
-        tradeoff.show_errors(report["candidate_errors"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -15,14 +15,12 @@ from rich.console import Console
 
 import lissom
 from lissom.builder.graph import wrap
-from lissom.calibration.decoders import ImpliedInputs
+from lissom.calibration.decisions import decided
 from lissom.calibration.error import output_errors
+from lissom.calibration.made_up import MadeUpSamples
 from lissom.calibration.progress import Progress
-from lissom.calibration.samples import Feeds, Samples, as_compiled
-from lissom.checking.conversion import source_inputs
-from lissom.checking.guesses import random_feeds
+from lissom.calibration.samples import Feeds, Samples
 from lissom.cli import terminal
-from lissom.cli.inputs import feeds_for
 from lissom.cli.terminal import Report, number
 from lissom.cli.timing import take_turn
 from lissom.conversion.files import staged
@@ -36,8 +34,6 @@ from lissom.runtime.cores import thread_count
 
 ROUNDS = 4
 TURN_SECONDS = 0.25
-# Without calibration data. On one sample, an output of a few numbers may be near zero by chance.
-RANDOM_SAMPLES = 4
 # An output that is off by this much is seldom of any use.
 LARGE_ERROR = 0.5
 # A speed below this is more than the noise of timing.
@@ -82,8 +78,11 @@ class Comparison:
     inputs: Side = field(default_factory=Side)
     outputs: Side = field(default_factory=Side)
 
-    def report(self, layers: Iterable[Any]) -> Report:
-        """The layers' accounts, both sizes, and the errors and times if there are inputs to measure them on."""
+    def report(self, layers: Iterable[Any], judged: Mapping[str, float]) -> Report:
+        """The layers' accounts, both sizes, and the errors and times if there are inputs to measure them on.
+
+        `judged` has the errors that the job went by.
+        """
         report: Report = {
             "layers": list(map(asdict, layers)),
             "calibration_samples": len(self.samples.fitting) if self.samples else 0,
@@ -93,12 +92,15 @@ class Comparison:
             "threads": thread_count(self.threads),
         }
         try:
-            return report | self._measured()
+            report |= self._measured()
         except InputError as error:
             if self.samples:
                 raise
             terminal.notice(f"Speed and error are not measured, since random inputs do not fit: {error}")
-            return report
+        errors, unstable = report.get("errors", {}), decided(self.original)
+        outputs = [name for name, x in self.original.outputs.items() if x in unstable]
+        report["selections"] = [name for name in errors if any(name == x or name.startswith(f"{x}[") for x in outputs)]
+        return report | {"candidate_errors": {name: x for name, x in judged.items() if name not in errors}}
 
     def _measured(self) -> Report:
         sources = wrap(self.original), self.draft
@@ -107,11 +109,9 @@ class Comparison:
         def run_file(feeds: Feeds) -> dict[str, Any]:
             return {name: self.outputs.restored(name, x) for name, x in after.run(self._for_file(feeds)).items()}
 
-        judged = self.samples.held_out if self.samples else self._random_samples()
-        actual, expected = (
-            self.samples.held_out_results(run) if self.samples else map(run, judged) for run in (run_file, before.run)
-        )
-        errors, feeds = output_errors(judged, actual, expected), next(iter(judged))
+        samples = self.samples or MadeUpSamples(self.original)
+        actual, expected = map(samples.held_out_results, (run_file, before.run))
+        errors, feeds = output_errors(samples.held_out, actual, expected), next(iter(samples.held_out))
         calls = partial(before.run, feeds), partial(after.run, self._for_file(feeds))
         rounds = [[statistics.median(take_turn(call, TURN_SECONDS)) for call in calls] for _ in range(ROUNDS)]
         old, new = map(min, zip(*rounds, strict=True))
@@ -120,18 +120,13 @@ class Comparison:
     def _for_file(self, feeds: Feeds) -> Feeds:
         return {name: self.inputs.converted(name, array) for name, array in feeds.items()}
 
-    def _random_samples(self) -> list[Feeds]:
-        implied = ImpliedInputs(as_compiled(self.original))
-        inputs = [x for x in source_inputs(self.original) if x.name not in implied.names]
-        with feeds_for(inputs, {}) as first:
-            others = (random_feeds(inputs, {}, seed) for seed in range(1, RANDOM_SAMPLES))
-            return list(map(implied.completed, (first, *others)))
 
-
-def misgivings(report: Report, unjudged: Iterable[str] = ()) -> Iterator[str]:
-    """Warnings about the errors, but for the `unjudged` ones, and about the speed."""
-    for name, error in report.get("errors", {}).items():
-        if not error <= LARGE_ERROR and name not in unjudged:
+def misgivings(report: Report) -> Iterator[str]:
+    """Warnings about the errors and the speed. The judge's errors stand for those that mislead."""
+    judged = report["candidate_errors"]
+    errors = {name: x for name, x in report.get("errors", {}).items() if not (judged and name in report["selections"])}
+    for name, error in (errors | judged).items():
+        if not error <= LARGE_ERROR:
             yield f"output {name!r} has an error of {error:.2f}: check the model on your task before you use it"
     if report.get("speed", 1) < SLOWER:
         yield f"the result takes {1 / report['speed']:.1f} times as long as the original"
@@ -150,13 +145,18 @@ def show(report: Report, target: Path, done: str) -> None:
     held, fitted = report["held_out_samples"], report["calibration_samples"]
     data = f"{held} of {held + fitted} samples, held out" if held else "random inputs, which may be unlike real ones"
     terminal.line(f"Error on {data}:")
-    show_errors(report["errors"])
+    _show_errors(report["errors"])
     terminal.line(
         f"An error is |{done} - original| / |original| for floats, and otherwise the share of values that differ."
     )
+    if report["selections"]:
+        terminal.line(f"The error of {terminal.first_of(report['selections'])} misleads: it follows a selection.")
+    if report["candidate_errors"]:
+        terminal.line("The result was judged by these:")
+        _show_errors(report["candidate_errors"])
 
 
-def show_errors(errors: dict[str, float]) -> None:
+def _show_errors(errors: dict[str, float]) -> None:
     """The errors in order: of many, only the first, which is the main output's, and the largest."""
     ranked = [*list(errors)[:1], *sorted(list(errors)[1:], key=errors.__getitem__, reverse=True)]
     for name in sorted(ranked[:MOST_ERRORS_SHOWN], key=list(errors).index):

@@ -38,7 +38,7 @@ def _lower(graph: Graph) -> None:
         if isinstance(node.op, ControlFlow):
             node.op = replace(node.op, bodies=tuple(map(_lowered_body, node.op.bodies)))
     quantized.rules.apply(graph)
-    widen(graph, exact=False)
+    widen(graph, exact=False, portable=True)
     channels_last(graph)
     graph.rewrite(indexing.from_the_front)
     _spell(graph)

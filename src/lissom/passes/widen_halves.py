@@ -30,8 +30,11 @@ _ARITHMETIC = (
 _SELECTING = {"min", "max", "clip", "where", "relu", "prelu", "abs", "neg"}
 
 
-def widen(graph: Graph, exact: bool) -> None:
-    """Unless `exact`, a result is not rounded to 16 bits if none of its readers needs that."""
+def widen(graph: Graph, exact: bool, portable: bool = False) -> None:
+    """Unless `exact`, a result is not rounded to 16 bits if none of its readers needs that.
+
+    Unless `portable`, large matrices stay in 16 bits, under an operator that only the compiler knows.
+    """
     rounded, unrounded = _needed_rounded(graph), dict[Value, Value]()
 
     def widened(node: Node) -> Value | Sequence[Value] | None:
@@ -46,7 +49,7 @@ def widen(graph: Graph, exact: bool) -> None:
             return None
         if isinstance(op, ops.Pointwise):
             op = replace(op, dtype=F32)
-        if op == ops.MatMul() and _is_large_matrix(node.inputs[1]):
+        if op == ops.MatMul() and not portable and _is_large_matrix(node.inputs[1]):
             wide = graph.add(
                 WideningMatMul(), unrounded.get(node.inputs[0]) or node.inputs[0].cast(F32), node.inputs[1]
             )

@@ -13,11 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lissom.calibration.changes import Changes, changed
-from lissom.calibration.error import output_errors
-from lissom.calibration.flow import compiled, with_inputs
+from lissom.calibration.flow import with_inputs
+from lissom.calibration.judge import Judge, worst
 from lissom.calibration.layers import Layer
-from lissom.calibration.samples import Samples
-from lissom.calibration.spool import Spool
 from lissom.pruning.gain import Gains
 from lissom.pruning.sweep import LayerSweep
 
@@ -39,14 +37,11 @@ class Increment:
     saved: float
 
 
-def prune_within(
-    max_error: float, layers: Sequence[Layer], sweep: LayerSweep, gains: Gains, samples: Samples
-) -> Changes:
+def prune_within(max_error: float, layers: Sequence[Layer], sweep: LayerSweep, gains: Gains, judge: Judge) -> Changes:
     """The changes that save the most cycles within `max_error`; none, if every attempt exceeds it."""
-    steps = [step for layer, harms in _harms(layers, sweep).items() for step in _steps(layer, harms, gains)]
+    steps = [step for layer, harms in _harms(layers, sweep, judge).items() for step in _steps(layer, harms, gains)]
     steps.sort(key=lambda step: step.harm / step.saved)
     predicted = [0.0, *map(math.sqrt, itertools.accumulate(step.harm for step in steps))]
-    expected = Spool(samples.held_out_results(compiled(sweep.graph.copy())))
     best: Changes = {}
     # The most steps that are known to pass, and the fewest that are known to fail, with their errors.
     (low, low_error), (high, high_error), guess = (0, 0.0), (len(steps) + 1, math.inf), max_error
@@ -55,8 +50,7 @@ def prune_within(
             break
         count = min(max(bisect.bisect_right(predicted, guess) - 1, low + 1), high - 1)
         changes = sweep.prune({step.layer: step.sparsity for step in steps[:count]}, f"Pruning, attempt {attempt}")
-        actual = samples.held_out_results(compiled(changed(sweep.graph, changes)))
-        error = max(output_errors(samples.held_out, actual, expected).values(), default=0)
+        error = worst(judge.errors(changed(sweep.graph, changes)))
         if error <= max_error:
             low, low_error, best = count, error, changes
         else:
@@ -71,15 +65,14 @@ def prune_within(
     return best
 
 
-def _harms(layers: Sequence[Layer], sweep: LayerSweep) -> dict[Layer, dict[float, float]]:
+def _harms(layers: Sequence[Layer], sweep: LayerSweep, judge: Judge) -> dict[Layer, dict[float, float]]:
     """The squared output error from pruning each layer alone: measured at one level, and scaled to the others."""
     constants = {x: x.constant for layer in layers for x in (layer.weights, layer.bias) if x}
-    # With the weights as inputs, one program serves for all layers.
     graph, names = with_inputs(sweep.graph, list(constants), sweep.graph.outputs)
-    run, name_of = compiled(graph), dict(zip(constants, names, strict=True))
+    name_of = dict(zip(constants, names, strict=True))
     weights = {name_of[x]: array.copy() for x, array in constants.items() if array is not None}
     probes = list(itertools.islice(sweep.samples, 0, None, max(len(sweep.samples) // PROBE_SAMPLES, 1)))
-    expected = [run({**feeds, **weights}) for feeds in probes]
+    error_with = judge.prober(graph, probes, weights)
 
     departures, sensitivities = {}, {}
     for fit in sweep.fits(layers, {}, "Weighing layers"):
@@ -88,8 +81,7 @@ def _harms(layers: Sequence[Layer], sweep: LayerSweep) -> dict[Layer, dict[float
             curve[level] = fit.problem.departure(matrix := fit.problem.solve(level, rough=True))
             if level == PROBE_LEVEL:
                 probed = weights | {name_of[x]: array for x, array in fit.changes(matrix).items()}
-        errors = output_errors(probes, (run({**feeds, **probed}) for feeds in probes), expected)
-        sensitivities[fit.layer] = min(max(errors.values(), default=0), 1e3) ** 2 / max(curve[PROBE_LEVEL], 1e-6)
+        sensitivities[fit.layer] = min(error_with(probed), 1e3) ** 2 / max(curve[PROBE_LEVEL], 1e-6)
     seen = sorted(filter(None, sensitivities.values())) or [1.0]
     least = LEAST_SENSITIVITY * seen[len(seen) // 2]
     return {

@@ -11,8 +11,10 @@ import numpy as np
 
 from lissom import passes
 from lissom.calibration.changes import Changes, changed
+from lissom.calibration.decisions import decided
 from lissom.calibration.error import check_max_error
 from lissom.calibration.flow import with_states
+from lissom.calibration.judge import Judge
 from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
 from lissom.calibration.moments import DEEPEST
 from lissom.calibration.progress import Progress
@@ -50,6 +52,8 @@ class Outcome:
     graph: Graph
     layers: list[Account]
     warnings: list[str]
+    # The judge's, where a decision makes those of the outputs mislead.
+    errors: dict[str, float]
 
 
 class Job:
@@ -84,6 +88,7 @@ class Job:
         chosen = [layer for layer in self._layers if layer not in left]
         warnings = ["the model's quantised layers are left as they are"] if self._is_quantised else []
         changes: Changes = {}
+        judge = None
         if not chosen:
             hint = ": Lissom would run none faster for it, at these sizes" if NO_GAIN in left.values() else ""
             warnings.append(f"no layer is pruned{hint}")
@@ -92,18 +97,21 @@ class Job:
             changes = {x: array for layer in chosen for x, array in self._by_magnitude(layer).items()}
         else:
             fitting = Spool(with_states(self._graph, self.samples)) if self._graph.state else self.samples.fitting
+            judge = Judge(self._graph, self.samples) if self._max_error or decided(self._graph) else None
             sweep = LayerSweep(self._graph, fitting, self._pattern, progress)
-            if self._max_error is None:
+            if judge is None or self._max_error is None:
                 changes = sweep.prune(dict.fromkeys(chosen, self._sparsity), "Pruning")
             else:
-                changes = prune_within(self._max_error, chosen, sweep, self._gains, self.samples)
+                changes = prune_within(self._max_error, chosen, sweep, self._gains, judge)
                 left |= {layer: "too sensitive" for layer in chosen if layer.weights not in changes}
                 if not changes:
                     warnings.append(f"no layer is pruned: every attempt had an error above {self._max_error:g}")
             if starved := len(sweep.starved - left.keys()):
                 warnings.append(f"more samples would help: {starved} of the layers saw fewer rows than inputs")
         accounts = [self._account(layer, changes, left.get(layer)) for layer in self._layers]
-        return Outcome(changed(self._graph, changes), accounts, warnings)
+        graph = changed(self._graph, changes)
+        errors = judge.errors(graph) if judge and decided(graph) else {}
+        return Outcome(judge.with_own_outputs(graph) if judge else graph, accounts, warnings, errors)
 
     def _reason_to_leave(self, layer: Layer) -> str | None:
         if layer in self._skipped:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom import ops
 from lissom.calibration.changes import Changes
+from lissom.calibration.decisions import decided
 from lissom.calibration.flow import Flow
 from lissom.calibration.layers import Layer, addends
 from lissom.calibration.progress import Progress
@@ -19,7 +19,7 @@ from lissom.calibration.rows import LayerRows, Pairs, measured
 from lissom.calibration.samples import Feeds
 from lissom.calibration.spool import Spool
 from lissom.graph import Graph, Value
-from lissom.ir.dtypes import F32, I32, I64, Array
+from lissom.ir.dtypes import F32, Array
 from lissom.pruning.pattern import Pattern
 from lissom.pruning.solve import Problem
 
@@ -42,7 +42,9 @@ class LayerSweep:
         self.graph, self.samples, self._pattern, self.progress = graph, samples, pattern, progress
         # The layers that saw fewer rows than they have inputs.
         self.starved: set[Layer] = set()
-        self._rows, self._reordered = LayerRows(graph, samples), _reordered(graph)
+        self._rows = LayerRows(graph, samples)
+        # The tensors whose rows may not match the dense network's.
+        self._reordered = decided(graph)
 
     def prune(self, sparsities: Mapping[Layer, float], title: str) -> Changes:
         changes: dict[Value, Array] = {}
@@ -97,16 +99,3 @@ class LayerSweep:
         for feeds, actual in zip(self.samples, pruned.advance([first.input], changes), strict=True):
             x, _ = self._rows.chosen(first, actual[first.input], feeds)
             yield x, x @ matrix + offsets
-
-
-def _reordered(graph: Graph) -> set[Value]:
-    """The tensors whose rows may not match the dense network's, since layers' outputs select them."""
-    affected = {node.output for node in graph.nodes if isinstance(node.op, ops.MatMul | ops.Conv)}
-    reordered: set[Value] = set()
-    for node in graph.nodes:
-        if affected.intersection(node.inputs):
-            affected.update(node.outputs)
-            selects = node.op.defines or any(x.dtype in (I32, I64) for x in node.outputs)
-            if selects or reordered.intersection(node.inputs):
-                reordered.update(node.outputs)
-    return reordered

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
@@ -11,9 +12,11 @@ import numpy as np
 
 from lissom import passes
 from lissom.calibration.error import check_max_error
+from lissom.calibration.judge import Judge, worst
 from lissom.calibration.layers import Layer, find_layers, has_quantised_layers, matching, with_constant_weights
+from lissom.calibration.made_up import MadeUpSamples
 from lissom.calibration.progress import Progress
-from lissom.calibration.samples import Calibration, read_samples
+from lissom.calibration.samples import Calibration, Samples, read_samples
 from lissom.conversion.interface import Recoding, retype_interface
 from lissom.errors import InputError, ModelError, UnsupportedError
 from lissom.graph import Graph, Node, Value
@@ -21,9 +24,10 @@ from lissom.ir import dims
 from lissom.ir.dtypes import F32, Array
 from lissom.ir.pictures import Levels
 from lissom.passes.nominal import nominal_sizes
+from lissom.passes.widen_halves import widen
 from lissom.quantizing import folding
 from lissom.quantizing.dynamic import Dynamic
-from lissom.quantizing.judge import Judge, worst
+from lissom.quantizing.harms import harms
 from lissom.quantizing.scheme import Scheme, rewritten
 from lissom.quantizing.static import Static
 from lissom.quantizing.tables import Table, find_tables
@@ -67,10 +71,17 @@ class Outcome:
     graph: Graph
     layers: list[Account]
     warnings: list[str]
-    # On the held-out samples.
+    # The judge's, on the held-out or made-up samples.
     errors: dict[str, float]
     # How the inputs and the outputs became integers.
     recodings: tuple[dict[str, Recoding], dict[str, Recoding]] = field(default_factory=lambda: ({}, {}))
+
+
+@dataclass(frozen=True)
+class Attempt:
+    layers: Sequence[Layer]
+    graph: Graph
+    errors: dict[str, float]
 
 
 class Job:
@@ -81,34 +92,35 @@ class Job:
     ) -> None:
         self.mode, self._settings = _checked_mode(settings, calibration is not None), settings
         self._graph = graph = with_constant_weights(graph)
+        widen(graph, exact=False, portable=True)
         passes.simplify(graph)
-        self._layers = [*(() if settings.io else find_tables(graph)), *find_layers(graph, may_be_grouped=True)]
-        self._layers = [layer for layer in self._layers if layer.weights.dtype == F32]
+        products = (layer for layer in find_layers(graph, may_be_grouped=True) if layer.weights.dtype == F32)
+        self._layers = [*(() if settings.io else find_tables(graph)), *products]
         if not self._layers:
-            why = "is quantised already" if has_quantised_layers(graph) else "has no layer with float32 weights"
+            why = (
+                "is quantised already" if has_quantised_layers(graph) else "has no layer with float32 or 16-bit weights"
+            )
             raise UnsupportedError(f"nothing can be quantised: the model {why}")
         self._skipped = matching(self._layers, settings.skip)
         if settings.io and self._skipped:
             raise InputError("a wholly integer model cannot skip a layer")
         self.samples = read_samples(graph, calibration, mean, std)
         self._scheme = self._choose_scheme()
+        with self._blaming_noise():
+            self._judge = Judge(graph, self.samples or MadeUpSamples(graph))
 
     def run(self, progress: Progress) -> Outcome:
-        own_outputs = list(self._graph.outputs)
-        judge = Judge(self._graph, self.samples) if self.samples else None
         self._scheme.fit([x for x in self._candidates() if not isinstance(x, Table)], progress)
-        chosen = self._candidates()
-        errors = judge.errors(self._quantised(chosen)) if judge else {}
-        if judge and not self._settings.io:
-            chosen, errors = self._without_the_sensitive(chosen, errors, judge, progress)
-        self._refuse_if_ruined(errors)
-        graph = self._quantised(chosen)
-        graph = graph.extract({}, {name: graph.outputs[name] for name in own_outputs})
-        accounts = [self._account(layer, layer in chosen) for layer in self._layers]
+        best = self._attempt(self._candidates())
+        if self.samples and not self._settings.io:
+            best = self._without_the_sensitive(best, self.samples, progress)
+        self._refuse_if_ruined(best.errors)
+        graph = self._judge.with_own_outputs(best.graph)
+        accounts = [self._account(layer, layer in best.layers) for layer in self._layers]
         reasons = ", ".join(dict.fromkeys(str(account.left) for account in accounts))
-        warnings = [] if chosen else [f"no layer is quantised: {reasons}"]
+        warnings = [] if best.layers else [f"no layer is quantised: {reasons}"]
         recodings = retype_interface(graph, self._settings.io) if self._settings.io else ({}, {})
-        return Outcome(graph, accounts, warnings, errors, recodings)
+        return Outcome(graph, accounts, warnings, best.errors, recodings)
 
     def _choose_scheme(self) -> Scheme:
         if self.mode == "weights":
@@ -127,43 +139,52 @@ class Job:
             return "not finite"
         return None if isinstance(layer, Table) else self._scheme.reason_to_leave(layer)
 
-    def _quantised(self, layers: Sequence[Layer]) -> Graph:
+    def _attempt(self, layers: Sequence[Layer]) -> Attempt:
         tables = {layer.node: layer for layer in layers if isinstance(layer, Table)}
         rewrite = self._scheme.rewriter([layer for layer in layers if layer.node not in tables])
         graph = rewritten(
             self._graph, lambda x, twin: self._product(tables[x], twin) if x in tables else rewrite(x, twin)
         )
         folding.rules.apply(graph)
-        return graph
+        with self._blaming_noise():
+            return Attempt(layers, graph, self._judge.errors(graph))
+
+    @contextmanager
+    def _blaming_noise(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if self.samples:
+                raise
+            problem = "give calibration data, since the result cannot be judged on random inputs"
+            raise InputError(f"{problem}: {str(error).removeprefix('calibration: ')}") from None
 
     def _product(self, layer: Layer, twin: Node) -> Value:
         return layer.rows(twin.inputs[1]) if isinstance(layer, Table) else self._scheme.product(layer, twin.inputs[0])
 
-    def _without_the_sensitive(
-        self, layers: list[Layer], errors: dict[str, float], judge: Judge, progress: Progress
-    ) -> tuple[list[Layer], dict[str, float]]:
-        """The layers to quantise after all, and the errors then."""
-        most = self._settings.max_error
+    def _without_the_sensitive(self, first: Attempt, samples: Samples, progress: Progress) -> Attempt:
+        """An attempt that leaves in float the layers that do too much harm."""
+        most, layers = self._settings.max_error, first.layers
         # Who asks for weights alone wants a small file.
-        if not layers or worst(errors) <= (most or (RUINED if self.mode == "weights" else SMALL_ERROR)):
-            return layers, errors
-        harms, work = np.array(judge.harms(layers, self._product, progress)), self._work(layers)
-        disproportions = harms / (harms.sum() or 1) / (work / work.sum())
+        if not layers or worst(first.errors) <= (most or (RUINED if self.mode == "weights" else SMALL_ERROR)):
+            return first
+        harm, work = harms(self._graph, layers, self._product, self._judge, samples, progress), self._work(layers)
+        disproportions = harm / (harm.sum() or 1) / (work / work.sum())
         worst_first = [layers[number] for number in np.argsort(-disproportions, kind="stable")]
-        tried = {0: errors}
+        tried = {0: first}
 
-        def errors_without(count: int) -> dict[str, float]:
+        def without(count: int) -> Attempt:
             if count not in tried:
-                tried[count] = judge.errors(self._quantised(worst_first[count:]))
+                tried[count] = self._attempt(worst_first[count:])
             return tried[count]
 
         count = 0 if most else int(np.count_nonzero(disproportions > DISPROPORTION))
         # Unless an error is given, only layers with more than their share of it are given up to save a model.
         last = len(layers) if most else int(np.count_nonzero(disproportions >= 1))
         goal = most or RUINED / 2
-        if worst(errors_without(count)) > goal and count < last:
-            count = bisect.bisect_left(range(last), True, count + 1, key=lambda n: worst(errors_without(n)) <= goal)
-        return worst_first[count:], errors_without(count)
+        if worst(without(count).errors) > goal and count < last:
+            count = bisect.bisect_left(range(last), True, count + 1, key=lambda n: worst(without(n).errors) <= goal)
+        return without(count)
 
     def _work(self, layers: Sequence[Layer]) -> Array:
         """A measure of what quantising each layer saves. A table saves only space, and counts as a mean layer."""
@@ -175,12 +196,14 @@ class Job:
 
     def _refuse_if_ruined(self, errors: dict[str, float]) -> None:
         most = self._settings.max_error or RUINED
+        data, remedy = "the held-out samples", "a maximum error keeps more in float"
+        if not self.samples:
+            data, remedy = "random inputs", "with calibration data, sensitive layers stay in float"
+        elif self._settings.io:
+            remedy = "layers cannot stay in float here"
         for name, error in errors.items():
             if not error <= most:
-                remedy = (
-                    "layers cannot stay in float here" if self._settings.io else "a maximum error keeps more in float"
-                )
-                found = f"an error of {error:.2g} in {name!r}, where {most:g} is allowed"
+                found = f"an error of {error:.2g} in {name!r} on {data}, where {most:g} is allowed"
                 raise ModelError(f"quantising ruins this model: it has {found}; {remedy}")
 
     def _account(self, layer: Layer, is_quantised: bool) -> Account:

@@ -10,7 +10,7 @@ from lissom import ops
 from lissom.calibration.layers import Layer
 from lissom.graph import Graph, Value, build
 from lissom.ir import dims
-from lissom.ir.dtypes import F32, I8
+from lissom.ir.dtypes import F32, I8, is_short_float
 from lissom.quantizing.integers import LARGEST_WEIGHT, LEAST_SCALE
 
 FEWEST_ELEMENTS, FEWEST_COLUMNS = 1 << 16, 32
@@ -33,7 +33,7 @@ class Table(Layer):
         """Only the gathered rows are dequantised, in any engine."""
         scales = np.maximum(np.abs(self.matrix).max(1, keepdims=True) / LARGEST_WEIGHT, F32.type(LEAST_SCALE))
         stored, steps = (indices.graph.constant(x) for x in (np.rint(self.matrix / scales).astype(I8), scales))
-        return build.gather(stored, indices, 0).cast(F32) * build.gather(steps, indices, 0)
+        return (build.gather(stored, indices, 0).cast(F32) * build.gather(steps, indices, 0)).cast(self.weights.dtype)
 
 
 def find_tables(graph: Graph) -> Iterator[Table]:
@@ -42,7 +42,9 @@ def find_tables(graph: Graph) -> Iterator[Table]:
     for node in graph.nodes:
         if node.op == ops.Gather(0) and len(node.inputs) == 2:
             table, indices = node.inputs
-            is_matrix = table.constant is not None and (table.dtype, table.rank) == (F32, 2)
+            is_matrix = (
+                table.constant is not None and table.rank == 2 and (table.dtype == F32 or is_short_float(table.dtype))
+            )
             is_large = is_matrix and dims.static(table.type.size) >= fewest
             if is_large and dims.static(table.shape[1]) >= FEWEST_COLUMNS and indices.constant is None:
                 yield Table(node, None, node.output)
