@@ -52,7 +52,7 @@ def load(
     values: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     signature: str | None = None,
-    layout: CpuLayout | int = CpuLayout.NO_CONVERSION_ON_CPU,
+    layout: CpuLayout | int | str = CpuLayout.NO_CONVERSION_ON_CPU,
     frames: Frames | None = None,
     sparse: bool = True,
     exact: bool = False,
@@ -140,6 +140,13 @@ class Model:
         self._repeat: Repeat | None = None
         self.inputs = tuple(self._info(name, kind) for name, kind in self._input_types.items())
         self.outputs = tuple(self._info(name, kind) for name, kind in self._programs.interface.outputs.items())
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The keys and values that the model's file carries, such as the names of its classes."""
+        from lissom.formats.tflite.metadata import with_plain_files
+
+        return with_plain_files(self._programs.interface.metadata)
 
     def run(self, feeds: Mapping[str, Any], timeout: float | None = None) -> dict[str, Array]:
         """Give every output, by name and in the file's order. The arrays are the caller's.
@@ -248,11 +255,6 @@ def updating(model: Model, updates: Mapping[str, str]) -> Model:
 def programs(model: Model) -> list[Program]:
     """The programs that a model has so far."""
     return model._programs.programs()
-
-
-def metadata(model: Model) -> dict[str, str]:
-    """The keys and values that the model's file carries."""
-    return dict(model._programs.interface.metadata)
 
 
 def interface(model: Model) -> Interface:

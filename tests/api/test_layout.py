@@ -50,7 +50,8 @@ def test_images_change_format_and_nothing_else(shape):
     graph = lissom.read(proto)
     converted = lissom.convert_layout(graph, TO_LAST)
     assert "channels_first" not in str(converted)
-    for loaded in (lissom.load(converted), lissom.load(proto, layout=TO_LAST), lissom.load(graph, layout=TO_LAST)):
+    for source, layout in (converted, 0), (proto, "nchw-to-nhwc"), (graph, TO_LAST):
+        loaded = lissom.load(source, layout=layout)
         for actual, expected in zip(loaded(last(x), t), (last(y), z, u), strict=True):
             assert_close(actual, expected)
 

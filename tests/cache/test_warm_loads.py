@@ -13,7 +13,7 @@ import lissom
 from cache.layers import ANSWER, WIDTH, X, assert_right, folder, miss, python, save
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from lissom.cache import programs as stored
-from lissom.model import metadata, programs
+from lissom.model import programs
 
 BRANCH = """s = Shape(x) n = Gather(s, first) c = Equal(n, one)
     y = If<then_branch = yes () => (a) { a = Squeeze(x, first) }, else_branch = no () => (b) { b = Neg(x) }>(c)"""
@@ -26,7 +26,7 @@ def test_a_warm_load_is_the_same_model(path):
     cold, warm = lissom.load(path), lissom.load(path, cache="require")
     assert (warm.inputs, warm.outputs) == (cold.inputs, cold.outputs)
     assert warm.inputs[0].shape == ("n", WIDTH)
-    assert metadata(warm) == metadata(cold) == {"author": "nobody"}
+    assert warm.metadata == cold.metadata == {"author": "nobody"}
     x = noise(2, WIDTH)
     np.testing.assert_array_equal(warm(x, X), cold(x, X), strict=True)
     assert [step.detail for step in warm.profile({"x": x, "b": X})] == [x.detail for x in programs(cold)[0].steps]
@@ -70,7 +70,7 @@ def test_every_specialisation_and_host_step_starts_warm(proto, calls):
     proto.metadata_props.add(key="k", value="v")
     for cache in (True, "require"):
         loaded = lissom.load(proto, cache=cache)
-        assert metadata(loaded) == {"k": "v"}
+        assert loaded.metadata == {"k": "v"}
         for feeds in calls:
             feeds = {name: np.asarray(x) for name, x in feeds.items()}
             assert_same(list(loaded.run(feeds).values()), onnx_runtime(proto, **feeds))

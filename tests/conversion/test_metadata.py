@@ -52,3 +52,12 @@ def test_signatures_that_are_left_behind_draw_a_warning(tmp_path):
     signatures = json.dumps({"classify": SIGNATURE, "train": SIGNATURE | {"subgraph": 1}})
     with pytest.warns(UserWarning, match="without the signatures 'train'$"):
         lissom.write(graph_with({"tflite.signatures": signatures}), tmp_path / "model.tflite")
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_a_loaded_model_has_the_metadata_and_its_labels_as_text(tmp_path, suffix):
+    lissom.write(graph_with(PROPERTIES | {"tflite.archive.icon": "AP8="}), path := tmp_path / f"model.{suffix}")
+    for cache in True, "require":
+        found = lissom.load(path, cache=cache).metadata
+        assert (found["author"], found["labels/en.txt"], found["onnx.doc_string"]) == ("Zoë", "cat\ndog\n", "Pets.")
+        assert found["tflite.archive.icon"] == "AP8=" and "icon" not in found

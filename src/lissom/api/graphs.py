@@ -31,7 +31,9 @@ def read(
     return wrap(portable_graph(source, request, "give that with shapes= or values="))
 
 
-def convert_layout(graph: builder.Graph, layout: CpuLayout | int, *, keep_interface: bool = False) -> builder.Graph:
+def convert_layout(
+    graph: builder.Graph, layout: CpuLayout | int | str, *, keep_interface: bool = False
+) -> builder.Graph:
     """A new graph whose convolutions, pools, resizes and norms work in the other image format.
 
     Inputs and outputs that are images change format too, unless `keep_interface`.

@@ -12,14 +12,12 @@ from typing import Any, TypeAlias
 
 import click
 
-from lissom import CpuLayout
 from lissom.cli.inputs import InputFiles
 from lissom.cli.subject import Subject
 from lissom.errors import InputError
 from lissom.ir.frames import Frames
+from lissom.ir.layout import LAYOUTS, CpuLayout
 from lissom.ir.pictures import checked_levels
-
-LAYOUTS = {"nchw-to-nhwc": CpuLayout.NCHW_TO_NHWC, "nhwc-to-nchw": CpuLayout.NHWC_TO_NCHW}
 
 Callback: TypeAlias = Callable[[click.Context, click.Parameter, Any], Any]
 Command: TypeAlias = Callable[..., None]

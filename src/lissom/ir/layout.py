@@ -15,10 +15,11 @@ class CpuLayout(enum.IntEnum):
     NHWC_TO_NCHW = 2
 
 
-def cpu_layout(layout: CpuLayout | int) -> CpuLayout:
+LAYOUTS = {"nchw-to-nhwc": CpuLayout.NCHW_TO_NHWC, "nhwc-to-nchw": CpuLayout.NHWC_TO_NCHW}
+
+
+def cpu_layout(layout: CpuLayout | int | str) -> CpuLayout:
     try:
-        return CpuLayout(layout)
-    except ValueError:
-        raise InputError(
-            f"layout must be one of CpuLayout's {', '.join(CpuLayout.__members__)}, not {layout!r}"
-        ) from None
+        return LAYOUTS[layout] if isinstance(layout, str) else CpuLayout(layout)
+    except (KeyError, ValueError):
+        raise InputError(f"layout must be {', '.join(map(repr, LAYOUTS))} or a CpuLayout, not {layout!r}") from None

@@ -37,10 +37,17 @@ def as_text(entries: Mapping[str, memoryview], file: bytes) -> dict[str, str]:
     text: dict[str, str] = {}
     for name, content in entries.items():
         if name not in _STALE:
-            decoded = bytes(content).decode(errors="replace")
-            is_text = "\0" not in decoded and decoded.encode() == content
-            text |= {name: decoded} if is_text else {_BINARY + name: _encoded(content)}
+            text |= _plain(name, content) or {_BINARY + name: _encoded(content)}
     return text | {_ARCHIVED + name: _encoded(content) for name, content in _archived(file).items()}
+
+
+def with_plain_files(text: Mapping[str, str]) -> dict[str, str]:
+    """The metadata, with each archived file that is text also under its own name."""
+    files: dict[str, str] = {}
+    for key in (key for key in text if key.startswith(_ARCHIVED)):
+        with contextlib.suppress(ModelError):
+            files |= _plain(key.removeprefix(_ARCHIVED), _decoded(key, text[key]))
+    return files | dict(text)
 
 
 def entries(text: Mapping[str, str]) -> dict[str, bytes]:
@@ -86,6 +93,12 @@ def _archived(file: bytes) -> dict[str, bytes]:
         if sum(member.file_size for member in members) <= len(file) + _MOST_UNPACKED_BYTES:
             return {member.filename: archive.open(member).read(member.file_size) for member in members}
     return {}
+
+
+def _plain(name: str, content: bytes | memoryview) -> dict[str, str]:
+    """One entry if the content is text, and otherwise none."""
+    decoded = bytes(content).decode(errors="replace")
+    return {name: decoded} if "\0" not in decoded and decoded.encode() == content else {}
 
 
 def _encoded(content: bytes | memoryview) -> str:
