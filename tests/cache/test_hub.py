@@ -1,8 +1,8 @@
 """hf:// addresses, with a folder standing in for the Hub."""
 
 import sys
-import types
 
+import huggingface_hub
 import pytest
 
 import lissom
@@ -17,8 +17,8 @@ def fetched(tmp_path, monkeypatch):
     """Like the real client, this one links each file that it is asked for into a folder named after the commit."""
     requests = []
 
-    def hf_hub_download(repo, file, revision):
-        requests.append((repo, file, revision))
+    def hf_hub_download(repo, file, repo_type, revision):
+        requests.append((f"{repo_type} {repo}", file, revision))
         remote, local = tmp_path / "remote" / file, tmp_path / COMMIT / file
         if not remote.exists():
             raise LookupError("404")
@@ -29,7 +29,7 @@ def fetched(tmp_path, monkeypatch):
 
     (tmp_path / "remote/onnx").mkdir(parents=True)
     save(tmp_path / "remote/onnx/model.onnx", save_as_external_data=True, location="model.data")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=hf_hub_download))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hf_hub_download)
     return requests
 
 
@@ -37,13 +37,27 @@ def fetched(tmp_path, monkeypatch):
 @pytest.mark.parametrize("revision", [None, "v1"])
 def test_external_data_comes_from_the_same_commit(fetched, load, revision):
     assert_right(load(f"hf://me/net{f'@{revision}' if revision else ''}/onnx/model.onnx"))
-    assert fetched == [("me/net", "onnx/model.onnx", revision), ("me/net", "onnx/model.data", COMMIT)]
+    assert fetched == [("model me/net", "onnx/model.onnx", revision), ("model me/net", "onnx/model.data", COMMIT)]
 
 
-@pytest.mark.parametrize("address", ["hf://", "hf://me/net", "hf://me/net/", "hf://me/net/../x.onnx"])
+@pytest.mark.parametrize(
+    ("place", "repo", "revision"),
+    [
+        ("me/net@refs/pr/3", "model me/net", "refs/pr/3"),
+        ("me/net@feature%2Fint8", "model me/net", "feature/int8"),
+        ("models/me/net", "model me/net", None),
+        ("spaces/me/demo@v1", "space me/demo", "v1"),
+    ],
+)
+def test_addresses_mean_what_they_do_to_the_client(fetched, place, repo, revision):
+    lissom.read(f"hf://{place}/onnx/model.onnx")
+    assert fetched == [(repo, "onnx/model.onnx", revision), (repo, "onnx/model.data", COMMIT)]
+
+
+@pytest.mark.parametrize("address", ["", "me/net", "me/net/", "me/net/../x.onnx", "me/net@refs/pr/3", "buckets/a/b/c"])
 def test_a_malformed_address_is_refused(fetched, address):
     with pytest.raises(lissom.InputError, match="hf://owner/repo/file"):
-        lissom.load(address)
+        lissom.load(f"hf://{address}")
     assert fetched == []
 
 
@@ -51,7 +65,7 @@ def test_a_missing_file_or_client_is_named(fetched, monkeypatch):
     with pytest.raises(lissom.ModelError, match=r"cannot fetch hf://me/net/other\.onnx: 404"):
         lissom.load("hf://me/net/other.onnx")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(lissom.UnsupportedError, match="pip install huggingface_hub"):
+    with pytest.raises(lissom.UnsupportedError, match="pip install 'huggingface_hub"):
         lissom.load("hf://me/net/onnx/model.onnx")
 
 
@@ -60,3 +74,7 @@ def test_a_decoder_finds_its_file_and_its_configuration(fetched, tmp_path, addre
     (tmp_path / "remote/config.json").write_text('{"n_positions": 77}')
     folder = ModelFolder.of(address)
     assert (folder.models(), folder.context()) == (["hf://me/net/onnx/model.onnx"], 77)
+
+
+def test_a_revision_named_onnx_is_no_folder(fetched):
+    assert ModelFolder.of("hf://me/net@refs/convert/onnx").context() is None

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lissom.errors import ModelError
+from lissom.errors import InputError, ModelError
 from lissom.formats import hub
 from lissom.formats.sniff import check_location, contents
 
@@ -53,7 +53,10 @@ class ModelFolder:
         if (found := self._file(name)) or self.place is None:
             return found
         above, last = os.path.split(self.place)
-        return ModelFolder(above)._file(name) if last == "onnx" else None
+        # The end of an address may be a repository's name or a revision's, with nothing above it.
+        with contextlib.suppress(InputError):
+            return ModelFolder(above)._file(name) if last == "onnx" else None
+        return None
 
     def settings(self, name: str) -> dict[str, Any]:
         """The object in a JSON file, or an empty one if there is no such file."""

@@ -1,8 +1,8 @@
-"""Models on the Hugging Face Hub: hf://owner/repo/file, or hf://owner/repo@revision/file."""
+"""Models on the Hugging Face Hub, by huggingface_hub's addresses: hf://[models/]owner/repo[@revision]/file."""
 
 from __future__ import annotations
 
-import re
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TypeGuard
 
@@ -18,11 +18,20 @@ class Download:
     """A model's own file, fetched or found in huggingface_hub's cache."""
 
     def __init__(self, address: str) -> None:
-        parts = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.*[^/])", address)
-        if not parts or ".." in PurePosixPath(parts[3]).parts:
-            raise InputError(f"a model on the Hub is named hf://owner/repo/file, not {address!r}")
-        self._repo, self._file = parts[1], PurePosixPath(parts[3])
-        self.path = self._fetch(self._file, parts[2])
+        try:
+            from huggingface_hub import hf_hub_download, parse_hf_uri
+        except ImportError:
+            raise UnsupportedError("hf:// needs the hub extra: pip install 'huggingface_hub>=1.13'") from None
+        advice = f"a model on the Hub is named hf://owner/repo/file, not {address!r}"
+        try:
+            uri = parse_hf_uri(address)
+        except ValueError as error:
+            raise InputError(f"{advice} ({error})") from None
+        self._address, self._file = address, PurePosixPath(uri.path_in_repo)
+        if uri.type == "bucket" or not self._file.parts or address.endswith("/") or ".." in self._file.parts:
+            raise InputError(advice)
+        self._download = partial(hf_hub_download, uri.id, repo_type=uri.type)
+        self.path = self._fetch(self._file, uri.revision)
 
     def beside(self, location: str) -> Path:
         """Fetch a data file from the model's commit. huggingface_hub names the download folder after that commit."""
@@ -31,10 +40,7 @@ class Download:
 
     def _fetch(self, file: PurePosixPath, revision: str | None) -> Path:
         try:
-            from huggingface_hub import hf_hub_download
-        except ImportError:
-            raise UnsupportedError("hf:// needs the hub extra: pip install huggingface_hub") from None
-        try:
-            return Path(hf_hub_download(self._repo, str(file), revision=revision))
+            return Path(self._download(str(file), revision=revision))
         except Exception as error:  # Those of its HTTP client, which changes between releases, come through too.
-            raise ModelError(f"cannot fetch hf://{self._repo}/{file}: {error}") from error
+            what = self._address if file == self._file else f"{file} for {self._address}"
+            raise ModelError(f"cannot fetch {what}: {error}") from error
