@@ -13,14 +13,16 @@ from typing import Any
 
 from lissom.errors import InputError, ModelError
 from lissom.formats import hub
-from lissom.formats.sniff import check_location, contents
+from lissom.formats.sniff import HEAD_BYTES, check_location, contents, sniff
 
 # optimum's two files for one decoder: the first call has no cache to read.
 PAIR = "decoder_model.onnx", "decoder_with_past_model.onnx"
 # The best first. A merged file holds the weights of both calls once.
 MODEL_NAMES = "model.onnx", "decoder_model_merged.onnx", PAIR[1]
-# An address with neither of these is a folder.
-SUFFIXES = ".onnx", ".tflite"
+# Other engines' models, which `sniff` refuses with advice.
+FOREIGN_SUFFIXES = ".gguf", ".safetensors", ".xml"
+# An address with none of these is a folder.
+SUFFIXES = ".onnx", ".tflite", *FOREIGN_SUFFIXES
 # What config.json calls the context, from one architecture to the next.
 CONTEXT_KEYS = "max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len"
 
@@ -101,6 +103,9 @@ class ModelFolder:
             if self._file(name):
                 return name
         names = sorted(path.name for path in Path(str(self.place)).glob("*.onnx"))
+        for path in () if names else sorted(Path(str(self.place)).glob("*")):
+            if path.suffix in FOREIGN_SUFFIXES:
+                sniff(contents(path, HEAD_BYTES), str(path))
         if len(names) != 1:
             advice = f"name one of {', '.join(names)}" if names else "name the model's file"
             raise ModelError(f"{self.place} has none of {', '.join(MODEL_NAMES)}; {advice}")

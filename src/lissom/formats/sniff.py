@@ -75,12 +75,17 @@ def _mistaken_for_a_model(head: bytes) -> str | None:
         return f"a PyTorch checkpoint from torch.save, which holds weights but no graph; {exporting}"
     if member == b"serialized_exported_program.json":
         return "a .pt2 file whose weights an older PyTorch pickled; if you trust it, pass torch.export.load(path)"
-    if head[8:10] == b'{"' and head[4:8] == bytes(4):
-        return f"a safetensors file, which holds weights but no graph; {expected}"
+    if head[4:8] == bytes(4) and re.match(rb'{\s*"', head[8:]):
+        making = f"export the model with `optimum-cli export onnx`, or {exporting}"
+        return f"a safetensors file, which holds weights but no graph; {making}"
+    if head.startswith(b"GGUF"):
+        making = "take the model's ONNX version, or make one with onnxruntime-genai's model builder"
+        return f"a GGUF file, which holds llama.cpp's weights but no graph; {making}"
+    if re.match(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<net\s", head):
+        return "an OpenVINO IR, which Lissom does not read; load the ONNX, TFLite or PyTorch model that it came from"
     others = {
         b"PK\x03\x04": "a zip archive",
         b"\x1f\x8b": "a gzip archive",
-        b"GGUF": "a GGUF file",
         b"\x89HDF": "an HDF5 (Keras) file",
         b"\x93NUMPY": "a NumPy array",
         b"<!DOCTYPE": "a web page",

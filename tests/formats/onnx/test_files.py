@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from cache.layers import python
 from formats.onnx.models import evaluate, model, noise, operators
+from lissom import load_decoder
 from lissom.errors import InputError, LissomError, ModelError, UnsupportedError
 from lissom.formats import Request
 from lissom.graph.structure import Unpinned
@@ -55,6 +56,9 @@ def test_every_kind_of_source(tmp_path):
         (b"", "is empty"),
         (LFS_POINTER, "Git LFS pointer"),
         (b"\x14\0\0\0ORTM" + bytes(20), r"\.ort format"),
+        (b"GGUF\3\0\0\0" + bytes(16), "a GGUF file.*model builder"),
+        (b'\x40\0\0\0\0\0\0\0{"w":{"dtype":"F32"', "a safetensors file.*export onnx"),
+        (b'<?xml version="1.0"?>\n<net name="m" version="11">', "an OpenVINO IR.*load the ONNX"),
         (b"<!DOCTYPE html>", "a web page"),
         (b"# A read-me", "not an ONNX or TFLite model"),
         (linear().SerializeToString()[:-60], "cut short"),
@@ -86,6 +90,12 @@ def test_external_data_follows_the_links_of_a_cache(split_model, tmp_path):
         link = split_model.with_name(name)
         link.symlink_to(link.rename(tmp_path / f"blob-of-{name}"))
     assert_is_linear(read(split_model))
+
+
+def test_a_folder_of_other_weights_is_no_decoder(tmp_path):
+    (tmp_path / "model.gguf").write_bytes(b"GGUF\3\0\0\0")
+    with pytest.raises(ModelError, match=r"model\.gguf is a GGUF file"):
+        load_decoder(tmp_path)
 
 
 def test_faulty_external_data(split_model):
