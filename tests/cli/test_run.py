@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 
 from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
 
@@ -99,6 +100,9 @@ def test_a_signature(cli, report):
     assert (output["name"], output["first"]) == ("score", [-1, 2])
     for command in ["bench"], ["check"], ["inspect", "--plan"], ["compile", "-o", "net.o"], ["cache", "warm"]:
         cli(*command, "m.tflite", "--signature", "infer")
+    assert "Warning" not in cli("convert", "m.tflite", "out.tflite", "--signature", "infer").stderr
+    infer = Interpreter("out.tflite").get_signature_runner("infer")
+    assert infer(audio=np.float32([1, -2]))["score"].tolist() == [-1, 2]
     assert "'save', 'infer'" in cli("run", "m.tflite", "--signature", "train", status=1).stderr
 
 

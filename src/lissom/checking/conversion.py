@@ -76,7 +76,8 @@ def check_conversion(
     first = unbox_results(check_feeds(graph.required_inputs, feeds))
     source_engine, run_source, expected = _source_engine(plan, source, first, constants, notice)
     # An engine that refuses the source says nothing about a conversion to the same format.
-    is_excused = source_engine == LISSOM and not plan.takes_frames and peers.format_of(source) == peers.format_of(draft)
+    is_refused = source_engine == LISSOM and not plan.has_own_interface
+    is_excused = is_refused and peers.format_of(source) == peers.format_of(draft)
     target_engine, run_target, results = _target_engine(draft, _converted(plan, first), is_excused, notice)
     usual = flatten(expected)
 
@@ -124,7 +125,7 @@ def _source_engine(plan: Conversion, source: Path, feeds: Tensors, constants: Te
             return peers.first_call(source, {**feeds, **constants}, optimise=False)
 
     peer = peers.reference_for(source)
-    if peer.version and not plan.takes_frames:
+    if peer.version and not plan.has_own_interface:
         try:
             return peer.name, in_peer, in_peer(feeds)
         except peers.PeerError as error:

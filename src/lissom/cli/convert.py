@@ -23,7 +23,6 @@ from lissom.conversion.plan import plan
 from lissom.conversion.writing import save, storage_for
 from lissom.formats.census import count_operators
 from lissom.formats.files import Files
-from lissom.formats.request import Request
 from lissom.loading.source import local_path, open_once
 
 
@@ -34,6 +33,7 @@ from lissom.loading.source import local_path, open_once
 @options.frames
 @options.shapes
 @options.values
+@options.signature
 @options.files
 @click.option("--io", type=click.Choice(IO_TYPES), help="The type of a quantised model's inputs and outputs.")
 @click.option("--opset", type=int, metavar="N", help="ONNX's opset; by default 20, or the nearest that will do.")
@@ -47,6 +47,7 @@ def convert(
     frames: lissom.Frames | None,
     shapes: dict[str, tuple[int, ...]],
     values: dict[str, float],
+    signature: str | None,
     files: InputFiles,
     io: str | None,
     opset: int | None,
@@ -58,10 +59,11 @@ def convert(
     storage = storage_for(target, opset, weights, store)
     spare_inputs(model_files(target), source, (path for _, path in files.paths))
     opened = open_once(path := local_path(source))
+    subject = Subject(str(path), shapes, values, signature=signature, frames=frames)
     with staged(target) as draft:
-        conversion = plan(opened, target, Request(shapes, values, frames=frames), layout, io)
+        conversion = plan(opened, target, subject.request, layout, io)
         save(conversion.converted, draft, storage)
-        inputs, subject = source_inputs(conversion.original), Subject(str(path), values=values, frames=frames)
+        inputs = source_inputs(conversion.original)
         given = files.read([in_new_order(x, conversion) for x in inputs], subject)
         given = {name: conversion.inputs.in_old_order(name, array) for name, array in given.items()}
         constants, halve = subject.constant_feeds(), storage.halve_weights

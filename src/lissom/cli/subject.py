@@ -96,7 +96,8 @@ class Subject:
 
     def constant_feeds(self) -> dict[str, Array]:
         """The --value options as feeds, which is how peers take them."""
-        declared = [x for x in load(self.source).inputs if x.name in self.values] if self.values else []
+        inputs = load(self.source, signature=self.signature).inputs if self.values else ()
+        declared = [x for x in inputs if x.name in self.values]
         return {x.name: np.array(self.values[x.name], x.dtype, ndmin=len(x.shape or ())) for x in declared}
 
 

@@ -53,8 +53,8 @@ class Conversion:
     converted: Graph
     inputs: Side
     outputs: Side
-    # Whether both take frames, which the source's file does not.
-    takes_frames: bool
+    # Whether both take frames or a signature's inputs, where another engine would find others in the source's file.
+    has_own_interface: bool
 
 
 def plan(source: Readable, target: Path, request: Request, layout: CpuLayout, io: str | None) -> Conversion:
@@ -68,7 +68,7 @@ def plan(source: Readable, target: Path, request: Request, layout: CpuLayout, io
     if io:
         inputs.recodings, outputs.recodings = retype_interface(converted, io)
     transpose_interface(converted, inputs.perms, outputs.perms)
-    return Conversion(original, converted, inputs, outputs, request.frames is not None)
+    return Conversion(original, converted, inputs, outputs, bool(request.frames) or request.signature is not None)
 
 
 def read_portable(source: str | Readable, request: Request) -> Graph:

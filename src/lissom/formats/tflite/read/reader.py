@@ -42,7 +42,11 @@ def read(data: bytes | Blob, request: Request) -> Graph:
 
     graph = Graph(request.stretch, request.general)
     graph.metadata = metadata.as_text(file.metadata, _archive(blob))
-    if file.signatures:
+    if request.signature is not None:
+        # The graph is this signature alone, and its tensors go by their aliases.
+        sides = {"inputs": {name: name for name in inputs}, "outputs": {name: name for name in outputs}}
+        graph.metadata[metadata.SIGNATURES] = json.dumps({request.signature: {"subgraph": 0, **sides}})
+    elif file.signatures:
         graph.metadata[metadata.SIGNATURES] = _describe_signatures(file)
     scope = Scope(file, Variables(graph, reserved={*inputs, *outputs}), Allowance(reached, blob.size), request.exact)
     arguments = [_declare(graph, name, tensor, request, file) for name, tensor in inputs.items()]
