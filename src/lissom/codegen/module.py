@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lissom.codegen import llvm
+from lissom.codegen.arch.base import routine
 from lissom.codegen.emitter import Emitter
 from lissom.codegen.target import Target
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 
 # Small enough that workers finish together, and large enough that handing it over costs little.
 UNIT_CHARACTERS = 40_000
+# Windows grows a stack by one page at a time, so a frame that could skip a page is probed, by a routine of our own.
+# This leaves room for aligning the frame to a vector, which comes after LLVM's test of its size.
+UNPROBED_BYTES = 4096 - 128
 
 
 class Module:
@@ -89,6 +93,9 @@ class Module:
 
     def _text(self, definitions: Sequence[str]) -> str:
         bits = 8 * self.target.vector_bytes
-        attributes = f'nounwind "no-builtins" "no-stack-arg-probe" "prefer-vector-width"="{bits}"'
+        attributes = f'nounwind "no-builtins" "prefer-vector-width"="{bits}"'
+        if self.target.system == "windows":
+            attributes += f' "probe-stack"="__chkstk" "stack-probe-size"="{UNPROBED_BYTES}"'
+            definitions = [*definitions, routine("void @__chkstk()", self.target.arch.stack_probe)]
         header = f'target triple = "{self.target.triple}"\nattributes #0 = {{ {attributes} }}'
         return "\n".join([header, *self._declarations.values(), *definitions, ""])

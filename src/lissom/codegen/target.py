@@ -80,7 +80,7 @@ def host() -> Target:
 def _host_processor() -> Target:
     from llvmlite import binding
 
-    triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()
+    triple, cpu = binding.get_process_triple().replace("-msvc", "-gnu"), binding.get_host_cpu_name()
     if not (arch := architecture_of(triple)).hwcaps:
         return describe(triple, cpu, binding.get_host_cpu_features().flatten())
     # LLVM asks the system about only a few features, and not the dot product. It knows the rest by the name.

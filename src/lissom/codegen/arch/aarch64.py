@@ -32,6 +32,11 @@ class AArch64(Architecture):
     optional = tuple(name for bits in HWCAPS.values() for name in bits)
     hwcaps = HWCAPS
     flush_bits = 1 << 24
+    stack_probe = bytes.fromhex(
+        "f0030091 f1ed7cd3 31020291"  # mov x16, sp; lsl x17, x15, 4; add x17, x17, 128
+        "100640d1 1f0240f9"  # again: sub x16, x16, 4096; ldr xzr, [x16]
+        "310640f1 acffff54 c0035fd6"  # subs x17, x17, 4096; b.gt again; ret
+    )
 
     def pause(self, k: Emitter) -> None:
         k.intrinsic("aarch64.hint", "void", "i32 1")

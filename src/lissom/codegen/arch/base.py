@@ -44,7 +44,8 @@ class Architecture:
         "linux": "unknown-linux-gnu",
         "freebsd": "unknown-freebsd",
         "darwin": "apple-macosx11.0",
-        "windows": "pc-windows-msvc",
+        # Objects are the same as for MSVC, except that there they would import `_fltused`.
+        "windows": "pc-windows-gnu",
         "none": "unknown-none-elf",
     }
     # Where Linux reports the optional features: each one's bit, by entry of the auxiliary vector.
@@ -61,6 +62,8 @@ class Architecture:
     is_compiled_again: ClassVar[bool] = False
     # No memory that code uses lies below this address.
     lowest_address: ClassVar[int] = 0
+    # The machine code of Windows' `__chkstk`, which touches each page of a new frame, and 128 bytes more.
+    stack_probe: ClassVar[bytes] = b""
 
     vector_bytes = 16
     registers = 32
@@ -211,6 +214,12 @@ class Architecture:
             return reduce(or_, (self.shuffled(repeated(k, row, ROW), picks - n * ROW) for n, row in enumerate(rows)))
 
         return joined([part(picks) for picks in parted(index, (index.lanes or 1) // ROW)])
+
+
+def routine(signature: str, code: bytes) -> str:
+    """The definition of a private function in machine code. llvmlite has no assembler for other architectures."""
+    prologue = f"[{len(code)} x i8] [{', '.join(f'i8 {byte}' for byte in code)}]"
+    return f"define internal {signature} naked nounwind prologue {prologue} {{ unreachable }}"
 
 
 def in_units(vector: Val, picks: Val, unit: DType) -> tuple[Val, Val]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lissom.codegen import maths
-from lissom.codegen.arch.base import ROW, Architecture, in_units, repeated
+from lissom.codegen.arch.base import ROW, Architecture, in_units, repeated, routine
 from lissom.codegen.arch.dots import BlockDot, Dot
 from lissom.codegen.lanes import joined, parted, reinterpreted
 from lissom.codegen.values import Val, llvm_type
@@ -43,8 +43,7 @@ SAVED_STATE = {"avx": 0x6, "avx512f": 0xE0, "egpr": 1 << 19}
 OSXSAVE = 27
 EXTENDED_LEAVES = 0x80000000
 
-# LLVM has no intrinsic for CPUID, and llvmlite no assembler for an architecture other than its own. So these two
-# are machine code, each for `void f(leaf, subleaf, uint32_t registers[4])`.
+# LLVM has no intrinsic for CPUID. So these two are machine code, each for `void f(leaf, subleaf, uint32_t out[4])`.
 _ENTER = "4989d0 4989d9 89f8 89f1"  # mov r8, rdx; mov r9, rbx; mov eax, edi; mov ecx, esi
 _LEAVE = "418900 41895804 41894808 4189500c 4c89cb c3"  # store eax, ebx, ecx and edx at r8; mov rbx, r9; ret
 _INSTRUCTIONS = {"cpuid": "0fa2", "xgetbv": "0f01d0"}
@@ -67,6 +66,11 @@ class X86(Architecture):
     optional = tuple(name for bits in CPUID.values() for name in bits)
     byte_type = U8
     flush_bits = 0x8040
+    stack_probe = bytes.fromhex(
+        "4989e2 4c8d9880000000"  # mov r10, rsp; lea r11, [rax + 128]
+        "4981ea00100000 418502"  # again: sub r10, 4096; test [r10], eax
+        "4981eb00100000 7fed c3"  # sub r11, 4096; jg again; ret
+    )
     has_masks = True
 
     def __init__(self, cpu: str, features: frozenset[str]) -> None:
@@ -102,10 +106,7 @@ class X86(Architecture):
 
     def routines(self) -> Iterator[str]:
         for name, instruction in _INSTRUCTIONS.items():
-            code = bytes.fromhex(_ENTER + instruction + _LEAVE)
-            prologue = f"[{len(code)} x i8] [{', '.join(f'i8 {byte}' for byte in code)}]"
-            signature = f"x86_64_sysvcc void @{name}(i32, i32, ptr)"
-            yield f"define internal {signature} naked nounwind prologue {prologue} {{ unreachable }}"
+            yield routine(f"x86_64_sysvcc void @{name}(i32, i32, ptr)", bytes.fromhex(_ENTER + instruction + _LEAVE))
 
     def reports(self, k: Emitter) -> Iterator[tuple[str, Val]]:
         registers = k.local(U32, 4)
