@@ -13,6 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#ifdef _WIN32
+#include <windows.h>
+#endif
 
 #include "net.h"
 
@@ -36,17 +39,22 @@ static void set_shape(int input, char *argument) {
     int64_t shape[MOST_AXES];
     int rank = 0;
     char *next = strrchr(argument, ':');
-    if (!next) return;
+    if (!next || next[1] < '0' || next[1] > '9') return;
     *next = '\0';
     do shape[rank++] = strtoll(next + 1, &next, 10);
     while (*next == 'x' && rank < MOST_AXES);
     check(net_set_shape(model, input, shape, rank));
 }
 
-static void *buffer_for(const net_tensor *tensor) {
-    void *data;
-    if (posix_memalign(&data, 64, tensor->capacity + 1)) stop(tensor->name, "out of memory");
-    return data;
+static void *aligned(void *block) {
+    return (char *)block + (0 - (uintptr_t)block) % 64;
+}
+
+/* Memory for a tensor, aligned to 64 bytes. It replaces *block, which is what must be freed. */
+static void *buffer_for(const net_tensor *tensor, void **block) {
+    free(*block);
+    if (!(*block = malloc(tensor->capacity + 64))) stop(tensor->name, "out of memory");
+    return aligned(*block);
 }
 
 static void read_file(const char *path, void *data, size_t bytes) {
@@ -67,15 +75,21 @@ static void make_room(void **outputs) {
     check(net_allocate(model));
     for (i = 0; i < NET_OUTPUT_COUNT; i++) {
         const net_tensor *output = net_output(model, i);
-        free(outputs[i]);
-        check(net_bind_output(model, i, outputs[i] = buffer_for(output), output->capacity));
+        check(net_bind_output(model, i, buffer_for(output, &outputs[i]), output->capacity));
     }
 }
 
 static double now(void) {
+#ifdef _WIN32
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    return (double)ticks.QuadPart / (double)rate.QuadPart;
+#else
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+#endif
 }
 
 int main(int argc, char **argv) {
@@ -92,8 +106,8 @@ int main(int argc, char **argv) {
     make_room(buffers + NET_INPUT_COUNT);
     for (i = 0; i < NET_INPUT_COUNT; i++) {
         const net_tensor *input = net_input(model, i);
-        read_file(argv[i], buffers[i] = buffer_for(input), input->bytes);
-        check(net_bind_input(model, i, buffers[i], input->bytes));
+        read_file(argv[i], buffer_for(input, &buffers[i]), input->bytes);
+        check(net_bind_input(model, i, aligned(buffers[i]), input->bytes));
     }
 
     for (i = 0; i < runs; i++) {
@@ -107,7 +121,7 @@ int main(int argc, char **argv) {
 
     for (i = 0; i < NET_OUTPUT_COUNT; i++) {
         const net_tensor *output = net_output(model, i);
-        write_file(argv[NET_INPUT_COUNT + i], buffers[NET_INPUT_COUNT + i], output->bytes);
+        write_file(argv[NET_INPUT_COUNT + i], aligned(buffers[NET_INPUT_COUNT + i]), output->bytes);
         printf("output %d: [", i);
         for (axis = 0; axis < output->rank; axis++) printf("%s%lld", axis ? ", " : "", (long long)output->shape[axis]);
         printf("]\n");

@@ -64,6 +64,11 @@ def test_bad_outputs(output, complaint):
     assert complaint in refusal(negation(), output=output)
 
 
+@pytest.mark.parametrize(("output", "triple"), [("net.dll", "x86_64-linux-gnu"), ("libnet.so", "x86_64-windows")])
+def test_a_library_has_its_systems_suffix(output, triple):
+    assert "must end in" in refusal(negation(), "--target", triple, output=output)
+
+
 def test_weights_beyond_the_reach_of_the_code(monkeypatch):
     monkeypatch.setattr(library, "MOST_WEIGHT_BYTES", 1000)
     assert "at most 1000 bytes of weights" in refusal(classifier())

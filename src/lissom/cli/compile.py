@@ -23,7 +23,7 @@ from lissom.runtime.cores import MOST_THREADS
     required=True,
     metavar="FILE",
     type=click.Path(path_type=Path),
-    help="An object (net.o), a shared library (libnet.so) or a WebAssembly module (net.wasm).",
+    help="An object (net.o), a shared library (libnet.so, net.dll) or a WebAssembly module (net.wasm).",
 )
 @click.option("--name", metavar="NAME", help="The prefix of every C name; by default, from the output's name.")
 @click.option(

@@ -16,7 +16,7 @@ from lissom.errors import InputError, UnsupportedError
 from lissom.export import wasm
 from lissom.export.library import Export
 
-OBJECTS, LIBRARIES, MODULE = (".o", ".obj"), (".so", ".dylib"), ".wasm"
+OBJECTS, LIBRARIES, MODULE = (".o", ".obj"), (".so", ".dylib", ".dll"), ".wasm"
 # With these, a name such as pthread_create or sem_init would stand in for the C library's.
 TAKEN_PREFIXES = re.compile(
     r"aio|argp|argz|clnt|cnd|epoll|fanotify|gai|inotify|memfd|mtx|pthread(_\w+)?|res|sem|svc|thrd|timer|timerfd|tss"
@@ -31,9 +31,10 @@ def companions(path: Path) -> list[Path]:
 
 
 def check_destination(path: Path, target: Target) -> None:
-    suffixes = (MODULE,) if isinstance(target.arch, Wasm32) else (*OBJECTS, *LIBRARIES)
+    libraries = [suffix for suffix in LIBRARIES if (suffix == ".dll") == (target.system == "windows")]
+    suffixes = (MODULE,) if isinstance(target.arch, Wasm32) else (*OBJECTS, *libraries)
     if path.suffix not in suffixes:
-        raise InputError(f"for {target.arch.name} the output must end in {' or '.join(suffixes)}, unlike {path}")
+        raise InputError(f"for {target.triple} the output must end in {' or '.join(suffixes)}, unlike {path}")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     for file in (path, *companions(path)):
@@ -79,8 +80,8 @@ def write(exported: Export, path: Path) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _start_of(header: Path) -> bytes:
-    with header.open("rb") as file:
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
         return file.read(len(HEADER_START))
 
 
@@ -94,10 +95,13 @@ def _linked(object_file: Path, library: Path) -> Path:
     # Without this, macOS would look for the library in the folder where it was made.
     flags = ["-install_name", f"@rpath/{library.name}"] if library.suffix == ".dylib" else []
     try:
-        command = [*shlex.split(compiler), "-shared", *flags, "-o", str(library), str(object_file)]
+        command = [*shlex.split(compiler.replace(os.sep, "/")), "-shared", *flags, "-o", str(library), str(object_file)]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     except (OSError, ValueError) as error:
         raise UnsupportedError(f"cannot run {compiler} ({error}); {remedy}") from None
     if result.returncode:
         raise UnsupportedError(f"{compiler} could not link {library.name}; {remedy}\n{result.stderr.strip()}")
+    # Linux's linker takes an object for Windows, and makes of it a library that neither system can use.
+    if library.suffix == ".dll" and not _start_of(library).startswith(b"MZ"):
+        raise UnsupportedError(f"{compiler} does not link for Windows; {remedy}")
     return library

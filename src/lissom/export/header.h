@@ -140,9 +140,12 @@ void net_dismiss_(net_context *context);
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
-@if threads
+@if threads and not windows
 #include <pthread.h>
 #include <sched.h>
+@end
+@if threads and windows
+#include <process.h>
 @end
 
 #ifdef __cplusplus
@@ -178,7 +181,7 @@ static inline int net_allocate(net_context *context) {
     return net_bind_arena(context, (char *)block + block[1], block[0]);
 }
 
-@if threads
+@if threads and not windows
 struct net_pool_ {
     pthread_mutex_t lock;
     pthread_cond_t alarm;
@@ -186,58 +189,118 @@ struct net_pool_ {
     int started, seated, busy, closed;
 };
 
-static inline void net_signal_(net_context *context, int busy) {
-    struct net_pool_ *pool = context->pool_;
-    pthread_mutex_lock(&pool->lock);
-    pool->busy = busy;
-    if (busy) pthread_cond_broadcast(&pool->alarm);
-    pthread_mutex_unlock(&pool->lock);
+static inline void net_serve_(net_context *context);
+static inline void *net_begin_(void *context) { net_serve_((net_context *)context); return NULL; }
+static inline int net_start_(net_context *context, struct net_pool_ *pool) {
+    return !pthread_create(&pool->workers[pool->started], NULL, net_begin_, context);
+}
+static inline void net_join_(pthread_t worker) { pthread_join(worker, NULL); }
+static inline int net_yield_(void) { return sched_yield(); }
+static inline void net_lock_(struct net_pool_ *pool) { pthread_mutex_lock(&pool->lock); }
+static inline void net_unlock_(struct net_pool_ *pool) { pthread_mutex_unlock(&pool->lock); }
+static inline void net_sleep_(struct net_pool_ *pool) { pthread_cond_wait(&pool->alarm, &pool->lock); }
+static inline void net_wake_(struct net_pool_ *pool) { pthread_cond_broadcast(&pool->alarm); }
+
+static inline struct net_pool_ *net_new_pool_(void) {
+    struct net_pool_ *pool = (struct net_pool_ *)calloc(1, sizeof *pool);
+    if (!pool) return NULL;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->alarm, NULL);
+    return pool;
 }
 
-static inline void *net_serve_(void *argument) {
-    net_context *context = (net_context *)argument;
+static inline void net_free_pool_(struct net_pool_ *pool) {
+    pthread_cond_destroy(&pool->alarm);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+@end
+@if threads and windows
+/* As in windows.h, whose macros would reach every file that includes this one. */
+struct _RTL_SRWLOCK;
+struct _RTL_CONDITION_VARIABLE;
+__declspec(dllimport) void AcquireSRWLockExclusive(struct _RTL_SRWLOCK *);
+__declspec(dllimport) void ReleaseSRWLockExclusive(struct _RTL_SRWLOCK *);
+__declspec(dllimport) void WakeAllConditionVariable(struct _RTL_CONDITION_VARIABLE *);
+__declspec(dllimport) int SleepConditionVariableSRW(
+    struct _RTL_CONDITION_VARIABLE *, struct _RTL_SRWLOCK *, unsigned long, unsigned long);
+__declspec(dllimport) unsigned long WaitForSingleObject(void *, unsigned long);
+__declspec(dllimport) int CloseHandle(void *);
+__declspec(dllimport) int SwitchToThread(void);
+
+/* A lock and a condition variable are one word each, which starts as 0. */
+struct net_pool_ {
+    void *lock, *alarm, *workers[NET_MAX_THREADS];
+    int started, seated, busy, closed;
+};
+
+static inline void net_serve_(net_context *context);
+static inline unsigned net_begin_(void *context) { net_serve_((net_context *)context); return 0; }
+static inline int net_start_(net_context *context, struct net_pool_ *pool) {
+    return (pool->workers[pool->started] = (void *)_beginthreadex(NULL, 0, net_begin_, context, 0, NULL)) != NULL;
+}
+static inline void net_join_(void *worker) { WaitForSingleObject(worker, ~0ul); CloseHandle(worker); }
+static inline int net_yield_(void) { return SwitchToThread(); }
+static inline void net_lock_(struct net_pool_ *pool) { AcquireSRWLockExclusive((struct _RTL_SRWLOCK *)&pool->lock); }
+static inline void net_unlock_(struct net_pool_ *pool) { ReleaseSRWLockExclusive((struct _RTL_SRWLOCK *)&pool->lock); }
+static inline void net_sleep_(struct net_pool_ *pool) {
+    struct _RTL_SRWLOCK *lock = (struct _RTL_SRWLOCK *)&pool->lock;
+    SleepConditionVariableSRW((struct _RTL_CONDITION_VARIABLE *)&pool->alarm, lock, ~0ul, 0);
+}
+static inline void net_wake_(struct net_pool_ *pool) {
+    WakeAllConditionVariable((struct _RTL_CONDITION_VARIABLE *)&pool->alarm);
+}
+static inline struct net_pool_ *net_new_pool_(void) { return (struct net_pool_ *)calloc(1, sizeof(struct net_pool_)); }
+static inline void net_free_pool_(struct net_pool_ *pool) { free(pool); }
+
+@end
+@if threads
+static inline void net_signal_(net_context *context, int busy) {
+    struct net_pool_ *pool = context->pool_;
+    net_lock_(pool);
+    pool->busy = busy;
+    if (busy) net_wake_(pool);
+    net_unlock_(pool);
+}
+
+static inline void net_serve_(net_context *context) {
     struct net_pool_ *pool = context->pool_;
     int thread;
-    pthread_mutex_lock(&pool->lock);
+    net_lock_(pool);
     thread = ++pool->seated;
     while (!pool->closed) {
-        if (!pool->busy) pthread_cond_wait(&pool->alarm, &pool->lock);
+        if (!pool->busy) net_sleep_(pool);
         if (pool->closed) break;
-        pthread_mutex_unlock(&pool->lock);
+        net_unlock_(pool);
         net_work_(context, thread);
-        pthread_mutex_lock(&pool->lock);
+        net_lock_(pool);
     }
-    pthread_mutex_unlock(&pool->lock);
-    return NULL;
+    net_unlock_(pool);
 }
 
 static inline void net_close_pool_(net_context *context) {
     struct net_pool_ *pool = context->pool_;
     if (!pool) return;
-    pthread_mutex_lock(&pool->lock);
+    net_lock_(pool);
     pool->closed = 1;
-    pthread_cond_broadcast(&pool->alarm);
-    pthread_mutex_unlock(&pool->lock);
+    net_wake_(pool);
+    net_unlock_(pool);
     net_dismiss_(context);
-    while (pool->started) pthread_join(pool->workers[--pool->started], NULL);
-    pthread_cond_destroy(&pool->alarm);
-    pthread_mutex_destroy(&pool->lock);
-    free(pool);
+    while (pool->started) net_join_(pool->workers[--pool->started]);
+    net_free_pool_(pool);
     context->pool_ = NULL;
     context->threads_ = 1;
 }
 
 static inline int net_open_pool_(net_context *context, int threads) {
-    struct net_pool_ *pool = (struct net_pool_ *)calloc(1, sizeof *pool);
+    struct net_pool_ *pool = net_new_pool_();
     if (!pool) return 0;
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->alarm, NULL);
     context->pool_ = pool;
     context->signal_ = net_signal_;
-    context->yield_ = sched_yield;
+    context->yield_ = net_yield_;
     context->threads_ = threads;
-    while (pool->started < threads - 1 && !pthread_create(&pool->workers[pool->started], NULL, net_serve_, context))
-        pool->started++;
+    while (pool->started < threads - 1 && net_start_(context, pool)) pool->started++;
     return pool->started == threads - 1;
 }
 

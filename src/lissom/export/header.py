@@ -27,10 +27,11 @@ def header(
 ) -> str:
     macro = prefix.upper()
     text = resources.files(__package__).joinpath("header.h").read_text("ascii")
-    # Lines between `@if word` and `@end` are kept if the word holds. These do not nest.
-    holds = {"hwcaps": needs_hwcaps(target), "threads": context.threads > 1}
+    # Lines between `@if word and word` and `@end` are kept if the words hold. These do not nest.
+    holds = {"hwcaps": needs_hwcaps(target), "threads": context.threads > 1, "windows": target.system == "windows"}
     holds |= {f"not {word}": not truth for word, truth in holds.items()}
-    text = re.sub(r"(?ms)^@if ([a-z ]+)\n(.*?)^@end\n", lambda part: part[2] * holds[part[1]], text)
+    section = re.compile(r"(?ms)^@if ([a-z ]+)\n(.*?)^@end\n")
+    text = section.sub(lambda part: part[2] * all(holds[word] for word in part[1].split(" and ")), text)
     text = re.sub(r"\b(net|NET)_", lambda start: f"{prefix if start[1] == 'net' else macro}_", text)
     # The object keeps pointers and sizes in words of 64 bits, so narrower ones are padded.
     numbers, is_narrow = itertools.count(), target.arch.index.itemsize < 8
