@@ -3,16 +3,21 @@
 Each is installed into build/platforms on first use: Python from conda-forge, and Lissom's requirements as wheels.
 """
 
+import fcntl
 import os
+import pickle
 import shutil
+import subprocess
 import sys
 import tomllib
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from engine.toolchain import OTHER, OWN, X86, call, tool
+from platforms import errands
 
 ROOT = Path(__file__).parents[2]
 HOME = ROOT / "build/platforms"
@@ -26,22 +31,34 @@ class Guest:
     # The start of a command that runs a program there.
     launcher: list[str]
     python: Path
-    settings: dict[str, str]
 
-    @property
-    def environment(self):
-        return {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")} | self.settings
+    @contextmanager
+    def process(self):
+        """A function that calls one of `errands` in a Python of the guest's, and gives its result."""
+        command, pipe = [*self.launcher, self.python, errands.__file__], subprocess.PIPE
+        # Under Wine, Python does not start if a standard stream is a file, as pytest's are.
+        with (
+            subprocess.Popen(["cat"], stdin=pipe) as relay,
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=relay.stdin) as process,
+        ):
 
-    def call(self, *command, **options):
-        return call(*self.launcher, *command, env=self.environment, input="", **options)
+            def run(errand, *arguments, **options):
+                pickle.dump((errand.__name__, arguments, options), process.stdin)
+                process.stdin.flush()
+                result, complaint = pickle.load(process.stdout)
+                assert not complaint, complaint
+                return result
+
+            yield run
 
 
+@contextmanager
 def wine():
     if OWN is not X86:
         pytest.skip("Wine runs Windows for x86-64 only on x86-64")
-    launcher = [tool("wine", "wine")]
+    program = tool("wine", "wine")
     # pip judges markers by the system that it runs on, so it leaves out colorama.
-    python, wheels = _installed("win-64", ["win_amd64"], "colorama", "pytest", "hypothesis")
+    python, wheels = _installed("win-64", ["win_amd64"], "colorama", "pytest", "onnxruntime")
     settings = {
         "WINEPREFIX": str(HOME / "wine"),
         "WINEDEBUG": "-all",
@@ -50,25 +67,46 @@ def wine():
         "WINEPATH": f"Z:{python}/Library/bin",
         "PYTHONPATH": ";".join(f"Z:{folder}" for folder in (ROOT / "src", ROOT / "tests", wheels)),
     }
-    return Guest(launcher, python / "python.exe", settings)
+    launcher, pipe = [*_with(settings), program], subprocess.PIPE
+    # A shell that waits keeps Wine's services up. They would start for each command, and hold its output open.
+    with subprocess.Popen([*launcher, "cmd"], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as shell:
+        assert shell.stdout.readline(), "Wine did not start"
+        yield Guest(launcher, python / "python.exe")
+        shell.stdin.write(b"exit\n")
 
 
 def qemu():
     launcher = OTHER.qemu(OTHER.usual[1])
     tags = [f"manylinux_2_{glibc}_{OTHER.name}" for glibc in (17, 28, 34)]
     python, wheels = _installed("linux-64" if OTHER is X86 else "linux-aarch64", tags)
-    return Guest(launcher, python / "bin/python", {"PYTHONPATH": f"{ROOT / 'src'}:{ROOT / 'tests'}:{wheels}"})
+    settings = {"PYTHONPATH": f"{ROOT / 'src'}:{ROOT / 'tests'}:{wheels}"}
+    return Guest([*_with(settings), *launcher], python / "bin/python")
+
+
+def from_conda_forge(package, folder, *options):
+    call(
+        tool("micromamba", "micromamba", of="conda-forge"), "create", "-qyp", folder, "-cconda-forge", *options, package
+    )
+
+
+def _with(settings):
+    """The start of a command that runs with these settings, and without those that are meant for this Python."""
+    own = [name for name in os.environ if name.startswith(("PYTHON", "PYTEST", "TMPDIR"))]
+    return ["env", *(f"--unset={name}" for name in own), *(f"{name}={value}" for name, value in settings.items())]
 
 
 def _installed(platform, tags, *more):
     """The folders of a platform's Python and of its wheels."""
     folder, requirements = HOME / platform, [*REQUIREMENTS, *more]
     python, wheels, stamp = folder / "python", folder / "wheels", folder / "installed"
-    if not stamp.exists() or stamp.read_text() != str(requirements):
-        micromamba = tool("micromamba", "micromamba", of="conda-forge")
-        shutil.rmtree(folder, ignore_errors=True)
-        call(micromamba, "create", "-qy", "-p", python, f"--platform={platform}", "-cconda-forge", f"python={VERSION}")
-        options = ["--only-binary=:all:", f"--python-version={VERSION}", *(f"--platform={tag}" for tag in tags)]
-        call(sys.executable, "-m", "pip", "install", "--no-compile", "--target", wheels, *options, *requirements)
-        stamp.write_text(str(requirements))
+    HOME.mkdir(parents=True, exist_ok=True)
+    with open(HOME / f"{platform}.lock", "w") as lock:
+        # Tests run in several processes.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not stamp.exists() or stamp.read_text() != str(requirements):
+            shutil.rmtree(folder, ignore_errors=True)
+            from_conda_forge(f"python={VERSION}", python, "--platform", platform)
+            options = ["--only-binary=:all:", f"--python-version={VERSION}", *(f"--platform={tag}" for tag in tags)]
+            call(sys.executable, "-m", "pip", "install", "--no-compile", "--target", wheels, *options, *requirements)
+            stamp.write_text(str(requirements))
     return python, wheels
