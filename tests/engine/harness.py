@@ -46,6 +46,7 @@ elif EMULATED:
         "tiny caches": replace(_usual, l1_bytes=1 << 10, l2_bytes=8 << 10),
         "baseline": _foreign.target(_foreign.oldest[0]),
     }
+float16_ties = pytest.mark.xfail(EMULATED == "avx512", reason="Bochs 2.7 rounds them away from zero", strict=False)
 # Errors, as shares of the largest result. Only a program with a Winograd step gets the last.
 EXACT, ROUNDING, WINOGRAD = 0, 1e-5, 1e-4
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from engine.harness import EXACT, Compiled, Free, Machine, check, noise
+from engine.harness import EXACT, Compiled, Free, Machine, check, float16_ties, noise
 from lissom import ops
 from lissom.graph import pointwise
 from lissom.ir.dtypes import F64, converted
@@ -81,7 +81,7 @@ def test_mean_of_integers(dtype, axes):
     check(lambda x: x.graph.add(ops.Reduce("mean", axes), x), (7, Free(37)), dtype=dtype, tolerance=EXACT, peer=False)
 
 
-@pytest.mark.parametrize("short", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("short", [pytest.param(np.float16, marks=float16_ties), ml_dtypes.bfloat16])
 @pytest.mark.parametrize("target", ["host", "baseline"])
 def test_casts_to_and_from_short_floats_around_every_tie(short, target):
     machine = Machine(target, exact=True)

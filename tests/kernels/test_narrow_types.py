@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from engine.harness import Compiled, Machine, graph_of, noise
+from engine.harness import Compiled, Machine, float16_ties, graph_of, noise
 from lissom import ops
 from lissom.formats.onnx.read.importers.casts import bit_cast
 from lissom.graph import build
@@ -120,7 +120,15 @@ def test_quantising(real, exact):
 
 
 @pytest.mark.parametrize(
-    ("stored", "real"), [(FLOATS[0], F32), (FLOATS[2], F16), (FLOATS[4], BF16), (INTEGERS[0], F16), (I8, F16)], ids=str
+    ("stored", "real"),
+    [
+        (FLOATS[0], F32),
+        pytest.param(FLOATS[2], F16, marks=float16_ties),
+        (FLOATS[4], BF16),
+        (INTEGERS[0], F16),
+        (I8, F16),
+    ],
+    ids=str,
 )
 def test_dequantising_in_blocks(stored, real):
     x, zero = (3 * noise((5, 19))).astype(stored), noise((5, 3)).astype(stored)
@@ -136,7 +144,7 @@ def test_padding_and_scattering(dtype):
     assert_meaning(problem, (3 * noise((4, 21))).astype(dtype), np.array([3, -3]))
 
 
-@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("dtype", [pytest.param(F16, marks=float16_ties), BF16], ids=str)
 def test_16_bit_floats_in_order(dtype):
     def problem(x, rows):
         add = x.graph.add

@@ -1,7 +1,6 @@
 """AVX-512 and VNNI in Bochs. `LISSOM_EMULATE=avx512 make emulate` runs all the kernel tests there."""
 
 import os
-import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +24,11 @@ KERNEL_TESTS = [
     "kernels/test_half_precision.py::test_a_row_has_the_same_bits_in_any_batch",
     "kernels/test_half_precision.py::test_infinities_and_nans_spread_as_in_float32",
     "kernels/test_integer.py::test_every_remainder_with_any_number_of_rows",
+    "kernels/test_matmul.py::test_every_remainder_of_symbolic_sizes[host]",
     "kernels/test_ragged.py::test_zeros_at_masked_positions",
     "kernels/test_rounded_products.py::test_awkward_blocks_stay_in_their_rows",
+    "kernels/test_sparse.py::test_convolution[strides0-dilations0-Free]",
+    "kernels/test_sparse.py::test_every_remainder_of_depth_and_columns[19]",
     "kernels/test_targets.py::test_other_vectors_registers_and_caches[host]",
     "kernels/test_trees.py::test_every_remainder_of_rows",
 ]
@@ -36,10 +38,22 @@ def in_bochs(function, *inputs, target="host", **options):
     return Machine(TARGETS[target], **options).compile(graph_of(function, *inputs), bochs.InBochs)
 
 
+def assert_executes(instruction, function, x, target="host"):
+    """With a trap in place of this instruction, the machine must stop there."""
+    with mock.patch.dict(bochs.DETOURS, {rf"\t.*{instruction}.*": "\tud2"}):
+        trapped = in_bochs(function, x, target=target)
+    with pytest.raises(AssertionError, match=r"(?s)machine stopped.*ud2"):
+        trapped.run([x], Fence.AFTER)
+
+
 def test_kernels():
     tool("bochs", "bochs-term")
     tests = (Path(__file__).parents[1] / name for name in KERNEL_TESTS)
     call(sys.executable, "-m", "pytest", "-q", *tests, env=os.environ | {"LISSOM_EMULATE": "avx512"})
+
+
+def test_floats_are_multiplied_sixteen_at_a_time():
+    assert_executes("vfmadd.*%zmm", lambda x: x @ weights(x, 70, 50), noise((9, 70)))
 
 
 @pytest.mark.parametrize(
@@ -47,10 +61,12 @@ def test_kernels():
     [("host", "vpdpbusd.*%zmm"), ("narrow", "vpdpbusd.*%ymm"), ("baseline", "vpmadd.*%zmm")],
 )
 def test_bytes_are_multiplied_by_the_processors_own_instruction(target, instruction):
+    def product(x):
+        return centred(x) @ centred(x.graph.constant(w))
+
     x, w = noise((9, 70), U8), noise((70, 50), I8)
-    product = in_bochs(lambda x: centred(x) @ centred(x.graph.constant(w)), x, target=target)
-    assert re.search(instruction, product.assembly)
-    np.testing.assert_array_equal(product.run([x], Fence.AFTER)[0], x.astype(I32) @ w)
+    np.testing.assert_array_equal(in_bochs(product, x, target=target).run([x], Fence.AFTER)[0], x.astype(I32) @ w)
+    assert_executes(instruction, product, x, target)
 
 
 def test_the_tasks_of_32_threads_give_the_same_bits_as_one():

@@ -27,12 +27,12 @@ DETOURS = {
 
 
 def targets():
-    """Real processors, under the names that the kernel tests ask for."""
+    """Real processors, under the names that the kernel tests ask for. Bochs 2.7 inverts the results of GFNI."""
     return {
-        "host": _without("sapphirerapids", "avx512fp16", "avx512bf16"),
-        "tiny caches": replace(X86.target("icelake-server"), l1_bytes=1 << 10, l2_bytes=8 << 10),
-        "narrow": X86.target("alderlake"),
-        "wide": _without("znver4", "avx512bf16", "sse4a"),
+        "host": _without("sapphirerapids", "gfni", "avx512fp16", "avx512bf16"),
+        "tiny caches": replace(_without("icelake-server", "gfni"), l1_bytes=1 << 10, l2_bytes=8 << 10),
+        "narrow": _without("alderlake", "gfni"),
+        "wide": _without("znver4", "gfni", "avx512bf16", "sse4a"),
         "baseline": X86.target("skylake-avx512"),
     }
 
@@ -48,8 +48,7 @@ class InBochs(Emulated):
 
     def __init__(self, graph, options):
         def submit(_, text):
-            self.assembly = with_detours(llvm.assembly(text, options.target))
-            return Unit(text, pc.assembled(self.assembly).read_bytes())
+            return Unit(text, pc.assembled(with_detours(llvm.assembly(text, options.target))).read_bytes())
 
         # The model would refuse to start on a processor that lacks some of its target's features.
         arch = options.target.arch
