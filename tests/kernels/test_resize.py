@@ -111,22 +111,25 @@ def test_the_peer_agrees_on_cubic_images(sampling):
 
 
 @pytest.mark.parametrize(
-    ("depth", "picked", "machine"),
+    ("depth", "picked", "to_planes", "machine"),
     [
-        (3, (0, 3, 1), Machine(threads=2, eager=True)),
-        (3, (2, 3, -1), Machine("wide")),
-        (4, (2, 3, -1), Machine("narrow")),
-        (4, (0, 4, 1), Machine("baseline")),
-        (1, (0, 1, 1), Machine()),
+        (3, (0, 3, 1), False, Machine(threads=2, eager=True)),
+        (3, (2, 3, -1), False, Machine("wide")),
+        (4, (2, 3, -1), False, Machine("narrow")),
+        (4, (0, 4, 1), False, Machine("baseline")),
+        (1, (0, 1, 1), False, Machine()),
+        (3, (2, 3, -1), True, Machine()),
+        (4, (0, 4, 1), True, Machine("wide")),
     ],
 )
-def test_bytes_are_read_in_place_at_every_remainder(depth, picked, machine):
+def test_bytes_are_read_in_place_at_every_remainder(depth, picked, to_planes, machine):
     def layer(x, like):
-        y = resize(x.narrow(3, *picked).cast(F32), "linear", centred, {1: like.shape[0], 2: like.shape[1]})
-        return y * np.arange(1, picked[1] + 1)
+        y = resize(x.narrow(3, *picked).cast(F32), "linear", centred, {1: like.shape[1], 2: like.shape[2]})
+        y *= np.arange(1, picked[1] + 1)
+        return y.transpose((0, 3, 1, 2)) if to_planes else y
 
-    compiled = Compiled(layer, (2, None, None, depth), (None, None), dtype="u1", machine=machine)
-    assert "resize bytes" in [step.kernel for step in compiled.plan.steps]
+    compiled = Compiled(layer, (2, None, None, depth), (1, None, None, 1), dtype="u1", machine=machine)
+    assert [step.kernel for step in compiled.plan.steps if step.kernel != "resize taps"] == ["resize bytes"]
     for size in range(1, 19):
         image = np.random.default_rng(size).integers(0, 256, (2, 1 + size % 4, size * 7 % 40, depth), "u1")
-        compiled.check(image[:, :, : 1 if size == 5 else None].copy(), (1 + size % 3, size), peer=False)
+        compiled.check(image[:, :, : 1 if size == 5 else None].copy(), (1, 1 + size % 3, size, 1), peer=False)
