@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from api.test_frames import frame, letterboxed
 from engine.harness import ROUNDING, assert_close, noise
 from engine.toolchain import call, tool
 from export.programs import classifier, compile_model, lookup, save
@@ -27,8 +28,8 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def in_node(path, script):
-    compile_model(path, "--target", "wasm32", output="net.wasm")
+def in_node(path, script, *options):
+    compile_model(path, "--target", "wasm32", *options, output="net.wasm")
     Path("main.mjs").write_text(PRELUDE + script, "utf-8")
     return call(tool("node", "nodejs"), "main.mjs")
 
@@ -44,6 +45,17 @@ def test_open_sizes_give_what_onnx_runtime_gives():
     answers = [y for x in images for y in onnxruntime.InferenceSession(path).run(None, {"x": x})]
     for (data, shape), answer in zip(results, answers, strict=True):
         assert_close(np.float32(data).reshape(shape), answer, 10 * ROUNDING)
+
+
+def test_a_canvas_s_pixels_are_frames():
+    frames = [frame(*size, 4) for size in [(45, 80), (7, 3)]]
+    script = f"""
+        const run = ([data, shape]) => [...model.run({{ x: {{ data: Uint8Array.from(data), shape }} }}).y.data];
+        console.log(JSON.stringify({json.dumps([[x.ravel().tolist(), x.shape] for x in frames])}.map(run)));"""
+    results = json.loads(in_node(path := classifier(), script, "--frames", "letterbox,order=RGBA", "--mean", "0.5"))
+    for result, pixels in zip(results, frames, strict=True):
+        x = np.float32(letterboxed(pixels[..., :3], 20, 20, True) / 255 - 0.5).transpose(2, 0, 1)[None]
+        assert_close(np.float32([result]), onnxruntime.InferenceSession(path).run(["y"], {"x": x})[0], 10 * ROUNDING)
 
 
 def test_it_imports_its_memory_alone_and_loads_from_any_source():
