@@ -1,8 +1,10 @@
 """From a 1080p frame to boxes, beside OpenCV, ONNX Runtime and NumPy: python -m benchmarks.frames --help"""
 
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -19,11 +21,16 @@ from benchmarks.padding import best_rounds
 from benchmarks.results import describe_hardware
 from examples import detect
 from lissom.checking.peers import PEERS
-from lissom.cli import main as command
 
 SIDE, GREY, COPIES = 416, 114, 12
 CALIBRATION = "astronaut", "coffee", "chelsea", "rocket", "hubble_deep_field", "immunohistochemistry", "retina", "coins"
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+YOLOX = "YOLOX's letterbox of 416"
+PREPARATIONS = {
+    "Stretch to 224, BGR to RGB, mean and std": (lissom.Frames(order="BGR", mean=MEAN, std=STD), 224),
+    "Ultralytics' letterbox of 640": (lissom.Frames("letterbox", order="BGR"), 640),
+    YOLOX: (replace(detect.FRAMES, boxes=None), SIDE),
+}
 # A box of this score must be found by both sides. Quantising moves boxes, so there they need overlap less.
 CONFIDENT, LEAST_OVERLAP = 0.5, {"float32": 0.98, "int8": 0.8}
 
@@ -126,19 +133,16 @@ def least_overlap(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(min(found, default=0))
 
 
-def in_c(onnx: Path, frame: np.ndarray, threads: int) -> Callable[[int], tuple[np.ndarray, float]]:
-    """A function that runs the exported detector so many times, and gives its boxes and its least milliseconds."""
+def in_c(onnx: Path, frame: np.ndarray, threads: int, runs: int) -> tuple[np.ndarray, float]:
+    """The exported detector's boxes, and the milliseconds of its fastest run."""
     folder = onnx.parent
-    command(["compile", str(onnx), "-o", str(folder / "net.o"), "--threads", str(threads)], standalone_mode=False)
+    compiler = [sys.executable, "-m", "lissom", "compile", onnx, "-o", folder / "net.o", "--threads", str(threads)]
+    subprocess.run(compiler, stdout=subprocess.DEVNULL, check=True)
     subprocess.run(["cc", "-O2", "-I.", EXAMPLE, "net.o", "-pthread", "-o", "example"], cwd=folder, check=True)
     frame.tofile(folder / "frame")
-
-    def run(times: int) -> tuple[np.ndarray, float]:
-        arguments = ["./example", "-n", str(times), f"frame:{'x'.join(map(str, frame.shape))}", "boxes"]
-        seconds = float(subprocess.check_output(arguments, cwd=folder).split()[-2])
-        return np.fromfile(folder / "boxes", np.float32).reshape(-1, 6), 1e3 * seconds
-
-    return run
+    arguments = ["./example", "-n", str(runs), f"frame:{'x'.join(map(str, frame.shape))}", "boxes"]
+    seconds = float(subprocess.check_output(arguments, cwd=folder).split()[-2])
+    return np.fromfile(folder / "boxes", np.float32).reshape(-1, 6), 1e3 * seconds
 
 
 def detectors(frame: np.ndarray, prepare: Step, folder: Path, threads: int) -> Iterator[tuple[str, Path, Step, Step]]:
@@ -158,36 +162,35 @@ def detectors(frame: np.ndarray, prepare: Step, folder: Path, threads: int) -> I
 def main(threads: int, rounds: int, seconds: float) -> None:
     """Time the preparation of a frame alone, and then all of examples/detect.py."""
     cv2.setNumThreads(threads)
-    frame, pairs, notes = scene(), {}, {}
-    for task, frames, side in (
-        ("Stretch to 224, BGR to RGB, mean and std", lissom.Frames(order="BGR", mean=MEAN, std=STD), 224),
-        ("Ultralytics' letterbox of 640", lissom.Frames("letterbox", order="BGR"), 640),
-        ("YOLOX's letterbox of 416", lissom.Frames("top-left", model_order="BGR", std=1 / 255), SIDE),
-    ):
-        pairs[task], notes[task] = (pair := preparing(frames, frame, side, threads)), "within one level"
+    frame, pairs, notes = scene(), {}, dict.fromkeys(PREPARATIONS, "within one level")
+    for task, (frames, side) in PREPARATIONS.items():
+        pairs[task] = preparing(frames, frame, side, threads)
     with tempfile.TemporaryDirectory() as folder:
-        expected, files = None, {}
-        for precision, files[precision], ours, theirs in detectors(frame, pair[1], Path(folder), threads):
-            expected = theirs(frame) if expected is None else expected
-            if (overlap := least_overlap(ours(frame), expected)) < LEAST_OVERLAP[precision]:
-                raise click.ClickException(f"in {precision}, a box overlaps the peers' float one by only {overlap:.2f}")
+        found = {name: rest for name, *rest in detectors(frame, pairs[YOLOX][1], Path(folder), threads)}
+        expected = found["float32"][2](frame)
+        for precision, (_, *pair) in found.items():
+            overlaps = [least_overlap(step(frame), expected) for step in pair]
+            note = "boxes overlap the peers' float ones by {:.3f} and {:.3f}".format(*overlaps)
+            if min(overlaps) < LEAST_OVERLAP[precision]:
+                raise click.ClickException(f"in {precision}, {note}")
             task = f"yolox_nano in {precision}, frame to boxes"
-            pairs[task], notes[task] = (ours, theirs), f"boxes overlap the peers' float ones by {overlap:.3f}"
-        library = in_c(files["int8"], frame, threads)
-        calls = {
-            (task, side): on_new_frames(step, frame) for task, pair in pairs.items() for side, step in enumerate(pair)
-        }
-        times, (boxes, fastest) = best_rounds(calls, rounds, seconds), library(10 * rounds)
-    if not np.array_equal(boxes, ours(frame)):
+            pairs[task], notes[task] = pair, note
+        file, in_python, _ = found["int8"]
+        boxes, fastest = in_c(file, frame, threads, 10 * rounds)
+    if not np.array_equal(boxes, in_python(frame)):
         raise click.ClickException("the C library gives other boxes")
+    calls = {(task, n): on_new_frames(step, frame) for task, pair in pairs.items() for n, step in enumerate(pair)}
+    times = best_rounds(calls, rounds, seconds)
 
-    click.echo(f"\n{describe_hardware()}; threads: {threads}; OpenCV {cv2.__version__}\n")
+    click.echo(f"{describe_hardware()}; threads: {threads}; OpenCV {cv2.__version__}\n")
     click.echo("| From a 1920x1080 frame | Lissom, ms | OpenCV, ONNX Runtime and NumPy, ms | Speed | Checked |")
     click.echo("|---|--:|--:|--:|---|")
     for task, note in notes.items():
         own, other = times[task, 0], times[task, 1]
         click.echo(f"| {task} | {own:.3f} | {other:.3f} | {other / own:.2f}x | {note} |")
-    click.echo(f"\nIn C, the int8 detector gives the same bits, and its fastest run took {fastest:.3f} ms.")
+    click.echo(
+        f"\nIn C, the int8 detector gives the same bits, and its fastest run on one frame took {fastest:.3f} ms."
+    )
 
 
 if __name__ == "__main__":
