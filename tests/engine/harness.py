@@ -113,6 +113,13 @@ def noise(shape, dtype=F32, seed=0):
     return np.asarray(random.standard_normal(shape), dtype)
 
 
+def flushed(x):
+    """An array as the target's vectors see it. NEON on 32-bit Arm takes float32 denormals for zeros."""
+    if EMULATED != "armv7" or x.dtype != F32:
+        return x
+    return np.where(np.abs(x) < np.finfo(F32).tiny, np.copysign(0, x), x)
+
+
 def weights(like, *shape):
     """A constant for the graph of the value `like`."""
     return like.graph.constant(noise(shape, like.dtype, seed=100 + len(like.graph.nodes)))

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.harness import TARGETS, Compiled, Machine, noise
+from engine.harness import TARGETS, Compiled, Machine, flushed, noise
 from engine.strategies import epilogues, examples, sizes
 from lissom import ops
 from lissom.ir.dtypes import F16, F32
@@ -66,7 +66,7 @@ def test_one_weight_that_needs_more_keeps_them_all_wide(last):
     w = rounded((64, 64), F16)
     w[-1, -1] = last
     product = Compiled(lambda a: a @ a.graph.constant(w), (64, 64), machine=Machine("tiny caches", exact=True))
-    np.testing.assert_array_equal(product.run(np.eye(64, dtype=F32))[0], w)
+    np.testing.assert_array_equal(product.run(np.eye(64, dtype=F32))[0], flushed(w))
 
 
 @either_dtype

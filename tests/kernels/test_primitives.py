@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from engine.harness import EXACT, Compiled, Free, Machine, check, noise
+from engine.harness import EXACT, Compiled, Free, Machine, check, flushed, noise
 from lissom import ops
 from lissom.graph import pointwise
 from lissom.graph.interpreter import interpret
@@ -27,7 +27,7 @@ def edges(dtype):
     if dtype.kind == "f":
         info = np.finfo(dtype)
         sizes = np.array([0, info.smallest_subnormal, info.tiny, 0.5, 1, 1.5, 2.5, 2**23 + 1, info.max, np.inf], dtype)
-        return np.array([*sizes, *-sizes, np.nan], dtype)
+        return flushed(np.array([*sizes, *-sizes, np.nan], dtype))
     info = np.iinfo(dtype)
     values = {info.min, info.min + 1, -7, -2, -1, 0, 1, 2, 7, info.bits - 1, info.bits, info.max - 1, info.max}
     return np.array(sorted(value for value in values if value >= info.min), dtype)
@@ -58,7 +58,7 @@ def assert_meanings(names, operands, arrays, target="host"):
             least = 2**-23 if name.startswith("gelu") else 1e-30
             np.testing.assert_allclose(result[defined], answer[defined], 2e-6, least, err_msg=name)
         else:
-            np.testing.assert_array_equal(result, answer, name, strict=True)
+            np.testing.assert_array_equal(flushed(result), flushed(answer), name, strict=True)
 
 
 @every_dtype

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from engine.harness import EXACT, Compiled, Machine, check, noise
+from engine.harness import EXACT, Compiled, Machine, check, flushed, noise
 from formats.onnx.models import assert_same, onnx_runtime
 from lissom import ops
 from lissom.ir.dtypes import F16, F32, F64, I64
@@ -104,6 +104,8 @@ def test_suppression_with_any_limits(hard, shape):
 
 @pytest.mark.parametrize("scale", [1, 0.1, 1e-22, 3e18])
 def test_ties_and_overlaps_on_the_threshold(hard, scale):
+    if not flushed(np.float32(scale**2)):
+        pytest.skip("the target flushes such areas to zero")
     random = np.random.default_rng(0)
     boxes = (random.integers(-3, 4, (1, 400, 4)) * scale).astype(F32)
     scores = random.choice(np.float32([-1, -0.0, 0, 0.5, 1, np.inf]), (1, 1, 400))

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from engine.harness import TARGETS, Compiled, Free, Machine, graph_of, noise, weights
+from engine.harness import TARGETS, Compiled, Free, Machine, flushed, graph_of, noise, weights
 from lissom import ops
 from lissom.codegen import Emitter, Val
 from lissom.codegen.module import Module
@@ -106,7 +106,7 @@ def test_the_baseline_rounds_as_numpy_does(dtype):
     whole = 2.0 ** np.finfo(dtype).nmant
     marks = np.array([0, 0.5, 1, 1.5, 2.5, whole / 2 + 0.5, whole - 0.5, whole, 2 * whole, np.inf], dtype)
     x = np.concatenate([marks, np.nextafter(marks, -1), np.nextafter(marks, np.inf), 9 * noise((99,), dtype)])
-    x, names = np.concatenate([x, -x]), ("floor", "ceil", "trunc", "round")
+    x, names = flushed(np.concatenate([x, -x])), ("floor", "ceil", "trunc", "round")
     compiled = Compiled(lambda x: tuple(pointwise(n, x) for n in names), x, machine=Machine("baseline", exact=True))
     for name, result in zip(names, compiled.run(x), strict=True):
         assert result.tobytes() == getattr(np, name)(x).tobytes(), name
