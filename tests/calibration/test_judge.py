@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+import lissom
 from calibration.test_samples import graph_of
+from decoding import decoders
+from lissom.builder.graph import unwrap
 from lissom.calibration.changes import changed
 from lissom.calibration.judge import Judge
 from lissom.calibration.layers import find_layers
@@ -39,6 +42,12 @@ def test_both_models_get_the_same_random_numbers():
 def test_a_logit_near_zero_is_measured_against_1():
     text = "(float[1, 8] x) => (float[] y) { logit = MatMul(x, w) y = Sigmoid(logit) }"
     assert 0 < errors_with(graph_of(text, w=0.01 * weights(8, 1)), -1)["tensor logit"] < 0.1
+
+
+def test_a_decoder_is_judged_by_its_logits_alone():
+    """At 4 bits, a good model's cached values can be off by half."""
+    graph = unwrap(lissom.read(decoders.optimum()))
+    assert len(graph.outputs) > 1 and Judge(graph, MadeUpSamples(graph)).errors(graph) == {"logits": 0}
 
 
 def test_made_up_tokens_cover_the_vocabulary():

@@ -19,7 +19,10 @@ class ImpliedInputs:
         """The graph's sizes must be unified, since files leave the size of a head open."""
         self._inputs, self._roles = {name: graph.inputs[name].type for name in graph.required_inputs}, _roles(graph)
         self.names: set[str] = set()
+        # The outputs that only feed the next call.
+        self.caches: set[str] = set()
         if roles := self._roles:
+            self.caches = {*roles.cache, *roles.cross}
             self.names = self._inputs.keys() - {roles.tokens, *roles.fixed}
 
     def completed(self, feeds: Mapping[str, Array]) -> dict[str, Array]:

@@ -29,7 +29,7 @@ class Judge:
     def __init__(self, graph: Graph, samples: Samples) -> None:
         self._graph, self._samples, self._own_outputs = graph, samples, list(graph.outputs)
         # The compared outputs, and what the errors call them.
-        self._titles = dict(_add_compared(graph, isinstance(samples, MadeUpSamples)))
+        self._titles = dict(_add_compared(graph, samples))
         added = self._titles.keys() - self._own_outputs
         self._logits = {name for name in added if is_logits(graph.outputs[name])}
         self._is_paired = bool(decided(graph))
@@ -79,12 +79,12 @@ def worst(errors: Mapping[str, float]) -> float:
     return max((math.inf if math.isnan(error) else error for error in errors.values()), default=0)
 
 
-def _add_compared(graph: Graph, is_noise: bool) -> Iterator[tuple[str, str]]:
+def _add_compared(graph: Graph, samples: Samples) -> Iterator[tuple[str, str]]:
     """Yield the name and the title of each output to compare, adding those that the graph lacks."""
-    unstable, misleading = decided(graph), saturated(graph) if is_noise else set()
+    unstable, misleading = decided(graph), saturated(graph) if isinstance(samples, MadeUpSamples) else set()
     deciding = {node for node in decisions(graph) if not unstable.isdisjoint(node.outputs)}
     changeable = from_layers(graph, without=deciding)
-    outputs = {name: x for name, x in graph.outputs.items() if name not in graph.state}
+    outputs = {name: x for name, x in graph.outputs.items() if name not in samples.internal_outputs}
     for name, x in outputs.items():
         if x not in misleading and (x in changeable or x not in unstable):
             yield name, f"{name} (with the original's selections)" if x in unstable else name

@@ -86,6 +86,8 @@ class Samples:
         self._graph, self._inputs = graph, graph.required_inputs
         unify_sizes(compiled := restricted(graph, Request()))
         self._has_batch, self._implied = bool(batched_inputs(compiled)), ImpliedInputs(compiled)
+        # A decoder's caches are not compared: what matters of their error shows in its logits.
+        self.internal_outputs = {*graph.state, *self._implied.caches}
 
     def _read(self, calibration: Calibration, normalisation: Normalisation) -> None:
         if isinstance(calibration, str | os.PathLike):

@@ -38,7 +38,6 @@ TURN_SECONDS = 0.25
 LARGE_ERROR = 0.5
 # A speed below this is more than the noise of timing.
 SLOWER = 0.85
-# A decoder has two outputs for each layer.
 MOST_ERRORS_SHOWN = 12
 
 
@@ -109,8 +108,11 @@ class Comparison:
         def run_file(feeds: Feeds) -> dict[str, Any]:
             return {name: self.outputs.restored(name, x) for name, x in after.run(self._for_file(feeds)).items()}
 
+        def run_original(feeds: Feeds) -> dict[str, Any]:
+            return {name: x for name, x in before.run(feeds).items() if name not in samples.internal_outputs}
+
         samples = self.samples or MadeUpSamples(self.original)
-        actual, expected = map(samples.held_out_results, (run_file, before.run))
+        actual, expected = map(samples.held_out_results, (run_file, run_original))
         errors, feeds = output_errors(samples.held_out, actual, expected), next(iter(samples.held_out))
         calls = partial(before.run, feeds), partial(after.run, self._for_file(feeds))
         rounds = [[statistics.median(take_turn(call, TURN_SECONDS)) for call in calls] for _ in range(ROUNDS)]
