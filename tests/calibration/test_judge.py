@@ -11,6 +11,7 @@ from lissom.calibration.changes import changed
 from lissom.calibration.judge import Judge
 from lissom.calibration.layers import find_layers
 from lissom.calibration.made_up import MadeUpSamples
+from lissom.calibration.samples import Samples
 from pruning.networks import weights
 
 
@@ -47,7 +48,8 @@ def test_a_logit_near_zero_is_measured_against_1():
 def test_a_decoder_is_judged_by_its_logits_alone():
     """At 4 bits, a good model's cached values can be off by half."""
     graph = unwrap(lissom.read(decoders.optimum()))
-    assert len(graph.outputs) > 1 and Judge(graph, MadeUpSamples(graph)).errors(graph) == {"logits": 0}
+    samples = Samples(graph, {"input_ids": np.ones((8, 5), np.int64)})
+    assert len(graph.outputs) > 1 and Judge(graph, samples).errors(graph) == {"logits": 0}
 
 
 def test_made_up_tokens_cover_the_vocabulary():
