@@ -7,6 +7,7 @@ import pytest
 
 from lissom.checking.agreement import deviation, worst_deviation
 from lissom.checking.peers import PEERS
+from lissom.cli.profile.drawing import ROW_HEIGHT, Box, drawing
 
 
 def test_percentiles_and_profile(cli, report, convolution):
@@ -83,6 +84,15 @@ def test_the_page_holds_the_profile_and_fetches_nothing(report, affine):
     assert "4 of 6 weights are zero" in page
     assert re.findall(r'href="#(.*?)"', page)[:1] == re.findall(r'id="(.*?)"', page) == ["step1"]
     assert not re.search(r'<script|<link|src=|url\(|@import|href="[^#]', page)
+
+
+def test_a_drawing_has_one_wire_for_a_result_that_skips_rows():
+    sources = {0: [], 2: [0], 3: [0, 2], 5: [0, 3]}
+    svg = drawing({key: Box("<", "&", key / 5, "", "", x) for key, x in sources.items()}).text
+    tops = [int(y) for y in re.findall(r"translate\(\S+ (\d+)\)", svg)]
+    assert tops == [0, ROW_HEIGHT, 2 * ROW_HEIGHT, 3 * ROW_HEIGHT]
+    assert re.findall(r'fill-opacity="(.*?)"', svg) == ["0.00", "0.40", "0.60", "1.00"]
+    assert len(re.findall(r"\dv\d", svg)) == 2 and svg.count("&lt;") == svg.count("&amp;") == 4
 
 
 def test_the_page_of_a_model_without_steps(cli, save_model):

@@ -28,3 +28,15 @@ def test_a_quantised_zero_is_the_zero_point():
     text = "(float[1, 64] x) => (y) { w = DequantizeLinear<axis = 0, block_size = 32>(q, s, z) y = MatMul(x, w) }"
     steps = footprints(text, {"x": np.ones((1, 64), np.float32)}, q=stored, s=np.ones((2, 16), np.float32), z=zero)
     assert [(x.weights, x.zeros) for x in steps if x.weights] == [(64 * 16, 32 * 16)]
+
+
+def test_each_step_knows_whose_results_it_reads():
+    """The first two are written straight into a concatenation, and one reads the other there."""
+    text = """(float[4, 8] x) => (y, z) {
+        a = MatMul(x, p) b = MatMul(a, q) c = MatMul(x, r) all = Concat<axis = 1>(a, b, c)
+        y = MatMul(all, s) z = MatMul(y, p)
+    }"""
+    shapes = dict.fromkeys("pqr", (8, 8)) | {"s": (24, 8)}
+    weights = {name: np.random.default_rng(ord(name)).random(shape, "f") for name, shape in shapes.items()}
+    steps = footprints(text, {"x": np.ones((4, 8), np.float32)}, **weights)
+    assert [x.sources for x in steps] == [(), (0,), (), (0, 1, 2), (3,)]

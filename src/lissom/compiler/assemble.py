@@ -16,6 +16,7 @@ from lissom.compiler.arena import plan_arena
 from lissom.compiler.batching import batched_inputs, likely_live_tokens
 from lissom.compiler.choose import is_movable
 from lissom.compiler.control import lower_control
+from lissom.compiler.dataflow import DataFlow
 from lissom.compiler.frame import FrameLayout
 from lissom.compiler.in_place import extends_in_place
 from lissom.compiler.lower import Scope, is_host_step
@@ -194,17 +195,19 @@ class _Assembler:
         words = {id(step): self._words(step) for step in schedule.steps if isinstance(step, Launch)}
         calls = {id(step): self._host_call(step) for step in schedule.steps if isinstance(step, HostStep)}
         # The number of each step that can be jumped to, and of those that have something to do.
-        numbers, busy = dict[Prepare, int](), dict[Prepare, int]()
+        numbers, busy, flow = dict[Prepare, int](), dict[Prepare, int](), DataFlow()
         for step, live in zip(schedule.steps, layout.arena.live_bytes, strict=True):
+            sources = () if isinstance(step, Prepare) else flow.add(len(self.steps), step)
             if isinstance(step, Launch):
                 described = Step(step.kernel, step.detail, step.nodes, True, step.flops, step.nbytes, step.complaint)
                 live += self.options.threads * step.scratch_bytes
                 described = replace(described, weights=step.weights, zeros=step.zeros, live_bytes=live)
-                described = replace(described, tasks=step.tasks, vocabulary=step.vocabulary)
+                described = replace(described, tasks=step.tasks, vocabulary=step.vocabulary, sources=sources)
                 self._add_step(described, step.symbol, *words[id(step)])
             elif isinstance(step, HostStep):
                 self.pauses[len(self.steps)] = calls[id(step)]
-                self._add_step(Step(f"host {step.op.name}", step.op.describe(), step.nodes, False), writer.pause)
+                described = Step(f"host {step.op.name}", step.op.describe(), step.nodes, False, sources=sources)
+                self._add_step(described, writer.pause)
             else:
                 numbers[step] = len(self.steps)
                 if step.assigns or step.guards or step.places or step.target or layout.has_work(step):

@@ -11,6 +11,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.compiler.choose import choose, convolution, is_inline, is_movable, slides
+from lissom.compiler.dataflow import with_writes
 from lissom.compiler.row_fusion import head_of, row_fusions
 from lissom.compiler.schedule import Element, Prepare, Schedule
 from lissom.compiler.zeros import count_weights
@@ -86,6 +87,8 @@ class Scope:
             run, ctx.sums_in_order = runs.get(node, [node]), node in may_be_fused
             ctx.nodes = tuple(dict.fromkeys(name for each in run for name in each.origin))
             self._views.update(zip(node.outputs, self._lower_run(run), strict=True))
+            operands = (self._views[x] for each in run for x in each.inputs if x in self._views)
+            ctx.launches = with_writes(ctx.launches, operands, map(self.view, node.outputs))
             _credit_weights(ctx, run)
             if turn and ctx.launches:
                 self._hoist_copies(run, turn)
@@ -100,7 +103,9 @@ class Scope:
         """Copy the results that could not be computed in their places."""
         for value, home in self.results:
             self.ctx.nodes = value.producer.origin if value.producer else self.ctx.nodes
+            first = len(self.ctx.launches)
             pointwise.copy(self.ctx, self.view(value), home)
+            self.ctx.launches[first:] = with_writes(self.ctx.launches[first:], [self.view(value)], [home])
         self.schedule.flush()
 
     def overwrite(self, places: Sequence[tuple[Value, View]]) -> None:

@@ -85,6 +85,8 @@ class Step:
     tasks: Dim = 1
     # The strings whose code the complaint's number is.
     vocabulary: Keys | None = None
+    # The steps whose results it reads.
+    sources: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,14 @@ from lissom.runtime.plan import Step
 
 @dataclass(frozen=True)
 class Footprint:
-    """A step's weights, zeros and live bytes, with the size of the whole arena."""
+    """A step's weights, zeros, live bytes and sources, with the size of the whole arena."""
 
     weights: int
     zeros: int
     live_bytes: int
     arena_bytes: int
+    # The places in the profile of the steps whose results it reads.
+    sources: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,17 @@ class Profiler:
         if before := self._totals.get(number):
             seconds, flops, nbytes = seconds + before.seconds, flops + before.flops, nbytes + before.nbytes
             live = max(live, before._footprint.live_bytes)
-        footprint, self._arena_bytes = Footprint(step.weights, step.zeros, live, 0), arena_bytes
+        footprint, self._arena_bytes = Footprint(step.weights, step.zeros, live, 0, step.sources), arena_bytes
         self._totals[number] = StepProfile(
             step.kernel, step.detail, step.nodes, step.native, seconds, flops, nbytes, footprint
         )
 
     def steps(self) -> list[StepProfile]:
         """The steps that ran, in the program's order."""
-        ran = (self._totals[number] for number in sorted(self._totals))
-        return [replace(x, _footprint=replace(x._footprint, arena_bytes=self._arena_bytes)) for x in ran]
+        places = {number: place for place, number in enumerate(sorted(self._totals))}
+
+        def completed(x: Footprint) -> Footprint:
+            sources = tuple(places[number] for number in x.sources if number in places)
+            return replace(x, arena_bytes=self._arena_bytes, sources=sources)
+
+        return [replace(x, _footprint=completed(x._footprint)) for x in map(self._totals.__getitem__, places)]

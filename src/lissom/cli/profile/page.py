@@ -10,6 +10,7 @@ from pathlib import Path
 from lissom.checking.peers import Tensors
 from lissom.cli import terminal
 from lissom.cli.inputs import show_feed
+from lissom.cli.profile.drawing import Box, drawing
 from lissom.cli.profile.limits import Limits
 from lissom.cli.profile.markup import Bar, Markup, chart, meter, round_up, table, tag
 from lissom.cli.profile.steps import COST_HEADINGS, RUNS, by_kernel, costs, shares, total
@@ -32,7 +33,7 @@ def write_page(path: Path, source: str, feeds: Tensors, report: Report) -> None:
     name, page = os.path.basename(source), _Page(report)
     style = Markup(resources.files(__package__).joinpath("page.css").read_text("ascii"))
     head = tag("head", Markup(HEAD), tag("title", f"{name}: Lissom profile"), tag("style", style))
-    parts = page.kernels, page.peak, page.sparsity, page.arena, page.listing
+    parts = page.kernels, page.graph, page.peak, page.sparsity, page.arena, page.listing
     body = tag("body", tag("h1", name), *page.summary(feeds), *(tag("section", *part()) for part in parts))
     with staged(path) as draft:
         draft.write_text(f"<!DOCTYPE html>\n{tag('html', head, body, lang='en').text}\n", "utf-8")
@@ -81,6 +82,22 @@ class _Page:
             for kernel, some in self.groups.items()
         )
         yield table(["Kernel", "Time", ">Steps", *COST_HEADINGS], rows)
+
+    def graph(self) -> Iterator[Markup]:
+        yield tag("h2", "Graph of fused steps")
+        slowest = max((step["seconds"] for step in self.steps), default=0)
+        yield tag(
+            "p",
+            "Data flows downwards, from the steps that write a buffer to those that read it. The colour is a step's "
+            "time: 0 ",
+            tag("i", class_="heat"),
+            f" {_time(slowest)}",
+        )
+        # Steps that only work out sizes or jump would float unconnected.
+        shown = (place for place, step in enumerate(self.steps) if step["bytes"] or not step["native"])
+        read = (place for step in self.steps for place in step["sources"])
+        joined = (place for place, step in enumerate(self.steps) if step["sources"])
+        yield drawing({place: self._box(place + 1, slowest) for place in sorted({*shown, *read, *joined})})
 
     def peak(self) -> Iterator[Markup]:
         yield tag("h2", "Share of the machine's peak")
@@ -163,6 +180,12 @@ class _Page:
         step = self.steps[n - 1]
         hint = f"Step {n}, {step['kernel']}: {remark}, {_time(step['seconds'])}. {terminal.first_of(step['nodes'])}"
         return Bar(width, height, self.colours[step["kernel"]], hint, f"#step{n}", backdrop)
+
+    def _box(self, n: int, slowest: float) -> Box:
+        step = self.steps[n - 1]
+        title, name = f"{step['kernel']}, {_time(step['seconds'])}", next(iter(step["nodes"]), "")
+        hint = f"Step {n}, {title}: {step['detail']}. {terminal.first_of(step['nodes'])}"
+        return Box(title, name, step["seconds"] / (slowest or 1), hint, f"#step{n}", step["sources"])
 
     def _times(self) -> list[str]:
         return ["0", _time(self.seconds / 2), _time(self.seconds)]

@@ -52,6 +52,8 @@ class Launch:
     rearranges: View | None = None
     # The strings whose code the complaint's number is.
     vocabulary: Keys | None = None
+    # The arguments that lie in its node's results.
+    writes: tuple[Argument, ...] = ()
 
 
 @dataclass
