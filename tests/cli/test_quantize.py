@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,13 @@ def test_refuses_before_any_work(cli, line, status, complaint, monkeypatch):
     before = files()
     assert complaint in cli("quantize", "in.onnx", *line.split(), status=status).stderr
     assert files() == before
+
+
+@pytest.mark.parametrize("command", [["quantize"], ["prune", "--sparsity", "0.5"]])
+def test_a_signature_gives_its_names(cli, command):
+    signatures = {"detect": {"subgraph": 0, "inputs": {"image": "x"}, "outputs": {"scores": "y"}}}
+    onnx.helper.set_model_props(proto := onnx.load("in.onnx"), {"tflite.signatures": json.dumps(signatures)})
+    lissom.write(lissom.read(proto), "in.tflite")
+    cli(*command, "in.tflite", "out.onnx", "--signature", "detect")
+    graph = onnx.load("out.onnx").graph
+    assert [x.name for x in (*graph.input, *graph.output)] == ["image", "scores"]
