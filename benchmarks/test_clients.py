@@ -7,8 +7,9 @@ import pytest
 
 from benchmarks.clients.host import Evidence, hosted, prepared
 from benchmarks.clients.jobs import CLIENTS, SENTENCES, SPEECH_RATE
+from benchmarks.isolation import fresh_process
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("piper"), reason="needs the clients extra")
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("kokoro_onnx"), reason="needs the clients extra")
 
 
 def results_on_lissom(name, folder, sessions=1):
@@ -49,3 +50,47 @@ def test_piper_speaks_alike(tmp_path):
 
 def test_fastembed_gives_the_same_vectors_without_padding(tmp_path):
     assert [x.shape for x in results_on_lissom("fastembed", tmp_path)] == [(8, 384), (120, 384)]
+
+
+def test_sentence_transformers_gives_the_same_vectors(tmp_path):
+    assert [x.shape for x in results_on_lissom("sentence-transformers", tmp_path)] == [(8, 384), (120, 384)]
+
+
+def test_optimum_translates_alike_with_t5(tmp_path):
+    (first,), batch = results_on_lissom("t5", tmp_path, sessions=2)
+    assert first.startswith("Die Fähre") and batch[1] == "Tickets kosten 12 Pfund."
+
+
+def test_optimum_transcribes_alike_with_whisper(tmp_path):
+    (text,) = results_on_lissom("whisper", tmp_path, sessions=2)
+    assert "leaves the harbor" in text and text.endswith("is served below.")
+
+
+def test_kokoro_speaks_alike(tmp_path):
+    for audio in results_on_lissom("kokoro", tmp_path):
+        assert len(audio) > 24000 and np.std(audio) > 0.05 and np.abs(audio).max() < 1
+
+
+def operators_after_tools(folder):
+    import onnx
+
+    import lissom.compat.onnxruntime as ours
+
+    ours.install()
+    import onnxruntime
+    import onnxruntime_genai
+    from onnxruntime.quantization import quant_pre_process
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    assert onnxruntime is ours and onnxruntime_genai.Model
+    source = f"{CLIENTS['sentence-transformers'].fetch()}/onnx/model.onnx"
+    quant_pre_process(source, folder / "prepared.onnx", skip_symbolic_shape=True)
+    protos = onnx.load(source), onnx.load(folder / "prepared.onnx"), optimize_model(source, opt_level=1).model
+    return [{node.op_type for node in proto.graph.node} for proto in protos]
+
+
+def test_onnx_runtimes_tools_work_beside_the_drop_in(tmp_path):
+    prepared("sentence-transformers", tmp_path)
+    with fresh_process() as process:
+        source, folded, fused = process.submit(operators_after_tools, tmp_path).result()
+    assert "Constant" in source - folded and "SkipLayerNormalization" in fused - source

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.machinery import ExtensionFileLoader
+from importlib.machinery import ExtensionFileLoader, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,18 @@ class Evidence:
     has_onnxruntime_library: bool
     # For each of Lissom's sessions, how many programs it has compiled.
     programs: list[int]
+
+
+class _WithoutOnnxRuntime(PathFinder):
+    """Finds modules and distributions as if ONNX Runtime were not installed. No client may need it."""
+
+    @classmethod
+    def find_spec(cls, name: str, *where: Any) -> Any:
+        return None if name == "onnxruntime" else super().find_spec(name, *where)
+
+    @classmethod
+    def find_distributions(cls, context: Any) -> Any:
+        return [] if context.name == "onnxruntime" else super().find_distributions(context)
 
 
 class Host:
@@ -54,7 +66,12 @@ def hosted(client: str, engine: str, threads: int, cache: Path, first: Any) -> I
 
 def prepared(client: str, folder: Path) -> list[Any]:
     with fresh_process() as process:
-        return process.submit(CLIENTS[client].prepare, folder).result()
+        return process.submit(_prepare, client, folder).result()
+
+
+def _prepare(client: str, folder: Path) -> list[Any]:
+    CLIENTS[client].fetch()
+    return CLIENTS[client].prepare(folder)
 
 
 def _start(client: str, engine: str, threads: int, cache: Path, first: Any) -> float:
@@ -62,6 +79,7 @@ def _start(client: str, engine: str, threads: int, cache: Path, first: Any) -> f
     os.environ["LISSOM_CACHE_DIR"] = str(cache)
     start = time.perf_counter()
     if engine == "lissom":
+        sys.meta_path[sys.meta_path.index(PathFinder)] = _WithoutOnnxRuntime
         import lissom.compat.onnxruntime
 
         lissom.compat.onnxruntime.install(**CLIENTS[client].options)
