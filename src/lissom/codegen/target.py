@@ -53,6 +53,11 @@ class Target:
         return (self.arch.name, self.system) == (other.arch.name, other.system) and all(map(other.has, self.needs))
 
     @property
+    def loads(self) -> int:
+        """The vectors that can be loaded in one cycle: two beside two pipes, and three beside four."""
+        return self.pipes // 2 + 1
+
+    @property
     def lanes(self) -> int:
         """The float32 elements in a vector."""
         return self.vector_bytes // 4

@@ -14,7 +14,6 @@ from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense, dense_rows
-from lissom.kernels.products import tile
 from lissom.ops.fused import Attention
 
 # From this many queries and keys on, it pays to copy each head's keys and values together.
@@ -63,7 +62,7 @@ def _by_panels(
     *masks: View,
 ) -> None:
     (*batch, count, width), (length, depth) = sink.shape, keys.shape[-2:]
-    cycles = ctx.nominal(length * (depth + width + 16)) * panels.scores.vectors / tile.PIPES
+    cycles = ctx.nominal(length * (depth + width + 16)) * panels.scores.vectors / ctx.target.pipes
     for *indices, number in ctx.nest(k, (*batch, dims.ceildiv(count, panels.queries)), cycles):
         top, queried = k.share(number, panels.queries, count)
         first: Index = 0

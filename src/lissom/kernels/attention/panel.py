@@ -82,7 +82,7 @@ def attend_panel(k: Kernel, panels: Panels, head: Head, top: Index, count: Index
         panel.score([*whole, panel.span(last)], panels.scores.rows)
     for _ in k.provided(count <= last):
         for first in k.loop(count, step=lanes):
-            panel.score([panel.span(first)], tile.PIPES * tile.LATENCY)
+            panel.score([panel.span(first)], tile.MOST_ROWS)
     for first in k.loop(count, step=lanes):
         panel.finish_weights(first, panel.exponentiate(first))
     panel.mix()
@@ -239,7 +239,7 @@ def _row_tiles(k: Kernel, count: Index, height: int, vectors: int) -> Iterator[l
         yield from (rows for _, rows in (tile.row_tiles(k, count, height) if count else ()))
         return
     # A tile with no more sums than the pipes hold would gain nothing by being lower.
-    low = height - (height * vectors > tile.PIPES * tile.LATENCY)
+    low = height - (height * vectors > k.target.pipes * tile.LATENCY)
     tall = k.maximum(count - (count + (height - 1)) // height * low, 0) * height if low < height else 0
     for first in k.loop(tall, step=height):
         yield [first + row for row in range(height)]

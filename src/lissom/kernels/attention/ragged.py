@@ -16,7 +16,6 @@ from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense, dense_rows
-from lissom.kernels.products import tile
 from lissom.kernels.ragged import LiveRange
 from lissom.ops.ragged import RaggedAttention
 
@@ -64,7 +63,7 @@ def _by_panels(
     *masks: View,
 ) -> None:
     (*batch, _, width), depth = sink.shape, keys.shape[-1]
-    cycles = ctx.nominal(length * (depth + width + 16)) * panels.scores.vectors / tile.PIPES
+    cycles = ctx.nominal(length * (depth + width + 16)) * panels.scores.vectors / ctx.target.pipes
     for *indices, number in ctx.nest(k, (*batch, dims.ceildiv(count, panels.queries)), cycles):
         live = LiveRange.of(k, live_ranges, indices[0])
         first: Index = live.first

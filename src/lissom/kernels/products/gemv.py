@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lissom.codegen import Val
+from lissom.codegen import Target, Val
 from lissom.codegen.lanes import across_each
 from lissom.ir import dims
 from lissom.ir.dtypes import F32
@@ -13,7 +13,6 @@ from lissom.kernels.core.kernel import Kernel, ShortRows
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
-from lissom.kernels.products.tile import PIPES
 from lissom.kernels.reduce import LONGEST_RUN
 
 MOST_COLUMNS = 4
@@ -25,7 +24,7 @@ def fits(ctx: KernelContext, a: View, b: View) -> bool:
         return False
     lanes = ctx.target.lanes
     # A tile takes a multiply-add for each step of depth, and a few cycles to store a row.
-    is_faster = columns * _cycles(depth, lanes) < depth / PIPES + 4
+    is_faster = columns * _cycles(ctx.target, depth) < depth / ctx.target.pipes + 4
     # No lane's sum is long enough to drift.
     return is_faster and 0 < columns <= min(MOST_COLUMNS, lanes // 2) and lanes // 4 < depth <= LONGEST_RUN * lanes
 
@@ -41,7 +40,9 @@ def _dot_products(ctx: KernelContext, k: Kernel, sink: Sink, a: View, columns: V
     """Each turn makes one vector of results: a few rows of them, end to end."""
     (count, depth), lanes = dims.static_shape(columns.shape[-2:]), k.lanes
     left, right, out = k.tensor(a), k.tensor(columns), sink.open(k)
-    for indices, blocks in ctx.rows(k, sink.shape[:-1], _cycles(depth, lanes) * lanes + sink.cycles, lanes // count):
+    for indices, blocks in ctx.rows(
+        k, sink.shape[:-1], _cycles(ctx.target, depth) * lanes + sink.cycles, lanes // count
+    ):
         for rows in blocks:
             height = rows.count if isinstance(rows.count, int) else rows.lanes
             starts = [left[indices][rows.start + k.minimum(row, rows.count - 1)] for row in range(height)]
@@ -58,6 +59,6 @@ def _dot_products(ctx: KernelContext, k: Kernel, sink: Sink, a: View, columns: V
             out[indices].store_rows(ShortRows(rows, count, lanes), results)
 
 
-def _cycles(depth: int, lanes: int) -> float:
+def _cycles(target: Target, depth: int) -> float:
     """The time for one dot product, of which adding up the lanes takes two cycles."""
-    return math.ceil(depth / lanes) / PIPES + 2
+    return math.ceil(depth / target.lanes) / target.pipes + 2

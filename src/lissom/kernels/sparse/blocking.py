@@ -14,11 +14,11 @@ from lissom.ir.dtypes import F32, I64, Array
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.tasks import finish_time
 from lissom.kernels.products.panels import Rows
-from lissom.kernels.products.tile import LATENCY, LOADS, PIPES
+from lissom.kernels.products.tile import LATENCY
 from lissom.kernels.sparse.stream import GROUP, WORD_RANGE
 
-# The sums of one column: enough to keep the multiply-add pipes full.
-MOST_VECTORS = PIPES * LATENCY
+# The sums of one column: enough to keep two multiply-add pipes full. A pair of columns fills four.
+MOST_VECTORS = 2 * LATENCY
 MOST_CELLS = 64
 # A block of depth outgrows the first-level cache rather than give a column fewer weights than this.
 FEWEST_WEIGHTS = 4
@@ -162,7 +162,8 @@ class Blocking:
         vectors = run.vectors if rows.window else math.ceil(ctx.nominal(rows.count) / self.lanes) / strips
         at_once = columns_at_once(self.target, math.ceil(vectors))
         least = 1.15 * LATENCY / at_once
-        alone, paired = max(1.2 * (vectors + 1) / LOADS, least), max(1.07 * vectors / PIPES, least)
+        loads, pipes = self.target.loads, self.target.pipes
+        alone, paired = max(1.2 * (vectors + 1) / loads, least), max(1.07 * vectors / pipes, least)
         # Well-chosen partners have some more in common than chance would give, and a round has two steps.
         in_rounds = min(2 * (self.density + 0.08), 1) if self.circle else 0
         each_weight = in_rounds * paired + (1 - in_rounds) * alone + FETCH_CYCLES
@@ -179,7 +180,7 @@ class Blocking:
 
 def columns_at_once(target: Target, vectors: int) -> int:
     """How many columns to sum at once. A pair must fit the registers; a whole group only serves to hide latency."""
-    return GROUP if GROUP * vectors <= MOST_VECTORS else 2 if 2 * vectors + 3 <= target.registers else 1
+    return GROUP if GROUP * vectors <= target.pipes * LATENCY else 2 if 2 * vectors + 3 <= target.registers else 1
 
 
 def _circle(columns: int, lanes: int) -> int:

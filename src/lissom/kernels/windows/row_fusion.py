@@ -24,7 +24,6 @@ from lissom.kernels.core.tasks import Axis
 from lissom.kernels.core.view import Buffer, View
 from lissom.kernels.pointwise import dense
 from lissom.kernels.products.packing import zero_of
-from lissom.kernels.products.tile import PIPES
 from lissom.ops import Conv
 from lissom.ops.fused import Formula
 
@@ -92,7 +91,7 @@ def fuse_rows(ctx: KernelContext, layers: Sequence[FusedLayer], x: View, out: Vi
 def row_cycles(ctx: KernelContext, result: Shape, weights: Shape) -> float:
     """The time for one row of a layer's result."""
     vectors = ctx.nominal(dims.product(result[2:])) / ctx.target.lanes
-    return vectors * (ctx.nominal(dims.product(weights[1:])) + 8) / PIPES
+    return vectors * (ctx.nominal(dims.product(weights[1:])) + 8) / ctx.target.pipes
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from lissom.kernels.core.kernel import Kernel, Strided
 from lissom.kernels.core.sink import ABREAST, Sink, Writer, store_all
 from lissom.kernels.core.view import View, stagger
 from lissom.kernels.pointwise import dense, dense_rows
-from lissom.kernels.products.tile import LATENCY, PIPES
+from lissom.kernels.products.tile import LATENCY
 from lissom.kernels.windows.border import Image, Place
 from lissom.ops import Conv, Pool, Window
 
@@ -103,10 +103,11 @@ class _Slide:
         taps = ctx.nominal(dims.product(window.kernel))
         last_taps = window.kernel[-1]
         self.unrolled = last_taps if isinstance(last_taps, int) and last_taps <= MOST_UNROLLED_TAPS else 1
-        widest = min(PIPES * LATENCY, ctx.target.registers - self.unrolled - 2)
+        # Even with one pipe, fewer pixels would share too few of their inputs.
+        widest = min(max(ctx.target.pipes, 2) * LATENCY, ctx.target.registers - self.unrolled - 2)
         pixels = math.ceil(width / math.ceil(width / widest)) if isinstance(width, int) else widest
         tiles = dims.ceildiv(width, pixels)
-        tile_cycles = pixels * ctx.nominal(channels) / ctx.target.lanes * (taps / PIPES + sink.cycles)
+        tile_cycles = pixels * ctx.nominal(channels) / ctx.target.lanes * (taps / ctx.target.pipes + sink.cycles)
         # Rows are the tasks, unless there are too few.
         is_flat = ctx.nominal(dims.product(outer)) < 2 * ctx.threads
         # A tall window reads each row so often that a wide image had best go in strips, which stay in the cache.
