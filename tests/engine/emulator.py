@@ -42,7 +42,8 @@ class Emulated:
     def send(self, request):
         """Have the model answer a request. Returns a function that reads so many bytes of the reply."""
         architecture = self.architecture
-        server = _server(architecture, dict([architecture.usual, architecture.oldest])[self.options.target.cpu])
+        cpus = dict(filter(None, [architecture.usual, architecture.oldest, architecture.newest]))
+        server = _server(architecture, cpus[self.options.target.cpu])
         server.stdin.write(_encoded(bytes(self.library) + b"\0") + request)
         server.stdin.flush()
 

@@ -35,15 +35,19 @@ TARGETS = {
     "wide": replace(_here, vector_bytes=64, registers=32),
     "baseline": describe(host().triple, host().arch.baseline, ""),
 }
+# The target with the most instructions.
+RICHEST = _here
 EMULATED = os.environ.get("LISSOM_EMULATE", "")
 if EMULATED == "avx512":
     TARGETS = bochs.targets()
+    RICHEST = TARGETS["host"]
 elif EMULATED:
     _foreign = {**ARCHITECTURES, "other": OTHER}[EMULATED]
     _usual = _foreign.target(_foreign.usual[0])
+    RICHEST = _foreign.target((_foreign.newest or _foreign.usual)[0])
     TARGETS = {
         "host": _usual,
-        "tiny caches": replace(_usual, l1_bytes=1 << 10, l2_bytes=8 << 10),
+        "tiny caches": replace(RICHEST, l1_bytes=1 << 10, l2_bytes=8 << 10),
         "baseline": _foreign.target(_foreign.oldest[0]),
     }
 float16_ties = pytest.mark.xfail(EMULATED == "avx512", reason="Bochs 2.7 rounds them away from zero", strict=False)

@@ -32,6 +32,8 @@ class Architecture:
     oldest: tuple[str, str]
     # Debian's name for it.
     triple: str
+    # One with instructions that the usual one lacks.
+    newest: tuple[str, str] | None = None
 
     @property
     def is_foreign(self):
@@ -52,7 +54,9 @@ class Architecture:
 
 
 X86 = Architecture("x86_64", ("x86-64-v3", "max"), ("x86-64", "qemu64"), "x86_64-linux-gnu")
-ARM = Architecture("aarch64", ("neoverse-n1", "neoverse-n1"), ("generic", "cortex-a53"), "aarch64-linux-gnu")
+ARM = Architecture(
+    "aarch64", ("neoverse-n1", "neoverse-n1"), ("generic", "cortex-a53"), "aarch64-linux-gnu", ("neoverse-v2", "max")
+)
 ARMV7 = Architecture("armv7", ("cortex-a7", "cortex-a7"), ("generic", "cortex-a8"), "arm-linux-gnueabihf")
 WASM = Architecture("wasm32", ("mvp", ""), ("mvp", ""), "wasm32")
 ARCHITECTURES = {architecture.name: architecture for architecture in (X86, ARM, ARMV7, WASM)}

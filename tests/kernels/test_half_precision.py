@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.harness import TARGETS, Compiled, Machine, graph_of, noise, weights
+from engine.harness import RICHEST, Compiled, Machine, graph_of, noise, weights
 from engine.strategies import bias_and_relu, each, epilogues, examples, machines, sizes, widths
 from engine.toolchain import ARM, X86
 from lissom import ops
@@ -18,10 +18,10 @@ from lissom.ir.dtypes import F16, F32, F64
 from lissom.kernels.products import half_format, packing
 from lissom.lowerings.selecting import nonzero
 
-HALF = Machine(half=True)
+HALF = Machine(RICHEST, half=True)
 # Shares of the product of a row's norm and a column's: where rounding errors are random, and where they all add up.
 RANDOM, ALIGNED = 1e-4, 1e-3
-runs_here = pytest.mark.skipif(not TARGETS["host"].arch.half_dot, reason="this processor keeps float32")
+runs_here = pytest.mark.skipif(not RICHEST.arch.half_dot, reason="this processor keeps float32")
 
 
 def rounded_layers(plan):
@@ -30,6 +30,7 @@ def rounded_layers(plan):
 
 def forced(function, *inputs, machine=HALF, longest_run=half_format.LONGEST_RUN):
     """A problem at half precision, however little that pays."""
+    machine = machine if machine.processor.arch.half_dot else replace(machine, target=RICHEST)
     with (
         mock.patch.multiple(packing, WORTH_IT=math.inf, FEWEST_HALF_WEIGHTS=0),
         mock.patch.object(half_format, "LONGEST_RUN", longest_run),
@@ -162,7 +163,7 @@ def test_layers_share_their_rounded_rows_and_take_half_the_memory():
     def layers(x):
         return x @ weights(x, 256, 192), x @ weights(x, 256, 96)
 
-    half, full = (Machine(half=is_half).compile(graph_of(layers, (None, 256))) for is_half in (True, False))
+    half, full = (Machine(RICHEST, half=is_half).compile(graph_of(layers, (None, 256))) for is_half in (True, False))
     assert [step.kernel for step in half.steps if step.kernel != "prepare"] == ["round", "matmul", "matmul"]
     assert half.weight_bytes < 0.52 * full.weight_bytes and not rounded_layers(full)
 
@@ -173,7 +174,7 @@ def test_layers_that_run_row_by_row_have_the_same_bits_as_apart():
         first, second = (convolved(noise((16, 1, 1, 16), seed=seed), pad=0) for seed in range(2))
         return second(bias_and_relu(first(x)))
 
-    compiled = forced(layers, (1, 8, 41, 16), machine=Machine(replace(TARGETS["host"], l2_bytes=1 << 14), 4))
+    compiled = forced(layers, (1, 8, 41, 16), machine=Machine(replace(RICHEST, l2_bytes=1 << 14), 4))
     kernels = [{step.kernel for step in program.plan.steps} for program in (compiled.serial, compiled.program)]
     assert ["row by row" in names for names in kernels] == [True, False]
     compiled.check((1, 8, 41, 16), tolerance=5e-4, peer=False)
@@ -201,6 +202,7 @@ def test_the_cost_model_chooses_for_each_layer(layer):
     assert rounded_layers(plan) == (form == "at half precision")
 
 
-@pytest.mark.parametrize("target", [X86.target("sandybridge"), ARM.target("neoverse-n1")], ids=["avx", "neon"])
-def test_a_target_with_nothing_faster_keeps_float32(target):
+@pytest.mark.parametrize(("architecture", "cpu"), [(X86, "sandybridge"), (ARM, "neoverse-n1"), (ARM, "apple-m4")])
+def test_a_target_with_nothing_faster_keeps_float32(architecture, cpu):
+    target = architecture.target(cpu)
     assert not rounded_layers(Machine(target, half=True).compile(graph_of(times(LEARNED), (1, 256))))

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from engine.harness import EXACT, TARGETS, Compiled, Free, Machine, check, noise
+from engine.harness import EXACT, RICHEST, TARGETS, Compiled, Free, Machine, check, noise
 from lissom import ops
 from lissom.codegen.arch import dots
 from lissom.ir.dtypes import I8, I16, U8
@@ -15,7 +15,7 @@ from lissom.ir.padding import Padding, PaddingMode
 from lissom.kernels.windows import winograd
 from lissom.lowerings.quantization import centred, dequantize
 
-DOTS = {dot.name: dot for dot in [*TARGETS["host"].arch.dots, dots.SINGLES]}
+DOTS = {dot.name: dot for dot in [*RICHEST.arch.dots, dots.SINGLES]}
 
 
 def integers(shape, dtype, spread=None, seed=0):
@@ -38,9 +38,10 @@ def conv(w, x_zero=0, w_zero=0, groups=1, **window):
     return lambda x: x.graph.add(op, less(x, x_zero), less(x.graph.constant(w), w_zero))
 
 
-def with_dot(name, function, *inputs, **options):
+def with_dot(name, function, *inputs, **settings):
+    machine = Machine(RICHEST, **settings)
     with mock.patch.object(type(TARGETS["host"].arch), "dots", [DOTS[name]]):
-        compiled = Compiled(function, *inputs, dtype=TARGETS["host"].arch.byte_type, **options)
+        compiled = Compiled(function, *inputs, dtype=TARGETS["host"].arch.byte_type, machine=machine)
     assert any(name in step.detail for step in compiled.plan.steps)
     return compiled
 
@@ -63,7 +64,7 @@ def test_the_largest_products_do_not_saturate(name, rows):
 @pytest.mark.parametrize(("depth", "columns"), [(1, 1), (3, 9), (6, 17), (13, 24), (40, 70), (71, 131)])
 def test_every_remainder_with_any_number_of_rows(name, depth, columns):
     w = integers((depth, columns), I8, 45)
-    compiled = with_dot(name, product(w, 3), (Free(1), depth), machine=Machine(threads=2, eager=True))
+    compiled = with_dot(name, product(w, 3), (Free(1), depth), threads=2, eager=True)
     for rows in range(14):
         compiled.check(integers((rows, depth), TARGETS["host"].arch.byte_type), peer=False)
 

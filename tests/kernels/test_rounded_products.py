@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from engine.harness import EMULATED, TARGETS, Compiled, Free, Machine, assert_close, graph_of, noise
+from engine.harness import EMULATED, RICHEST, TARGETS, Compiled, Free, Machine, assert_close, graph_of, noise
 from engine.toolchain import X86
 from lissom import ops
 from lissom.compiler.assemble import assemble_graph
@@ -18,6 +18,8 @@ from lissom.ops.quantize import integer_range
 
 U4, I4, BF16 = ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.bfloat16
 PROCESSORS = {name: TARGETS[name] for name in ("host", "baseline")}
+if TARGETS["host"] != RICHEST:
+    PROCESSORS["newest"] = RICHEST
 if not EMULATED and X86.target("x86-64-v3").runs_on(TARGETS["host"]):
     PROCESSORS["avx2"] = X86.target("x86-64-v3")
 

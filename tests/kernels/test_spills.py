@@ -11,7 +11,7 @@ from engine.toolchain import ARM, X86
 from lissom import ops
 from lissom.compiler.assemble import assemble_graph
 from lissom.ir.dtypes import F32
-from lissom.kernels.products.tile import choose_tile
+from lissom.kernels.products.tile import LATENCY, choose_tile
 from lissom.lowerings.quantization import centred
 
 PROCESSORS = {
@@ -21,8 +21,9 @@ PROCESSORS = {
     "neon": ARM.target("generic"),
     "avx512 vnni": X86.target("cascadelake"),
     "neon dot": ARM.target("neoverse-n1"),
+    "neon matrices": ARM.target("neoverse-v2"),
 }
-PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla|vpmadd\w+|vpdp\w+|smlal2?|sdot)\b")
+PRODUCT = re.compile(r"\b(vfmadd\w+ps|mulps|fmla|vpmadd\w+|vpdp\w+|smlal2?|sdot|smmla)\b")
 RESULT_STORED = re.compile(r"mov\w+\t%[xyz]mm\d+, \S*\((?!%rsp)|\tst\w+\t.*\[x")
 VECTOR_ON_STACK = re.compile(r"(?=.*(%[xyz]mm|\b[qdsv]\d)).*(\(%rsp|\[sp\b)")
 
@@ -77,7 +78,7 @@ def test_inner_loops_keep_their_vectors_in_registers(problem, processor):
     assert spills(loops) == []
 
 
-@pytest.mark.parametrize("processor", ["avx512", "avx512 vnni", "neon", "neon dot"])
+@pytest.mark.parametrize("processor", ["avx512", "avx512 vnni", "neon", "neon dot", "neon matrices"])
 def test_and_so_do_those_of_integer_products(processor):
     loops = product_loops((eight_bits, noise((128, 256), "i1")), PROCESSORS[processor])
     assert loops
@@ -98,6 +99,27 @@ def test_half_precision_takes_the_best_instruction_and_no_stack(cpu, instruction
     products = [line for loop in loops for line in loop if re.search("vpmadd|vpdp", line)]
     assert products and all(re.search(instruction, line) for line in products)
     assert spills(loops) == []
+
+
+@pytest.mark.parametrize(
+    ("cpu", "problem", "half", "instruction"),
+    [
+        ("apple-m1", PROBLEMS["matmul"], False, r"fmla.*\.s\[3\]"),
+        ("apple-m4", (eight_bits, noise((128, 256), "i1")), False, r"sdot.*\.4b\[3\]"),
+        ("neoverse-v2", (eight_bits, noise((128, 256), "i1")), False, "smmla"),
+        ("neoverse-v2", PROBLEMS["matmul"], True, "smmla"),
+    ],
+)
+def test_neon_multiplies_by_lane_or_by_matrix(cpu, problem, half, instruction):
+    loops = product_loops(problem, ARM.target(cpu), half)
+    tiles = [text for text in map("\n".join, loops) if re.search(instruction, text)]
+    assert tiles and not any(re.search(r"\t(dup|ld1r)\t", text) for text in tiles)
+    assert spills(loops) == []
+
+
+@pytest.mark.parametrize(("cpu", "pipes"), [("neoverse-n1", 2), ("neoverse-v2", 4), ("apple-m1", 4)])
+def test_a_single_row_has_a_sum_for_each_stage_of_each_pipe(cpu, pipes):
+    assert choose_tile(ARM.target(cpu), F32, 1, 256).vectors >= pipes * LATENCY
 
 
 @pytest.mark.parametrize("processor", ["avx512", "neon"])

@@ -114,6 +114,12 @@ class Pointer:
         loaded = self.k.instruction(f"load {llvm_type(dtype, None)}, {self}, align {self.dtype.itemsize}")
         return Val(self.k, dtype, None, loaded)
 
+    def words(self, dtype: DType, first: int, count: int) -> Val:
+        """As `word`, for a vector of `count` of them from the `first` on."""
+        start = self.of(dtype) + first
+        loaded = self.k.instruction(f"load {llvm_type(dtype, count)}, {start}, align {self.dtype.itemsize}")
+        return Val(self.k, dtype, count, loaded)
+
     def load(self, span: Span, stride: Index = 1) -> Val:
         """The span's elements, `stride` apart. Unused lanes hold some defined value."""
         k, lanes, count = self.k, span.lanes, span.count

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lissom.codegen.arch.base import ROW, Architecture, repeated
-from lissom.codegen.arch.dots import SINGLES, BlockDot, Dot
-from lissom.codegen.lanes import joined, parted, reinterpreted
+from lissom.codegen.arch.dots import SINGLES, BlockDot, Dot, MatrixStep
+from lissom.codegen.lanes import joined, parted, reinterpreted, sums_of
 from lissom.codegen.values import Val
-from lissom.ir.dtypes import I8, I32, I64, U8, U64, Array
+from lissom.ir.dtypes import I8, I16, I32, I64, U8, U64, Array
 
 if TYPE_CHECKING:
     from lissom.codegen.emitter import Emitter
@@ -23,6 +25,10 @@ HWCAPS = {
     },
     AT_HWCAP2: {"sve2": 1, "fptoint": 8, "i8mm": 13, "bf16": 14, "cssc": 34, "mops": 43, "rcpc3": 46},
 }  # fmt: skip
+# LLVM's names for the cores with four multiply-add pipes, or more.
+_WIDE = re.compile(r"apple-(a1[4-9]|m\d)|neoverse-(v|512)|cortex-x|c1-(ultra|premium)|oryon|grace|gb10|olympus")
+# These take as long for `smmla` as for two `sdot`.
+_SLOW_MATRICES = ("apple", "oryon")
 
 
 class AArch64(Architecture):
@@ -37,6 +43,15 @@ class AArch64(Architecture):
         "100640d1 1f0240f9"  # again: sub x16, x16, 4096; ldr xzr, [x16]
         "310640f1 acffff54 c0035fd6"  # subs x17, x17, 4096; b.gt again; ret
     )
+    multiplies_by_lane = True
+
+    def __init__(self, cpu: str, features: frozenset[str]) -> None:
+        super().__init__(cpu, features)
+        self.pipes = 4 if _WIDE.match(cpu) else 2
+        self._byte_dots = [_SIGNED_QUADS] if "dotprod" in features else []
+        self._has_fast_matrices = {"dotprod", "i8mm"} <= features and not cpu.startswith(_SLOW_MATRICES)
+        if self._has_fast_matrices:
+            self._byte_dots.append(_SIGNED_EIGHTS)
 
     def pause(self, k: Emitter) -> None:
         k.intrinsic("aarch64.hint", "void", "i32 1")
@@ -55,13 +70,19 @@ class AArch64(Architecture):
 
     @property
     def dots(self) -> list[Dot]:
-        return [_SIGNED_QUADS, SINGLES] if "dotprod" in self.features else [SINGLES]
+        return [*self._byte_dots, SINGLES]
+
+    @property
+    def half_dot(self) -> Dot | None:
+        # `fmlal` is no faster than float32, and bfloat16 and sums in float16 are too coarse.
+        return _BYTE_PLANES if self._has_fast_matrices else None
 
     @property
     def block_dot(self) -> BlockDot:
-        if "dotprod" in self.features:
-            return BlockDot("sdot", lambda total, x, w: _signed_dot(total, [x], [w]), bias=128)
-        return super().block_dot
+        if not self._byte_dots:
+            return super().block_dot
+        add = partial(_on_bytes, "sdot")
+        return BlockDot("sdot", add, bias=128, row_dot=_SIGNED_QUADS, tile_dot=self._byte_dots[-1])
 
     def shuffled(self, row: Val, picks: Val) -> Val:
         return Val(row.k, U8, ROW, row.k.intrinsic("aarch64.neon.tbl1.v16i8", picks.type, row, picks))
@@ -80,9 +101,35 @@ class AArch64(Architecture):
         return joined([part(picks) for picks in parted(index, (index.lanes or 1) // ROW)])
 
 
+def _on_bytes(instruction: str, total: Val, inputs: Val, weights: Val) -> Val:
+    # Only the last operand can be a lane.
+    name, operands = f"aarch64.neon.{instruction}.v4i32.v16i8", (reinterpreted(x, I8) for x in (weights, inputs))
+    return Val(total.k, I32, total.lanes, total.k.intrinsic(name, total.type, total, *operands))
+
+
 def _signed_dot(total: Val, inputs: Sequence[Val], weights: Sequence[Val]) -> Val:
-    operands = (total, reinterpreted(inputs[0], I8), reinterpreted(weights[0], I8))
-    return Val(total.k, I32, total.lanes, total.k.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total.type, *operands))
+    return _on_bytes("sdot", total, inputs[0], weights[0])
+
+
+def _two_by_two(total: Val, inputs: Val, weights: Val) -> Val:
+    """Add the products of each half of the weights with each half of the inputs."""
+    return _on_bytes("smmla", total, inputs, weights)
+
+
+def _transposed_pairs(vectors: Sequence[Val]) -> list[Val]:
+    return [vectors[0].shuffle([at, at + 4, at + 2, at + 6], vectors[1]) for at in (0, 1)]
+
+
+def _joined_planes(sums: Sequence[Val]) -> list[Val]:
+    """Add up each column's products of low and high bytes. The parts may wrap around, but their sum does not."""
+    shifts = Val(sums[0].k, I32, 4, "<i32 0, i32 8, i32 8, i32 16>")
+    return [sums_of([total << shifts for total in sums])]
 
 
 _SIGNED_QUADS = Dot("8-bit sdot", _signed_dot, I8, I8, per_word=4)
+# Pairing the rows takes one shuffle for about eight `smmla`.
+_PAIRS = MatrixStep(2, _two_by_two, _transposed_pairs)
+_SIGNED_EIGHTS = Dot("8-bit smmla", _PAIRS.add_row, I8, I8, per_word=4, cost=0.56, words=2, matrix=_PAIRS)
+# Eight int16 as their low bytes and then their high bytes, both signed: twice the products of an `fmla`, and exact.
+_PLANES = MatrixStep(1, _two_by_two, _joined_planes)
+_BYTE_PLANES = Dot("16-bit smmla", _PLANES.add_row, I16, I16, per_word=2, words=4, matrix=_PLANES)

@@ -79,6 +79,8 @@ class Architecture:
     can_shuffle = True
     # Whether there are masked loads and stores, and whether they cost no more than plain ones.
     has_masks = masks_freely = False
+    # Whether a multiply-add takes a factor from any lane of a vector, at no cost.
+    multiplies_by_lane = False
     # Whether a gather beats separate loads.
     has_fast_gathers = False
     # Whether a core reads main memory fastest in one run of addresses, and not in several at once.

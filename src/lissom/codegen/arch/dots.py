@@ -11,6 +11,27 @@ from lissom.ir.dtypes import I16, I32, DType
 
 
 @dataclass(frozen=True)
+class MatrixStep:
+    """An instruction that multiplies two small matrices, where a dot product would take one word from each lane.
+
+    Its inputs are the words of one step of `rows` rows, end to end. Its weights are dealt out by column: each of a
+    step's vectors in turn gets all the words of the next column. Each of those vectors has a vector of sums.
+    """
+
+    rows: int
+    # Gives the new sums from the old ones, the inputs and the weights.
+    add: Callable[[Val, Val, Val], Val]
+    # Turns those vectors of sums into one for each row. Where they are equally many, it also turns them back,
+    # and deals out the weights of a `Dot`.
+    regrouped: Callable[[Sequence[Val]], list[Val]]
+
+    def add_row(self, total: Val, inputs: Sequence[Val], weights: Sequence[Val]) -> Val:
+        """As `Dot.add`. This is slow, so tiles keep their sums as the instruction leaves them."""
+        k, row = total.k, total.k.vector([x.lane(0) for x in inputs] * self.rows)
+        return total + self.regrouped([self.add(k.constant(0, I32, total.lanes), row, w) for w in weights])[0]
+
+
+@dataclass(frozen=True)
 class Dot:
     """One step of a product. Its operands are vectors of words, and a word is `per_word` neighbours in depth."""
 
@@ -28,6 +49,12 @@ class Dot:
     temporaries: int = 0
     # Whether products are added in saturating 16 bits: those of each word's first half, and those of its second.
     saturates: bool = False
+    matrix: MatrixStep | None = None
+
+    @property
+    def rows(self) -> int:
+        """The rows that share an instruction."""
+        return self.matrix.rows if self.matrix else 1
 
     @property
     def word(self) -> DType:
@@ -50,6 +77,9 @@ class BlockDot:
     sums: DType = I32
     # What must be taken off weights of eight bits, if the instruction reads them as signed.
     bias: int = 0
+    # Where the target multiplies by lane: the steps of a tile of one row, and of several.
+    row_dot: Dot | None = None
+    tile_dot: Dot | None = None
 
 
 # 2 * 15 * 127 fits 16 bits this many times.

@@ -12,7 +12,7 @@ from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.arch.dots import Dot
 from lissom.graph.weights import are_written
 from lissom.ir import dims
-from lissom.ir.dtypes import F32, I16, I32, Array, DType
+from lissom.ir.dtypes import F32, I32, Array, DType
 from lissom.ir.slabs import scan
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
@@ -29,8 +29,8 @@ from lissom.kernels.products.half_format import (
 from lissom.kernels.products.panels import MANY_ROWS, Panels, Row, Rows, dense_cycles, packed_array, weights_tile
 from lissom.kernels.products.tile import Depth, Prefetch
 
-# Scaling a run's sums takes as long as this many words of it.
-SCALING_WORDS = 5
+# Scaling a run's sums takes as long as this many words of it, and joining the sums of planes as long as that many more.
+SCALING_WORDS, JOINING_WORDS = 5, 10
 
 
 def may_round(matrices: Array) -> bool:
@@ -39,10 +39,14 @@ def may_round(matrices: Array) -> bool:
     return is_ordinary and not are_written(matrices, -1)
 
 
+def _runs(rows: Rows, dot: Dot) -> Runs:
+    return Runs(dims.static(rows.channels), in_planes=dot.matrix is not None)
+
+
 def half_cycles(ctx: KernelContext, dot: Dot, rows: Rows, depth: int, columns: int) -> float:
     """The time for a product, rounding its rows included."""
-    runs, count = Runs(dims.static(rows.channels)), ctx.nominal(rows.count)
-    words = depth // runs.depth * runs.count * (runs.words + SCALING_WORDS)
+    runs, count = _runs(rows, dot), ctx.nominal(rows.count)
+    words = depth // runs.depth * runs.count * (runs.words + SCALING_WORDS + JOINING_WORDS * runs.in_planes)
     rounded = count * math.prod(rows.window.strides if rows.window else ())
     return dense_cycles(ctx, I32, count, words, columns, dot) + rounded * runs.cycles(ctx.target.lanes)
 
@@ -58,7 +62,7 @@ class HalfPanels(Panels):
 
     @classmethod
     def pack(cls, ctx: KernelContext, matrices: Array, rows: Rows, dot: Dot) -> HalfPanels:
-        (*batch, depth, columns), runs = matrices.shape, Runs(dims.static(rows.channels))
+        (*batch, depth, columns), runs = matrices.shape, _runs(rows, dot)
         words = depth // runs.depth * runs.count * runs.pitch
         # The loop is not unrolled, so the largest tile wins even where a smaller one divides the rows better.
         count = MANY_ROWS if dims.at_least(rows.count, 4 * tile.MOST_ROWS) else rows.count
@@ -153,8 +157,7 @@ class HalfPanels(Panels):
         for along, down in self._each_run(k, depth):
             with k.when(row[along + words].equals(INFINITY_BITS)):
                 for at in k.loop(2 * words):
-                    with k.when((sign := (row + along).of(I16)[at]).differs(0)):
-                        pairs = weights.vector((down + at // 2) * self.shape.columns, k.lanes)
-                        weight = pairs << k.lift(16 - at % 2 * 16).to(I32) >> 16
+                    with k.when((sign := self.runs.element(row + along, at)).differs(0)):
+                        weight = self.runs.weights(weights, self.shape.columns, down, at)
                         total.add_product(weight.to(F32), sign.to(F32) * math.inf)
         return total.value

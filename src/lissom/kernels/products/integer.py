@@ -21,6 +21,8 @@ from lissom.kernels.products.tile import Depth, Prefetch, TileShape
 
 # A step of excess has more to load than an ordinary one, and its loop's end is hard to foretell.
 EXCESS_COST = 1.2
+# Where rows share an instruction, it also takes them one by one.
+MATRIX_EXCESS_COST = 7
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def choose_dot(ctx: KernelContext, matrices: Array, rows: Rows) -> Choice:
     def costed(dot: Dot) -> Choice:
         shape = tile_for(ctx, I32, rows.count, columns, dot)
         excess = integer_format.excess_share(matrices, run, dot, shape.vectors, shape.lanes)
-        words = depth // run * -(-run // dot.group) * dot.words * (1 + EXCESS_COST * excess)
+        excess_cost = MATRIX_EXCESS_COST if dot.matrix else EXCESS_COST
+        words = depth // run * -(-run // dot.group) * dot.words * (1 + excess_cost * excess)
         widening = count * depth / (2 * shape.lanes) if dot.inputs != rows.dtype else 0
         return Choice(dot, shape, dense_cycles(ctx, I32, count, words, columns, dot) + widening)
 

@@ -73,8 +73,11 @@ def _safe(blocks: Array, dot: Dot) -> Array:
 
 
 def _words(blocks: Array, dot: Dot) -> Array:
-    """Pack [..., neighbour, lane] into words [..., lane]."""
-    return blocks.swapaxes(-1, -2).astype(dot.weights, order="C").view(dot.word)[..., 0]
+    """Pack [..., word, neighbour, lane] as [..., word, lane], or in the order of a `MatrixStep`."""
+    words = blocks.swapaxes(-1, -2).astype(dot.weights, order="C").view(dot.word)[..., 0]
+    if not dot.matrix:
+        return words
+    return words.reshape(*words.shape[:-1], dot.rows, dot.words).swapaxes(-1, -3).reshape(words.shape)
 
 
 def _excess(left: Array, dot: Dot) -> Excess:

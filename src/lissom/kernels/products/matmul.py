@@ -47,7 +47,7 @@ def multiply_packed(
         with ctx.kernel(name, sink.describe(detail), flops) as k:
             panels.multiply(k, sink, a)
     else:
-        a = rounded_rows(ctx, a, panels.scales) if isinstance(panels, HalfPanels) else a
+        a = rounded_rows(ctx, a, panels.runs, panels.scales) if isinstance(panels, HalfPanels) else a
         ctx.launch(name, sink.describe(detail), flops, _gemm, sink, a, panels, varying)
 
 

@@ -217,8 +217,8 @@ class Panels:
     @property
     def _abreast(self) -> int:
         """The panels that a single row takes at once, to keep the multiply-add pipes and main memory busy."""
-        fewest = STREAMS if self.shape.rows == 1 else 1
-        return max(math.ceil(tile.PIPES * tile.LATENCY / self.shape.vectors), fewest) if self.may_be_one_row else 1
+        shape, fewest = self.shape, STREAMS if self.shape.rows == 1 else 1
+        return max(math.ceil(shape.pipes * tile.LATENCY / shape.row_sums), fewest) if self.may_be_one_row else 1
 
     def _multiply_one_row(
         self, k: Kernel, which: Sequence[Index], first: Index, count: Index, row: Row, depth: Depth

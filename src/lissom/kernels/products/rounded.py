@@ -8,20 +8,22 @@ lets any number of rows pass by a block of weights that is unpacked once.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from lissom.codegen import Index, Pointer, Span, Val
 from lissom.codegen.arch import dots
+from lissom.codegen.lanes import reinterpreted
 from lissom.ir import dims
 from lissom.ir.dims import Dim
-from lissom.ir.dtypes import F32, I16, I32
+from lissom.ir.dtypes import F32, I16, I32, U8
 from lissom.kernels.core.context import KernelContext
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Sink
 from lissom.kernels.core.view import View
 from lissom.kernels.pointwise import dense_rows
+from lissom.kernels.products import by_lane
 from lissom.kernels.products.block_panels import Block, BlockPanels
 from lissom.ops.integer import USUAL_ZERO, RoundedMatMul, record_words
 
@@ -85,6 +87,14 @@ def _columns_of(k: Kernel, panel: Index, width: int, columns: int) -> Iterator[S
         yield Span(whole * width, left, max(1 << (left - 1).bit_length(), k.lanes))
 
 
+def _dealt_out(operands: Operands, matrix: dots.MatrixStep) -> Operands:
+    @cache
+    def pair(run: Index, first: int, v: int) -> list[Val]:
+        return matrix.regrouped([operands(run, first + n, v) for n in range(2)])
+
+    return lambda run, number, v: pair(run, number - number % 2, v)[number % 2]
+
+
 class _Product:
     """Writes the loops that take `count` rows of records, `stride` apart, through a few panels."""
 
@@ -109,29 +119,34 @@ class _Product:
         return totals
 
     def _add_row(self, block: Block, record: Pointer, totals: Pointer) -> None:
-        self._add_tile([record], self._operands(block), *self._parameters(block), totals)
+        self._add_tile(self.dot.row_dot, [record], self._operands(block), *self._parameters(block), totals)
 
     def _add_tiles(self, block: Block, record: Pointer, totals: Pointer) -> None:
-        operands = self._unpacked(block) if self.has_nibbles else self._operands(block)
+        dot, operands = self.dot.tile_dot, self._operands(block)
+        if dot and dot.matrix:
+            operands = self._unpacked(_dealt_out(operands, dot.matrix))
+        elif self.has_nibbles:
+            operands = self._unpacked(operands)
         parameters = self._parameters(block)
         done: Index = 0
         for height in (height for height in HEIGHTS if 2 * height * self.vectors <= self.k.target.registers):
             stop = self.count - self.count % height
             for down, at in self.k.strided_loop(stop, done, height, (self.stride, self.panels.width)):
                 records = [record + down + row * self.stride for row in range(height)]
-                self._add_tile(records, operands, *parameters, totals + at)
+                self._add_tile(dot, records, operands, *parameters, totals + at)
             done = stop
 
     def _add_tile(
         self,
+        dot: dots.Dot | None,
         records: Sequence[Pointer],
         operands: Operands,
         scales: Sequence[Val],
         zeros: Sequence[Val | float],
         totals: Pointer,
     ) -> None:
-        k = self.k
-        for row, (record, sums) in enumerate(zip(records, self._sums(records, operands), strict=True)):
+        k, all_sums = self.k, self._sums_by_lane(dot, records, operands) if dot else self._sums(records, operands)
+        for row, (record, sums) in enumerate(zip(records, all_sums, strict=True)):
             step, offset = (k.splat(record.of(F32)[self.steps + i], k.lanes) for i in range(2))
             for v, (each, scale, zero) in enumerate(zip(sums, scales, zeros, strict=True)):
                 span = Span.whole(row * self.panels.width + v * k.lanes, k.lanes)
@@ -142,10 +157,18 @@ class _Product:
             word = block.word(run // 2, number // 2, v, prefetches=number % 2 == 0)
             return (word >> 4 if number % 2 else word) & 0x0F0F0F0F
 
-        return nibbles if self.has_nibbles else partial(block.word, prefetches=True)
+        @cache
+        def halves(run: Index, number: int, v: int) -> list[Val]:
+            both = reinterpreted(block.word(run // 2, number, v, prefetches=True), U8)
+            return [reinterpreted(half, I32) for half in (both & 0x0F, both >> 4)]
 
-    def _unpacked(self, block: Block) -> Operands:
-        k, width, packed = self.k, self.panels.width, self._operands(block)
+        if not self.has_nibbles:
+            return partial(block.word, prefetches=True)
+        # NEON shifts single bytes, and has the registers to keep the second half of a word.
+        return (lambda run, number, v: halves(run, number // 2, v)[number % 2]) if self.dot.row_dot else nibbles
+
+    def _unpacked(self, packed: Operands) -> Operands:
+        k, width = self.k, self.panels.width
         count = self.steps * self.planes
         unpacked, each = k.scratch(I32, count * width), min(count, dots.NIBBLE_STEPS)
         for run in k.loop(count, step=each):
@@ -172,6 +195,13 @@ class _Product:
                 for cell, total in totals.items():
                     total.value = total.value + k.arch.widened(sums[cell], 16**plane) if dot.sums == I16 else sums[cell]
         return [[totals[row, v].value for v in range(self.vectors)] for row in range(len(records))]
+
+    def _sums_by_lane(self, dot: dots.Dot, records: Sequence[Pointer], operand: Operands) -> list[list[Val]]:
+        k, each = self.k, min(self.steps, dots.NIBBLE_STEPS)
+        sums = by_lane.Sums(k, dot, len(records), self.vectors)
+        for run in k.loop(self.steps, step=each):
+            sums.add_along([record + run for record in records], each, partial(operand, run))
+        return sums.results()
 
     def _parameters(self, block: Block) -> tuple[list[Val], Sequence[Val | float]]:
         """Each vector's scales, and its zero points as multiples of the usual one."""

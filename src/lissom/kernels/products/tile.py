@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from lissom.codegen import Index, Pointer, Span, Target, Val
 from lissom.codegen.arch.dots import Dot, plain
@@ -21,9 +22,10 @@ from lissom.kernels.core import summation
 from lissom.kernels.core.halves import wide, widened
 from lissom.kernels.core.kernel import Kernel
 from lissom.kernels.core.sink import Destination, Result, Writer, store_all
+from lissom.kernels.products import by_lane
 
-# Two multiply-add pipes that each take four cycles, and two loads a cycle: so on most cores of the last decade.
-PIPES, LATENCY, LOADS = 2, 4, 2
+# The cycles of a multiply-add, on most cores of the last decade.
+LATENCY = 4
 # Each row may need an address register of its own.
 MOST_ROWS = 8
 UNROLL = 4
@@ -36,6 +38,10 @@ class TileShape:
     lanes: int
     # Of one instruction, where a multiply-add of floats takes 1.
     cost: float = 1
+    pipes: int = 2
+    loads: int = 2
+    # For a tile `by_lane`: the rows that share an instruction, and the vectors of sums that they keep for each vector.
+    band: tuple[int, int] | None = None
 
     @property
     def columns(self) -> int:
@@ -48,24 +54,40 @@ class TileShape:
         height = rows / tiles
         return tiles * (panels * self._step(height, self.vectors) + (narrow and self._step(height, narrow)))
 
+    @property
+    def row_sums(self) -> int:
+        """The vectors of sums that a single row keeps."""
+        return self.vectors * (self.band[1] if self.band else 1)
+
     def __str__(self) -> str:
         return f"tile {self.rows}x{self.columns}"
 
     def _step(self, rows: float, vectors: int) -> float:
-        loads = rows + vectors
+        together, words = self.band or (1, 1)
+        loads = (rows / UNROLL + 1 if self.band else rows) + vectors
+        rows = math.ceil(rows / together) * together if together > 1 else rows
         # Weights mostly come from the second-level cache, and loads and the loop itself are never quite free.
-        return max(rows * vectors * self.cost / PIPES, loads / LOADS, 1.25 * vectors, LATENCY) + 0.03 * loads
+        busy = max(rows * vectors * self.cost, 2.5 * vectors) / self.pipes
+        return max(busy, loads / self.loads, LATENCY / words) + 0.03 * loads
 
 
 def choose_tile(target: Target, dtype: DType, rows: int, columns: int, dot: Dot | None = None) -> TileShape:
     dot = dot or plain(dtype)
     lanes, spare = target.lanes_of(dtype), target.registers - dot.words - dot.temporaries
-    # A tile needs its sums, one step's weights and one row's inputs. A single row need not keep the weights.
-    sizes = [(min(spare // v - dot.words, MOST_ROWS, rows), v) for v in range(1, spare // (2 + dot.words) + 1)]
-    if target.arch.is_compiled_again:
+    band = (dot.rows, dot.words) if by_lane.suits(target, dot) else None
+
+    def tallest(vectors: int) -> int:
+        if band:
+            return by_lane.most_rows(target, dot, vectors)
+        # A tile needs its sums, one step's weights and one row's inputs.
+        height = spare // vectors - dot.words
         # An engine may do all of a step's loads first, so every row's input needs a register.
-        sizes = [(min((spare - v) // (v + 1), height), v) for height, v in sizes]
-    shapes = [TileShape(*size, lanes, dot.cost) for size in sizes + [(1, PIPES * LATENCY)] * (rows == 1)]
+        return min((spare - vectors) // (vectors + 1), height) if target.arch.is_compiled_again else height
+
+    sizes = [(min(tallest(v), MOST_ROWS, rows), v) for v in range(1, spare // (2 + dot.words) + 1)]
+    # A single row need not keep the weights.
+    sizes += [(1, target.pipes * LATENCY // (dot.words if band else 1))] * (rows == 1)
+    shapes = [TileShape(*size, lanes, dot.cost, target.pipes, target.loads, band) for size in sizes]
     fitting = [shape for shape in shapes if shape.columns < columns + lanes]
     return min(fitting, key=lambda shape: shape.cycles(rows, columns))
 
@@ -116,9 +138,14 @@ def multiply(
     """
     step = dot or plain(wide(panel.dtype))
     lanes = k.target.lanes_of(step.sums)
-    initial = initial or [k.constant(0, step.sums, lanes)] * (vectors * (1 + len(beside)))
-    sums = [[k.variable(value) for value in initial] for _ in rows]
-    spans = spans or [Span.whole(0, lanes)] * vectors
+    spans, width = spans or [Span.whole(0, lanes)] * vectors, vectors * (1 + len(beside))
+    is_along = isinstance(depth.stride, int) and depth.stride * rows[0].dtype.itemsize == step.word.itemsize
+    if unrolls and by_lane.suits(k.target, step) and (is_along or _are_neighbours(rows)):
+        lane_sums = by_lane.Sums(k, step, len(rows), width, initial)
+        sums = lane_sums.bands
+    else:
+        lane_sums, initial = None, initial or [k.constant(0, step.sums, lanes)] * width
+        sums = [[k.variable(value) for value in initial] for _ in rows]
 
     def walk(offset: Index, done: Index, start: Index, stop: Index, count: int) -> None:
         """Take the steps from `start` to `stop`, `count` at a time, of the run that begins at step `done`."""
@@ -132,13 +159,22 @@ def multiply(
                     (fetched + ahead + stream * prefetch.gap + line).prefetch()
             steps([each + along for each in starts], [each + down for each in panels], count)
 
+    def load(panels: Sequence[Pointer], word: int, vector: int) -> Val:
+        number, v = divmod(vector, len(spans))
+        return widened(panels[number].load(spans[v].at(word * pitch + v * lanes)))
+
     def steps(starts: Sequence[Pointer], panels: Sequence[Pointer], count: int) -> None:
+        if not lane_sums:
+            broadcast_steps(starts, panels, count)
+        elif is_along:
+            lane_sums.add_along(starts, count, partial(load, panels))
+        else:
+            for i in range(count):
+                lane_sums.add_across(starts[0] + i * depth.stride, i, partial(load, panels))
+
+    def broadcast_steps(starts: Sequence[Pointer], panels: Sequence[Pointer], count: int) -> None:
         for words in (range(i, i + step.words) for i in range(0, count, step.words)):
-            weights = [
-                [widened(each.load(span.at(i * pitch + v * lanes))) for i in words]
-                for each in panels
-                for v, span in enumerate(spans)
-            ]
+            weights = [[load(panels, i, v) for i in words] for v in range(width)]
             for start, row_sums in zip(starts, sums, strict=True):
                 inputs = [k.splat((start + i * depth.stride).word(step.word), lanes) for i in words]
                 for total, weight in zip(row_sums, weights, strict=True):
@@ -150,6 +186,7 @@ def multiply(
     # One step of a large tile outweighs the loop already, and LLVM would spill registers to overlap several.
     is_small = len(sums) * len(sums[0]) <= 16 and not step.temporaries
     unroll = _unroll(depth.length) if unrolls and is_small and not k.arch.is_compiled_again else step.words
+    unroll = max(lanes, 2 * step.words) if lane_sums else unroll
     every_sum = [total for row_sums in sums for total in row_sums]
     for taps, start, stop in summation.runs(k, every_sum, [count for count, _ in depth.loops], depth.length):
         offset: Index = 0
@@ -162,7 +199,13 @@ def multiply(
             walk(offset, run * depth.length, stop - left, stop, 1)
         elif left:
             walk(offset + (stop - left) * depth.stride, run * depth.length + stop - left, 0, left, left)
-    return [[total.value for total in row_sums] for row_sums in sums]
+    return lane_sums.results() if lane_sums else [[total.value for total in row_sums] for row_sums in sums]
+
+
+def _are_neighbours(rows: Sequence[Pointer]) -> bool:
+    """Whether each row is known to start one element after the one before."""
+    places = (row.shifted or (row, 0) for row in rows)
+    return len({(base.ref, shift - number) for number, (base, shift) in enumerate(places)}) == 1
 
 
 def _unroll(length: Index) -> int:

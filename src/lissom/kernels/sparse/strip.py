@@ -101,9 +101,11 @@ class Strip:
     def _step(self, entry: Index, sums: Sequence[Sequence[Variable]], sharing: int) -> None:
         """Add one weight's products to each column. Every `sharing` columns have the same inputs."""
         lanes = self.k.lanes
+        loaded = self.weights.vector(entry, len(sums)) if self.k.arch.multiplies_by_lane else None
         for first in range(0, len(sums), sharing):
             inputs = self.inputs + self.offsets[entry + first].to(I64)
-            weights = [self.weights[entry + first + i] for i in range(sharing)]
+            numbers = range(first, first + sharing)
+            weights = [self.weights[entry + n] if loaded is None else loaded.lane(n) for n in numbers]
             for v, totals in enumerate(zip(*sums[first : first + sharing], strict=True)):
                 vector = inputs.vector(v * self.plan.run.stride * lanes, lanes)
                 for total, weight in zip(totals, weights, strict=True):

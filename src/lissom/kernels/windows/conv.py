@@ -90,7 +90,7 @@ def direct_conv(ctx: KernelContext, op: Conv, sink: Sink, x: View, w: View) -> N
             panels.convolve(k, sink, x, op.window)
     elif isinstance(panels, HalfPanels):
         # Each pixel has steps of its own, so an output hangs on nothing outside its window.
-        words = rounded_rows(ctx, dense_rows(ctx, x).split_axis(-1, op.groups, channels), panels.scales)
+        words = rounded_rows(ctx, dense_rows(ctx, x).split_axis(-1, op.groups, channels), panels.runs, panels.scales)
         x = words.as_dense((*x.shape[:-1], op.groups * words.shape[-1]))
         ctx.launch(*step, _in_staged_blocks, op, sink, x, panels)
     else:
