@@ -29,8 +29,8 @@ class Frames:
     `fit` stretches a frame to the model's size, or keeps its proportions and pads it with `fill`: centred for
     "letterbox", as Ultralytics does, or at the "top-left", as YOLOX does. `order` names the frames' channels, and
     `model_order` the model's. `mean` and `std` are as for `quantize`: for R, G and B, from 0 to 1. Resizing is OpenCV's
-    INTER_LINEAR, or with `antialias` Pillow's BILINEAR. `size` is the height and width for a model that leaves them
-    open, and `input` picks one of several pictures. `boxes` names an output whose rows begin with x0, y0, x1 and y1 in
+    INTER_LINEAR, or with `antialias` Pillow's BILINEAR. `size` is the picture's height and width, if not the model's
+    own, and `input` picks one of several pictures. `boxes` names an output whose rows begin with x0, y0, x1 and y1 in
     the model's pixels; they are given in the frame's.
     """
 
