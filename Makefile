@@ -1,9 +1,19 @@
 # Every target sets up what it needs in $(VENV). ARGS reaches the program that the target runs:
 #     make test ARGS="-k conv"        make bench ARGS="resnet18 --threads 1"
 
-PYTHON ?= python3
 VENV ?= .venv
+
+# On Windows, run make from Git's Bash. The tests read and write UTF-8.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := $(VENV)/Scripts
+PIP := $(BIN)/pip.exe
+export PYTHONUTF8 := 1
+else
+PYTHON ?= python3
 BIN := $(VENV)/bin
+PIP := $(BIN)/pip
+endif
 
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -61,15 +71,15 @@ clients:
 	$(VENV)/clients/bin/pytest -v benchmarks/test_clients.py
 	$(VENV)/clients/bin/python -m benchmarks.clients $(ARGS)
 
-$(BIN)/pip:
+$(PIP):
 	$(PYTHON) -m venv $(VENV)
 
 # A stamp for each extra in pyproject.toml.
-$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+$(VENV)/installed-%: pyproject.toml | $(PIP)
+	$(PIP) install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 
 # Without its dependencies, which are NumPy and a telemetry package.
-$(VENV)/installed-openvino: | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps openvino
+$(VENV)/installed-openvino: | $(PIP)
+	$(PIP) install --quiet --disable-pip-version-check --no-deps openvino
 	@touch $@
