@@ -2,12 +2,16 @@
 
 import os
 import shutil
+import sys
 import tempfile
 
 import pytest
 
 # `make platforms` and `make pytorch` run these, by naming them.
 collect_ignore = ["tests/platforms", "tests/pytorch"]
+# Their trials fork, under limits on memory that only Linux enforces.
+if sys.platform != "linux":
+    collect_ignore.append("tests/mutation")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -24,7 +28,9 @@ def pytest_runtest_protocol():
 
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "error::lissom.passes.rules.UnsettledWarning")
-    scratch, patch = tempfile.TemporaryDirectory(prefix="lissom-tests-"), pytest.MonkeyPatch()
+    # Windows does not delete a file that a model still maps.
+    scratch = tempfile.TemporaryDirectory(prefix="lissom-tests-", ignore_cleanup_errors=True)
+    patch = pytest.MonkeyPatch()
     patch.setenv("LISSOM_CACHE_DIR", scratch.name)
     patch.delenv("LISSOM_CACHE_MB", raising=False)
     config.add_cleanup(scratch.cleanup)

@@ -11,6 +11,7 @@ import onnx
 
 import lissom
 from formats.onnx.models import model
+from lissom.cache.folder import find
 
 WIDTH = 1100
 X = np.ones((2, WIDTH), np.float32)
@@ -43,6 +44,18 @@ def folder():
 
 def kept(suffix="program"):
     return sorted(folder().glob(f"*.{suffix}"))
+
+
+def remove(*files):
+    """Take files out of the cache. Windows keeps those in use for a while, as partial files."""
+    for file in files:
+        find().remove(file.name)
+    assert not any(file.exists() for file in files)
+
+
+def entries():
+    """The files of the folder, without those on their way in or out."""
+    return [file for file in folder().iterdir() if file.suffix != ".partial"]
 
 
 def miss(caplog, source, **options):

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,14 +13,14 @@ import pytest
 from click.testing import CliRunner
 
 import lissom
-from cache.layers import ANSWER, WIDTH, assert_right, folder, kept, miss, python, save
+from cache.layers import ANSWER, WIDTH, assert_right, entries, folder, kept, miss, python, save
+from engine.systems import as_root, on_posix
 from formats.onnx.models import model
 from lissom.cache import programs
 from lissom.cli import main
 from lissom.codegen.target import host, named
 
 on_x86 = pytest.mark.skipif(host().arch.name != "x86_64", reason="names x86 processors")
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 # The interpreter itself may be out of another user's reach, so a first run as root imports what the second needs.
 AS_NOBODY = f"""
 import os, sys, tempfile, lissom, platformdirs
@@ -67,7 +68,7 @@ def test_list_and_clear(path):
     assert str(path) in cli("list")
     (stranger := folder() / "notes.txt").touch()
     assert "Removed 7." in cli("clear")
-    assert list(folder().iterdir()) == [stranger]
+    assert entries() == [stranger] and (sys.platform == "win32" or not kept("partial"))
     assert_right(loaded, rows=1)
 
 
@@ -113,6 +114,7 @@ def test_warm_specialises_for_sample_inputs(tmp_path):
 
 
 @on_x86
+@on_posix
 def test_warm_fails_where_it_cannot_deliver(path, monkeypatch):
     assert "not a known CPU" in cli("warm", path, "--cpu", "x86-64-v9", status=1)
     monkeypatch.setenv("LISSOM_CACHE_MB", "3")

@@ -2,19 +2,18 @@
 
 import io
 import os
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import lissom
-from cache.layers import ANSWER, WIDTH, assert_right, folder, kept, miss, python, save
+from cache.layers import ANSWER, WIDTH, assert_right, entries, folder, kept, miss, python, save
+from engine.systems import as_root, on_posix
 from formats.onnx.models import model
 from lissom.cache.folder import ABANDONED_SECONDS
 from lissom.loading import progress
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 NOBODY = 65534
 
 
@@ -40,9 +39,9 @@ def test_a_kill_in_mid_write_leaves_no_entry(path, caplog):
     script = f"""
 import os
 from lissom.cache import weights
-weights._FileWriter.seal = lambda _: os.kill(os.getpid(), {signal.SIGKILL})
+weights._FileWriter.seal = lambda _: os._exit(9)
 {ANSWER}"""
-    assert python(script, path).returncode == -signal.SIGKILL
+    assert python(script, path).returncode == 9
     (partial,) = kept("partial")
     assert partial.stat().st_size > 1 << 20
     assert miss(caplog, path, threads=2) == "the model is new to the cache"
@@ -102,6 +101,7 @@ def test_a_damaged_copy_without_its_original_is_an_error(path):
     assert_right(loaded)
 
 
+@on_posix
 def test_a_full_disk_costs_only_a_warning(path):
     ended = python(f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))\n{ANSWER}", path)
     assert (ended.returncode, ended.stdout) == (0, f"{WIDTH}.0\n")
@@ -109,6 +109,7 @@ def test_a_full_disk_costs_only_a_warning(path):
     assert kept() == kept("source") == kept("partial") == []
 
 
+@on_posix
 def test_the_default_folder_is_in_the_home_and_private(path, tmp_path, monkeypatch):
     monkeypatch.delenv("LISSOM_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
@@ -137,6 +138,7 @@ def test_the_default_folder_is_in_the_home_and_private(path, tmp_path, monkeypat
         pytest.param("parent/cache/*.program", 0o444, NOBODY, False, marks=as_root),
     ],
 )
+@on_posix
 def test_what_others_can_write_is_ignored_with_a_warning(tmp_path, monkeypatch, caplog, where, mode, owner, is_trusted):
     # Through a link, since it is the real folder's parents that count.
     (tmp_path / "link").symlink_to("parent/cache")
@@ -162,7 +164,7 @@ def test_the_least_recently_used_goes_first(tmp_path, monkeypatch, caplog):
         os.utime(entry, (age, age))
     assert load(1.0) is None
     load(3.0)
-    assert sum(file.stat().st_size for file in folder().iterdir() if file != stranger) <= 10**6
+    assert sum(file.stat().st_size for file in entries() if file != stranger) <= 10**6
     assert [load(weight) is None for weight in (1.0, 3.0, 2.0)] == [True, True, False]
     assert stranger.exists()
 
@@ -178,6 +180,7 @@ def test_a_model_larger_than_the_cap_is_not_kept(path, monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
+@on_posix
 def test_only_a_compilation_on_a_terminal_shows_progress(tmp_path, monkeypatch, is_terminal):
     path, stream = save(tmp_path / "a\x1bb.onnx"), io.StringIO()
     stream.isatty = lambda: is_terminal

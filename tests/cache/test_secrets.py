@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import lissom
-from cache.layers import X, assert_right, folder, kept, miss, save
+from cache.layers import X, assert_right, folder, kept, miss, remove, save
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
 from lissom.compat import litert, onnx_backend
@@ -45,10 +45,10 @@ def test_a_pickle_is_served_by_the_cache_but_adds_nothing(tmp_path, caplog):
     assert "compiled" not in caplog.text
     assert_right(twin, rows=1)
     assert set(folder().iterdir()) == before
-    for file in before:
-        file.unlink()
+    remove(*before)
+    left = set(folder().iterdir())
     assert_right(pickle.loads(data))
-    assert not any(folder().iterdir())
+    assert set(folder().iterdir()) <= left
 
 
 def test_a_model_from_memory_is_cached_when_that_is_asked_for(path, caplog):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lissom
-from cache.layers import ANSWER, WIDTH, X, assert_right, folder, miss, python, save
+from cache.layers import ANSWER, WIDTH, X, assert_right, entries, folder, miss, python, remove, save
 from formats.onnx.models import assert_same, model, noise, onnx_runtime
 from lissom.cache import programs as stored
 from lissom.model import programs
@@ -162,7 +162,8 @@ def test_a_loaded_model_outlives_its_files_and_the_cache(tmp_path, monkeypatch, 
     loaded = lissom.load(path, cache=how in ("cold", "warm"))
     for file in tmp_path.iterdir():
         file.write_bytes(b"overwritten")
-    shutil.rmtree(folder())
+    remove(*entries())
+    shutil.rmtree(folder(), ignore_errors=True)
     assert_right(loaded)
     assert_right(loaded, rows=1)
     assert len(programs(loaded)) == 2

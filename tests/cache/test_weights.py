@@ -9,10 +9,12 @@ import onnx
 import pytest
 
 import lissom
-from cache.layers import assert_right, folder, kept, miss, python, save
+from cache.layers import assert_right, folder, kept, miss, python, remove, save
 from cache.test_commands import cli
 from cache.test_mishaps import flipped, spoil
+from engine.systems import on_linux, on_posix
 from formats.onnx.models import model, noise
+from lissom import system
 from lissom.ir.mapping import HUGE_PAGE
 from lissom.model import programs
 from lissom.runtime.weights import PackWriter
@@ -76,7 +78,7 @@ def test_the_operands_of_host_steps_are_stored_once(tmp_path):
     assert stored_bytes() < 1.1 * W.nbytes
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs /proc")
+@on_linux
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_weights_are_a_shared_mapping_that_goes_with_the_model(path, is_warm):
     def mappings():
@@ -127,13 +129,14 @@ def test_a_damaged_index_is_not_believed(path, position):
 
 def test_a_program_without_its_weights_is_a_miss(path, caplog):
     loaded = lissom.load(path)
-    kept("weights")[0].unlink()
+    remove(kept("weights")[0])
     assert_right(loaded, rows=1)
-    kept("weights")[0].unlink()
+    remove(kept("weights")[0])
     assert "cannot be read" in miss(caplog, path)
     assert_right(lissom.load(path, cache="require"), rows=1)
 
 
+@on_posix
 def test_a_disk_that_fills_up_under_the_weights_costs_only_a_warning(tmp_path):
     path = saved(tmp_path, "a = MatMul(x, w) y = MatMul(a, v)", "float[n, 1024] x", w=W, v=-W)
     lissom.load(path, threads=1)
@@ -161,5 +164,5 @@ def test_a_public_entry_shows_no_private_pack(tmp_path):
     secret = noise(1024)
     lissom.load(path, values={"b": secret})
     cli("warm", path)
-    public = [file.read_bytes() for file in folder().iterdir() if file.stat().st_mode & 0o004]
+    public = [file.read_bytes() for file in folder().iterdir() if system.files.is_public(file)]
     assert sum(map(len, public)) > W.nbytes and not any(secret.tobytes() in content for content in public)

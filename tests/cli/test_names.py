@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import lissom
+from engine.systems import on_posix
 from lissom.cli.outputs import write_npz
 from lissom.cli.profile.page import HEAD
 
@@ -111,6 +112,7 @@ def test_an_onnx_input_whose_name_is_not_text(cli, save_model):
     assert "not UTF-8" in cli("run", hostile(path, ENDINGS["invalid"]), status=1).stderr
 
 
+@on_posix
 def test_in_the_page(cli, blank):
     cli("bench", hostile(blank).rename("<b onclick=a>.onnx"), "--html", "page.html")
     assert_harmless(text := Path("page.html").read_text("utf-8"))

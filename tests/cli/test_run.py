@@ -67,7 +67,7 @@ def test_an_input_of_unknown_rank_needs_a_shape(cli, save_model):
         (["-i", "x=wide.npy"], 1, "'x'"),
         (["-i", "z=wide.npy"], 1, "'z'"),
         (["--shape", "x=2x4"], 1, "[2, 4]"),
-        (["-o", "absent/out.npz"], 1, "absent/out.npz"),
+        (["-o", "absent/out.npz"], 1, str(Path("absent/out.npz"))),
         (["--shape", "x=2,3"], 2, "input_ids=1x128"),
         (["--value", "gain"], 2, "sr=16000"),
         (["--value", "gain=1", "--value", "gain=2"], 2, "twice"),

@@ -12,6 +12,7 @@ import pytest
 
 import lissom
 from cache.layers import PATIENCE, python
+from engine.systems import on_linux, on_posix
 from formats.onnx.models import model, noise
 from lissom.codegen import llvm, module, workers
 from lissom.model import programs
@@ -50,6 +51,7 @@ def test_workers_give_the_same_bits_and_end_with_the_load(expected, started, mon
 
 
 @pytest.mark.parametrize("script", ["exit 1", "echo not a worker", "head -c 100 >/dev/null", None])
+@on_posix
 def test_what_workers_fail_to_compile_is_compiled_here(expected, started, monkeypatch, tmp_path, script):
     monkeypatch.setattr(sys, "executable", str(impostor := tmp_path / "python"))
     if script:
@@ -59,6 +61,7 @@ def test_what_workers_fail_to_compile_is_compiled_here(expected, started, monkey
     assert bool(started) == bool(script)
 
 
+@on_posix
 def test_a_broken_pipe_is_not_fatal(tmp_path):
     (impostor := tmp_path / "python").write_text("#!/bin/sh\n")
     impostor.chmod(0o755)
@@ -73,6 +76,7 @@ with Workers(host(), 1) as workers:
     assert python(script, impostor).stdout == "1\n"
 
 
+@on_posix
 def test_no_thread_can_be_had(expected, started, monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
@@ -89,7 +93,7 @@ def test_an_application_is_not_started_again(expected, started, monkeypatch, nam
     assert started == []
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@on_linux
 def test_workers_need_only_llvmlite_and_die_with_their_parent():
     script = """
 import os

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import lissom
+from engine.systems import on_posix
 from formats.onnx.models import noise
 from lissom.checking.peers import first_call
 from lissom.formats.onnx.write import weights
@@ -110,6 +111,7 @@ def test_the_weights_of_a_renamed_model_are_not_overwritten(monkeypatch):
     assert_computes("old.onnx", matrix)
 
 
+@on_posix
 def test_a_link_and_its_files_mode_stay():
     Path("real.onnx").touch(0o600)
     Path("link.onnx").symlink_to("real.onnx")

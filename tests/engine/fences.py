@@ -3,22 +3,29 @@
 import ctypes
 import enum
 import mmap
+import sys
 from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 
+from lissom import system
 from lissom.runtime import memory, program, workspaces
 
-PROT_NONE = 0
+PROT_NONE, PAGE_NOACCESS = 0, 1
 # A NaN in every float format, so that reading what nobody wrote spoils a result.
 POISON = 0xFF
 # Wide enough that a stray row, and not only a stray element, lands in it.
 FENCE = 16 * mmap.PAGESIZE
 MOST_BYTES = 1 << 30
 
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+def _forbid(address):
+    span = ctypes.c_void_p(address), ctypes.c_size_t(FENCE)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*span, PAGE_NOACCESS, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert system.c_library.mprotect(*span, PROT_NONE) == 0
 
 
 class Fence(enum.Enum):
@@ -33,13 +40,13 @@ class Fence(enum.Enum):
             raise MemoryError(f"a test wants {nbytes} bytes")
         room = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         try:
-            block = mmap.mmap(-1, room + 2 * FENCE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            block = system.allocate(room + 2 * FENCE, huge_pages=False)
         except OSError:
             raise MemoryError(f"no room for {nbytes} bytes and their fences") from None
         pages = np.frombuffer(block, np.uint8)
         pages[FENCE : FENCE + room] = POISON
         for start in (0, FENCE + room):
-            assert _mprotect(pages.ctypes.data + start, FENCE, PROT_NONE) == 0
+            _forbid(pages.ctypes.data + start)
         return np.ndarray(shape, dtype, block, FENCE + (room - nbytes if self is Fence.AFTER else 0))
 
     def copy(self, array):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from engine.systems import on_posix
 from export.programs import classifier, compile_model, save
 from lissom.export import library
 
@@ -75,6 +76,7 @@ def test_weights_beyond_the_reach_of_the_code(monkeypatch):
 
 
 @pytest.mark.parametrize(("compiler", "complaint"), [("./no-such-cc", "cannot run"), ("false", "could not link")])
+@on_posix
 def test_only_a_library_needs_a_toolchain(compiler, complaint, monkeypatch):
     monkeypatch.setenv("CC", compiler)
     Path("libnet.so").write_text("earlier")

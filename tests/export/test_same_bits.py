@@ -141,7 +141,8 @@ def test_a_model_without_a_step():
     check(path, [[noise((37,), bool)]])
 
 
-def test_a_shared_library():
+def test_a_shared_library(monkeypatch):
+    monkeypatch.setenv("CC", OWN.cc())
     compile_model(classifier(), output="libnet.so")
     Path("net.h").symlink_to("libnet.h")
     check(classifier(), [[noise((1, 3, 20, 20))]], "--threads", 2, output="libnet.so")

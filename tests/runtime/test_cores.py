@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from engine.systems import on_posix
 from lissom import InputError, system
 from lissom.cache.programs import file_name
 from lissom.codegen import target
@@ -50,6 +51,7 @@ GROUPS = {
 
 
 @pytest.mark.parametrize(("membership", "limits", "cores"), GROUPS.values(), ids=GROUPS)
+@on_posix
 def test_control_groups(tmp_path, membership, limits, cores):
     files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
     write(tmp_path, files | ({"proc/self/cgroup": membership} if membership else {}))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cache.layers import python
+from engine.systems import on_linux
 from lissom.codegen import llvm
 from lissom.codegen.target import host
 from lissom.runtime.pool import worker_code
@@ -21,7 +22,7 @@ for turn, times in zip(trials().values(), (8, 400, 8000)):
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@on_linux
 def test_nothing_grows():
     ended = python(SCRIPT, cwd=Path(__file__).parents[2])
     lines = ended.stdout.splitlines()

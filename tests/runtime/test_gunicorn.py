@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 from cache.layers import PATIENCE, WIDTH, save
+from engine.systems import on_posix
 
 APPLICATION = f"""
 import json, os, threading, numpy as np, lissom
@@ -33,6 +34,7 @@ def application(environ, start_response):
 """
 
 
+@on_posix
 def test_preload(tmp_path):
     save(tmp_path / "model.onnx")
     (tmp_path / "served.py").write_text(APPLICATION)

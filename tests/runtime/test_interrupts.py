@@ -10,6 +10,7 @@ import pytest
 
 import lissom
 from cache.layers import assert_right, kept, python, save
+from engine.systems import on_posix
 from formats.onnx.models import model, noise
 from formats.tflite.builder import Model, Subgraph, Tensor, fed, op
 from lissom.codegen import workers
@@ -33,6 +34,7 @@ def interrupt():
     signal.signal(signal.SIGALRM, before)
 
 
+@on_posix
 def test_an_endless_loop_on_several_threads(interrupt, monkeypatch):
     body = "b (int64 n, bool go, float[64, 256] a) => (bool on, z) { on = Identity(go) z = Softmax(a) }"
     loaded = lissom.load(model(f'y = Loop<body = {body}>(turns, "", x)', "int64 turns, float[64, 256] x"), threads=2)
@@ -44,6 +46,7 @@ def test_an_endless_loop_on_several_threads(interrupt, monkeypatch):
     np.testing.assert_array_equal(loaded(3, x), expected)
 
 
+@on_posix
 def test_an_endless_while(interrupt):
     tested, stepped = fed(1), fed(1)
     positive = Subgraph([op("GREATER", tested, 0.0, out="bool")], [tested])
@@ -56,6 +59,7 @@ def test_an_endless_while(interrupt):
     assert loaded([2.5]) == -0.5
 
 
+@on_posix
 def test_nobody_waits_for_llvm(tmp_path, monkeypatch):
     path, entries, started = save(tmp_path / "model.onnx", weight=11), kept(), []
 

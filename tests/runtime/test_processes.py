@@ -12,6 +12,7 @@ import pytest
 import lissom
 from cache.layers import PATIENCE, WIDTH, X, assert_right, folder, save
 from engine.harness import graph_of
+from engine.systems import on_posix
 from formats.onnx.models import model
 from lissom.loading import compiling
 from lissom.model import programs
@@ -74,6 +75,7 @@ def test_a_pickle_carries_the_state():
     assert twin(1) == 1
 
 
+@on_posix
 def test_a_fork_waits_for_a_compilation_in_another_thread(tmp_path, monkeypatch):
     loaded, begun, compile_graph = (
         lissom.load(save(tmp_path / "model.onnx")),
@@ -100,6 +102,7 @@ def test_a_fork_waits_for_a_compilation_in_another_thread(tmp_path, monkeypatch)
     other.join()
 
 
+@on_posix
 def test_forks_while_other_threads_run_and_specialise(tmp_path):
     loaded, done = lissom.load(save(tmp_path / "model.onnx"), threads=2), threading.Event()
 
@@ -124,6 +127,7 @@ def test_forks_while_other_threads_run_and_specialise(tmp_path):
             other.join()
 
 
+@on_posix
 def test_a_lock_that_another_thread_holds_is_free_in_the_child():
     loaded, held, done = lissom.load(model("y = Neg(x)", "float x")), threading.Event(), threading.Event()
 

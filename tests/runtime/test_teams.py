@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from lissom import system
 from lissom.codegen import Emitter, Pointer, Val
 from lissom.codegen.llvm import Library
 from lissom.codegen.module import Module
@@ -82,8 +83,6 @@ def test_a_call_ends_though_the_system_grants_no_threads(pool, audit, monkeypatc
 @pytest.fixture(scope="module")
 def audit():
     """Runs steps of many sizes, and counts tasks that run twice or never, or whose scratch another thread touches."""
-    if sys.platform == "win32":
-        pytest.skip("it has no sched_yield")
     module, k = Module(host()), Emitter(host())
     ledger, scratch, task = Pointer(k, I64, "%ledger"), Pointer(k, I64, "%scratch"), Val(k, I64, None, "%task")
     (ledger + FAULTS).add_atomic(scratch.add_atomic(1))
@@ -91,7 +90,7 @@ def audit():
         k.arch.pause(k)
     # Now and then a thread loses its core in the middle of a task.
     with k.when(((ledger[STEP] + task) % 101).equals(0)):
-        k.call(Pointer.at(k.lift(ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value), U8).ref, "i32")
+        k.call(Pointer.at(k.lift(system.yield_address()), U8).ref, "i32")
     ledger[task] += 1
     scratch[1] += 1
     scratch.add_atomic(-1)

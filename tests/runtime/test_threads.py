@@ -14,6 +14,7 @@ import pytest
 
 import lissom
 from engine.harness import graph_of, noise, weights
+from engine.systems import on_posix
 from lissom import ops
 from lissom.codegen import Emitter
 from lissom.codegen.llvm import Library
@@ -78,6 +79,7 @@ def test_concurrent_loading():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@on_posix
 def test_a_forked_child_gets_workers_of_its_own(model):
     x = noise((2000, 64))
     expected = model(x)

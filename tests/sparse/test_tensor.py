@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
+from engine.systems import on_linux
 from lissom import InputError, Layout, Tensor
 from sparse.matrices import pruned, stored
 
@@ -132,6 +133,6 @@ print(re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1])
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@on_linux
 def test_nothing_goes_through_dense():
     assert int(subprocess.check_output([sys.executable, "-c", HUGE])) * 1024 < 1e9

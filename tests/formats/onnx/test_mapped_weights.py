@@ -10,6 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import lissom
+from engine.systems import on_linux
 from formats.onnx.models import evaluate, model, noise
 from lissom.cache.snapshots import Snapshot
 from lissom.formats import Request
@@ -38,7 +39,7 @@ def path(request, tmp_path):
     return tmp_path / "m.onnx"
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs /proc")
+@on_linux
 def test_each_tensor_has_a_mapping_and_no_descriptor(path):
     def is_mapped(address):
         lines = (line.split() for line in Path("/proc/self/maps").read_text().splitlines())
