@@ -26,4 +26,4 @@ class TimeLimitError(StoppedError, TimeoutError):
 
 
 class FallbackWarning(UserWarning):
-    """Some of a model's operators are not compiled, and run in Python."""
+    """Some of a model's operators are not compiled, and run in Python or in PyTorch."""

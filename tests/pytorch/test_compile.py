@@ -1,5 +1,7 @@
 """torch.compile(backend="lissom") against eager mode."""
 
+import logging
+
 import pytest
 import torch
 from torch import nn
@@ -38,7 +40,7 @@ def test_any_strides_and_dtypes():
     assert_close(compiled(f)(*arguments), f(*arguments))
 
 
-def test_one_model_serves_open_sizes(models):
+def test_one_model_serves_open_sizes(models, caplog):
     class Text(nn.Module):
         def __init__(self):
             super().__init__()
@@ -54,6 +56,7 @@ def test_one_model_serves_open_sizes(models):
     for shape, shift in ((3, 5), 7), ((6, 11), 9), ((2, 3), 4):
         assert_close(run(tokens := torch.randint(50, shape), shift), text(tokens, shift))
     assert [len(model.calls) for model in models] == [3]
+    assert [x.message for x in caplog.records if x.levelno >= logging.WARNING] == []
     with pytest.raises(IndexError):
         run(torch.full((3, 5), 50), 7)
 
@@ -62,6 +65,19 @@ def test_a_python_float_is_never_stale():
     run, x = compiled(lambda x, scale: x * scale, dynamic=True), torch.randn(5, dtype=torch.float64)
     for scale in 0.1, 0.3, 0.1:
         assert torch.equal(run(x, scale), x * scale)
+
+
+def test_what_the_exporter_would_get_wrong():
+    def f(x, heads, visible):
+        hiding = torch.zeros(5, 5).masked_fill(~visible, -torch.inf)
+        attended = (functional.scaled_dot_product_attention(heads, heads, heads, mask) for mask in (visible, hiding))
+        return x.expm1(), x.log1p(), x.double().expm1(), x.double().log1p(), functional.logsigmoid(x), *attended
+
+    x = torch.tensor([-200, -1, -0.7, -0.3, -1e-6, 0, 1e-20, 1e-3, 0.4, 0.9, 30, 100, torch.inf])
+    arguments = x, torch.randn(1, 2, 5, 4), torch.ones(5, 5, dtype=torch.bool).tril(-1)
+    results, expected = compiled(f)(*arguments), f(*arguments)
+    assert_close(results[:4], expected[:4], rtol=2e-6, atol=0, equal_nan=True)
+    assert_close(results[4:], expected[4:])
 
 
 def test_results_alias_as_in_eager_mode():
@@ -171,8 +187,10 @@ def test_a_switch_of_mode_reaches_the_caller():
         (torch.linalg.eigvalsh, "cannot export it to ONNX"),
         (lambda x: x.T.as_strided((2,), (1,)) + 1, "lie in memory"),
         (torch.fft.fft, "not dense, real"),
+        (lambda x: functional.avg_pool2d(x[None], 2, divisor_override=3), "divisor_override=3"),
+        (lambda x: x.scatter_reduce(0, (x > 0).long(), x, "mean"), "reduce=mean"),
     ],
-    ids=["eigenvalues", "strides", "complex"],
+    ids=["eigenvalues", "strides", "complex", "divisor", "mean"],
 )
 def test_unsupported_operators(function, reason):
     x = torch.randn(3, 3)

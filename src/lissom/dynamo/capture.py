@@ -6,7 +6,7 @@ Tensors cross with their axes in the order of their memory, so channels_last and
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar, is_symbolic
 from lissom.dynamo.outputs import Outputs, example
 from lissom.dynamo.tensors import Order
 from lissom.errors import UnsupportedError
+from lissom.formats.pytorch.corrections import calls
 from lissom.formats.pytorch.exporting import quietly, translate
 
 
@@ -169,7 +170,7 @@ def _export(module: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
     for value, sizes in zip(inputs, given := [*map(_sizes, inputs)], strict=True):
         if isinstance(value, torch.Tensor):
             samples.append(torch.empty([*map(_hint, sizes)], dtype=value.dtype, device="cpu"))
-            dynamic.append([auto if is_symbolic(size) else None for size in sizes])
+            dynamic.append({axis: auto for axis, size in enumerate(sizes) if is_symbolic(size)})
         else:
             samples.append(_hint(value))
             dynamic.append(auto)
@@ -190,21 +191,14 @@ def _sizes(value: Any) -> list[Any]:
 
 
 def _check_operators(program: Any) -> None:
-    for node in _calls(program.graph_module):
-        given = dict(zip((x.name for x in node.target._schema.arguments), node.args, strict=False)) | node.kwargs
+    for operator, given in calls(program):
         is_off = given.get("train", True) is False or given.get("training", True) is False
-        is_off |= "attention" in node.target.name() and not given.get("dropout_p")
-        is_off |= "dropout" in node.target.name() and given.get("p") == 0
-        if torch.Tag.nondeterministic_seeded in node.target.tags and not is_off:
-            raise UnsupportedError(f"it draws random numbers in {node.target}; if it is a module, did you call eval()?")
-        if "as_strided" in node.target.name():
-            raise UnsupportedError(f"{node.target} hangs on how tensors lie in memory")
-
-
-def _calls(module: Any) -> Iterator[Any]:
-    for part in module.modules():
-        if isinstance(part, torch.fx.GraphModule):
-            yield from (node for node in part.graph.nodes if isinstance(node.target, torch._ops.OpOverload))
+        is_off |= "attention" in operator.name() and not given.get("dropout_p")
+        is_off |= "dropout" in operator.name() and given.get("p") == 0
+        if torch.Tag.nondeterministic_seeded in operator.tags and not is_off:
+            raise UnsupportedError(f"it draws random numbers in {operator}; if it is a module, did you call eval()?")
+        if "as_strided" in operator.name():
+            raise UnsupportedError(f"{operator} depends on how tensors lie in memory")
 
 
 def _share_guards(program: Any, given: Sequence[Sequence[Any]]) -> None:

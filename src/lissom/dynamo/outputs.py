@@ -65,7 +65,7 @@ def _recipe(node: Any, base: Any, places: Mapping[Any, int]) -> Any:
     if node in places:
         return places[node]
     if free_unbacked_symbols(value := example(node)):
-        raise UnsupportedError("it gives a number or a view that hangs on its data")
+        raise UnsupportedError("it gives a number or a view that depends on its data")
     if isinstance(value, torch.SymInt):
         return value
     if base is None or value.dtype != example(base).dtype or value.is_neg():

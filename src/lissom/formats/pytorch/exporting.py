@@ -14,12 +14,12 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnxscript import opset18 as op
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from lissom.errors import UnsupportedError
 from lissom.formats.files import MAPPED_BYTES
 from lissom.formats.onnx.metadata import SIZE_RANGES
+from lissom.formats.pytorch.corrections import TRANSLATIONS, refuse_ignored_arguments
 
 _LOCATION, _ALIGNMENT = "weights", 64
 # PyTorch traces with global state, and its loggers and warnings are the process's.
@@ -41,18 +41,13 @@ def to_onnx(program: Any, name: str) -> tuple[bytes, dict[str, bytes]]:
 
 def translate(program: Any, name: str) -> Any:
     """PyTorch's `ONNXProgram`, not optimised: Lissom's own passes are quicker, and keep to its rules for rounding."""
-    corrections = {torch.ops.aten.scalar_tensor.default: _scalar_tensor}
     try:
         with quietly():
-            return torch.onnx.export(program, optimize=False, verbose=False, custom_translation_table=corrections)
+            exported = torch.onnx.export(program, optimize=False, verbose=False, custom_translation_table=TRANSLATIONS)
     except torch.onnx.OnnxExporterError as error:
         raise UnsupportedError(f"PyTorch cannot export {name} to ONNX: {root_cause(error)}") from error
-
-
-def _scalar_tensor(s: Any, dtype: int = -1, layout: str = "", device: str = "", pin_memory: bool = False) -> Any:
-    """As PyTorch's translation, which however takes a Python float through float32 on its way to float64."""
-    exact = op.Constant(value=ir.tensor(s, ir.DataType.DOUBLE)) if isinstance(s, float) else s
-    return op.Cast(exact, to=ir.DataType.FLOAT if dtype == -1 else dtype)
+    refuse_ignored_arguments(exported.exported_program, name)
+    return exported
 
 
 @contextlib.contextmanager
