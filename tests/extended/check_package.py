@@ -23,10 +23,12 @@ STRANGERS = {"onnxruntime", "ai-edge-litert", "openvino", "torch", "pytest", "hy
 # Uses each public name, and so each requirement.
 PROGRAM = """
 import sys, numpy as np, lissom
+from importlib.metadata import entry_points
 from lissom import *
 from lissom.compat import litert, onnx_backend, onnxruntime
 
 assert lissom.__file__.startswith(sys.prefix)
+assert entry_points(group="torch_dynamo_backends")["lissom"].value == "lissom.dynamo:backend"
 assert (Tensor(np.eye(3, dtype="f4")).to("sparse_csr") @ np.ones(3, "f4")).sum() == 3
 for suffix in ("onnx", "tflite"):
     np.savez(f"python.{suffix}.npz", probabilities=load(f"digits.{suffix}")(np.load("image.npy")))

@@ -20,7 +20,7 @@ from manual import stand_ins
 from manual.pages import PAGES, PYTHON, ROOT, SHELL, Block, blocks, commands
 
 # A Python block, or a command beside one of Lissom's, is left out if it holds one of these.
-NOT_RUN = {}
+NOT_RUN = {"torch.": "needs PyTorch, so `make pytorch` runs it"}
 
 LENIENCE = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 LISSOM = re.compile(r"((?:\w+=\S+ )*)(?:python -m )?lissom (.*)")

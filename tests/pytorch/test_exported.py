@@ -19,6 +19,7 @@ from torch.export import Dim
 
 import lissom
 from lissom.cli import main
+from manual.pages import ROOT, blocks
 
 
 class Network(nn.Module):
@@ -73,6 +74,14 @@ def test_a_program_keeps_its_names_and_open_sizes(program, network):
 def test_read_takes_a_program_or_an_archives_bytes(program, network, path):
     check(lissom.load(lissom.read(program)), network)
     check(lissom.load(lissom.read(path.read_bytes(), shapes={"image": (3, 3, 8, 13)})), network)
+
+
+def test_the_manuals_examples(tmp_path, monkeypatch, models):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(block.text for block in blocks(ROOT / "docs/pytorch.md")), variables := {})
+    expected = variables["model"](variables["x"])
+    torch.testing.assert_close([variables["y"], torch.tensor(variables["array"])], [expected] * 2)
+    assert len(models) == 1
 
 
 def test_nested_arguments_and_results():
