@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from engine.harness import TARGETS, WINOGRAD, Compiled, Free, Machine, assert_close, noise, weights
+from engine.harness import EMULATED, TARGETS, WINOGRAD, Compiled, Free, Machine, assert_close, noise, weights
 from engine.strategies import each, epilogues, examples, machines, sizes, widths
 from engine.windows import borders
 from lissom import ops
@@ -56,6 +56,7 @@ def test_symbolic_images_with_any_border(mode):
         compiled.check((1, *size, 3), peer=mode is None)
 
 
+@pytest.mark.skipif(EMULATED == "wasm32", reason="there the weights must also be worth their download")
 def test_layers_that_gain_little_share_an_allowance(monkeypatch):
     def kernels(size):
         twice = Compiled(lambda x: layer((3, 3), 64)(layer((3, 3), 64)(x)), (1, size, size, 64))

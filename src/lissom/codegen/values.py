@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from lissom.ir.dtypes import BOOL, DType
+from lissom.ir.dtypes import BOOL, I32, DType
 
 if TYPE_CHECKING:
     from lissom.codegen.emitter import Emitter
@@ -199,6 +199,8 @@ class Val:
         return self.binary("shl", other)
 
     def __rshift__(self, other: Index) -> Val:
+        if isinstance(other, Val) and self.dtype.itemsize < 4 and not self.k.arch.shifts_narrow_lanes:
+            return (self.to(I32) >> other.to(I32)).to(self.dtype)
         return self.binary("ashr" if self.dtype.kind == "i" else "lshr", other)
 
     def __lt__(self, other: Number) -> Val:

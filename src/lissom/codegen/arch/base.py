@@ -77,6 +77,8 @@ class Architecture:
     # LLVM would call a library.
     rounds = rounds_to_integers = converts_float16 = True
     can_shuffle = True
+    # Whether LLVM can be trusted to shift lanes of 8 and 16 bits to the right, each by its own amount.
+    shifts_narrow_lanes = True
     # Whether there are masked loads and stores, and whether they cost no more than plain ones.
     has_masks = masks_freely = False
     # Whether a multiply-add takes a factor from any lane of a vector, at no cost.

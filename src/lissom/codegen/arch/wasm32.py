@@ -25,6 +25,8 @@ class Wasm32(Architecture):
     lowest_address = 1 << 20
     registers = 15
     rounds_to_integers = converts_float16 = False
+    # It takes the lanes apart, and gives an unsigned constant a sign on the way.
+    shifts_narrow_lanes = False
 
     @classmethod
     def can_be(cls, cpu: str) -> bool:
