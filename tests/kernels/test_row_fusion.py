@@ -6,9 +6,11 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from engine.fences import Fence
 from engine.harness import TARGETS, Compiled, Free, Machine, graph_of, noise, weights
+from engine.toolchain import X86
 from lissom import ops
-from lissom.compiler import row_fusion
+from lissom.compiler import lower, row_fusion
 from lissom.graph import pointwise
 from lissom.ir.dtypes import F32, I8, U8
 from lissom.lowerings.quantization import dequantize, quantize
@@ -46,21 +48,22 @@ NETWORKS = {
 }
 
 
-def compiled(least_image, *arguments, **options):
-    with mock.patch.multiple(row_fusion, LEAST_IMAGE=least_image, FEWEST_PIXELS=1, SAVED_BYTES_PER_CYCLE=1e-9):
-        return Compiled(*arguments, **options)
+def only_on_one_thread(ctx, nodes):
+    return row_fusion.row_fusions(ctx, nodes) if ctx.threads == 1 else {}
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("is_static", [True, False])
 def test_the_bits_are_those_of_separate_steps(name, is_static):
     shape, machine = (2, 41, 11, 6) if is_static else (Free(1), Free(1), Free(1), 6), Machine(threads=3)
-    together = compiled(0, NETWORKS[name], shape, machine=machine)
-    apart = compiled(np.inf, NETWORKS[name], shape, machine=replace(machine, threads=1))
+    with mock.patch.multiple(row_fusion, LEAST_IMAGE=0, FEWEST_PIXELS=1, SAVED_BYTES_PER_CYCLE=1e-9):
+        together = Compiled(NETWORKS[name], shape, machine=machine)
+        with mock.patch.object(lower, "row_fusions", only_on_one_thread):
+            apart = machine.program(together.graph)
     assert "row by row" in [step.kernel for step in together.plan.steps]
     assert "row by row" not in [step.kernel for step in apart.plan.steps]
     for size in [shape] if is_static else [(1, 3, 3, 6), (0, 5, 5, 6), (3, 4, 19, 6), (1, 67, 9, 6)]:
-        np.testing.assert_array_equal(together.run(noise(size))[0], apart.run(noise(size))[0])
+        np.testing.assert_array_equal(together.run(noise(size))[0], apart.run([noise(size)], Fence.AFTER)[0])
 
 
 def test_only_images_that_overflow_the_cache_are_worth_it():
@@ -75,7 +78,7 @@ def test_threads_do_not_share_a_run_whose_rows_they_would_compute_twice():
         def network(x):
             return conv(conv(conv(conv(x, None, 3), 64), None, 3), 64)
 
-        plan = Machine(threads=threads).compile(graph_of(network, (1, None, 160, 64)))
+        plan = Machine(X86.target("x86-64-v3"), threads).compile(graph_of(network, (1, None, 160, 64)))
         return [step.kernel for step in plan.steps]
 
     assert (runs(1), runs(2)) == (["row by row"], ["row by row"] * 2)
