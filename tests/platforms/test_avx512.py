@@ -1,9 +1,6 @@
-"""AVX-512 and VNNI in Bochs. `LISSOM_EMULATE=avx512 make emulate` runs all the kernel tests there."""
+"""Bochs really executes AVX-512 and VNNI, and notices a fault."""
 
-import os
-import sys
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -13,25 +10,11 @@ from engine import bochs
 from engine.bochs import pc
 from engine.fences import Fence
 from engine.harness import Machine, graph_of, noise, weights
-from engine.toolchain import call, tool
 from lissom.codegen.memory import Span
 from lissom.ir.dtypes import I8, I32, U8
 from lissom.lowerings.quantization import centred
 
 TARGETS = bochs.targets()
-KERNEL_TESTS = [
-    "kernels/test_attention.py::test_every_remainder",
-    "kernels/test_half_precision.py::test_a_row_has_the_same_bits_in_any_batch",
-    "kernels/test_half_precision.py::test_infinities_and_nans_spread_as_in_float32",
-    "kernels/test_integer.py::test_every_remainder_with_any_number_of_rows",
-    "kernels/test_matmul.py::test_every_remainder_of_symbolic_sizes[host]",
-    "kernels/test_ragged.py::test_zeros_at_masked_positions",
-    "kernels/test_rounded_products.py::test_awkward_blocks_stay_in_their_rows",
-    "kernels/test_sparse.py::test_convolution[strides0-dilations0-Free]",
-    "kernels/test_sparse.py::test_every_remainder_of_depth_and_columns[19]",
-    "kernels/test_targets.py::test_other_vectors_registers_and_caches[host]",
-    "kernels/test_trees.py::test_every_remainder_of_rows",
-]
 
 
 def in_bochs(function, *inputs, target="host", **options):
@@ -44,12 +27,6 @@ def assert_executes(instruction, function, x, target="host"):
         trapped = in_bochs(function, x, target=target)
     with pytest.raises(AssertionError, match=r"(?s)machine stopped.*ud2"):
         trapped.run([x], Fence.AFTER)
-
-
-def test_kernels():
-    tool("bochs", "bochs-term")
-    tests = (Path(__file__).parents[1] / name for name in KERNEL_TESTS)
-    call(sys.executable, "-m", "pytest", "-q", *tests, env=os.environ | {"LISSOM_EMULATE": "avx512"})
 
 
 def test_floats_are_multiplied_sixteen_at_a_time():
