@@ -125,7 +125,7 @@ def test_a_link_and_its_files_mode_stay():
     ("name", "options", "complaint"),
     [
         ("model.pb", {}, "must end in .onnx or .tflite"),
-        ("missing/model.onnx", {}, "No such file"),
+        ("missing/model.onnx", {}, r"cannot write missing.model\.onnx: "),
         (None, {}, "takes a path"),
         ("model.onnx", {"opset": 9}, "opset must be from 13"),
         ("model.tflite", {"opset": 20}, "only an ONNX file"),

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,11 +36,7 @@ class Guest:
     def process(self):
         """A function that calls one of `errands` in a Python of the guest's, and gives its result."""
         command, pipe = [*self.launcher, self.python, errands.__file__], subprocess.PIPE
-        # Under Wine, Python does not start if a standard stream is a file, as pytest's are.
-        with (
-            subprocess.Popen(["cat"], stdin=pipe) as relay,
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=relay.stdin) as process,
-        ):
+        with _relay() as shown, subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=shown) as process:
 
             def run(errand, *arguments, **options):
                 pickle.dump((errand.__name__, arguments, options), process.stdin)
@@ -50,6 +46,25 @@ class Guest:
                 return result
 
             yield run
+
+    def run_python(self, *arguments):
+        with _relay() as shown:
+            command = [*self.launcher, self.python, *arguments]
+            subprocess.run(command, input=b"", stdout=shown, stderr=shown, cwd=ROOT, timeout=600, check=True)
+
+
+@contextmanager
+def _relay():
+    """A pipe to the test's output. Under Wine, Python does not start if a standard stream is a file."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat:
+        try:
+            yield cat.stdin
+        finally:
+            # Its end may never come: a service that Wine starts on demand inherits it.
+            cat.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                cat.wait(1)
+            cat.kill()
 
 
 @contextmanager

@@ -1,9 +1,6 @@
 """Tests of `make test` that meet what is different on Windows, run by a Python for Windows."""
 
-import re
-
-from engine.toolchain import call
-from platforms.guests import ROOT
+from xml.etree import ElementTree
 
 TESTS = [
     "cache/test_windows.py",
@@ -17,7 +14,7 @@ TESTS = [
 ]
 
 
-def test_all_pass_and_none_is_skipped(wine):
-    tests = (f"tests/{name}" for name in TESTS)
-    printed = call(*wine.launcher, wine.python, "-m", "pytest", "-q", "-pno:cacheprovider", *tests, cwd=ROOT, input="")
-    assert re.match(r"\d+ passed in ", printed.splitlines()[-1]), printed
+def test_all_pass_and_none_is_skipped(wine, tmp_path):
+    tests, report = (f"tests/{name}" for name in TESTS), tmp_path / "report.xml"
+    wine.run_python("-m", "pytest", "-q", "-pno:cacheprovider", f"--junitxml=Z:{report}", *tests)
+    assert ElementTree.parse(report).find("testsuite").get("skipped") == "0"
