@@ -147,5 +147,5 @@ def test_a_read_graph_can_be_extended_and_cut(shifted):
 def test_wrong_arguments(shifted):
     with pytest.raises(InputError, match=r"lissom\.read"):
         lissom.convert_layout(shifted, TO_LAST)
-    with pytest.raises(InputError, match="NCHW_TO_NHWC"):
+    with pytest.raises(InputError, match="nchw-to-nhwc"):
         lissom.convert_layout(lissom.read(shifted), 3)

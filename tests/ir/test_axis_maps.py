@@ -15,7 +15,7 @@ from lissom.ir.padding import Padding, PaddingMode
 from lissom.ir.types import TensorType, replace_at
 from lissom.ops import text
 from lissom.ops.axis_map import Link, reshaped_runs, reshaping
-from lissom.ops.fused import Attention, Formula, Fused, GroupNorm, Term, VisibleRange, WideningMatMul
+from lissom.ops.fused import Attention, Formula, Fused, GroupNorm, Term, VisibleRange, WideningMatMul, WideningResize
 from lissom.ops.integer import DequantizingMatMul, IntegerConv, IntegerMatMul, Lookup, RoundBlocks, RoundedMatMul
 from lissom.ops.keys import Keys
 
@@ -68,6 +68,7 @@ def cases(rng):
     yield ops.Cumulative("sum", axis), x
     yield ops.TopK(2, axis), x
     yield ops.Resize(pick("nearest", "linear", "cubic"), (sampling,)), x
+    yield WideningResize("linear", (sampling,)), np.uint8(abs(x) * 50)
     yield ops.Quantize("half_even", blocks=blocks), x, real(*scales), whole(*scales)
     yield ops.Dequantize(blocks=blocks), whole(*shape), real(*scales), whole(*scales)
     yield ops.MatMul(), x, real(*batch, d, 3)

@@ -9,6 +9,7 @@ from typing import Any
 
 from lissom.api.arguments import checked_outputs, checked_shapes, checked_values, is_half
 from lissom.errors import InputError
+from lissom.ir.frames import checked_frames
 from lissom.ir.layout import CpuLayout, cpu_layout
 from lissom.ir.padding import whole_number
 from lissom.loading.loader import checked_use
@@ -74,6 +75,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "outputs": checked_outputs,
     "signature": _signature,
     "layout": cpu_layout,
+    "frames": checked_frames,
     "sparse": partial(_truth, "sparse"),
     "exact": partial(_truth, "exact"),
     "precision": lambda precision: "half" if is_half(precision) else "full",
