@@ -50,11 +50,11 @@ def test_every_option_of_load_is_taken():
 
 def test_a_session_takes_frames(tmp_path):
     g = lissom.Graph()
-    g.output("y", g.input("x", [1, 3, 4, 4]) * 2)
+    g.output("y", g.input("x", [1, 3, 8, 8]) * 2)
     lissom.write(g, path := tmp_path / "doubled.onnx")
     ort.install(frames=lissom.Frames())
     (y,) = ort.InferenceSession(path).run(None, {"x": np.full((9, 7, 3), 255, np.uint8)})
-    np.testing.assert_allclose(y, np.full((1, 3, 4, 4), 2), 1e-6)
+    np.testing.assert_allclose(y, np.full((1, 3, 8, 8), 2), 1e-6)
 
 
 def test_install_lets_bytes_into_the_cache():
