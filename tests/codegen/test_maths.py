@@ -84,6 +84,15 @@ def test_gelus_err_by_a_few_ulps_of_their_argument(function, share, target):
     assert errors.max() <= 4, f"at {x[errors.argmax()]}"
 
 
+@either_rounding
+def test_gelu_is_as_exact_as_its_formula_on_a_layers_usual_values(target):
+    """Most are negative. A larger error there moves more steps of a quantised layer that follows."""
+    x = np.random.default_rng(0).normal(-2, 1.5, 1 << 12).astype(np.float32)
+    exact = np.float64(x) * erfc(-np.float64(x) / math.sqrt(2)) / 2
+    formula = x * np.float32(0.5) * (1 + np.float32(erf(x * np.float32(math.sqrt(0.5)))))
+    assert np.abs(evaluate(maths.gelu, x, target) - exact).mean() <= np.abs(formula - exact).mean()
+
+
 SPECIAL = {
     maths.exp: [(0, 1), (-0.0, 1), (inf, inf), (-inf, 0), (88.73, inf), (3e38, inf), (-104, 0), (-3e38, 0)],
     maths.exp_normal: [(0, 1), (-inf, 0), (-88, 0)],
