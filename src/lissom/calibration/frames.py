@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from lissom.calibration.folders import sample_files
-from lissom.calibration.samples import Calibration, Feeds, blaming, picture_in
+from lissom.calibration.samples import Calibration, Feeds, picture_in
 from lissom.errors import InputError
 from lissom.graph import Graph
 from lissom.graph.grids import grid_after
@@ -40,6 +39,4 @@ def as_frames(
 def _samples(front: Graph, files: list[Path], target: FrameInput) -> Iterator[Feeds]:
     model = load(front)
     for file in files:
-        with blaming(f"calibration picture {file}"):
-            picture = picture_in(file, logging.getLogger("lissom").debug)
-        yield model.run({target.name: picture.frame(target.order)})
+        yield model.run({target.name: picture_in(file).frame(target.order)})

@@ -19,7 +19,7 @@ from lissom.api.feeds import check_feeds
 from lissom.calibration.archives import Member, members
 from lissom.calibration.decoders import ImpliedInputs
 from lissom.calibration.folders import sample_files
-from lissom.calibration.pictures import Notice, Picture, open_picture
+from lissom.calibration.pictures import Picture, open_picture
 from lissom.calibration.spool import Spool
 from lissom.checking.conversion import source_inputs
 from lissom.compiler.batching import batched_inputs
@@ -95,11 +95,11 @@ class Samples:
         elif normalisation:
             raise InputError(NO_PICTURES)
         elif isinstance(calibration, Mapping):
-            with blaming("calibration"):
+            with _blaming("calibration"):
                 self._add(calibration, is_all=True)
         elif isinstance(calibration, Iterable):
             for number, feeds in enumerate(calibration):
-                with blaming(f"calibration item {number}"):
+                with _blaming(f"calibration item {number}"):
                     self._add(feeds, is_all=False)
         else:
             raise InputError(f"calibration must be a path, feeds or an iterable of feeds, not {calibration!r}")
@@ -111,7 +111,7 @@ class Samples:
         elif normalisation:
             raise InputError(f"{NO_PICTURES}, but the samples are in {archives[0]}")
         for file in archives:
-            with blaming(f"calibration file {file}"), members(file) as arrays:
+            with _blaming(f"calibration file {file}"), members(file) as arrays:
                 self._add(arrays, is_all=len(archives) == 1)
 
     def _add_pictures(self, files: list[Path], normalisation: Normalisation) -> None:
@@ -128,8 +128,8 @@ class Samples:
         for start in range(0, len(files), batch):
             # The last batch is filled up with its own pictures.
             some = list(itertools.islice(itertools.cycle(files[start : start + batch]), batch))
-            pictures = list(map(_opened, some))
-            with blaming(f"calibration picture {some[0]}"):
+            pictures = list(map(picture_in, some))
+            with _blaming(f"calibration picture {some[0]}"):
                 feeds = self._from_pictures(pictures, x, normalisation)
             self._keep(feeds)
 
@@ -211,14 +211,15 @@ class Samples:
         return feeds
 
 
-def picture_in(file: Path, notice: Notice) -> Picture:
-    try:
-        picture = open_picture(file.read_bytes(), notice)
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror or error}") from None
-    if picture is None:
-        raise InputError("it is damaged, or no picture")
-    return picture
+def picture_in(file: Path) -> Picture:
+    with _blaming(f"calibration picture {file}"):
+        try:
+            picture = open_picture(file.read_bytes(), _notice)
+        except OSError as error:
+            raise InputError(f"cannot read it: {error.strerror or error}") from None
+        if picture is None:
+            raise InputError("it is damaged, or no picture")
+        return picture
 
 
 def sizes_of(graph: Graph, feeds: Feeds) -> dict[str, int]:
@@ -235,11 +236,6 @@ def without_padding(array: Array, feeds: Feeds) -> Array:
         return array
     real: Array = array.reshape(mask.size, array.shape[-1])[mask.ravel() != 0]
     return real
-
-
-def _opened(file: Path) -> Picture:
-    with blaming(f"calibration picture {file}"):
-        return picture_in(file, _notice)
 
 
 def _is_held_out(number: int) -> bool:
@@ -263,7 +259,7 @@ def _pieces(array: Any, count: int, kind: TensorType) -> Iterator[Array]:
 
 
 @contextmanager
-def blaming(source: str) -> Iterator[None]:
+def _blaming(source: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
