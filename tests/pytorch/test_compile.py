@@ -67,6 +67,19 @@ def test_a_python_float_is_never_stale():
         assert torch.equal(run(x, scale), x * scale)
 
 
+def test_float64_keeps_its_python_numbers():
+    def arithmetic(x):
+        return x + 0.1, x - 0.1, x * 0.1, x / 0.1
+
+    def leaky(x):
+        return functional.leaky_relu(x, 0.1)
+
+    x = torch.randn(9, dtype=torch.float64) - 1
+    assert_close(compiled(arithmetic)(x), arithmetic(x), rtol=1e-15, atol=0)
+    with pytest.warns(lissom.FallbackWarning, match="negative_slope=0.1"):
+        assert torch.equal(compiled(leaky)(x), leaky(x))
+
+
 def test_what_the_exporter_would_get_wrong():
     def f(x, heads, visible):
         hiding = torch.zeros(5, 5).masked_fill(~visible, -torch.inf)

@@ -14,6 +14,7 @@ from onnxscript.function_libs.torch_lib.ops.nn import aten_scaled_dot_product_at
 from lissom.errors import UnsupportedError
 
 aten = torch.ops.aten
+_ARITHMETIC = (aten.add, aten.sub, aten.mul, aten.div)
 
 
 def calls(program: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -40,9 +41,22 @@ def _is_ignored(operator: Any, argument: str, value: Any, given: dict[str, Any])
         axis = {"scales_d": -3, "scales_h": -2}.get(argument, -1)
         size = given["self"].meta["val"].shape[axis]
         return bool(value and not given["align_corners"] and value * (size if isinstance(size, int) else 1) % 1)
+    if isinstance(value, float) and _is_rounded(operator, argument, value) and any(map(_is_float64, given.values())):
+        return True
     if operator is aten.scatter_reduce:
         return argument == "reduce" and value == "mean"
     return argument in ("divisor_override", "label_smoothing", "equal_nan") and bool(value)
+
+
+def _is_rounded(operator: Any, argument: str, number: float) -> bool:
+    """Whether the exporter may change a number by holding it in float32. It keeps the operands of plain arithmetic."""
+    is_kept = operator is aten.scalar_tensor or (operator in _ARITHMETIC and argument == "other")
+    return not is_kept and math.isfinite(number) and torch.tensor(number, dtype=torch.float32).item() != number
+
+
+def _is_float64(argument: Any) -> bool:
+    tensor = argument.meta.get("val") if isinstance(argument, torch.fx.Node) else None
+    return getattr(tensor, "dtype", argument) is torch.float64
 
 
 def _scalar_tensor(s: Any, dtype: int = -1, layout: str = "", device: str = "", pin_memory: bool = False) -> Any:
