@@ -50,9 +50,10 @@ class Outcome(NamedTuple):
 
 
 def warm_up(files):
-    """Import everything and use it once, so that no child has to."""
-    for module in pkgutil.walk_packages(lissom.__path__, "lissom."):
-        if module.name.split(".")[1] in ("formats", "compiler", "kernels", "passes", "cache", "sources"):
+    """Import what these files need and use it once, so that no child has to."""
+    for name in ("formats.onnx", "formats.tflite", "compiler", "kernels", "passes", "cache", "loading"):
+        package = importlib.import_module(f"lissom.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
     for data in files:
         if attempt(data).verdict == "result":
