@@ -69,6 +69,8 @@ def run_command(command, shown, page):
     parts = LISSOM.match(command)
     assert parts, f"{page.name}: {command!r} is neither run nor listed in NOT_RUN"
     stand_ins.provide(command)
+    if "wasm32" in command:
+        tool("wasm-ld", "lld")
     # Absolute paths, as in a container, lead into the scratch folder.
     arguments = [Path(word).name if word.startswith("/") else word for word in shlex.split(parts[2], comments=True)]
     settings = dict(setting.split("=", 1) for setting in parts[1].split())
