@@ -25,6 +25,9 @@ CONSTANTS = {
     "last": 3,
     "first": 0,
     "sizes": [1, 4, 12],
+    "quarter": 0.25,
+    "three": 3.0,
+    "total": 24.0,
     "w": noise(6, 5),
     "token": noise(1, 1, 6),
     "table": noise(2, 4, 3),
@@ -73,6 +76,8 @@ def test_a_batch_equals_single_runs(body):
         ("y = Slice(x, zero, one, one)", (1, 4, 6), (1, 7, 6)),
         ("y = GlobalAveragePool(x)", (1, 4, 6), (2, 4, 9)),
         ("y = Flatten(x)", (2, 4, 6), (1, 4, 6)),
+        ("s = ReduceSum(x, two) y = Mul(s, quarter)", (1, 4, 6), (1, 7, 6)),
+        ("s = ReduceSum(x, one) y = Div(s, three)", (1, 5, 6), (1, 7, 6)),
         ("s = Shape(x) t = Reshape(x, row) u = Softmax(t) y = Reshape(u, s)", (1, 4, 6), (1, 6, 4)),
         ("y, h = RNN<hidden_size=6>(x, r, r)", (4, 1, 6), (5, 2, 6)),
     ],
@@ -100,6 +105,9 @@ def test_other_sizes_equal_a_file_that_is_written_for_them(body, own, shape):
         ("[culprit] y = Gather<axis=1>(x, last)", (1, 4, 6), (1, 7, 6)),
         ('[culprit] y = Resize(x, "", "", sizes)', (1, 4, 6), (1, 4, 7)),
         ("[culprit] y = AveragePool<kernel_shape=[6], strides=[6]>(x)", (1, 4, 6), (1, 4, 7)),
+        ("s = ReduceSum(x, one) [culprit] y = Mul(quarter, s)", (1, 4, 6), (1, 7, 6)),
+        ("s = ReduceSum<keepdims=0>(x, one) [culprit] y = Div(s, three)", (1, 4, 6), (1, 7, 6)),
+        ("t = Transpose<perm=[0, 2, 1]>(x) s = MatMul(x, t) [culprit] y = Div(s, total)", (1, 4, 6), (1, 4, 7)),
     ],
 )
 def test_the_node_that_stands_in_the_way_is_named(body, own, shape):

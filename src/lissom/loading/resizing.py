@@ -7,6 +7,7 @@ where a constant in it stands for the old size.
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,7 +16,7 @@ from itertools import combinations
 from lissom import ops
 from lissom.errors import ModelError, UnsupportedError
 from lissom.formats.request import FixedSizeError, Request
-from lissom.graph import Graph, Node, build
+from lissom.graph import Graph, Node, Value, build
 from lissom.graph.control import ControlFlow
 from lissom.graph.structure import Unpinned
 from lissom.ir import dims
@@ -97,11 +98,19 @@ def _check_constants(read: Read, request: Request, changes: Mapping[tuple[str, i
     symbols = {str(graph.signature[name].shape[axis]): sizes for (name, axis), sizes in changes.items()}
     change = _Change(*({symbol: sizes[side] for symbol, sizes in symbols.items()} for side in (0, 1)))
     seen: set[tuple[Dim, Dim]] = set()
+    # The values that come from a sum of another length now, each with that sum's old length.
+    sums: dict[Value, int] = {}
     for node in graph.nodes:
         lengths = [length for x in node.inputs for length in x.shape]
         seen.update(map(change, lengths))
-        if change.reaches(lengths) and not _follows(node, change, seen):
+        count = max((sums.get(x, 0) for x in node.inputs), default=0)
+        if (count and _averages(node, count)) or (change.reaches(lengths) and not _follows(node, change, seen)):
             raise ModelError(f"{node.label} may be written for the old sizes")
+        old, new = change(_terms(node))
+        if old != new and isinstance(old, int):
+            sums[node.output] = old
+        elif count and isinstance(node.op, ops.Pointwise | ops.Reduce | ops.Reshape | ops.Transpose):
+            sums[node.output] = count
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,27 @@ class _Change:
 
     def reaches(self, lengths: Sequence[Dim]) -> bool:
         return not dims.symbols(lengths).isdisjoint(self.old)
+
+
+def _terms(node: Node) -> Dim:
+    """How many terms a node adds up for each result."""
+    match node.op:
+        case ops.Reduce("sum", axes):
+            return dims.product(node.inputs[0].shape[axis] for axis in axes)
+        case ops.MatMul():
+            return node.inputs[0].shape[-1]
+    return 1
+
+
+def _averages(node: Node, count: int) -> bool:
+    """Whether a node divides by a constant multiple of `count`, as a mean does, or by one less, as a variance does."""
+    if not isinstance(node.op, ops.Pointwise) or node.op.primitive not in ("mul", "div"):
+        return False
+    number = node.inputs[1].scalar or node.inputs[0].scalar or 1
+    divisor = abs(number if node.op.primitive == "div" else 1 / number)
+    if count < 2 or not 1.5 < divisor < math.inf or not math.isclose(divisor, whole := round(divisor), rel_tol=1e-6):
+        return False
+    return whole % count == 0 or whole == count - 1
 
 
 def _follows(node: Node, change: _Change, seen: Container[tuple[Dim, Dim]]) -> bool:
