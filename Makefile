@@ -17,7 +17,7 @@ endif
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test emulate platforms pytorch lint conformance package ray zoo bench clients
+.PHONY: demo test emulate platforms pytorch pytorch-operators lint conformance package ray zoo bench clients
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -41,6 +41,10 @@ platforms: $(VENV)/installed-platforms
 # With the other tests that are skipped where PyTorch is missing.
 pytorch: $(VENV)/installed-test-torch
 	$(BIN)/pytest -q -n auto --maxprocesses 4 tests/pytorch tests/runtime/test_foreign_feeds.py tests/sparse/test_tensor.py $(ARGS)
+
+# PyTorch's own samples of each of its operators. Run it after a change of PyTorch's or onnxscript's version.
+pytorch-operators: $(VENV)/installed-test-torch
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --show-capture=no tests/extended/check_pytorch_operators.py $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

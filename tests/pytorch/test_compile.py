@@ -93,6 +93,58 @@ def test_what_the_exporter_would_get_wrong():
     assert_close(results[4:], expected[4:])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_binary_functions_at_their_edges(dtype):
+    def f(a, b):
+        return a.atan2(b), a // b, a % b, 7 % b, a.div(b, rounding_mode="floor"), a.logaddexp(b), a.logaddexp2(b)
+
+    x = torch.tensor([-torch.inf, -200, -1, -0.0, 0, 1e-5, 0.1, 1, 3, 200, torch.inf, torch.nan], dtype=dtype)
+    assert_close(compiled(f)(x[:, None], x), f(x[:, None], x), rtol=1e-6, atol=1e-7, equal_nan=True)
+
+
+def test_what_is_not_finite_stays_in_its_place():
+    def f(x, cube):
+        diagonals = cube.diagonal(), cube.diagonal(1, -1, 0), cube.diagonal(-2, 1, 2), cube.diagonal(9)
+        return x.sign(), x.signbit(), x.angle(), x.logit(0.25), *(y + 1 for y in diagonals), cube[0].trace()
+
+    x, cube = torch.tensor([-torch.inf, -0.0, 0, 0.5, torch.inf, torch.nan]), torch.randn(3, 5, 4)
+    cube[:, 0, 1] = -torch.inf
+    assert_close(compiled(f, dynamic=True)(x, cube), f(x, cube), equal_nan=True)
+
+
+def test_integers_are_divided_exactly():
+    def f(a, b):
+        rounded = (a.div(divisor, rounding_mode=mode) for mode in ("floor", "trunc") for divisor in (b, 3))
+        return *rounded, a // b, a % b, a.fmod(b), a // len(b), len(a) % (b + 0.5), a // 2.5, a.abs().byte() // 7
+
+    a, b = torch.tensor([[-(1 << 60) - 1], [-7], [0], [6], [(1 << 24) + 1]]), torch.tensor([-3, 1, 2, 1 << 40])
+    assert_close(compiled(f, dynamic=True)(a, b), f(a, b), rtol=0, atol=0)
+
+
+def asserting(x, i):
+    torch._assert_async((i > 0).all(), "not positive")
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "wrong", "complaint"),
+    [
+        (lambda x, i: functional.embedding(i, x), -1, "out of range"),
+        (lambda x, i: x.index_select(0, i), -1, "out of range"),
+        (lambda x, i: x.gather(1, i[None]), -1, "out of bounds"),
+        (lambda x, i: x + 7 // i[0], 0, "ZeroDivision"),
+        (lambda x, i: x[:2].T + 7 % i, 0, "ZeroDivision"),
+        (asserting, 0, "not positive"),
+    ],
+    ids=["embedding", "index_select", "gather", "quotient", "remainder", "assertion"],
+)
+def test_data_that_eager_mode_refuses(function, wrong, complaint):
+    run, x, right = compiled(function, fullgraph=True), torch.randn(3, 3), torch.tensor([2, 1])
+    assert_close(run(x, right), function(x, right))
+    with pytest.raises((IndexError, RuntimeError), match=complaint):
+        run(x, torch.tensor([wrong, 1]))
+
+
 def test_results_alias_as_in_eager_mode():
     def f(x, other):
         y = x.sin()
@@ -173,7 +225,7 @@ def test_inputs_are_changed(change):
 
 def test_batch_norm_learns_in_training_mode():
     ours, theirs, x = nn.BatchNorm1d(4), nn.BatchNorm1d(4), torch.randn(5, 4)
-    assert_close(in_pytorch("changes its inputs or buffers", ours, x), (theirs(x), theirs(x)))
+    assert_close(in_pytorch("training=True.*eval", ours, x), (theirs(x), theirs(x)))
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
@@ -202,8 +254,10 @@ def test_a_switch_of_mode_reaches_the_caller():
         (torch.fft.fft, "not dense, real"),
         (lambda x: functional.avg_pool2d(x[None], 2, divisor_override=3), "divisor_override=3"),
         (lambda x: x.scatter_reduce(0, (x > 0).long(), x, "mean"), "reduce=mean"),
+        (lambda x: (x * 100).logcumsumexp(0), "underflow"),
+        (lambda x: functional.interpolate(x[None, None], 2, None, "bilinear", True, antialias=True), "align_corners"),
     ],
-    ids=["eigenvalues", "strides", "complex", "divisor", "mean"],
+    ids=["eigenvalues", "strides", "complex", "divisor", "mean", "underflow", "corners"],
 )
 def test_unsupported_operators(function, reason):
     x = torch.randn(3, 3)

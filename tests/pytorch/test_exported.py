@@ -144,13 +144,20 @@ def test_the_commands(path, network, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "complaint"),
     [
-        (nn.BatchNorm1d(3), "changes its own 'running_mean'.*eval"),
+        (nn.BatchNorm1d(3), "training=True.*eval"),
+        (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)), "changes its own .*_u'.*eval"),
         (type("Eigen", (nn.Module,), {"forward": lambda _, x: torch.linalg.eigvalsh(x)})(), "cannot export.*eigh"),
     ],
 )
 def test_what_onnx_cannot_hold_is_refused(module, complaint):
     with pytest.raises(lissom.UnsupportedError, match=complaint):
         lissom.load(torch.export.export(module, (torch.randn(3, 3),)))
+
+
+def test_a_negative_embedding_index_is_an_error():
+    model = lissom.load(torch.export.export(nn.Embedding(5, 2), (torch.tensor([1, 2]),)))
+    with pytest.raises(lissom.InputError, match="a negative index"):
+        model([1, -1])
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

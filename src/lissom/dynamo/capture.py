@@ -18,8 +18,10 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar, is_symbolic
 from lissom.dynamo.outputs import Outputs, example
 from lissom.dynamo.tensors import Order
 from lissom.errors import UnsupportedError
-from lissom.formats.pytorch.corrections import calls
 from lissom.formats.pytorch.exporting import quietly, translate
+from lissom.formats.pytorch.refusals import calls
+
+_ASSERTIONS = (torch._assert_async, torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def capture(module: Any) -> Capture:
     attributes = _lift_attributes(graph, module)
     arguments, (results,) = graph.find_nodes(op="placeholder"), graph.output_node().args
     _check_graph(graph, arguments, results)
-    outputs = Outputs(arguments, results)
+    outputs = Outputs(arguments, results, [node.args[0] for node in graph.nodes if node.target in _ASSERTIONS])
     graph.output_node().args = (tuple(outputs.computed),)
     _fix_floats(graph)
     _measure_sizes(graph, arguments)

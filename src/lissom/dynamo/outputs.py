@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
-from lissom.errors import UnsupportedError
+from lissom.errors import InputError, UnsupportedError
 
 
 def example(node: Any) -> Any:
@@ -32,7 +32,9 @@ class _View:
 class Outputs:
     """Makes a call's results from its arguments and the `computed` tensors, with the aliasing of eager mode."""
 
-    def __init__(self, arguments: Sequence[Any], results: Sequence[Any]) -> None:
+    def __init__(self, arguments: Sequence[Any], results: Sequence[Any], asserted: Sequence[Any]) -> None:
+        # The exporter drops assertions, so their conditions are computed as results are.
+        self._count, results = len(results), [*results, *asserted]
         self._symbols = {example(x).node.expr: i for i, x in enumerate(arguments) if _is_size(example(x))}
         bases = {node: _base(node) for node in results if isinstance(example(node), torch.Tensor)}
         sharers = Counter(bases.values())
@@ -57,7 +59,9 @@ class Outputs:
             offset = base.storage_offset() + number(recipe.offset)
             return base.as_strided([*map(number, recipe.sizes)], [*map(number, recipe.strides)], offset)
 
-        return tuple(map(result, self._recipes))
+        if not all(map(result, self._recipes[self._count :])):
+            raise InputError("an assertion fails")
+        return tuple(map(result, self._recipes[: self._count]))
 
 
 def _recipe(node: Any, base: Any, places: Mapping[Any, int]) -> Any:

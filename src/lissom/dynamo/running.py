@@ -80,10 +80,9 @@ class Compiled:
         known = [*arguments, *self._capture.attributes]
         try:
             computed = self._compute(known) if self._capture.onnx else []
+            return self._capture.outputs.assemble([*known, *computed])
         except LissomError as error:
             reason = str(error)
-        else:
-            return self._capture.outputs.assemble([*known, *computed])
         return self._eager.run(reason, arguments)
 
     def _compute(self, known: Sequence[Any]) -> list[Any]:

@@ -33,7 +33,7 @@ def open_program(program: Any, name: str, folder: Folder | None) -> Translation:
 def open_archive(file: BinaryIO, name: str, folder: Folder | None) -> Translation:
     digest = digest_of(file)
     # The number rises when the translation changes.
-    entry = f"{digest}-2.translation"
+    entry = f"{digest}-3.translation"
     if folder:
         with contextlib.suppress(*entries.UNREADABLE), folder.open(entry) as record:
             model, beside = entries.read(record)

@@ -1,62 +1,28 @@
-"""Where PyTorch's translation to ONNX would change a result, and what is done instead."""
+"""Operators whose result PyTorch's translation to ONNX would change, and the translations that replace it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import onnx_ir as ir
 import torch
 from onnxscript import opset18 as op
-from onnxscript.function_libs.torch_lib.ops.nn import aten_scaled_dot_product_attention
-
-from lissom.errors import UnsupportedError
+from onnxscript.function_libs.torch_lib.ops import core, nn
 
 aten = torch.ops.aten
-_ARITHMETIC = (aten.add, aten.sub, aten.mul, aten.div)
 
 
-def calls(program: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Each operator that a program calls, with the arguments that it is given, by name."""
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            if isinstance(node.target, torch._ops.OpOverload):
-                names = (x.name for x in node.target._schema.arguments)
-                yield node.target, dict(zip(names, node.args, strict=False)) | node.kwargs
+def _like(operand: Any, x: Any) -> Any:
+    """A tensor or a Python number, in the dtype of one of the operator's arguments."""
+    return op.CastLike(operand, x) if isinstance(operand, ir.Value) else op.Constant(value=ir.tensor(operand, x.dtype))
 
 
-def refuse_ignored_arguments(program: Any, name: str) -> None:
-    for operator, given in calls(program):
-        for argument, value in given.items():
-            if _is_ignored(operator.overloadpacket, argument, value, given):
-                raise UnsupportedError(
-                    f"PyTorch cannot export {name} to ONNX: {operator} would lose {argument}={value}"
-                )
-
-
-def _is_ignored(operator: Any, argument: str, value: Any, given: dict[str, Any]) -> bool:
-    if argument.startswith("scales") and "nearest" not in operator.__name__:
-        # The ratio of the sizes takes a scale's place, and is the same unless the new size was rounded.
-        axis = {"scales_d": -3, "scales_h": -2}.get(argument, -1)
-        size = given["self"].meta["val"].shape[axis]
-        return bool(value and not given["align_corners"] and value * (size if isinstance(size, int) else 1) % 1)
-    if isinstance(value, float) and _is_rounded(operator, argument, value) and any(map(_is_float64, given.values())):
-        return True
-    if operator is aten.scatter_reduce:
-        return argument == "reduce" and value == "mean"
-    return argument in ("divisor_override", "label_smoothing", "equal_nan") and bool(value)
-
-
-def _is_rounded(operator: Any, argument: str, number: float) -> bool:
-    """Whether the exporter may change a number by holding it in float32. It keeps the operands of plain arithmetic."""
-    is_kept = operator is aten.scalar_tensor or (operator in _ARITHMETIC and argument == "other")
-    return not is_kept and math.isfinite(number) and torch.tensor(number, dtype=torch.float32).item() != number
-
-
-def _is_float64(argument: Any) -> bool:
-    tensor = argument.meta.get("val") if isinstance(argument, torch.fx.Node) else None
-    return getattr(tensor, "dtype", argument) is torch.float64
+def _unless(is_faulty: Any, x: Any, complaint: str) -> Any:
+    """Integers that end the call where they are faulty. ONNX has no assertion, but does check an index."""
+    zero = op.Gather(_like([0], x), op.Cast(is_faulty, to=ir.DataType.INT64))
+    zero.producer().name = complaint
+    return op.Add(x, zero)
 
 
 def _scalar_tensor(s: Any, dtype: int = -1, layout: str = "", device: str = "", pin_memory: bool = False) -> Any:
@@ -85,13 +51,126 @@ def _log_sigmoid(x: Any) -> Any:
 
 def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *rest: Any, **named: Any) -> Any:
     """A query that sees no key, as in left padding, gives zeros, and not NaN or the mean of the values."""
-    result = aten_scaled_dot_product_attention(query, key, value, attn_mask, *rest, **named)
+    result = nn.aten_scaled_dot_product_attention(query, key, value, attn_mask, *rest, **named)
     if attn_mask is None:
         return result
     is_flag = attn_mask.dtype == ir.DataType.BOOL
     most = op.ReduceMax(op.Cast(attn_mask, to=ir.DataType.FLOAT) if is_flag else attn_mask, [-1])
     is_blind = op.Equal(most, op.CastLike(0 if is_flag else -math.inf, most))
     return op.Where(is_blind, op.CastLike(0, query), result)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return _log_of_powers(a, b, math.e)
+
+
+def _logaddexp2(a: Any, b: Any) -> Any:
+    return _log_of_powers(a, b, 2)
+
+
+def _log_of_powers(a: Any, b: Any, base: float) -> Any:
+    """The larger operand is taken out of the sum, where its power could overflow."""
+    unit, gap = _like(math.log(base), a), op.Where(op.Equal(a, b), _like(0, a), op.Abs(op.Sub(a, b)))
+    return op.Add(op.Max(a, b), op.Div(op.Softplus(op.Neg(op.Mul(gap, unit))), unit))
+
+
+def _logit(x: Any, eps: float | None = None) -> Any:
+    return op.Where(op.IsNaN(x), x, core.aten_logit(x, eps))
+
+
+def _angle(x: Any) -> Any:
+    if not x.dtype.is_floating_point():
+        x = op.Cast(x, to=ir.DataType.FLOAT)
+        x.dtype = ir.DataType.FLOAT
+    return op.Where(op.IsNaN(x), x, core.aten_angle(x))
+
+
+def _sign(x: Any) -> Any:
+    return op.Where(op.IsNaN(x), _like(0, x), op.Sign(x)) if x.dtype.is_floating_point() else core.aten_sign(x)
+
+
+def _signbit(x: Any) -> Any:
+    """Only its reciprocal shows that -0 is negative."""
+    if not x.dtype.is_floating_point():
+        return core.aten_signbit(x)
+    return op.Less(op.Min(x, op.Reciprocal(x)), _like(0, x))
+
+
+def _atan2(y: Any, x: Any) -> Any:
+    """The negative x axis is at pi, and not at -pi."""
+    slope = op.Where(op.Equal(op.Abs(y), op.Abs(x)), op.Mul(op.Sign(y), op.Sign(x)), op.Div(y, x))
+    half_turn = op.Where(_signbit(y), _like(-math.pi, y), _like(math.pi, y))
+    return op.Add(op.Atan(slope), op.Where(_signbit(x), half_turn, _like(0, y)))
+
+
+def _division(a: Any, b: Any) -> tuple[Any, Any]:
+    """A dividend and a divisor of one dtype. Either may be a Python number."""
+    x = a if isinstance(a, ir.Value) else b
+    a, b = (operand if operand is x else _like(operand, x) for operand in (a, b))
+    a.dtype = b.dtype = x.dtype
+    return a, _unless(op.Equal(b, _like(0, x)), b, "a division by zero") if x.dtype.is_integer() else b
+
+
+def _fmod(a: Any, b: Any) -> Any:
+    return op.Mod(*_division(a, b), fmod=1)
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    """a - b floor(a / b) would keep the quotient's rounding error."""
+    a, b = _division(a, b)
+    if a.dtype.is_integer():
+        return op.Mod(a, b)
+    rest, zero = op.Mod(a, b, fmod=1), _like(0, a)
+    return op.Where(op.Less(op.Mul(op.Sign(rest), op.Sign(b)), zero), op.Add(rest, b), rest)
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    """A rounded quotient can reach the next whole number: 1 // 0.1 is 9."""
+    a, b = _division(a, b)
+    rest, zero = op.Mod(a, b, fmod=1), _like(0, a)
+    excess = op.CastLike(op.Less(op.Mul(op.Sign(rest), op.Sign(b)), zero), a)
+    if a.dtype.is_integer():
+        return op.Sub(op.Div(a, b), excess)
+    return op.Where(op.Equal(b, zero), op.Div(a, b), op.Sub(op.Round(op.Div(op.Sub(a, rest), b)), excess))
+
+
+def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+    """PyTorch divides integers as float32."""
+    if rounding_mode == "floor":
+        return _floor_divide(a, b)
+    if rounding_mode == "trunc" and a.dtype.is_integer():
+        return op.Div(*_division(a, b))
+    return core.aten_div_mode(a, b, rounding_mode)
+
+
+def _diagonal(x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    """A product with the identity matrix would spread an infinity from off the diagonal as NaN."""
+    rank = len(x.shape)
+    pair = [dim1 % rank, dim2 % rank]
+    height, width = (op.Gather(op.Shape(x), axis) for axis in pair)
+    rows = op.Range(max(-offset, 0), op.Min(height, op.Sub(width, offset)), 1)
+    matrices = op.Transpose(x, perm=pair + [axis for axis in range(rank) if axis not in pair])
+    picked = op.GatherND(matrices, op.Add(op.Unsqueeze(rows, [1]), [0, offset]))
+    return op.Transpose(picked, perm=[*range(1, rank - 1), 0])
+
+
+def _from_the_start(index: Any) -> Any:
+    """ONNX would count a negative index from the end."""
+    checked = _unless(op.Less(index, _like(0, index)), index, "a negative index")
+    checked.type, checked.shape = index.type, index.shape
+    return checked
+
+
+def _embedding(weight: Any, index: Any, *rest: Any, **named: Any) -> Any:
+    return op.Gather(weight, _from_the_start(index))
+
+
+def _gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
+    return core.aten_gather(x, dim, _from_the_start(index))
+
+
+def _index_select(x: Any, dim: int, index: Any) -> Any:
+    return core.aten_index_select(x, dim, _from_the_start(index))
 
 
 TRANSLATIONS = {
@@ -101,4 +180,19 @@ TRANSLATIONS = {
     aten.log1p.default: _log1p,
     aten.log_sigmoid.default: _log_sigmoid,
     aten.scaled_dot_product_attention.default: _attention,
+    aten.logaddexp.default: _logaddexp,
+    aten.logaddexp2.default: _logaddexp2,
+    aten.logit.default: _logit,
+    aten.angle.default: _angle,
+    aten.sign.default: _sign,
+    aten.signbit.default: _signbit,
+    aten.atan2.default: _atan2,
+    **dict.fromkeys([aten.fmod.Tensor, aten.fmod.Scalar], _fmod),
+    **dict.fromkeys([aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor], _remainder),
+    **dict.fromkeys([aten.floor_divide.default, aten.floor_divide.Scalar], _floor_divide),
+    **dict.fromkeys([aten.div.Tensor_mode, aten.div.Scalar_mode], _divide),
+    **dict.fromkeys([aten.diagonal.default, aten.diagonal_copy.default], _diagonal),
+    aten.embedding.default: _embedding,
+    aten.gather.default: _gather,
+    aten.index_select.default: _index_select,
 }

@@ -19,7 +19,8 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from lissom.errors import UnsupportedError
 from lissom.formats.files import MAPPED_BYTES
 from lissom.formats.onnx.metadata import SIZE_RANGES
-from lissom.formats.pytorch.corrections import TRANSLATIONS, refuse_ignored_arguments
+from lissom.formats.pytorch.corrections import TRANSLATIONS
+from lissom.formats.pytorch.refusals import refuse_mistranslations
 
 _LOCATION, _ALIGNMENT = "weights", 64
 # PyTorch traces with global state, and its loggers and warnings are the process's.
@@ -46,7 +47,7 @@ def translate(program: Any, name: str) -> Any:
             exported = torch.onnx.export(program, optimize=False, verbose=False, custom_translation_table=TRANSLATIONS)
     except torch.onnx.OnnxExporterError as error:
         raise UnsupportedError(f"PyTorch cannot export {name} to ONNX: {root_cause(error)}") from error
-    refuse_ignored_arguments(exported.exported_program, name)
+    refuse_mistranslations(exported.exported_program, name)
     return exported
 
 
