@@ -23,6 +23,8 @@ LEFT_OUT = {
 }
 # Eager mode's choice among ties, or its way with an infinity, is not the only right one.
 ONLY_WITH = {r"topk|unique|max_(un)?pool": ("plain", "large"), r"fft|stft": ("plain", "ties", "large")}
+# Large values would ask for gigabytes.
+ONLY_WITH |= {r"bincount|one_hot": ("plain",)}
 
 
 def name_of(operator):
@@ -107,7 +109,8 @@ def check(result, expected, dtype, label):
         result, expected = (x.where(expected.isfinite(), 0) for x in (result, expected))
         limits = {"rtol": relative, "atol": absolute * max(expected.abs().max().item(), 0.1)}
     else:
-        limits = {"rtol": 0, "atol": 0}
+        # Eager mode rounds bytes after each axis that it resizes.
+        limits = {"rtol": 0, "atol": int(bool(re.search("interpolate.bi|upsample_bi", label)))}
     torch.testing.assert_close(result, expected, **limits, msg=lambda complaint: f"{label}: {complaint}")
 
 
@@ -143,4 +146,6 @@ def test_operator(operator, dtype):
             for sample, outputs in zip(own, module(tensors), strict=True):
                 shown = tree_map(lambda x: list(x.shape) if is_tensor(x) else x, sample)
                 for expected in outputs:
-                    check(torch.tensor(next(results)), expected, dtype, f"{name} values in {shown}")
+                    check(
+                        torch.tensor(next(results)), expected, dtype, f"{name_of(operator)} of {name} values in {shown}"
+                    )

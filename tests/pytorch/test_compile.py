@@ -121,6 +121,27 @@ def test_integers_are_divided_exactly():
     assert_close(compiled(f, dynamic=True)(a, b), f(a, b), rtol=0, atol=0)
 
 
+def test_bytes_stay_unsigned():
+    def f(x):
+        return (x << 1).float(), (x >> 4) * 20, x[0].angle()
+
+    assert_close(compiled(f)(x := torch.tensor([[0, 100, 255]], dtype=torch.uint8)), f(x))
+
+
+def test_a_copy_broadcasts():
+    def f(x):
+        return torch.empty_like(x).copy_(x[0]).sum(0), torch.empty_like(x).copy_(x[:, :1].long())
+
+    assert_close(compiled(f, dynamic=True)(x := torch.randn(2, 3) * 9), f(x))
+
+
+def test_stacking_and_squeezing():
+    def f(x):
+        return torch.hstack([x, x]), torch.vstack([x, x[0]]), torch.dstack([x, -x]), x[:1].squeeze(1).squeeze(0) + 1
+
+    assert_close(compiled(f)(x := torch.randn(2, 3)), f(x))
+
+
 def asserting(x, i):
     torch._assert_async((i > 0).all(), "not positive")
     return x + 1
@@ -254,10 +275,13 @@ def test_a_switch_of_mode_reaches_the_caller():
         (torch.fft.fft, "not dense, real"),
         (lambda x: functional.avg_pool2d(x[None], 2, divisor_override=3), "divisor_override=3"),
         (lambda x: x.scatter_reduce(0, (x > 0).long(), x, "mean"), "reduce=mean"),
+        (lambda x: x.double().abs().log10(), "round to float32"),
+        (lambda x: functional.leaky_relu(x.double()), "negative_slope=0.01"),
+        (lambda x: (x > 0).byte().any(0), "bool for uint8"),
         (lambda x: (x * 100).logcumsumexp(0), "underflow"),
         (lambda x: functional.interpolate(x[None, None], 2, None, "bilinear", True, antialias=True), "align_corners"),
     ],
-    ids=["eigenvalues", "strides", "complex", "divisor", "mean", "underflow", "corners"],
+    ids=["eigenvalues", "strides", "complex", "divisor", "mean", "constant", "default", "any", "underflow", "corners"],
 )
 def test_unsupported_operators(function, reason):
     x = torch.randn(3, 3)

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
+from lissom.errors import UnsupportedError
 from lissom.ir.dtypes import Array, DType
 
 # Axes, from the outermost in memory to the innermost.
@@ -32,6 +33,8 @@ def borrow(tensor: Any, order: Order) -> Array:
 
 def adopt(array: Array, dtype: Any, order: Order) -> Any:
     """The tensor whose axes, in this order, are the array's."""
+    if array.dtype != _dtype(dtype):
+        raise UnsupportedError(f"PyTorch's exporter gives {array.dtype} for a result of {dtype}")
     # `from_numpy` knows neither bfloat16 nor float8.
     tensor = torch.from_numpy(array.view(f"i{array.itemsize}"))
     return torch.empty(0, dtype=dtype, device="cpu").set_(

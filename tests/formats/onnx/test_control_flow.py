@@ -143,6 +143,16 @@ def test_known_sequences_leave_no_trace():
     assert_agrees(proto, x=noise(2, 3))
 
 
+def test_a_map_over_known_elements_needs_no_declared_types():
+    step = "b (element, shift) => (row, low) { sum = Add(element, shift) row = Reshape(sum, flat) low = Neg(element) }"
+    body = f"""s = SequenceConstruct(x, z) rows, lows = SequenceMap<body = {step}>(s, shift)
+        y = ConcatFromSequence<axis=1>(rows) last = SequenceAt(lows, back)"""
+    proto = model(body, "float[n, 3] x, float[2] z, float shift", outputs="y, last", flat=[1, -1], back=-1)
+    assert not any("Sequence" in name for name in operators(read(proto)))
+    x, z, shift = noise(2, 3), noise(2), np.float32(0.5)
+    assert_same(run(proto, x=x, z=z, shift=shift), [np.hstack([x.ravel(), z])[None] + shift, -z])
+
+
 def test_sequences_at_run_time():
     proto = model(
         "s = SplitToSequence(x, two) y = SequenceAt(s, i) n = SequenceLength(s)",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import onnx_ir as ir
 import torch
 from onnxscript import opset18 as op
-from onnxscript.function_libs.torch_lib.ops import core, nn
+from onnxscript.function_libs.torch_lib.ops import core, nn, special
 
 aten = torch.ops.aten
 
@@ -79,9 +80,7 @@ def _logit(x: Any, eps: float | None = None) -> Any:
 
 
 def _angle(x: Any) -> Any:
-    if not x.dtype.is_floating_point():
-        x = op.Cast(x, to=ir.DataType.FLOAT)
-        x.dtype = ir.DataType.FLOAT
+    x = x if x.dtype.is_floating_point() else _cast(x, ir.DataType.FLOAT)
     return op.Where(op.IsNaN(x), x, core.aten_angle(x))
 
 
@@ -143,6 +142,34 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     return core.aten_div_mode(a, b, rounding_mode)
 
 
+def _floor_divide_sizes(a: Any, b: Any) -> Any:
+    """ONNX rounds towards zero, which would turn the ceiling -(-a // b) into a floor."""
+    return op.Div(op.Sub(a, op.Mod(a, b)), b)
+
+
+def _hamming_window(length: Any, dtype: int = ir.DataType.FLOAT, layout: str = "", device: str = "", pin_memory: bool = False) -> Any:
+    """ONNX's has the coefficient 25/46, where PyTorch's has 0.54."""
+    hann = _cast(op.HannWindow(length, output_datatype=ir.DataType.DOUBLE), ir.DataType.DOUBLE)
+    return _cast(op.Add(op.Mul(hann, _like(0.92, hann)), _like(0.08, hann)), dtype)
+
+
+def _cast(x: Any, dtype: int | None) -> Any:
+    if dtype in (-1, None):
+        return x
+    result = op.Cast(x, to=dtype)
+    result.dtype, result.shape = ir.DataType(dtype), x.shape
+    return result
+
+
+def _softmax(x: Any, dim: int, dtype: int = -1) -> Any:
+    """The dtype is that of the arithmetic, and not only of the result."""
+    return core.aten_softmax(_cast(x, dtype), dim)
+
+
+def _log_softmax(x: Any, dim: int, dtype: int = -1) -> Any:
+    return special.aten_special_log_softmax(_cast(x, dtype), dim)
+
+
 def _diagonal(x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
     """A product with the identity matrix would spread an infinity from off the diagonal as NaN."""
     rank = len(x.shape)
@@ -152,6 +179,17 @@ def _diagonal(x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
     matrices = op.Transpose(x, perm=pair + [axis for axis in range(rank) if axis not in pair])
     picked = op.GatherND(matrices, op.Add(op.Unsqueeze(rows, [1]), [0, offset]))
     return op.Transpose(picked, perm=[*range(1, rank - 1), 0])
+
+
+def _copy(x: Any, source: Any, non_blocking: bool = False) -> Any:
+    """The source is broadcast."""
+    return op.Expand(_like(source, x), op.Shape(x))
+
+
+def _squeeze(x: Any, dim: int) -> Any:
+    """An axis that is longer than 1 stays."""
+    is_longer = len(x.shape) > 0 and x.shape.is_static(dim) and x.shape[dim] != 1
+    return op.Identity(x) if is_longer else core.aten_squeeze_dim(x, dim)
 
 
 def _from_the_start(index: Any) -> Any:
@@ -173,6 +211,19 @@ def _index_select(x: Any, dim: int, index: Any) -> Any:
     return core.aten_index_select(x, dim, _from_the_start(index))
 
 
+def restore_bytes(graph: Any) -> None:
+    """Cast what PyTorch has as uint8 to that. Its translations of shifts give int8."""
+    for node in list(graph.all_nodes()):
+        for value in (x for x in node.outputs if x.dtype == ir.DataType.UINT8 and isinstance(x.type, ir.TensorType)):
+            cast = ir.node("Cast", [value], {"to": ir.DataType.UINT8})
+            (result,) = cast.outputs
+            result.type, result.shape, value.type, value.shape = value.type, value.shape, None, None
+            result.name, value.name = value.name, f"{value.name}/uncast"
+            value.replace_all_uses_with(result, replace_graph_outputs=True)
+            cast.replace_input_with(0, value)
+            node.append(cast)
+
+
 TRANSLATIONS = {
     aten.scalar_tensor.default: _scalar_tensor,
     aten.expm1.default: _expm1,
@@ -192,6 +243,12 @@ TRANSLATIONS = {
     **dict.fromkeys([aten.floor_divide.default, aten.floor_divide.Scalar], _floor_divide),
     **dict.fromkeys([aten.div.Tensor_mode, aten.div.Scalar_mode], _divide),
     **dict.fromkeys([aten.diagonal.default, aten.diagonal_copy.default], _diagonal),
+    aten.copy.default: _copy,
+    operator.floordiv: _floor_divide_sizes,
+    aten.hamming_window.default: _hamming_window,
+    **dict.fromkeys([aten.softmax.int, aten.special_softmax.default], _softmax),
+    **dict.fromkeys([aten.log_softmax.int, aten.special_log_softmax.default], _log_softmax),
+    aten.squeeze.dim: _squeeze,
     aten.embedding.default: _embedding,
     aten.gather.default: _gather,
     aten.index_select.default: _index_select,

@@ -19,7 +19,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from lissom.errors import UnsupportedError
 from lissom.formats.files import MAPPED_BYTES
 from lissom.formats.onnx.metadata import SIZE_RANGES
-from lissom.formats.pytorch.corrections import TRANSLATIONS
+from lissom.formats.pytorch.corrections import TRANSLATIONS, restore_bytes
 from lissom.formats.pytorch.refusals import refuse_mistranslations
 
 _LOCATION, _ALIGNMENT = "weights", 64
@@ -48,6 +48,7 @@ def translate(program: Any, name: str) -> Any:
     except torch.onnx.OnnxExporterError as error:
         raise UnsupportedError(f"PyTorch cannot export {name} to ONNX: {root_cause(error)}") from error
     refuse_mistranslations(exported.exported_program, name)
+    restore_bytes(exported.model.graph)
     return exported
 
 

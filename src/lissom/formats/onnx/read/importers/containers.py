@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from types import NotImplementedType
 
 import onnx
 
 from lissom.errors import UnsupportedError
 from lissom.formats.onnx import declarations
+from lissom.formats.onnx.attributes import Subgraph
 from lissom.formats.onnx.read.registry import AnyValue, Context, importer
 from lissom.graph import Graph, Value, build, structure
 from lissom.ir.dtypes import BOOL, F32, I64, DType
@@ -93,6 +95,23 @@ def concat_from_sequence(sequence: AnyValue, *, node: Context, axis: int, new_ax
     axis %= rank
     shape[axis : axis + (not new_axis)] = [node.graph.symbol()]
     return node.graph.add(containers.ConcatSequence(TensorType(outline.dtype, tuple(shape)), axis, new_axis), sequence)
+
+
+@importer("SequenceMap")
+def sequence_map(
+    sequence: AnyValue, *others: AnyValue, node: Context, body: Subgraph
+) -> list[Value] | NotImplementedType:
+    """The body inlined for each known element, which may differ in rank. PyTorch's `hstack` exports so."""
+    sequences = [sequence, *(x for x in others if isinstance(x.type, SequenceType))]
+    if not all(isinstance(x.op, containers.MakeSequence) and x.operands for x in sequences):
+        return NotImplemented
+    node.require(len({len(x.operands) for x in sequences}) == 1, "the sequences differ in length")
+    results = []
+    for index in range(len(sequence.operands)):
+        scope = node.scope.within(None)
+        scope.path += f"{index}/"
+        results.append(scope.inline(body, [x.operands[index] if x in sequences else x for x in (sequence, *others)]))
+    return [_sequence(node.graph, elements[0].dtype, elements) for elements in zip(*results, strict=True)]
 
 
 @importer("Optional")
