@@ -1,4 +1,4 @@
-"""PyTorch's own samples of each operator, exported and loaded, against eager mode. A refusal counts as a skip."""
+"""PyTorch's own samples of each operator and module, exported and loaded, against eager mode. A refusal skips."""
 
 import contextlib
 import random
@@ -7,6 +7,7 @@ import re
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 import lissom
@@ -47,12 +48,24 @@ class Calls(torch.nn.Module):
 
     def call(self, index, tensors):
         (leaves, tree), given = self.samples[index], iter(tensors)
-        arguments, named = tree_unflatten([next(given).clone() if is_tensor(x) else x for x in leaves], tree)
-        return tree_leaves(self.operator(*arguments, **named))
+        leaves = [like(next(given).clone(), x) if is_tensor(x) else x for x in leaves]
+        arguments, named = tree_unflatten(leaves, tree)
+        return [
+            real(y) if is_tensor(y) else y for y in tree_leaves(self.operator(*arguments, **named)) if y is not None
+        ]
+
+
+def real(x):
+    """Complex numbers enter and leave a model as pairs."""
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
+def like(x, original):
+    return torch.view_as_complex(x.contiguous()) if original.is_complex() else x
 
 
 def tensors_of(sample):
-    return [x.clone() for x in tree_leaves(sample) if is_tensor(x)]
+    return [real(x).detach().clone() for x in tree_leaves(sample) if is_tensor(x)]
 
 
 def samples_of(operator, dtype):
@@ -72,7 +85,7 @@ def samples_of(operator, dtype):
 
 
 def is_plain(x):
-    return x.layout is torch.strided and not x.is_complex() and x.dtype not in (torch.float16, torch.bfloat16)
+    return x.layout is torch.strided and x.dtype not in (torch.float16, torch.bfloat16)
 
 
 def variants(dtype):
@@ -114,23 +127,9 @@ def check(result, expected, dtype, label):
     torch.testing.assert_close(result, expected, **limits, msg=lambda complaint: f"{label}: {complaint}")
 
 
-@pytest.mark.parametrize(
-    ("operator", "dtype"),
-    [
-        pytest.param(operator, dtype, id=f"{name_of(operator)}-{str(dtype).removeprefix('torch.')}")
-        for dtype in (torch.float64, torch.bool, torch.uint8, torch.int64, torch.float32)
-        for operator in op_db
-        if dtype in operator.supported_dtypes("cpu") and not re.search("|".join(LEFT_OUT.values()), name_of(operator))
-    ],
-)
-@torch.no_grad()
-def test_operator(operator, dtype):
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    if not (samples := samples_of(operator, dtype)) or not (models := loaded(operator.op, samples)):
-        pytest.skip("no sample can be loaded")
+def compare(title, models, dtype):
     changes = variants(dtype)
-    names = next((names for pattern, names in ONLY_WITH.items() if re.search(pattern, operator.name)), changes)
+    names = next((names for pattern, names in ONLY_WITH.items() if re.search(pattern, title)), changes)
     for model, own, module in models:
         for name in changes.keys() & names:
             tensors = [*map(tensors_of, own)]
@@ -146,6 +145,42 @@ def test_operator(operator, dtype):
             for sample, outputs in zip(own, module(tensors), strict=True):
                 shown = tree_map(lambda x: list(x.shape) if is_tensor(x) else x, sample)
                 for expected in outputs:
-                    check(
-                        torch.tensor(next(results)), expected, dtype, f"{name_of(operator)} of {name} values in {shown}"
-                    )
+                    check(torch.tensor(next(results)), expected, dtype, f"{title} of {name} values in {shown}")
+
+
+@pytest.mark.parametrize(
+    ("operator", "dtype"),
+    [
+        pytest.param(operator, dtype, id=f"{name_of(operator)}-{str(dtype).removeprefix('torch.')}")
+        for dtype in (torch.float32, torch.int64, torch.float64, torch.bool, torch.uint8, torch.complex64)
+        for operator in op_db
+        if dtype in operator.supported_dtypes("cpu") and not re.search("|".join(LEFT_OUT.values()), name_of(operator))
+    ],
+)
+@torch.no_grad()
+def test_operator(operator, dtype):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    if not (samples := samples_of(operator, dtype)) or not (models := loaded(operator.op, samples)):
+        pytest.skip("no sample can be loaded")
+    compare(name_of(operator), models, dtype)
+
+
+@pytest.mark.parametrize("info", module_db, ids=lambda info: info.name)
+@torch.no_grad()
+def test_module(info):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    if re.search("Fractional|Lazy", info.name):
+        pytest.skip("the result is random")
+    samples = info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False)
+    models = []
+    for sample in random.Random(0).sample(samples, min(len(samples), MOST_SAMPLES)):
+        made, called = sample.constructor_input, sample.forward_input
+        module = info.module_cls(*made.args, **made.kwargs).eval()
+        arguments = called.args, called.kwargs
+        if all(x.numel() for x in tensors_of(arguments)):
+            models += loaded(module, [arguments])
+    if not models:
+        pytest.skip("no sample can be loaded")
+    compare(info.name, models, torch.float32)

@@ -135,6 +135,19 @@ def test_a_copy_broadcasts():
     assert_close(compiled(f, dynamic=True)(x := torch.randn(2, 3) * 9), f(x))
 
 
+def test_a_negative_size_is_rounded_down():
+    run = compiled(lambda x: x[: -(-len(x) // 3)] + 1, dynamic=True)
+    assert [len(run(torch.ones(n))) for n in (7, 8, 9, 10)] == [3, 3, 3, 4]
+
+
+def test_a_dtype_is_that_of_the_arithmetic_and_windows_are_pytorchs():
+    def f(x):
+        wide = {"dim": 0, "dtype": torch.float32}
+        return x.softmax(**wide), x.log_softmax(**wide), x.mean(**wide), x * torch.hamming_window(6)
+
+    assert_close(compiled(f)(x := torch.randn(6).half()), f(x))
+
+
 def test_stacking_and_squeezing():
     def f(x):
         return torch.hstack([x, x]), torch.vstack([x, x[0]]), torch.dstack([x, -x]), x[:1].squeeze(1).squeeze(0) + 1
@@ -278,10 +291,23 @@ def test_a_switch_of_mode_reaches_the_caller():
         (lambda x: x.double().abs().log10(), "round to float32"),
         (lambda x: functional.leaky_relu(x.double()), "negative_slope=0.01"),
         (lambda x: (x > 0).byte().any(0), "bool for uint8"),
+        (lambda x: functional.interpolate(x.repeat(1, 1, 30), scale_factor=0.7), "scale_factors"),
         (lambda x: (x * 100).logcumsumexp(0), "underflow"),
         (lambda x: functional.interpolate(x[None, None], 2, None, "bilinear", True, antialias=True), "align_corners"),
     ],
-    ids=["eigenvalues", "strides", "complex", "divisor", "mean", "constant", "default", "any", "underflow", "corners"],
+    ids=[
+        "eigenvalues",
+        "strides",
+        "complex",
+        "divisor",
+        "mean",
+        "constant",
+        "default",
+        "any",
+        "scale",
+        "underflow",
+        "corners",
+    ],
 )
 def test_unsupported_operators(function, reason):
     x = torch.randn(3, 3)

@@ -84,6 +84,22 @@ def test_the_manuals_examples(tmp_path, monkeypatch, models):
     assert len(models) == 1
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_branch_on_sizes_holds_only_where_it_was_traced(strict):
+    class Padding(nn.Module):
+        def forward(self, pair):
+            x = pair["Tokens"][1]
+            return (nn.functional.pad(x, (0, 1)) if x.shape[0] % 2 else x) + pair["Tokens"][0].sum()
+
+    example, sizes = {"Tokens": [torch.ones(3), torch.ones(6)]}, {"Tokens": [None, [Dim.AUTO]]}
+    program = torch.export.export(Padding(), (example,), dynamic_shapes=[sizes], strict=strict)
+    torch.export.save(program, file := io.BytesIO())
+    for model in lissom.load(program), lissom.load(file.getvalue()):
+        assert model(torch.ones(3), torch.ones(4)).tolist() == [4] * 4
+        with pytest.raises(lissom.InputError, match=r"pair_tokens_1\[0\] % 2 == 0"):
+            model(torch.ones(3), torch.ones(5))
+
+
 def test_nested_arguments_and_results():
     class Nested(nn.Module):
         def forward(self, pair, factor, *, output_0):
@@ -225,11 +241,15 @@ def test_a_file_that_would_run_code_is_refused(path, changes):
     assert not Path("ran").exists()
 
 
-def test_code_that_the_graph_does_not_need_is_left_unread(path, network):
-    def change(data):
-        data = data.replace(b"collections.OrderedDict", b"a.class.of.the.user")
-        return json.dumps(json.loads(data) | {"guards_code": [CODE]})
+def test_a_guard_is_never_run(path):
+    rewrite(path, {"model.json": lambda data: json.dumps(json.loads(data) | {"guards_code": [CODE]})})
+    with pytest.raises(lissom.UnsupportedError, match="cannot be checked"):
+        lissom.load(path)
+    assert not Path("ran").exists()
 
+
+def test_code_that_the_graph_does_not_need_is_left_unread(path, network):
+    change = replacing("collections.OrderedDict", "a.class.of.the.user")
     rewrite(path, {"sample_inputs/model.pt": pickled, "model.json": change})
     check(lissom.load(path), network)
     assert not Path("ran").exists()

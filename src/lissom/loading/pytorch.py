@@ -22,9 +22,13 @@ def is_program(source: object) -> bool:
 
 def open_program(program: Any, name: str, folder: Folder | None) -> Translation:
     require_extra(name)
+    return _translated(program, program._guards_code, name, folder)
+
+
+def _translated(program: Any, guards: list[str], name: str, folder: Folder | None) -> Translation:
     from lissom.formats.pytorch.exporting import to_onnx
 
-    model, beside = to_onnx(program, name)
+    model, beside = to_onnx(program, guards, name)
     return Snapshot.of_bytes(model, folder, least_bytes=0), {
         location: Snapshot.of_bytes(data, folder, least_bytes=0) for location, data in beside.items()
     }
@@ -41,7 +45,7 @@ def open_archive(file: BinaryIO, name: str, folder: Folder | None) -> Translatio
     require_extra(name)
     from lissom.formats.pytorch.archive import read_program
 
-    model, beside = open_program(read_program(file, name), name, folder)
+    model, beside = _translated(*read_program(file, name), name, folder)
     # The file may have been overwritten meanwhile.
     if folder and digest_of(file) == digest:
         with contextlib.suppress(OSError), folder.writing(entry) as record:

@@ -18,6 +18,8 @@ SPELLED_OUT = "lissom.spelled_out"
 _TELLING = ("GroupQueryAttention",)
 # The key, in a graph's own metadata, of the least and the most that each named size may be, as JSON.
 SIZE_RANGES = "lissom.size_ranges"
+# And that of the other conditions on the inputs' sizes, as a JSON list of Python expressions.
+SIZE_CONDITIONS = "lissom.size_conditions"
 
 
 def read_metadata(model: ModelProto) -> dict[str, str]:
@@ -33,6 +35,14 @@ def size_ranges(model: ModelProto) -> dict[str, tuple[int, int | None]]:
         return {name: (int(least), most and int(most)) for name, (least, most) in json.loads(text).items()}
     except (ValueError, TypeError, AttributeError, OverflowError):
         raise ModelError(f"the metadata {SIZE_RANGES!r} is damaged") from None
+
+
+def size_conditions(model: ModelProto) -> list[str]:
+    text = next((entry.value for entry in model.graph.metadata_props if entry.key == SIZE_CONDITIONS), "[]")
+    try:
+        return [*map(str, json.loads(text))]
+    except (ValueError, TypeError):
+        raise ModelError(f"the metadata {SIZE_CONDITIONS!r} is damaged") from None
 
 
 def metadata_of(graph: Graph) -> dict[str, str]:

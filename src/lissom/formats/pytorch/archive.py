@@ -43,13 +43,13 @@ _PATTERNS = {
 }
 
 
-def read_program(file: BinaryIO, name: str) -> Any:
-    """The `ExportedProgram` in an archive."""
+def read_program(file: BinaryIO, name: str) -> tuple[Any, list[str]]:
+    """The `ExportedProgram` in an archive, and its guards, which are kept from PyTorch since it would run them."""
     try:
         with zipfile.ZipFile(file) as archive:
-            copy = _inert_copy(archive, name)
+            copy, guards = _inert_copy(archive, name)
         with quietly():
-            return torch.export.load(copy)
+            return torch.export.load(copy), guards
     except (LissomError, MemoryError):
         raise
     except Exception as error:  # PyTorch's errors share no base class.
@@ -58,7 +58,7 @@ def read_program(file: BinaryIO, name: str) -> Any:
         ) from error
 
 
-def _inert_copy(archive: zipfile.ZipFile, name: str) -> io.BytesIO:
+def _inert_copy(archive: zipfile.ZipFile, name: str) -> tuple[io.BytesIO, list[str]]:
     members = {path.partition("/")[2]: path for path in archive.namelist()}
     if _GRAPH not in members and any(path.startswith("data/aotinductor/") for path in members):
         raise ModelError(f"{name} holds AOTInductor's compiled code; save the program with torch.export.save")
@@ -72,13 +72,14 @@ def _inert_copy(archive: zipfile.ZipFile, name: str) -> io.BytesIO:
                 raise _would_run_code(name, f"the pickled object {tensor!r}")
             _check(tensor, "parameter_name", name)
             kept[folder + entry["path_name"]] = None
+    program = json.loads(archive.read(members[_GRAPH]))
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as inert:
-        inert.writestr(f"inert/{_GRAPH}", json.dumps(_inert_program(json.loads(archive.read(members[_GRAPH])), name)))
+        inert.writestr(f"inert/{_GRAPH}", json.dumps(_inert_program(program, name)))
         inert.writestr(f"inert/{_SAMPLES}", b"")
         for path in kept:
             inert.writestr(f"inert/{path}", archive.read(members[path]))
     copy.seek(0)
-    return copy
+    return copy, [*map(str, program.get("guards_code", ()))]
 
 
 def _inert_program(program: dict[str, Any], name: str) -> dict[str, Any]:

@@ -147,7 +147,9 @@ def _floor_divide_sizes(a: Any, b: Any) -> Any:
     return op.Div(op.Sub(a, op.Mod(a, b)), b)
 
 
-def _hamming_window(length: Any, dtype: int = ir.DataType.FLOAT, layout: str = "", device: str = "", pin_memory: bool = False) -> Any:
+def _hamming_window(
+    length: Any, dtype: int = ir.DataType.FLOAT, layout: str = "", device: str = "", pin_memory: bool = False
+) -> Any:
     """ONNX's has the coefficient 25/46, where PyTorch's has 0.54."""
     hann = _cast(op.HannWindow(length, output_datatype=ir.DataType.DOUBLE), ir.DataType.DOUBLE)
     return _cast(op.Add(op.Mul(hann, _like(0.92, hann)), _like(0.08, hann)), dtype)
@@ -164,6 +166,10 @@ def _cast(x: Any, dtype: int | None) -> Any:
 def _softmax(x: Any, dim: int, dtype: int = -1) -> Any:
     """The dtype is that of the arithmetic, and not only of the result."""
     return core.aten_softmax(_cast(x, dtype), dim)
+
+
+def _mean(x: Any, dim: Any, keepdim: bool = False, dtype: int = -1) -> Any:
+    return core.aten_mean_dim(_cast(x, dtype), dim, keepdim)
 
 
 def _log_softmax(x: Any, dim: int, dtype: int = -1) -> Any:
@@ -248,6 +254,7 @@ TRANSLATIONS = {
     aten.hamming_window.default: _hamming_window,
     **dict.fromkeys([aten.softmax.int, aten.special_softmax.default], _softmax),
     **dict.fromkeys([aten.log_softmax.int, aten.special_log_softmax.default], _log_softmax),
+    aten.mean.dim: _mean,
     aten.squeeze.dim: _squeeze,
     aten.embedding.default: _embedding,
     aten.gather.default: _gather,

@@ -7,9 +7,10 @@ import io
 import json
 import logging
 import math
+import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -18,7 +19,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from lissom.errors import UnsupportedError
 from lissom.formats.files import MAPPED_BYTES
-from lissom.formats.onnx.metadata import SIZE_RANGES
+from lissom.formats.onnx.metadata import SIZE_CONDITIONS, SIZE_RANGES
 from lissom.formats.pytorch.corrections import TRANSLATIONS, restore_bytes
 from lissom.formats.pytorch.refusals import refuse_mistranslations
 
@@ -27,14 +28,15 @@ _LOCATION, _ALIGNMENT = "weights", 64
 _exporting = threading.RLock()
 
 
-def to_onnx(program: Any, name: str) -> tuple[bytes, dict[str, bytes]]:
-    """A serialised model, and its external data by location."""
+def to_onnx(program: Any, guards: Sequence[str], name: str) -> tuple[bytes, dict[str, bytes]]:
+    """A serialised model, and its external data by location. `guards` are the program's conditions on sizes."""
     exported = translate(program, name)
     signature = exported.exported_program.graph_signature
     if changed := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
         raise UnsupportedError(f"{name} changes its own {changed[0]!r} in each call; was it exported without eval()?")
     graph = exported.model.graph
     graph.metadata_props[SIZE_RANGES] = json.dumps(_size_ranges(program))
+    graph.metadata_props[SIZE_CONDITIONS] = json.dumps(_size_conditions(program, guards))
     _name_interface(graph, program)
     beside = _move_weights_out(graph)
     return exported.model_proto.SerializeToString(), beside
@@ -77,6 +79,18 @@ def _size_ranges(program: Any) -> dict[str, tuple[int, int | None]]:
         size: (int(least) if least > 2 else 0, int(most) if math.isfinite(most) else None)
         for size, (least, most) in bounds.items()
     }
+
+
+def _size_conditions(program: Any, guards: Sequence[str]) -> list[str]:
+    """Guards with each size spelled by its input's name and its axis: `L['pair'][0].size()[2]` becomes `pair_0[2]`."""
+    names = [x.arg.name for x in program.graph_signature.input_specs if x.kind is InputKind.USER_INPUT]
+    known: dict[str, str] = {f"flat_args_{place}": name for place, name in enumerate(names)}
+
+    def name_of(size: re.Match[str]) -> str:
+        name = "_".join(re.findall(r"\w+", size[1])).lower()
+        return known.get(name, name)
+
+    return [re.sub(r"\bL((?:\[[^]]*\]|\.\w+)+)\.size\(\)", name_of, guard) for guard in dict.fromkeys(guards)]
 
 
 def _name_interface(graph: Any, program: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from lissom.errors import UnsupportedError
 
 aten = torch.ops.aten
 _ARITHMETIC = (aten.add, aten.sub, aten.mul, aten.div)
+_USUAL_SIZES = 1 << 13
 _UNDERFLOWING = (aten.logcumsumexp, aten.special_log_ndtr, aten.special_erfcx)
 # Their translations have constants or steps in float32.
 _SINGLE_PRECISION = (
@@ -66,6 +68,8 @@ def _is_ignored(operator: Any, argument: str, value: Any, given: dict[str, Any])
     match argument:
         case "reduce":
             return operator is aten.scatter_reduce and value == "mean"
+        case "scale_factors" if value:
+            return any(map(_rounds_otherwise, value[::-1], given["input"].meta["val"].shape[::-1]))
         case "align_corners":
             return bool(value) and operator.__name__.endswith("_aa")
     return argument in ("divisor_override", "label_smoothing", "equal_nan") and bool(value)
@@ -76,6 +80,12 @@ def _is_ratio_of_sizes(argument: str, scale: float, given: dict[str, Any]) -> bo
     axis = {"scales_d": -3, "scales_h": -2}.get(argument, -1)
     old, new = given["self"].meta["val"].shape[axis], given["output_size"][axis]
     return old * scale == new if isinstance(old, int) else scale % 1 == 0
+
+
+def _rounds_otherwise(scale: float, size: Any) -> bool:
+    """Whether PyTorch's new size may fall short of ONNX's: 90 * 0.7 is below 63 in float64."""
+    exact = Fraction(scale).limit_denominator()
+    return any(int(n * scale) != int(n * exact) for n in ([size] if isinstance(size, int) else range(_USUAL_SIZES)))
 
 
 def _is_rounded(operator: Any, argument: str, number: float) -> bool:

@@ -11,10 +11,11 @@ from google.protobuf.message import DecodeError
 from lissom.errors import InputError, ModelError
 from lissom.formats.files import Files
 from lissom.formats.onnx import declarations
-from lissom.formats.onnx.metadata import read_metadata, size_ranges
+from lissom.formats.onnx.metadata import read_metadata, size_conditions, size_ranges
 from lissom.formats.onnx.order import defined_names, initializers
 from lissom.formats.onnx.read.library import OperatorLibrary, opsets_of
 from lissom.formats.onnx.read.scope import Scope
+from lissom.formats.onnx.read.size_conditions import require
 from lissom.formats.onnx.tensors import TensorReader
 from lissom.formats.onnx.wire import without_weights
 from lissom.formats.request import Request
@@ -75,6 +76,8 @@ def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, over
         if unranked := [name for name, known in graph.signature.items() if isinstance(known, UnrankedType)]:
             with graph.at(f"input {unranked[0]!r}"):
                 raise Unpinned(graph.inputs[unranked[0]], set(), set(unranked))
+        for condition in size_conditions(model):
+            require(graph.checks, condition, {name: x.shape for name, x in graph.signature.items()})
         for name, value in zip(outputs, scope.run(model.graph, outputs), strict=True):
             graph.output(name, value)
     except Unpinned as unpinned:

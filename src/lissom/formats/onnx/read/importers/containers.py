@@ -104,7 +104,7 @@ def sequence_map(
     """The body inlined for each known element, which may differ in rank. PyTorch's `hstack` exports so."""
     sequences = [sequence, *(x for x in others if isinstance(x.type, SequenceType))]
     if not all(isinstance(x.op, containers.MakeSequence) and x.operands for x in sequences):
-        return NotImplemented
+        return NotImplemented  # type: ignore[no-any-return]
     node.require(len({len(x.operands) for x in sequences}) == 1, "the sequences differ in length")
     results = []
     for index in range(len(sequence.operands)):
