@@ -26,6 +26,26 @@ LEFT_OUT = {
 ONLY_WITH = {r"topk|unique|max_(un)?pool": ("plain", "large"), r"fft|stft": ("plain", "ties", "large")}
 # Large values would ask for gigabytes.
 ONLY_WITH |= {r"bincount|one_hot": ("plain",)}
+DIFFERENT = {
+    "abs-complex64": "the squares overflow above 1e19",
+    **dict.fromkeys(
+        ["linspace.tensor_overload-int64", "linspace.tensor_overload-uint8"],
+        "PyTorch's own trace keeps a limit's fraction",
+    ),
+    "nn.MultiLabelMarginLoss": "PyTorch's own trace gives one sample's loss an axis",
+}
+
+
+@pytest.fixture(autouse=True)
+def _setting(request, monkeypatch):
+    if reason := DIFFERENT.get(request.node.callspec.id):
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    # Eager mode's fast path for transformers zeroes padded tokens, and no trace takes it.
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    with torch.no_grad():
+        yield
 
 
 def name_of(operator):
@@ -157,20 +177,14 @@ def compare(title, models, dtype):
         if dtype in operator.supported_dtypes("cpu") and not re.search("|".join(LEFT_OUT.values()), name_of(operator))
     ],
 )
-@torch.no_grad()
 def test_operator(operator, dtype):
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
     if not (samples := samples_of(operator, dtype)) or not (models := loaded(operator.op, samples)):
         pytest.skip("no sample can be loaded")
     compare(name_of(operator), models, dtype)
 
 
 @pytest.mark.parametrize("info", module_db, ids=lambda info: info.name)
-@torch.no_grad()
 def test_module(info):
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
     if re.search("Fractional|Lazy", info.name):
         pytest.skip("the result is random")
     samples = info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False)

@@ -140,6 +140,12 @@ def test_a_negative_size_is_rounded_down():
     assert [len(run(torch.ones(n))) for n in (7, 8, 9, 10)] == [3, 3, 3, 4]
 
 
+def test_a_scaled_size_is_never_off_by_one():
+    run = compiled(lambda x: torch.arange(int(x.shape[0] * 0.7)) + x[0], dynamic=True)
+    with pytest.warns(lissom.FallbackWarning, match="off by one"):
+        assert len(run(torch.ones(90))) == 62
+
+
 def test_a_dtype_is_that_of_the_arithmetic_and_windows_are_pytorchs():
     def f(x):
         wide = {"dim": 0, "dtype": torch.float32}
@@ -292,6 +298,7 @@ def test_a_switch_of_mode_reaches_the_caller():
         (lambda x: functional.leaky_relu(x.double()), "negative_slope=0.01"),
         (lambda x: (x > 0).byte().any(0), "bool for uint8"),
         (lambda x: functional.interpolate(x.repeat(1, 1, 30), scale_factor=0.7), "scale_factors"),
+        (lambda x: torch.complex(x[0, 1], x[0, 2]).sum().abs(), "imaginary part"),
         (lambda x: (x * 100).logcumsumexp(0), "underflow"),
         (lambda x: functional.interpolate(x[None, None], 2, None, "bilinear", True, antialias=True), "align_corners"),
     ],
@@ -305,6 +312,7 @@ def test_a_switch_of_mode_reaches_the_caller():
         "default",
         "any",
         "scale",
+        "pairs",
         "underflow",
         "corners",
     ],

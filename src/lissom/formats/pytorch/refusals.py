@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from operator import mul
 from typing import Any
 
 import torch
@@ -35,6 +36,10 @@ def refuse_mistranslations(program: Any, name: str) -> None:
     for operator, given in calls(program):
         if fault := _fault(operator.overloadpacket, given):
             raise UnsupportedError(f"PyTorch cannot export {name} to ONNX: {operator} would {fault}")
+    for node in program.graph.find_nodes(op="call_function", target=mul):
+        is_rounded = any(user.target in (math.trunc, math.floor, math.ceil) for user in node.users)
+        if is_rounded and any(isinstance(x, float) and _rounds_otherwise(x, None) for x in node.args):
+            raise UnsupportedError(f"PyTorch cannot export {name} to ONNX: a scaled size could be off by one")
 
 
 def _fault(operator: Any, given: dict[str, Any]) -> str | None:
@@ -47,11 +52,21 @@ def _fault(operator: Any, given: dict[str, Any]) -> str | None:
         return "overflow"
     if operator in (aten.any, aten.all) and _unpromoted_dtype(given["self"]) is torch.uint8:
         return "give bool for uint8"
+    if _loses_complex_pairs(operator, given):
+        return "lose the imaginary part"
     if operator in (aten.arange, aten.linspace) and _is_integer(given.get("dtype")):
         return "round its limits" if any(isinstance(x, float) and x % 1 for x in given.values()) else None
     if torch.float64 in map(_dtype, given.values()) and (fault := _float64_fault(operator, given)):
         return fault
     return next((f"lose {name}={x}" for name, x in given.items() if _is_ignored(operator, name, x, given)), None)
+
+
+def _loses_complex_pairs(operator: Any, given: dict[str, Any]) -> bool:
+    """The exporter keeps a complex number as a pair on a last axis, except in these calls."""
+    if operator in (aten.sum, aten.mean):
+        return (x := given["self"].meta["val"]).is_complex() and not x.dim()
+    is_made = operator in (aten.zeros, aten.ones, aten.linspace, aten.scalar_tensor)
+    return is_made and getattr(given["dtype"], "is_complex", False)
 
 
 def _float64_fault(operator: Any, given: dict[str, Any]) -> str | None:
