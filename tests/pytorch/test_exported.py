@@ -18,7 +18,10 @@ from torch import nn
 from torch.export import Dim
 
 import lissom
+from lissom.calibration.made_up import MadeUpSamples
 from lissom.cli import main
+from lissom.formats import Request
+from lissom.loading.graphs import graph_of
 from manual.pages import ROOT, blocks
 
 
@@ -168,6 +171,11 @@ def test_the_commands(path, network, monkeypatch):
 def test_what_onnx_cannot_hold_is_refused(module, complaint):
     with pytest.raises(lissom.UnsupportedError, match=complaint):
         lissom.load(torch.export.export(module, (torch.randn(3, 3),)))
+
+
+def test_made_up_tokens_span_the_vocabulary():
+    graph = graph_of(torch.export.export(nn.Embedding(500, 2), (torch.arange(50),)), Request())
+    assert next(iter(MadeUpSamples(graph).held_out))["input"].max() > 400
 
 
 def test_a_negative_embedding_index_is_an_error():

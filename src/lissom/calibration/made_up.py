@@ -15,7 +15,7 @@ from lissom.calibration.samples import Feeds, Samples
 from lissom.checking.conversion import source_inputs
 from lissom.checking.guesses import random_feeds
 from lissom.errors import InputError
-from lissom.graph import Graph, Value
+from lissom.graph import Graph, Node, Value
 from lissom.ir.dtypes import F32, I32, I64, is_float
 from lissom.model import TensorInfo
 from lissom.passes.rules import primitive
@@ -90,7 +90,13 @@ def _is_faint(graph: Graph, one: Feeds, other: Feeds) -> bool:
 def _table_lengths(indices: Value) -> Iterator[int]:
     """Yield the number of rows in each table that these integers index."""
     for user in filter(None, indices.uses):
-        if isinstance(user.op, ops.Movement) or primitive(user.outputs[0]) == "cast":
+        if isinstance(user.op, ops.Movement) or primitive(user.outputs[0]) == "cast" or _checks_range(user):
             yield from _table_lengths(user.output)
         elif user.op == ops.Gather(0) and user.inputs[1] is indices and (table := user.inputs[0].constant) is not None:
             yield len(table)
+
+
+def _checks_range(node: Node) -> bool:
+    """Whether a node adds a gathered zero, which is how a program from PyTorch refuses negative indices."""
+    zeros = (x for x in node.inputs if isinstance(x.op, ops.Gather) and x.operands[0].scalar == 0)
+    return primitive(node.outputs[0]) == "add" and next(zeros, None) is not None

@@ -49,6 +49,15 @@ def test_a_size_of_one_is_not_set_apart(condition):
     assert all(accepts(loaded, (n, 3)) for n in (1, 2, 3))
 
 
+def test_a_file_is_written_only_for_sizes_that_take_the_traced_branch(tmp_path):
+    graph = lissom.read(proto := conditional("x[0] % 4 == 0"))
+    assert [accepts(lissom.load(graph), (n, 3)) for n in (4, 5)] == [True, False]
+    with pytest.raises(lissom.UnsupportedError, match="depends on open sizes"):
+        lissom.write(graph, tmp_path / "open.onnx")
+    lissom.write(lissom.read(proto, shapes={"x": (8, None)}), tmp_path / "fixed.onnx")
+    assert lissom.load(tmp_path / "fixed.onnx").inputs[0].shape == (8, "m")
+
+
 def test_fixed_sizes_are_checked_at_once():
     with pytest.raises(lissom.InputError, match=r"exported for sizes with x\[0\] > x\[1\]"):
         lissom.load(conditional("x[0] > x[1]"), shapes={"x": (1, 1)})

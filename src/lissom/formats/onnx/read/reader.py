@@ -77,7 +77,8 @@ def _graph(model: onnx.ModelProto, tensors: TensorReader, request: Request, over
             with graph.at(f"input {unranked[0]!r}"):
                 raise Unpinned(graph.inputs[unranked[0]], set(), set(unranked))
         for condition in size_conditions(model):
-            require(graph.checks, condition, {name: x.shape for name, x in graph.signature.items()})
+            with graph.at("the traced program"):
+                require(graph.checks, condition, {name: x.shape for name, x in graph.signature.items()})
         for name, value in zip(outputs, scope.run(model.graph, outputs), strict=True):
             graph.output(name, value)
     except Unpinned as unpinned:

@@ -7,6 +7,7 @@ broadcasting, and are passed over, as it passes over a lower bound of 2.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -18,6 +19,7 @@ from lissom.ir.guards import Checks, OpError
 
 # A numerator and a denominator. Scale factors make fractions.
 Ratio = tuple[Dim, Dim]
+_MAY_BE_A_BRANCH = re.compile(r"% \d|== \d")
 _ROUNDINGS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "math.floor": dims.floordiv,
     "math.ceil": dims.ceildiv,
@@ -32,11 +34,14 @@ def require(checks: Checks, condition: str, shapes: Mapping[str, Shape]) -> None
     except (SyntaxError, ValueError, LookupError, ArithmeticError, RecursionError, MemoryError, OpError):
         problem = f"the program was exported for sizes with {condition!r}, which cannot be checked"
         raise UnsupportedError(f"{problem}; export it with those sizes fixed") from None
-    complaint = f"the program was exported for sizes with {ast.unparse(tree)}"
+    complaint = f"it was exported for sizes with {ast.unparse(tree)}"
     try:
         checks.equal(failure, 0, complaint)
     except OpError:
-        raise InputError(complaint) from None
+        raise InputError(f"{checks.origin}: {complaint}") from None
+    # A written file loses its guards. Its operators enforce most again, but not one that chose a branch or a padding.
+    if checks.general and _MAY_BE_A_BRANCH.search(condition):
+        checks.decide(0, failure, likely=True)
 
 
 @dataclass(frozen=True)
