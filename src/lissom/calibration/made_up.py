@@ -98,5 +98,5 @@ def _table_lengths(indices: Value) -> Iterator[int]:
 
 def _checks_range(node: Node) -> bool:
     """Whether a node adds a gathered zero, which is how a program from PyTorch refuses negative indices."""
-    zeros = (x for x in node.inputs if isinstance(x.op, ops.Gather) and x.operands[0].scalar == 0)
-    return primitive(node.outputs[0]) == "add" and next(zeros, None) is not None
+    reads_zero = any(isinstance(x.op, ops.Gather) and x.operands[0].scalar == 0 for x in node.inputs)
+    return reads_zero and primitive(node.outputs[0]) == "add"

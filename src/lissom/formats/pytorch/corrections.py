@@ -20,7 +20,7 @@ def _like(operand: Any, x: Any) -> Any:
 
 
 def _unless(is_faulty: Any, x: Any, complaint: str) -> Any:
-    """Integers that end the call where they are faulty. ONNX has no assertion, but does check an index."""
+    """`x`, with a check that fails the call where `is_faulty`. ONNX has no assertion, but does check an index."""
     zero = op.Gather(_like([0], x), op.Cast(is_faulty, to=ir.DataType.INT64))
     zero.producer().name = complaint
     return op.Add(x, zero)
@@ -70,7 +70,7 @@ def _logaddexp2(a: Any, b: Any) -> Any:
 
 
 def _log_of_powers(a: Any, b: Any, base: float) -> Any:
-    """The larger operand is taken out of the sum, where its power could overflow."""
+    """log(base^a + base^b) to that base. The larger operand is taken out of the sum, so that it cannot overflow."""
     unit, gap = _like(math.log(base), a), op.Where(op.Equal(a, b), _like(0, a), op.Abs(op.Sub(a, b)))
     return op.Add(op.Max(a, b), op.Div(op.Softplus(op.Neg(op.Mul(gap, unit))), unit))
 
@@ -89,14 +89,14 @@ def _sign(x: Any) -> Any:
 
 
 def _signbit(x: Any) -> Any:
-    """Only its reciprocal shows that -0 is negative."""
+    """Whether x is negative. -0 counts, which only its reciprocal shows."""
     if not x.dtype.is_floating_point():
         return core.aten_signbit(x)
     return op.Less(op.Min(x, op.Reciprocal(x)), _like(0, x))
 
 
 def _atan2(y: Any, x: Any) -> Any:
-    """The negative x axis is at pi, and not at -pi."""
+    """The angle of a point. The exporter's puts the negative x axis at -pi, and not at pi."""
     slope = op.Where(op.Equal(op.Abs(y), op.Abs(x)), op.Mul(op.Sign(y), op.Sign(x)), op.Div(y, x))
     half_turn = op.Where(_signbit(y), _like(-math.pi, y), _like(math.pi, y))
     return op.Add(op.Atan(slope), op.Where(_signbit(x), half_turn, _like(0, y)))
@@ -110,31 +110,36 @@ def _division(a: Any, b: Any) -> tuple[Any, Any]:
     return a, _unless(op.Equal(b, _like(0, x)), b, "a division by zero") if x.dtype.is_integer() else b
 
 
+def _signs_differ(a: Any, b: Any) -> Any:
+    product = op.Mul(op.Sign(a), op.Sign(b))
+    return op.Less(product, op.CastLike(0, product))
+
+
 def _fmod(a: Any, b: Any) -> Any:
     return op.Mod(*_division(a, b), fmod=1)
 
 
 def _remainder(a: Any, b: Any) -> Any:
-    """a - b floor(a / b) would keep the quotient's rounding error."""
+    """Python's `a % b`, from the exact fmod. a - b floor(a / b) would keep the quotient's rounding error."""
     a, b = _division(a, b)
     if a.dtype.is_integer():
         return op.Mod(a, b)
-    rest, zero = op.Mod(a, b, fmod=1), _like(0, a)
-    return op.Where(op.Less(op.Mul(op.Sign(rest), op.Sign(b)), zero), op.Add(rest, b), rest)
+    rest = op.Mod(a, b, fmod=1)
+    return op.Where(_signs_differ(rest, b), op.Add(rest, b), rest)
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
-    """A rounded quotient can reach the next whole number: 1 // 0.1 is 9."""
+    """Python's `a // b`. The floor of a rounded quotient can be too high: 1 // 0.1 is 9, and not 10."""
     a, b = _division(a, b)
     rest, zero = op.Mod(a, b, fmod=1), _like(0, a)
-    excess = op.CastLike(op.Less(op.Mul(op.Sign(rest), op.Sign(b)), zero), a)
+    excess = op.CastLike(_signs_differ(rest, b), a)
     if a.dtype.is_integer():
         return op.Sub(op.Div(a, b), excess)
     return op.Where(op.Equal(b, zero), op.Div(a, b), op.Sub(op.Round(op.Div(op.Sub(a, rest), b)), excess))
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    """PyTorch divides integers as float32."""
+    """`torch.div` with a rounding mode. The exporter would divide integers as float32."""
     if rounding_mode == "floor":
         return _floor_divide(a, b)
     if rounding_mode == "trunc" and a.dtype.is_integer():
@@ -143,14 +148,14 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
 
 
 def _floor_divide_sizes(a: Any, b: Any) -> Any:
-    """ONNX rounds towards zero, which would turn the ceiling -(-a // b) into a floor."""
+    """`a // b` for sizes. ONNX's Div rounds towards zero, which would turn the ceiling -(-a // b) into a floor."""
     return op.Div(op.Sub(a, op.Mod(a, b)), b)
 
 
 def _hamming_window(
     length: Any, dtype: int = ir.DataType.FLOAT, layout: str = "", device: str = "", pin_memory: bool = False
 ) -> Any:
-    """ONNX's has the coefficient 25/46, where PyTorch's has 0.54."""
+    """PyTorch's Hamming window, with the coefficient 0.54. ONNX's has 25/46."""
     hann = _cast(op.HannWindow(length, output_datatype=ir.DataType.DOUBLE), ir.DataType.DOUBLE)
     return _cast(op.Add(op.Mul(hann, _like(0.92, hann)), _like(0.08, hann)), dtype)
 
@@ -164,7 +169,7 @@ def _cast(x: Any, dtype: int | None) -> Any:
 
 
 def _softmax(x: Any, dim: int, dtype: int = -1) -> Any:
-    """The dtype is that of the arithmetic, and not only of the result."""
+    """A softmax that is computed in `dtype`. The exporter would cast only the result."""
     return core.aten_softmax(_cast(x, dtype), dim)
 
 
@@ -177,7 +182,7 @@ def _log_softmax(x: Any, dim: int, dtype: int = -1) -> Any:
 
 
 def _diagonal(x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
-    """A product with the identity matrix would spread an infinity from off the diagonal as NaN."""
+    """A diagonal, by gathering. The exporter multiplies by the identity matrix, which spreads an infinity as NaN."""
     rank = len(x.shape)
     pair = [dim1 % rank, dim2 % rank]
     height, width = (op.Gather(op.Shape(x), axis) for axis in pair)
@@ -188,18 +193,18 @@ def _diagonal(x: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
 
 
 def _copy(x: Any, source: Any, non_blocking: bool = False) -> Any:
-    """The source is broadcast."""
+    """`source` in the dtype and shape of `x`. The exporter would not broadcast it."""
     return op.Expand(_like(source, x), op.Shape(x))
 
 
 def _squeeze(x: Any, dim: int) -> Any:
-    """An axis that is longer than 1 stays."""
+    """`x` without axis `dim`, unless that is longer than 1, which ONNX would refuse."""
     is_longer = len(x.shape) > 0 and x.shape.is_static(dim) and x.shape[dim] != 1
     return op.Identity(x) if is_longer else core.aten_squeeze_dim(x, dim)
 
 
 def _from_the_start(index: Any) -> Any:
-    """ONNX would count a negative index from the end."""
+    """Indices, with a check that none is negative. ONNX would count those from the end."""
     checked = _unless(op.Less(index, _like(0, index)), index, "a negative index")
     checked.type, checked.shape = index.type, index.shape
     return checked

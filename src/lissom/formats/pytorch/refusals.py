@@ -62,7 +62,7 @@ def _fault(operator: Any, given: dict[str, Any]) -> str | None:
 
 
 def _loses_complex_pairs(operator: Any, given: dict[str, Any]) -> bool:
-    """The exporter keeps a complex number as a pair on a last axis, except in these calls."""
+    """Whether the exporter forgets, in this call, that it holds complex numbers as pairs on a last axis."""
     if operator in (aten.sum, aten.mean):
         return (x := given["self"].meta["val"]).is_complex() and not x.dim()
     is_made = operator in (aten.zeros, aten.ones, aten.linspace, aten.scalar_tensor)
@@ -100,7 +100,8 @@ def _is_ratio_of_sizes(argument: str, scale: float, given: dict[str, Any]) -> bo
 def _rounds_otherwise(scale: float, size: Any) -> bool:
     """Whether PyTorch's new size may fall short of ONNX's: 90 * 0.7 is below 63 in float64."""
     exact = Fraction(scale).limit_denominator()
-    return any(int(n * scale) != int(n * exact) for n in ([size] if isinstance(size, int) else range(_USUAL_SIZES)))
+    sizes = [size] if isinstance(size, int) else range(_USUAL_SIZES)
+    return exact != scale and any(int(n * scale) != int(n * exact) for n in sizes)
 
 
 def _is_rounded(operator: Any, argument: str, number: float) -> bool:

@@ -28,6 +28,7 @@ _ROUNDINGS: dict[str, Callable[[Dim, Dim], Dim]] = {
 
 
 def require(checks: Checks, condition: str, shapes: Mapping[str, Shape]) -> None:
+    """Add a guard that fails wherever the inputs' shapes break the condition."""
     try:
         tree = ast.parse(condition, mode="eval").body
         failure = _Sizes(shapes).failure(tree)
